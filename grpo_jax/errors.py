@@ -1,0 +1,7 @@
+class InputError(ValueError):
+    """Something the user can mend. The commands print its message alone, with no traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise InputError(message)

@@ -1,0 +1,84 @@
+"""What a run stores. Every statistic is a function of these values."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+FORMAT_VERSION = 1
+
+Role = Literal["base", "standard", "oracle", "long-oracle"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """One graded response, keyed by (set, step, id, sample)."""
+
+    set: str
+    step: int
+    id: str
+    sample: int
+    response: str
+    gold: str
+    correct: bool
+    lenient: bool | None = None
+    cut_off: bool | None = None
+    timed_out: bool = False
+    tokens: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """How records were made. Arms can be compared only where all of it is equal."""
+
+    problems: str
+    problem_count: int
+    samples: int
+    prompt: dict[str, Any]
+    decoding: dict[str, Any]
+    grader: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Effort:
+    """What training an arm took. `learning_rates` holds the rate of the last update before each scored step."""
+
+    problems: int
+    steps: int
+    updates: int
+    tokens: int
+    seconds: float
+    peak_learning_rate: float
+    learning_rates: dict[int, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmResult:
+    """One finished seed of an arm. `curve` holds records from before the last step."""
+
+    scoring: Scoring
+    effort: Effort | None
+    predictions: list[Record]
+    curve: list[Record] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmEntry:
+    """An arm as the run lists it. `algorithm` is None for the base model; `fraction` is its share of its split."""
+
+    name: str
+    algorithm: str | None
+    role: Role
+    seeds: tuple[int, ...]
+    fraction: float = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """A run's table of contents. `notes` are things a reader should know, such as rows that were left out."""
+
+    study: str
+    model: str
+    benchmark: str
+    arms: tuple[ArmEntry, ...]
+    command: tuple[str, ...]
+    config: dict[str, Any]
+    notes: tuple[str, ...] = ()
