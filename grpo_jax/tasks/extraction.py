@@ -1,0 +1,45 @@
+"""Finding the final answer in a response, in time linear in its length."""
+
+import re
+
+_BOX_TOKENS = re.compile(r"(?P<box>\\(?:boxed|fbox)\s*\{)|\\boxed\s+(?P<unbraced>\w)(?![\w{])|\\.|[{}]")
+_STATEMENT = re.compile(r"\b(?:answer|option|choice)(?:\s+is\b|[ *]{0,3}:)[\s:*]*|^(?:####|A:)\s*", re.I | re.M)
+_SENTENCE_END = re.compile(r"\n|(?<!\b[A-Z])\.\s")
+_INLINE_MATH = re.compile(r"\$\$?([^$]+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.S)
+_NUMBER = re.compile(
+    r"(?:(?<![\w)])[-−])?(?:\\?\$)?(?:\\[dt]?frac\{\d+\}\{\d+\}|\d+(?:,\d{3}(?!\d))*(?:[./]\d+)?|\.\d+)"
+)
+
+UNBOXED_SEARCH_CHARACTERS = 2_000
+
+
+def last_box(response: str) -> str | None:
+    """What is inside the box that closes last."""
+    content_starts: list[int | None] = []
+    span = None
+    for token in _BOX_TOKENS.finditer(response):
+        if token["unbraced"]:
+            span = token.span("unbraced")
+        elif token["box"] or token[0] == "{":
+            content_starts.append(token.end() if token["box"] else None)
+        elif token[0] == "}" and content_starts and (start := content_starts.pop()) is not None:
+            span = start, token.start()
+    return None if span is None else response[span[0] : span[1]].strip()
+
+
+def unboxed_answer(response: str, *, numeric: bool) -> str:
+    """The one best guess at the answer of a response that has no box; never a list of candidates to try."""
+    ending = response[-UNBOXED_SEARCH_CHARACTERS:].strip()
+    statements = list(_STATEMENT.finditer(ending))
+    if statements:
+        stated = _SENTENCE_END.split(ending[statements[-1].end() :], maxsplit=1)[0].strip("* ")
+        if formula := _INLINE_MATH.match(stated):
+            return formula[formula.lastindex or 0]
+        if not numeric:
+            return stated
+        if number := _NUMBER.search(stated.rpartition("=")[2]):
+            return number[0]
+    if numeric:
+        return next(reversed(_NUMBER.findall(ending)), "")
+    formulas = [formula[formula.lastindex or 0] for formula in _INLINE_MATH.finditer(ending)]
+    return formulas[-1] if formulas else ending.rpartition("\n")[2].strip("* ")

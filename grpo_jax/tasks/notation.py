@@ -1,0 +1,104 @@
+"""One spelling for the many ways to write an answer: LaTeX dress, numbers and units."""
+
+import re
+from fractions import Fraction
+
+_TEXT_COMMAND = r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|math(?:rm|bf|it|sf)|mbox)\s*"
+_SYMBOLS = str.maketrans(
+    {"−": "-", "–": "-", "×": r"\times ", "·": r"\cdot ", "÷": r"\div ", "π": r"\pi ", "∞": r"\infty ", "√": r"\sqrt"}
+    | {"≤": r"\le ", "≥": r"\ge ", "±": r"\pm ", "∪": r"\cup ", "²": "^2", "³": "^3", "’": "'", "€": "", "£": ""}
+    | {"½": r"\frac12", "¼": r"\frac14", "¾": r"\frac34", "~": " "}
+)
+_ARGUMENT = r"(\{[^{}]*\}|\\[a-z]+|\w)"
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in [
+        (r"\s+", " "),
+        (r"(?<!\\)\\[()\[\]]|\\?\$|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])\.?", ""),
+        (r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),
+        (r"\{,\}", ","),
+        (r"\\!", ""),
+        (r"(\\\\)|\\[,;: ]|\\q?quad", r"\1 "),
+        (r"\\[dtc]frac", r"\\frac"),
+        (r"\\[dt]binom", r"\\binom"),
+        (r"\\(le|ge|ne)q(?:slant)?", r"\\\1"),
+        (r"(?<![\\a-zA-Z])(sqrt|pi)(?![a-zA-Z])", r"\\\1"),
+        (r"(?<![\\a-zA-Z])(?i:infinity)", r"\\infty"),
+        (r"\^ ?(?:\\circ|\{\\circ\})|°|\\degree", ""),
+        (rf"{_TEXT_COMMAND}\{{ ?(?:\\?%|percent) ?\}}|\\%|(?<=\d) ?percent\b", "%"),
+        (rf"\\frac ?{_ARGUMENT} ?{_ARGUMENT}", lambda m: f"\\frac{{{m[1].strip('{}')}}}{{{m[2].strip('{}')}}}"),
+        (r"(\\sqrt|(?<!\d)_|\^) ?(\d+)", lambda m: m[0] if m[1] == "_" and len(m[2]) > 1 else f"{m[1]}{{{m[2]}}}"),
+        (r"(?<=\d)_ ?(\d+)", r"_{\1}"),
+        (r" +", " "),
+    ]
+]
+_WRAPPED = re.compile(r"\\(?:boxed|fbox) ?\{(.*)\}|\*\*(.*)\*\*")
+_TEXT = re.compile(_TEXT_COMMAND + r"\{([^{}]*)\}")
+_TEXT_UNIT = re.compile(rf"(?<=[\w}})]) ?((?:{_TEXT_COMMAND}\{{[a-zA-Z./ -]+\}}(?:\^\{{[23]\}})?[ /]?)+)$")
+_BARE_UNIT = re.compile(r"(?<=[\d}]) ([a-zA-Z][a-zA-Z./ ]+)(?:\^\{[23]\})?$")
+_UNITS = {
+    spelling: spellings.split()[0]
+    for spellings in [
+        *("mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre"),
+        *("in inch inche", "ft foot feet", "yd yard", "mi mile mph", "ml milliliter millilitre", "l liter litre"),
+        *("mg milligram", "g gm gram", "kg kilogram", "lb pound", "oz ounce", "dollar usd", "cent", "euro"),
+        *("s sec second", "min minute", "h hr hour", "day", "week", "month", "year", "am", "pm"),
+    ]
+    for spelling in spellings.split()
+}
+_CHANGES_THE_VALUE = re.compile(
+    r"\b(?:(?:hundred|thousand|[mb]illion|trillion|ten)(?:th)?s?|dozens?|half|halves|thirds?|fourths?|fifths?"
+    r"|or|not|and|than|least|most|maybe|plus|minus|negative|factorial|root)\b|^(?:squared|cubed)"
+)
+
+_DECIMAL = r"(?:[1-9]\d{0,2}(?:[, ]\d{3})+|\d+)(?:\.\d*)?|\.\d+"
+_SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})| ?\\(?:times|cdot) ?10\^\{{([-+]?\d{{1,3}})\}})?")
+_FRACTION = re.compile(r"(?:(\d+) ?)?\\frac\{ ?(-?\d+) ?\}\{ ?(-?\d+) ?\}|(?:(\d+) )?(\d+) ?/ ?(-?\d+)")
+
+
+def tidy(answer: str) -> str:
+    text = answer.translate(_SYMBOLS)
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)  # type: ignore[call-overload]
+    text = text.strip().removesuffix(".").strip()
+    while wrapped := _WRAPPED.fullmatch(text):
+        text = wrapped[wrapped.lastindex or 0].strip()
+    return text
+
+
+def unwrap_text(text: str) -> str:
+    for _ in range(2):
+        text = _TEXT.sub(r"\1", text)
+    return " ".join(text.split()).removesuffix(".")
+
+
+def split_unit(text: str) -> tuple[str, frozenset[str]]:
+    """A tidy answer without its trailing unit or noun, and the units of measure that were recognised there."""
+    if found := _TEXT_UNIT.search(text):
+        value, unit, shortest_noun = unwrap_text(text[: found.start()]), _TEXT.sub(r" \1 ", found[1]), 2
+    else:
+        text = unwrap_text(text)
+        found = _BARE_UNIT.search(text)
+        if not found or plain_number(text[: found.start()]) is None:
+            return text, frozenset()
+        # Outside \text, "2 xy" is a product.
+        value, unit, shortest_noun = text[: found.start()], found[1], 4
+    words = re.findall(r"[a-z]+", unit.lower().replace(".", ""))
+    units = frozenset(filter(None, (_UNITS.get(word) or _UNITS.get(word.removesuffix("s")) for word in words)))
+    is_label = units or any(len(word) >= shortest_noun for word in words)
+    if not is_label or _CHANGES_THE_VALUE.search(" ".join(words)) or not re.search(r"[\d\\]", value):
+        return unwrap_text(text), frozenset()
+    return value, units
+
+
+def plain_number(text: str) -> Fraction | None:
+    """The exact value of a tidy integer, decimal, fraction, mixed number or number in scientific notation."""
+    sign = -1 if text.startswith("-") else 1
+    digits = text[1:].lstrip() if text.startswith(("-", "+")) else text
+    if found := _SCIENTIFIC.fullmatch(digits):
+        return sign * Fraction(re.sub("[, ]", "", found[1])) * Fraction(10) ** int(found[2] or found[3] or 0)
+    if found := _FRACTION.fullmatch(digits):
+        whole, numerator, denominator = found.groups()[:3] if found[2] else found.groups()[3:]
+        if int(denominator):
+            return sign * (int(whole or 0) + Fraction(int(numerator), int(denominator)))
+    return None
