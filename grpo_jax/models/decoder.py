@@ -1,0 +1,131 @@
+"""The decoder that Qwen2.5 and Llama share. Attribute names are those of the Hugging Face tensors.
+
+Modules are built abstract, with shapes for weights, and are pytrees: `weights.py` fills them in. Activations are
+float32; matrix products run in the type that the weights have been cast to.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int
+
+from grpo_jax.models.architecture import Architecture
+from grpo_jax.models.attention import SAVED, stream_attention
+from grpo_jax.models.products import project
+from grpo_jax.models.rope import Rotation, rotate, rotation_at
+from grpo_jax.models.stream import Stream
+
+Hidden = Float[Array, "tokens width"]
+Heads = Float[Array, "tokens heads dim"]
+KeyValues = Float[Array, "tokens kv_heads dim"]
+Cache = TypeVar("Cache")
+Weights = TypeVar("Weights")
+Attend = Callable[[Heads, KeyValues, KeyValues], tuple[Heads, Cache]]
+
+
+def _abstract(*shape: int) -> nnx.Param[Any]:
+    return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
+
+
+class Linear(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, *, bias: bool = False, stack: tuple[int, ...] = ()) -> None:
+        self.weight = _abstract(*stack, outputs, inputs)
+        self.bias = _abstract(*stack, outputs) if bias else None
+
+    def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
+        y = checkpoint_name(project(x, self.weight[...]), SAVED)
+        return y if self.bias is None else y + self.bias[...]
+
+
+class RMSNorm(nnx.Module):
+    def __init__(self, architecture: Architecture, stack: tuple[int, ...] = ()) -> None:
+        self.eps = architecture.norm_eps
+        self.weight = _abstract(*stack, architecture.width)
+
+    def __call__(self, x: Hidden) -> Hidden:
+        return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.eps) * self.weight[...]
+
+
+class SelfAttention(nnx.Module):
+    def __init__(self, architecture: Architecture, stack: tuple[int, ...]) -> None:
+        width, bias, self.head_dim = architecture.width, architecture.qkv_bias, architecture.head_dim
+        query_width, key_width = architecture.heads * self.head_dim, architecture.kv_heads * self.head_dim
+        self.q_proj = Linear(width, query_width, bias=bias, stack=stack)
+        self.k_proj = Linear(width, key_width, bias=bias, stack=stack)
+        self.v_proj = Linear(width, key_width, bias=bias, stack=stack)
+        self.o_proj = Linear(query_width, width, bias=architecture.output_bias, stack=stack)
+
+    def __call__(self, x: Hidden, rotation: Rotation, attend: Attend[Cache]) -> tuple[Hidden, Cache]:
+        q, k, v = (linear(x).reshape(len(x), -1, self.head_dim) for linear in (self.q_proj, self.k_proj, self.v_proj))
+        dtype = self.k_proj.weight.dtype
+        attended, cache = attend(rotate(q, rotation), rotate(k, rotation).astype(dtype), v.astype(dtype))
+        return self.o_proj(attended.reshape(len(x), -1)), cache
+
+
+class MLP(nnx.Module):
+    def __init__(self, architecture: Architecture, stack: tuple[int, ...]) -> None:
+        width, mlp_width, bias = architecture.width, architecture.mlp_width, architecture.mlp_bias
+        self.gate_proj = Linear(width, mlp_width, bias=bias, stack=stack)
+        self.up_proj = Linear(width, mlp_width, bias=bias, stack=stack)
+        self.down_proj = Linear(mlp_width, width, bias=bias, stack=stack)
+
+    def __call__(self, x: Hidden) -> Hidden:
+        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+
+
+class Layer(nnx.Module):
+    def __init__(self, architecture: Architecture, stack: tuple[int, ...]) -> None:
+        self.input_layernorm = RMSNorm(architecture, stack)
+        self.self_attn = SelfAttention(architecture, stack)
+        self.post_attention_layernorm = RMSNorm(architecture, stack)
+        self.mlp = MLP(architecture, stack)
+
+    def __call__(self, x: Hidden, rotation: Rotation, attend: Attend[Cache]) -> tuple[Hidden, Cache]:
+        attended, cache = self.self_attn(self.input_layernorm(x), rotation, attend)
+        x = x + attended
+        return x + self.mlp(self.post_attention_layernorm(x)), cache
+
+
+class Decoder(nnx.Module):
+    """`layers` is one Layer whose weights have a leading layer axis, so a pass compiles one layer, not all."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        self.architecture = architecture
+        self.embed_tokens = Linear(architecture.width, architecture.vocab_size)
+        self.layers = Layer(architecture, stack=(architecture.layers,))
+        self.norm = RMSNorm(architecture)
+        self.lm_head = None if architecture.tied_head else Linear(architecture.width, architecture.vocab_size)
+
+    @property
+    def head(self) -> Float[Array, "vocab width"]:
+        return (self.embed_tokens if self.lm_head is None else self.lm_head).weight[...]
+
+    def embed(self, ids: Int[Array, " tokens"]) -> Hidden:
+        return self.embed_tokens.weight[...][ids].astype(jnp.float32)
+
+    def __call__(self, stream: Stream, *, remat: bool = False) -> tuple[Hidden, tuple[Array, Array]]:
+        """Final hidden states, and keys and values as [layers, tokens, kv_heads, dim].
+
+        For the backward pass, a layer keeps the results of its products or, with `remat`, only its input.
+        """
+        ids, positions, reach = map(jnp.asarray, stream)
+        rotation = rotation_at(positions, self.architecture)
+
+        def attend(q: Heads, k: KeyValues, v: KeyValues) -> tuple[Heads, tuple[KeyValues, KeyValues]]:
+            return stream_attention(q, k, v, reach), (k, v)
+
+        def apply(x: Hidden, layer: Layer) -> tuple[Hidden, tuple[KeyValues, KeyValues]]:
+            return layer(x, rotation, attend)
+
+        policy = None if remat else jax.checkpoint_policies.save_only_these_names(SAVED)
+        x, cache = jax.lax.scan(jax.checkpoint(apply, policy=policy, prevent_cse=False), self.embed(ids), self.layers)
+        return self.norm(x), cache
+
+
+def cast(weights: Weights, dtype: DTypeLike) -> Weights:
+    return jax.tree.map(lambda weight: weight.astype(dtype), weights)

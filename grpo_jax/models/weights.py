@@ -1,0 +1,98 @@
+"""Hugging Face safetensors in and out."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+from jax.tree_util import KeyPath
+from jax.typing import DTypeLike
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from grpo_jax.errors import InputError, require
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.sharding import weight_sharding
+from grpo_jax.models.source import DESCRIPTION_FILES, SINGLE_FILE, ModelSource
+
+STACKED = "model.layers."
+
+
+def weight_name(path: KeyPath) -> str:
+    """The Hugging Face name of a Decoder's leaf, less the layer number."""
+    name = jax.tree_util.keystr(path[:-1], simple=True, separator=".")
+    return name if name.startswith("lm_head") else f"model.{name}"
+
+
+def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
+    abstract = Decoder(source.architecture)
+    with ExitStack() as stack:
+        files = {}
+        for path in source.weight_files:
+            try:
+                file = stack.enter_context(safe_open(path, framework="numpy"))
+            except SafetensorError as error:
+                raise InputError(f"{path} is damaged or incomplete ({error}). Download it again.") from None
+            files |= dict.fromkeys(file.keys(), file)
+        _check_tensors(source, abstract, files)
+
+        def load(path: KeyPath, leaf: jax.ShapeDtypeStruct) -> jax.Array:
+            value = np.empty(leaf.shape, dtype)
+            for name, part in _tensors(path, value):
+                part[...] = files[name].get_tensor(name)
+            return jax.device_put(value, weight_sharding(leaf.shape, mesh))
+
+        return jax.tree.map_with_path(load, abstract)
+
+
+def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
+    """Write a folder that transformers loads, with the config and tokenizer of the model that it was trained from."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tensors = {
+        # safetensors writes a strided view's buffer as it lies, which gives wrong values and no error.
+        name: np.ascontiguousarray(part)
+        for path, leaf in jax.tree.leaves_with_path(decoder)
+        for name, part in _tensors(path, np.asarray(leaf))
+    }
+    save_file(tensors, folder / SINGLE_FILE, metadata={"format": "pt"})
+    for name in DESCRIPTION_FILES:
+        if (source.folder / name).is_file():
+            shutil.copyfile(source.folder / name, folder / name)
+    # transformers loads weights in the config's type, and the base model's bfloat16 would round the training away.
+    dtype = decoder.head.dtype.name
+    config = source.config | {"dtype": dtype, "torch_dtype": dtype}
+    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    name = weight_name(path)
+    if name.startswith(STACKED):
+        yield from ((name.replace(STACKED, f"{STACKED}{index}."), layer) for index, layer in enumerate(value))
+    else:
+        yield name, value
+
+
+def _check_tensors(source: ModelSource, abstract: Decoder, files: dict[str, Any]) -> None:
+    shapes = {
+        name: part.shape
+        for path, leaf in jax.tree.leaves_with_path(abstract)
+        for name, part in _tensors(path, np.broadcast_to(0, leaf.shape))
+    }
+    for name, shape in shapes.items():
+        require(name in files, f"{source.path} lacks the tensor {name}, which its config.json calls for.")
+        found = tuple(files[name].get_slice(name).get_shape())
+        require(found == shape, f"{source.path}: {name} has shape {found}, but config.json calls for {shape}.")
+    for name in sorted(files.keys() - shapes.keys()):
+        embedding = "model.embed_tokens.weight"
+        copy_of_tied_head = name == "lm_head.weight" and np.array_equal(
+            files[name].get_tensor(name), files[embedding].get_tensor(embedding)
+        )
+        require(
+            copy_of_tied_head or name.endswith("rotary_emb.inv_freq"),
+            f"{source.path} holds the tensor {name}, which its config.json does not explain.",
+        )

@@ -1,0 +1,81 @@
+"""A loaded model for use from Python."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from grpo_jax.errors import require
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.hardware import HardwareConfig, find_hardware
+from grpo_jax.models.log_probs import token_log_probs
+from grpo_jax.models.source import ModelSource
+from grpo_jax.models.stream import Ids, Stream, build_stream, stream_size
+from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
+from grpo_jax.models.weights import load_decoder
+from grpo_jax.sampling.queue import Completion, Request
+from grpo_jax.sampling.sampler import Sampler
+from grpo_jax.sampling.tokens import Decoding
+
+
+class Policy:
+    """Made by `load_policy`."""
+
+    def __init__(self, decoder: Decoder, sampler: Sampler) -> None:
+        self._decoder, self._sampler = decoder, sampler
+
+    def log_probs(self, prompt_ids: Ids, completion_ids: Ids) -> Float[np.ndarray, " completion"]:
+        """The log-prob of each completion token, over the model's full vocabulary."""
+        ids = self._checked(prompt_ids, completion_ids)
+        context = self._decoder.architecture.context
+        require(len(ids) <= context, f"{len(ids)} tokens do not fit the model's context of {context}.")
+        stream, _ = build_stream([ids], stream_size(len(ids)))
+        return np.asarray(_next_token_log_probs(self._decoder, stream))[len(prompt_ids) - 1 : len(ids) - 1]
+
+    def generate(
+        self,
+        prompts: Sequence[Ids],
+        *,
+        max_new_tokens: int,
+        temperature: float = 1.0,
+        top_k: int = 0,
+        top_p: float = 1.0,
+        samples: int = 1,
+        seed: int = 0,
+    ) -> list[list[Completion]]:
+        """`samples` completions for each prompt. Temperature 0 is greedy."""
+        require(samples >= 1, f"samples must be at least 1, not {samples}.")
+        require(seed >= 0, f"seed must be 0 or more, not {seed}.")
+        decoding = Decoding(max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p)
+        requests = [Request(prompt=self._checked(prompt), noise=(seed, index)) for index, prompt in enumerate(prompts)]
+        return self._sampler.generate(self._decoder, requests, decoding, samples)
+
+    def _checked(self, prompt: Ids, completion: Ids = ()) -> list[int]:
+        require(np.ndim(prompt) == 1 and len(prompt), "A prompt must be a list of one or more token ids.")
+        ids, size = [int(token) for token in (*prompt, *completion)], self._decoder.architecture.vocab_size
+        require(min(ids) >= 0 and max(ids) < size, f"Token ids must lie between 0 and {size - 1}.")
+        return ids
+
+
+def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
+    """Load a Qwen2.5 or Llama model from a hub id or a folder, to compute in "float32" or "bfloat16"."""
+    require(dtype in ("float32", "bfloat16"), f'dtype must be "float32" or "bfloat16", not {dtype!r}.')
+    checked_dtype: Any = dtype
+    source, hardware = ModelSource(path), find_hardware(HardwareConfig(dtype=checked_dtype))
+    vocabulary, stop_ids = source.architecture.vocab_size, source.stop_ids
+    if has_tokenizer(source):
+        tokenizer = Tokenizer(source)
+        vocabulary, stop_ids = tokenizer.size, tokenizer.stop_ids
+    sampler = Sampler(hardware=hardware, vocabulary=vocabulary, stop_ids=stop_ids)
+    return Policy(load_decoder(source, hardware.mesh, dtype), sampler)
+
+
+@jax.jit
+def _next_token_log_probs(decoder: Decoder, stream: Stream) -> jax.Array:
+    hidden, _ = decoder(stream)
+    head, targets = decoder.head, jax.numpy.roll(stream.ids, -1)
+    sources = jax.numpy.arange(len(targets))
+    return token_log_probs(hidden, head, sources, targets, temperature=1.0, vocabulary=len(head), dtype=head.dtype)
