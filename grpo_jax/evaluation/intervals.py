@@ -1,0 +1,99 @@
+"""95% intervals over problems and training seeds, paired by problem. docs/statistics.md derives them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+from scipy.special import stdtr, stdtrit
+
+Scores = Float[np.ndarray, "seeds problems"]
+
+TAIL = 0.025
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spread:
+    """The standard error of an estimate and its degrees of freedom."""
+
+    error: float
+    degrees: float
+
+    @property
+    def half_width(self) -> float:
+        return float(stdtrit(self.degrees, 1 - TAIL)) * self.error
+
+    def p_value(self, value: float) -> float:
+        return float(2 * stdtr(self.degrees, -abs(value) / self.error))
+
+    def with_floor(self, problems: int, weight: float) -> "Spread":
+        """Widened to cover the share of problems that a sample of this size can miss altogether."""
+        unseen_share = 1 - TAIL ** (1 / problems)
+        floor = weight * unseen_share / float(stdtrit(self.degrees, 1 - TAIL))
+        return Spread(error=max(self.error, floor), degrees=self.degrees)
+
+
+def residual_variance(scores: Scores) -> float:
+    """The mean square left after taking out the effect of each seed and of each problem."""
+    seeds, problems = scores.shape
+    if seeds < 2 or problems < 2:
+        return 0.0
+    residuals = scores - scores.mean(axis=0)
+    residuals -= residuals.mean(axis=1, keepdims=True)
+    return float(np.vdot(residuals, residuals)) / ((seeds - 1) * (problems - 1))
+
+
+def spread_of_sum(terms: Sequence[Scores]) -> Spread:
+    """The spread of the sum of the terms' means. The terms share their problems; their seeds are independent."""
+    problems = terms[0].shape[1]
+    if problems < 2:
+        return Spread(error=1.0, degrees=1.0)
+    over_problems = float(np.sum([term.mean(axis=0) for term in terms], axis=0).var(ddof=1)) / problems
+    repeated = [term for term in terms if len(term) > 1]
+    over_seeds = [float(term.mean(axis=1).var(ddof=1)) / len(term) for term in repeated]
+    # Noise in single answers shows both between problems and between seeds, and must be counted once.
+    counted_twice = sum(residual_variance(term) / term.size for term in repeated)
+    seed_excess = sum(over_seeds) - counted_twice
+    if seed_excess <= 0:
+        return Spread(error=math.sqrt(over_problems), degrees=problems - 1)
+    variance = over_problems + seed_excess
+    # A few seeds make equal variances look unequal, which costs degrees of freedom: pull them halfway together.
+    steadied = [(part + sum(over_seeds) / len(over_seeds)) / 2 for part in over_seeds]
+    uncertainty = over_problems**2 / (problems - 1) + sum(
+        part**2 / (len(term) - 1) for part, term in zip(steadied, repeated, strict=True)
+    )
+    return Spread(error=math.sqrt(variance), degrees=variance**2 / uncertainty)
+
+
+def accuracy(scores: Scores) -> Estimate:
+    """Wilson's interval at the effective sample size, which keeps its width at 0% and 100%."""
+    value = float(scores.mean())
+    spread = spread_of_sum([scores])
+    problems = scores.shape[1]
+    informative = problems > 1 and spread.error > 1e-12
+    size = value * (1 - value) / spread.error**2 if informative else problems
+    pull = float(stdtrit(spread.degrees, 1 - TAIL)) ** 2 / size
+    centre = (value + pull / 2) / (1 + pull)
+    half_width = math.sqrt(pull * value * (1 - value) + pull**2 / 4) / (1 + pull)
+    return Estimate(
+        value=value, low=min(value, max(0.0, centre - half_width)), high=max(value, min(1.0, centre + half_width))
+    )
+
+
+def difference_spread(first: Scores, second: Scores) -> Spread:
+    return spread_of_sum([first, -second]).with_floor(first.shape[1], 1.0)
+
+
+def difference(first: Scores, second: Scores) -> Estimate:
+    """The accuracy of `first` less that of `second`."""
+    value = float(first.mean() - second.mean())
+    half_width = difference_spread(first, second).half_width
+    return Estimate(value=value, low=max(-1.0, value - half_width), high=min(1.0, value + half_width))

@@ -1,0 +1,144 @@
+"""The contents of report.json. The terminal, the page and the figures show these values and compute none."""
+
+from collections import Counter
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from grpo_jax.evaluation import store
+from grpo_jax.evaluation.arms import Arm, StoredRun, pass_at_k
+from grpo_jax.evaluation.audit import audit_algorithm
+from grpo_jax.evaluation.intervals import accuracy, difference
+from grpo_jax.evaluation.leakage import Repeat, find_repeats
+from grpo_jax.evaluation.records import FORMAT_VERSION
+from grpo_jax.evaluation.separation import compare_pairs
+from grpo_jax.evaluation.verdict import WHOLESALE_LEAK
+
+Report = dict[str, Any]
+
+
+def summarise(stored: StoredRun, *, margin: float, examples: int) -> Report:
+    train = store.read_problems(stored.folder, "train")
+    repeats = find_repeats(train, stored.test)
+    leaked_ids = {repeat.test.id for repeat in repeats if repeat.kind != "stem"} if train else None
+    audits = {
+        algorithm: audit
+        for algorithm in stored.algorithms
+        if (audit := audit_algorithm(stored, algorithm, leaked_ids, margin))
+    }
+    base = stored.find(None, "base")
+    run = stored.run
+    return {
+        "format_version": FORMAT_VERSION,
+        "study": run.study,
+        "model": run.model,
+        "benchmark": run.benchmark,
+        "problems": len(stored.test),
+        "margin": margin,
+        "verdict": {algorithm: asdict(audit.verdict) for algorithm, audit in audits.items()},
+        "opg": {
+            algorithm: {**asdict(audit.oracle), "long_oracle": audit.long_oracle and asdict(audit.long_oracle)}
+            for algorithm, audit in audits.items()
+        },
+        "accuracy": {name: asdict(accuracy(arm.correct)) for name, arm in stored.arms.items()},
+        "gain": {
+            name: asdict(difference(arm.correct, base.correct))
+            for name, arm in stored.arms.items()
+            if base and arm is not base
+        },
+        "arms": {name: _describe_arm(arm, base) for name, arm in stored.arms.items()},
+        "pairs": [asdict(pair) for pair in compare_pairs({name: arm.correct for name, arm in stored.arms.items()})],
+        "leakage": None if leaked_ids is None else _describe_leakage(repeats, len(leaked_ids) / len(stored.test)),
+        "disagreements": {algorithm: _disagreements(stored, algorithm, examples) for algorithm in stored.algorithms},
+        "missing": stored.missing,
+        "notes": list(run.notes),
+        "command": list(run.command),
+        "config": run.config,
+    }
+
+
+def _describe_arm(arm: Arm, base: Arm | None) -> dict[str, Any]:
+    samples = arm.scoring.samples
+    ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
+    curve = {}
+    if arm.efforts:
+        curve = {**({0: base.correct} if base else {}), **arm.curve, arm.efforts[0].steps: arm.correct}
+    effort = {
+        name: fmean(getattr(effort, name) for effort in arm.efforts)
+        for name in ("problems", "steps", "updates", "tokens", "seconds")
+        if arm.efforts
+    }
+    return {
+        "algorithm": arm.entry.algorithm,
+        "role": arm.entry.role,
+        "fraction": arm.entry.fraction,
+        "seeds": list(arm.seeds),
+        "seed_accuracies": arm.correct.mean(axis=1).tolist(),
+        "samples": samples,
+        "lenient": None if arm.lenient is None else asdict(accuracy(arm.lenient)),
+        "cut_off": None if arm.cut_off is None else float(arm.cut_off.mean()),
+        "timed_out": sum(record.timed_out for records in arm.predictions for record in records),
+        "pass_at_k": {str(k): asdict(accuracy(pass_at_k(arm.correct, samples, k))) for k in ks},
+        "effort": effort or None,
+        "curve": [{"step": step, **asdict(accuracy(scores))} for step, scores in curve.items()],
+    }
+
+
+def _describe_leakage(repeats: list[Repeat], share: float) -> dict[str, Any]:
+    counts = Counter(repeat.kind for repeat in repeats)
+    return {
+        "leaked": share >= WHOLESALE_LEAK,
+        "share": share,
+        **{kind: counts[kind] for kind in ("exact", "near", "stem")},
+        "repeats": [
+            {
+                "kind": repeat.kind,
+                "test_id": repeat.test.id,
+                "train_id": repeat.train.id,
+                "test_question": repeat.test.question,
+                "train_question": repeat.train.question,
+            }
+            for repeat in repeats
+        ],
+    }
+
+
+def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str, Any] | None:
+    """The standard arm against the oracle, or against the base model where there is no oracle."""
+    standard = stored.find(algorithm, "standard")
+    other = stored.find(algorithm, "oracle") or stored.find(None, "base")
+    if standard is None or other is None:
+        return None
+    lead = np.round(other.correct.mean(axis=0) - standard.correct.mean(axis=0), 9)
+    widest_first = np.argsort(-np.abs(lead), kind="stable")[: min(examples, np.count_nonzero(lead))]
+    return {
+        "ahead": {standard.entry.name: int((lead < 0).sum()), other.entry.name: int((lead > 0).sum())},
+        "examples": [
+            {
+                "id": stored.test[column].id,
+                "question": stored.test[column].question,
+                "choices": list(stored.test[column].choices),
+                "gold": stored.test[column].answer,
+                "responses": {
+                    standard.entry.name: _response(standard, column, ahead=lead[column] < 0),
+                    other.entry.name: _response(other, column, ahead=lead[column] > 0),
+                },
+            }
+            for column in widest_first.tolist()
+        ],
+    }
+
+
+def _response(arm: Arm, column: int, *, ahead: bool) -> dict[str, Any]:
+    """A right response of the arm that is ahead on this problem, a wrong one of the arm that is behind."""
+    samples = arm.scoring.samples
+    seed, record = next(
+        (seed, record)
+        for seed, records in zip(arm.seeds, arm.predictions, strict=True)
+        for record in records[column * samples : (column + 1) * samples]
+        if record.correct == ahead
+    )
+    share = float(arm.correct[:, column].mean())
+    return {"seed": seed, "response": record.response, "correct": record.correct, "share_correct": share}

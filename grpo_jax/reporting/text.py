@@ -1,0 +1,38 @@
+"""How numbers and other people's text are written out."""
+
+import re
+from collections.abc import Mapping
+
+CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def visible(text: str) -> str:
+    """Control characters spelt out, so that they cannot move a cursor, reorder text or fail to encode."""
+    return CONTROL.sub(lambda match: ascii(match.group())[1:-1], text.replace("\r\n", "\n"))
+
+
+def percent(fraction: float | None, *, signed: bool = False, digits: int = 1) -> str:
+    """A fraction as a number out of 100, with no per cent sign."""
+    return "-" if fraction is None else f"{100 * fraction:{'+' if signed else ''}z.{digits}f}"
+
+
+def bounds(estimate: Mapping[str, float | None], *, signed: bool = False) -> str:
+    if estimate["value"] is None:
+        return ""
+    return f"[{percent(estimate['low'], signed=signed)}, {percent(estimate['high'], signed=signed)}]"
+
+
+def with_bounds(estimate: Mapping[str, float | None], *, signed: bool = False, unit: str = "") -> str:
+    if estimate["value"] is None:
+        return "undefined"
+    return f"{percent(estimate['value'], signed=signed)}{unit} {bounds(estimate, signed=signed)}"
+
+
+def algorithm_title(algorithm: str) -> str:
+    return "Imported models" if algorithm == "external" else algorithm.upper()
+
+
+def unfinished(missing: Mapping[str, list[int]]) -> str:
+    return "; ".join(
+        f"{arm} (seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))})" for arm, seeds in missing.items()
+    )
