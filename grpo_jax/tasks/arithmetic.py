@@ -76,7 +76,7 @@ def _problems(level: int, count: int, seed: int) -> Iterator[Problem]:
         "Lower data.train_size or data.test_size, or choose other data.levels.",
     )
     rng = random.Random(f"arithmetic {level} {seed}")
-    drawn = set()
+    drawn: set[int] = set()
     while len(drawn) < count:
         index = rng.randrange(size)
         if index in drawn:

@@ -10,9 +10,12 @@ from grpo_jax.tasks.problem import Problem
 
 MAX_ANSWER_CHARACTERS = 1_000
 
-_LABEL = re.compile(r"(?i:(?:option|choice|answer):? )?(?:\(([A-Za-z])\)[.:]?|([A-Za-z])(?:$|[.):]| - ))\s*(.*)")
+_LABEL = re.compile(
+    r"(?i:(?:option|choice|answer):? )?(?:\(([A-Za-z])\)[.:]?|([A-Za-z])(?:$|[.):]| - (?=\w\w)))\s*(.*)"
+)
 _ANOTHER_LABEL = re.compile(r"(?:^|\bor|\band|[,/]) ?\(?[A-Z](?:\)|\.?$|\. (?![a-z]))|\b[A-Z]\) |^(?:or|and)\b")
-_VARIABLE = re.compile(r"\\?[a-zA-Z]+(?:_\{?\w+\}?)?(?:\([a-z]\))?|\([a-z](?:, ?[a-z])+\)")
+_NAME = r"\\?[a-zA-Z]+(?:_\{?\w+\}?)?(?:\([a-z]\))?"
+_VARIABLE = re.compile(rf"{_NAME}(?: ?: ?{_NAME})*|\([a-z](?:, ?[a-z])+\)")
 _IN_BASE = re.compile(r"(-?[\dA-F.]+)_\{(\w+)\}")
 _COMMANDS = re.compile(r"\\(?:begin|end|operatorname)\{\w+\}|\\[a-zA-Z]+")
 _ARITHMETIC = re.compile(r"[+*,;]|[^{^(]-|\\(?:times|cdot|div|pm)|[\d)}] ?\(|\) ?\d")

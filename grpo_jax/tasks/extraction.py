@@ -4,7 +4,7 @@ import re
 
 _BOX_TOKENS = re.compile(r"(?P<box>\\(?:boxed|fbox)\s*\{)|\\boxed\s+(?P<unbraced>\w)(?![\w{])|\\.|[{}]")
 _STATEMENT = re.compile(r"\b(?:answer|option|choice)(?:\s+is\b|[ *]{0,3}:)[\s:*]*|^(?:####|A:)\s*", re.I | re.M)
-_SENTENCE_END = re.compile(r"\n|(?<!\b[A-Z])\.\s")
+_SENTENCE_END = re.compile(r"\n|(?<!\b[A-Z])\.\s|,? (?:because|since|which)\b")
 _INLINE_MATH = re.compile(r"\$\$?([^$]+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.S)
 _NUMBER = re.compile(
     r"(?:(?<![\w)])[-−])?(?:\\?\$)?(?:\\[dt]?frac\{\d+\}\{\d+\}|\d+(?:,\d{3}(?!\d))*(?:[./]\d+)?|\.\d+)"

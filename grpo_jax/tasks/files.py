@@ -21,8 +21,9 @@ _CHOICES = (("choices", "options"),)
 _NEEDS = "a question column (question, problem or prompt) and an answer column (answer, or solution with a box)"
 
 _OPTION_COLUMN = re.compile(r"(?:option|choice)_?([a-z]|\d\d?)|([a-j])")
-_LEVEL = re.compile(r"(?:level\s*)?(?:(0|[1-9]\d{0,5})(?:[.,]0+)?|\?)|", re.I)
-_EATEN_BACKSLASH = re.compile(r"[\f\b][a-z]+|\t(?:imes|heta|frac|riangle|ext[a-z]*(?=\{))|\r(?:ight|ho)|\neq\b")
+# A leading zero is refused: it is the end of an unquoted 1,000 that has spilt out of the answer column.
+_LEVEL = re.compile(r"(?:level\s*)?(?:((?!0\d)\d{1,6}(?:[.,]0+)?(?:e\+?0?\d)?)|\?)|#?n/?a|nan|none|null|-|", re.I)
+_EATEN_BACKSLASH = re.compile(r"[\f\b][a-z]+|\t(?:imes|heta|frac|riangle|a[nu]\b|ext[a-z]*(?=\{))|\r(?:ight|ho)|\neq\b")
 _ESCAPE_LETTERS = {"\f": "f", "\b": "b", "\t": "t", "\r": "r", "\n": "n"}
 
 
@@ -109,7 +110,7 @@ def _text(value: Any, name: str) -> str:
         )
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise InputError(f"the {name} holds half of a Unicode surrogate pair. Remove that \\ud... escape.")
-    return text.replace("\r\n", "\n").strip()
+    return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").replace("\0", "").strip()
 
 
 def _question(value: Any) -> str:
@@ -172,4 +173,4 @@ def _level(text: str) -> int | None:
     found = _LEVEL.fullmatch(text)
     if not found:
         raise InputError(f"the level {text[:60]!r} is not a whole number. Number the levels, or rename the column.")
-    return int(found[1]) if found[1] else None
+    return int(float(found[1].replace(",", "."))) if found[1] else None

@@ -9,11 +9,13 @@ _SYMBOLS = str.maketrans(
     | {"≤": r"\le ", "≥": r"\ge ", "±": r"\pm ", "∪": r"\cup ", "²": "^2", "³": "^3", "’": "'", "€": "", "£": ""}
     | {"½": r"\frac12", "¼": r"\frac14", "¾": r"\frac34", "~": " "}
 )
+_RELATIONS = {"<=": r"\le ", ">=": r"\ge ", " !=": r"\ne ", r"\lt": "<", r"\gt": ">"}
 _ARGUMENT = r"(\{[^{}]*\}|\\[a-z]+|\w)"
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
         (r"\s+", " "),
+        (r"(?<!\\)\\(\\(?:[dt]?frac|left|right|sqrt|pi|text|infty|times|cdot))", r"\1"),
         (r"(?<!\\)\\[()\[\]]|\\?\$|\\(?:left|right|[bB]igg?[lr]?|displaystyle)(?![a-zA-Z])\.?", ""),
         (r"(?<=\d)(?:,\\! ?|\{,\}|\\,)(?=\d{3}(?!\d))", ""),
         (r"\{,\}", ","),
@@ -22,10 +24,11 @@ _REWRITES = [
         (r"\\[dtc]frac", r"\\frac"),
         (r"\\[dt]binom", r"\\binom"),
         (r"\\(le|ge|ne)q(?:slant)?", r"\\\1"),
+        (r"<=|>=| !=|\\[lg]t\b", lambda m: _RELATIONS[m[0]]),
         (r"(?<![\\a-zA-Z])(sqrt|pi)(?![a-zA-Z])", r"\\\1"),
         (r"(?<![\\a-zA-Z])(?i:infinity)", r"\\infty"),
         (r"\^ ?(?:\\circ|\{\\circ\})|°|\\degree", ""),
-        (rf"{_TEXT_COMMAND}\{{ ?(?:\\?%|percent) ?\}}|\\%|(?<=\d) ?percent\b", "%"),
+        (rf"{_TEXT_COMMAND}\{{ ?(?:\\?%|percent) ?\}}|\\%|(?<=\d) ?(?:percent|pct)\b", "%"),
         (rf"\\frac ?{_ARGUMENT} ?{_ARGUMENT}", lambda m: f"\\frac{{{m[1].strip('{}')}}}{{{m[2].strip('{}')}}}"),
         (r"(\\sqrt|(?<!\d)_|\^) ?(\d+)", lambda m: m[0] if m[1] == "_" and len(m[2]) > 1 else f"{m[1]}{{{m[2]}}}"),
         (r"(?<=\d)_ ?(\d+)", r"_{\1}"),

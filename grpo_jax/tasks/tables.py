@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ _Numbered = Iterator[tuple[int, Row]]
 
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 _JSON_FILES = (".json", ".jsonl", ".ndjson")
+_JSON_CURE = "Look for a missing end, a trailing comma, a comment or a code fence"
 _NOT_SPACE = re.compile(r"\S")
 
 
@@ -130,7 +132,9 @@ def _json_rows(path: Path, text: str) -> _Numbered:
 
 def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Every top-level value with its line, which covers JSON and JSONL under either suffix."""
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+    decoder = json.JSONDecoder(
+        parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_object, strict=False
+    )
     line, start, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, found.start())
@@ -139,11 +143,21 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             place = f"row {line}" if path.suffix.lower() != ".json" and text[start] == "{" else f"line {error.lineno}"
-            cure = "Write each backslash twice" if "escape" in error.msg else "Mend it; the file may be cut short"
+            cure = "Write each backslash twice" if "escape" in error.msg else _JSON_CURE
             raise InputError(f"{path}, {place}: not valid JSON ({error.msg.removesuffix(' at')}). {cure}.") from error
         except RecursionError as error:
             raise InputError(f"{path}, row {line}: the JSON is nested too deeply. Flatten it.") from error
+        except InputError as error:
+            raise InputError(f"{path}, from line {line}: {error}") from None
         yield line, value
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Row:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
+        raise InputError(f"an object has the field {name!r} twice. Remove one.")
+    return fields
 
 
 def _records_within(document: Any) -> list[Any] | None:
