@@ -34,6 +34,8 @@ def compare(answer: str, problem: Problem) -> bool | Algebra:
     gold = problem.answer
     if max(len(answer), len(gold)) > MAX_ANSWER_CHARACTERS:
         return answer.split() == gold.split() != []
+    if answer == gold and gold.isalnum():
+        return True
     answer, gold = tidy(answer), tidy(gold)
     gold_letter = re.fullmatch(r"\(?([A-Z])\)?", unwrap_text(gold))
     if gold_letter and (letter := chosen_letter(answer, problem.choices)):

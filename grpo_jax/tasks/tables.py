@@ -60,9 +60,13 @@ def _require_size(path: Path, size: int) -> None:
 def _read_text(path: Path) -> str:
     from bs4 import UnicodeDammit
 
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
+    text = decoded.unicode_markup or ""
     require(text.strip(), f"{path} is empty.")
-    require("\0" not in text, f"{path} is not a text file. Save it as UTF-8 text.")
+    require(
+        "\0" not in text and not decoded.contains_replacement_characters,
+        f"{path} is not a text file: it holds NUL or undecodable bytes. Save it as UTF-8 text.",
+    )
     return text
 
 

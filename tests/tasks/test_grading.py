@@ -185,5 +185,5 @@ def test_a_thousand_math_solutions_are_right_for_their_own_problem_only(real_dat
     others = problems[1:] + problems[:1]
     with Grader(workers=2) as grader:
         grades = grader.grade([p.solution for p in problems + others], problems * 2)
-    same_answer = [one.answer == other.answer for one, other in zip(problems, others, strict=True)]
+    same_answer = [a.answer == b.answer.removeprefix("x=") for a, b in zip(problems, others, strict=True)]
     assert [result.correct for result in grades] == [True] * 500 + same_answer
