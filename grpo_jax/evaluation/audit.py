@@ -10,6 +10,7 @@ from grpo_jax.evaluation.intervals import Scores, difference
 from grpo_jax.evaluation.opg import UNDEFINED, Gap, relative_gap
 from grpo_jax.evaluation.plateau import Plateau, judge_plateau
 from grpo_jax.evaluation.power import components, detectable_gap
+from grpo_jax.evaluation.records import EXTERNAL
 from grpo_jax.evaluation.verdict import Evidence, Verdict, decide
 
 PLANNED_SEEDS = (3, 5, 10)
@@ -87,7 +88,7 @@ def _judge(
         fewest_seeds=min(len(standard.seeds), len(oracle.seeds)),
         leaked_share=None if leaked_ids is None else len(leaked_ids) / len(stored.test),
         oracle_name=oracle.entry.role.replace("-", " "),
-        trained_elsewhere=oracle.entry.algorithm == "external",
+        trained_elsewhere=oracle.entry.algorithm == EXTERNAL,
     )
     return comparison, decide(evidence, margin)
 

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from string import ascii_uppercase
 from typing import Literal
 
@@ -16,6 +17,7 @@ LEAST_OVERLAP = 0.75
 FILLER = re.compile("an|the|of|is|are|what|which|following|find|compute|calculate|determine|evaluate|value|please")
 LAYOUT = re.compile(r"\\(left|right|text(bf|it)?|mathrm|mbox|displaystyle|q?quad)(?![a-z])")
 SPELLINGS = {"dfrac": "frac", "tfrac": "frac", "cdot": "*", "times": "*", "×": "*", "div": "/", "÷": "/", "−": "-"}
+SPACE_BESIDE_SYMBOL = re.compile(r" (?=[^\w.,])|(?<=[^\w.,]) ")
 THOUSANDS_COMMA = re.compile(r"(?<=\d),(?=\d{3}\b)")
 TOKEN = re.compile(r"\d+(?:\.\d+)?|[^\W\d_]+|[^\w\s.,;:?'\"‘’“”`$\\(){}\[\]]")
 
@@ -52,11 +54,12 @@ def find_repeats(train: Sequence[Problem], test: Sequence[Problem]) -> list[Repe
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    spaced = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return SPACE_BESIDE_SYMBOL.sub("", spaced)
 
 
 def _tokens(text: str) -> Words:
-    bare = LAYOUT.sub(" ", THOUSANDS_COMMA.sub("", _plain(text)))
+    bare = LAYOUT.sub(" ", _plain(THOUSANDS_COMMA.sub("", text)))
     return tuple(SPELLINGS.get(token, token) for token in TOKEN.findall(bare))
 
 
@@ -83,7 +86,7 @@ def _near_repeats(train: Sequence[Problem], test: Sequence[Problem]) -> dict[int
 
 def _describe(problem: Problem) -> tuple[tuple[Words, Words], Words]:
     words = tuple(token for token in _tokens(problem.question) if not FILLER.fullmatch(token))
-    numbers = tuple(word for word in words if word[0].isdigit())
+    numbers = tuple("-" * (before == "-") + word for before, word in pairwise(("", *words)) if word[0].isdigit())
     answer = dict(zip(ascii_uppercase, problem.choices, strict=False)).get(problem.answer, problem.answer)
     return (numbers, _tokens(answer)), words
 

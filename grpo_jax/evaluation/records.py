@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 FORMAT_VERSION = 1
 
+# The algorithm of an arm that was trained elsewhere.
+EXTERNAL = "external"
+
 Role = Literal["base", "standard", "oracle", "long-oracle"]
 
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from grpo_jax.evaluation.records import EXTERNAL
+
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -29,7 +31,7 @@ def with_bounds(estimate: Mapping[str, float | None], *, signed: bool = False, u
 
 
 def algorithm_title(algorithm: str) -> str:
-    return "Imported models" if algorithm == "external" else algorithm.upper()
+    return "Trained elsewhere" if algorithm == EXTERNAL else algorithm.upper()
 
 
 def unfinished(missing: Mapping[str, list[int]]) -> str:

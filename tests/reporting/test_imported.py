@@ -1,0 +1,155 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from grpo_jax.errors import InputError
+from grpo_jax.evaluation import store
+from grpo_jax.evaluation.imported import import_predictions
+from grpo_jax.evaluation.prediction_files import read_predictions
+from grpo_jax.reporting.report import ReportConfig, write_report
+
+TABLE = "id,correct\n007,1\n7,0\nNA,0\nd,0\n"
+BETTER = "id,correct\nd,1\nNA,0\n7,0\n007,1\n"
+
+
+def harness_log(right, *, filters=("none",), metrics=("exact_match",), **changes):
+    """Rows in the layout of lm-evaluation-harness 0.4.13; only the last filter and metric score anything."""
+    rows = [
+        {
+            "doc_id": index,
+            "doc": {"question": f"What is {index} + 1?", "answer": str(index + 1)},
+            "target": str(index + 1),
+            "arguments": {"gen_args_0": {"arg_0": f"Q: {index} + 1\nA:", "arg_1": {"temperature": 0.0}}},
+            "resps": [[" It is 1."]],
+            "filtered_resps": ["1"],
+            "filter": name,
+            "metrics": list(metrics),
+            "doc_hash": f"d{index}",
+            "prompt_hash": f"p{index}",
+            "target_hash": f"t{index}",
+            **{metric: float(index < right and (name, metric) == (filters[-1], metrics[-1])) for metric in metrics},
+            **changes,
+        }
+        for name in filters
+        for index in range(4)
+    ]
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def save(name, text):
+        path = tmp_path / f"{name}.{'jsonl' if text.startswith('{') else 'csv'}"
+        path.write_text(text, encoding="utf-8")
+        return path
+
+    return save
+
+
+@pytest.fixture
+def bring(tmp_path, write):
+    def run(standard, oracle, **options):
+        files = {"standard": [write("standard", standard)], "oracle": [write("oracle", oracle)]}
+        import_predictions(tmp_path / "out", **{"base": None, "command": ["report"]} | files | options)
+        return tmp_path / "out"
+
+    return run
+
+
+def test_plain_tables_give_a_report(bring, console):
+    report = write_report(bring(TABLE, BETTER), ReportConfig(), console)
+    assert report["opg"]["external"]["value"] == 0.5
+    assert [example["id"] for example in report["disagreements"]["external"]["examples"]] == ["d"]
+    assert report["verdict"]["external"]["label"] == "inconclusive"
+    assert report["leakage"] is None
+
+
+def test_our_own_records_give_the_same_figures_as_their_run(make_run, console, tmp_path):
+    run_dir = make_run(problems=30, samples=2, noise=0.2, oracle=(0.8,))
+    files = {arm: sorted(run_dir.glob(f"arms/*{arm}/*/predictions.jsonl")) for arm in ("base", "standard", "oracle")}
+    import_predictions(tmp_path / "out", **files | {"base": files["base"][0]}, command=[])
+    original, imported = (write_report(folder, ReportConfig(), console) for folder in (run_dir, tmp_path / "out"))
+    assert imported["opg"]["external"]["low"] == original["opg"]["grpo"]["low"]
+    assert imported["gain"]["external-oracle"] == original["gain"]["grpo-oracle"]
+
+    result = store.read_result(files["oracle"][1].parent)
+    store.write_result(files["oracle"][1].parent, replace(result, scoring=replace(result.scoring, grader="choice")))
+    with pytest.raises(InputError, match=r"seed1/predictions\.jsonl .* differ in grader"):
+        import_predictions(tmp_path / "other", **files | {"base": None}, command=[])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffMy results\r\n\r\nProblem ID;Is Correct\r\na;TRUE\r\nb;FALSE\r\n",
+        "correct\tid\n1,0\ta\n0,00\tb\n",
+        '{"id": "a", "correct": true}\n{"id": "b", "correct": 0}\n',
+    ],
+)
+def test_tables_are_read_as_people_save_them(write, text):
+    assert [(r.id, r.correct) for r in read_predictions(write("mine", text)).records] == [("a", True), ("b", False)]
+
+
+def test_a_sample_column_gives_several_samples_a_problem(write):
+    assert read_predictions(write("mine", "id,sample,correct\na,1,1\na,2,0\n")).samples == 2
+
+
+def test_a_harness_log_is_read_with_the_chosen_filter_and_metric(bring, console):
+    layout = {"filters": ("strict", "flexible"), "metrics": ("acc", "Acc_Norm")}
+    run_dir = bring(harness_log(1, **layout), harness_log(4, **layout), filter="flexible", metric="Acc_Norm")
+    report = write_report(run_dir, ReportConfig(), console)
+    assert report["opg"]["external"]["value"] == 0.75
+    example = report["disagreements"]["external"]["examples"][0]
+    assert (example["question"], example["responses"]["external-oracle"]["response"]) == ("What is 1 + 1?", " It is 1.")
+
+
+def test_log_likelihoods_are_not_taken_for_responses(write):
+    log = harness_log(1, resps=[[["-1.5", "False"]], [["-0.2", "True"]]])
+    assert {record.response for record in read_predictions(write("choices", log)).records} == {""}
+
+
+@pytest.mark.parametrize(
+    ("standard", "oracle", "cause"),
+    [
+        (TABLE, TABLE.replace("d,0\n", ""), "is cut short or holds fewer problems: it lacks 1 of the 4"),
+        (TABLE, TABLE.replace("d,0", "e,0"), "holds other problems"),
+        (TABLE, TABLE + "7,1\n", "row 6: id '7' repeats row 3"),
+        (TABLE, TABLE.replace("d,0", "d,0.5"), "row 5: correct is '0.5'"),
+        (TABLE, TABLE.replace("d,0", "d,"), "row 5: correct is empty"),
+        (TABLE, TABLE.replace("d,0", ",0"), "row 5 has no id"),
+        (TABLE, "id,correct\n", "has no predictions"),
+        (TABLE, "id,sample,correct\na,0,1\na,1,1\nb,0,1\n", "cut short: id 'b' has 1 of the 2 samples"),
+        ("id,correct\na,1\n", "id,sample,correct\na,0,1\na,1,1\n", "2 samples a problem"),
+        ("id,gold,correct\na,1,1\n", "id,gold,correct\na,2,1\n", "gold answer of id 'a'"),
+        (TABLE, '{"id": "a", "format_version": 99}\n', "format version 99"),
+        (harness_log(1), harness_log(1)[:-30], "row 4: not valid JSON"),
+        (harness_log(1), harness_log(1, filters=("a", "b")), "several filters: 'a', 'b'.*predictions.filter"),
+        (harness_log(1), harness_log(1, metrics=("a", "b")), "several metrics: 'a', 'b'.*predictions.metric"),
+        (harness_log(1), harness_log(1, metrics=("acc",)), "grader"),
+        (harness_log(1), harness_log(1, doc_hash="x"), "problem of id '0'"),
+        (harness_log(1), harness_log(1, prompt_hash="x"), "prompt of id '0'"),
+        (harness_log(1), harness_log(1).replace('"temperature": 0.0', '"temperature": 1.0'), "decoding"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_faulty_file_is_named_with_the_cause_and_nothing_is_written(bring, tmp_path, standard, oracle, cause):
+    with pytest.raises(InputError, match=rf"oracle\.\w+.*{cause}"):
+        bring(standard, oracle)
+    assert not (tmp_path / "out").exists()
+
+
+def test_one_file_cannot_pass_for_two_seeds(write, tmp_path):
+    path = write("mine", TABLE)
+    with pytest.raises(InputError, match="twice"):
+        import_predictions(tmp_path / "out", standard=[path, path], oracle=[path], base=None, command=[])
+
+
+def test_an_import_can_be_repeated_but_never_replaces_another_run(bring, make_run, write):
+    run_dir = bring(TABLE, BETTER)
+    assert bring(TABLE, BETTER) == run_dir
+    with pytest.raises(InputError, match="already holds a different run"):
+        bring(BETTER, TABLE)
+    files = [write("mine", TABLE)]
+    with pytest.raises(InputError, match="already holds a different run"):
+        import_predictions(make_run(problems=5), standard=files, oracle=files, base=None, command=[])

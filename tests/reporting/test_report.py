@@ -1,0 +1,181 @@
+import io
+import json
+import subprocess
+import sys
+from dataclasses import replace
+from html.parser import HTMLParser
+
+import pytest
+from rich.console import Console
+
+from grpo_jax.errors import InputError
+from grpo_jax.evaluation import store
+from grpo_jax.evaluation.arms import load_run
+from grpo_jax.reporting.report import ReportConfig, write_report
+from grpo_jax.reporting.summary import summarise
+
+HOSTILE = "<script>alert(1)</script> [bold red]x[/] =cmd() $\\frac{$ \x1b[2J \ud800"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def summary(run_dir):
+    return summarise(load_run(run_dir), margin=0.03, examples=5)
+
+
+def rewrite(run_dir, change):
+    folder = store.arm_folder(run_dir, "grpo-oracle", 1)
+    store.write_result(folder, change(store.read_result(folder)))
+
+
+def test_a_full_study_gives_json_a_page_figures_and_a_narrow_terminal_table(make_run, console):
+    extra = {("grpo", "standard", 0.1): (0.4,), ("grpo", "long-oracle", 1.0): (0.7, 0.8, 0.8)}
+    run_dir = make_run(oracle=(0.5, 0.7, 0.8), extra=extra, noise=0, repeats=4, samples=2, problems=100)
+    report = write_report(run_dir, ReportConfig(), console)
+
+    assert json.loads((run_dir / "report.json").read_text()) == report
+    assert report["accuracy"]["grpo-standard"]["value"] == pytest.approx(0.6)
+    assert report["gain"]["grpo-oracle"]["value"] == pytest.approx(0.6)
+    assert report["opg"]["grpo"]["low"] < report["opg"]["grpo"]["value"] == pytest.approx(0.25)
+    assert report["leakage"]["exact"] == 4
+    assert [point["step"] for point in report["arms"]["grpo-oracle"]["curve"]] == [0, 100, 200, 300]
+    assert list(report["arms"]["base"]["pass_at_k"]) == ["1", "2"]
+    assert report["disagreements"]["grpo"]["ahead"] == {"grpo-standard": 0, "grpo-oracle": 20}
+
+    figures = {path.stem: path.read_bytes()[:4] for path in (run_dir / "figures").glob("*.pdf")}
+    assert figures == dict.fromkeys(("accuracy", "opg", "learning_curves", "train_fraction"), b"%PDF")
+    page = Page(run_dir / "report.html")
+    assert [link[:5] for link in page.links] == ["data:"] * 4
+    assert page.text.index("GRPO: gap") < page.text.index("Gain over base") < page.text.index("python 'a b'")
+    printed = console.file.getvalue()
+    assert "GRPO: OPG +25.0%" in printed
+    assert any("grpo-long-oracle" in line and "+60.0" in line for line in printed.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("options", "label", "words"),
+    [
+        ({}, "no gap", "has levelled off"),
+        ({"oracle": (0.5, 0.7, 0.9)}, "gap", "worth more than the margin"),
+        ({"oracle": (0.9,), "seeds": (0,)}, "gap", "With one seed"),
+        ({"oracle": (0.3, 0.45, 0.6)}, "inconclusive", "still climbing"),
+        ({"oracle": (0.6,)}, "inconclusive", "evaluation.curve_points=6"),
+        ({"base": 0.6}, "inconclusive", "No clear gain over the base model"),
+        ({"base": 0.6, "standard": (0.2,)}, "inconclusive", "standard arm getting worse"),
+        ({"standard": (0.9,)}, "inconclusive", "standard arm is ahead"),
+        ({"noise": 0.3}, "inconclusive", "too wide"),
+        ({"oracle": (-1,)}, "inconclusive", "undefined"),
+        ({"repeats": 400}, "inconclusive", "has leaked"),
+        ({"repeats": 300, "oracle": (0.9,)}, "inconclusive", "has leaked"),
+        ({"repeats": 20}, "no gap", "without the repeated problems"),
+        ({"extra": {("grpo", "long-oracle", 1.0): (0.9,)}}, "gap", "long oracle"),
+        ({"oracle": (0.6,), "extra": {("grpo", "long-oracle", 1.0): (0.6, 0.6, 0.6)}}, "no gap", "long oracle"),
+    ],
+)
+def test_the_verdict_follows_the_evidence(make_run, options, label, words):
+    report = summary(make_run(**options))
+    verdict = report["verdict"]["grpo"]
+    assert verdict["label"] == label
+    assert words in " ".join(verdict["reasons"] + verdict["caveats"] + verdict["next_steps"])
+    assert verdict["next_steps"] or label != "inconclusive"
+    assert report["leakage"]["leaked"] == (words == "has leaked")
+
+
+def test_the_gap_without_repeats_leaves_out_just_those_problems(make_run):
+    run_dir = make_run(oracle=(0.9,), repeats=100, seeds=(0,))
+    standard, oracle = (
+        sum(record.correct for record in store.read_result(store.arm_folder(run_dir, arm, 0)).predictions[:300])
+        for arm in ("grpo-standard", "grpo-oracle")
+    )
+    assert summary(run_dir)["opg"]["grpo"]["without_repeats"]["value"] == pytest.approx(1 - standard / oracle)
+
+
+def test_records_are_paired_by_id_and_not_by_position(make_run):
+    run_dir = make_run(problems=50, noise=0.1)
+    before = summary(run_dir)
+    rewrite(run_dir, lambda result: replace(result, predictions=result.predictions[::-1], curve=result.curve[::-1]))
+    assert summary(run_dir) == before
+
+
+@pytest.mark.parametrize("problems", [1, 10])
+def test_an_oracle_at_zero_is_null_in_json_and_undefined_in_words(make_run, console, problems):
+    run_dir = make_run(oracle=(-1, -1, -1), problems=problems)
+    assert write_report(run_dir, ReportConfig(), console)["opg"]["grpo"]["value"] is None
+    assert "OPG undefined" in console.file.getvalue()
+    assert "OPG undefined" in Page(run_dir / "report.html").text
+
+
+@pytest.mark.parametrize("unfinished", ["grpo-oracle/seed2", "grpo-oracle/*", "grpo-*/*", "*/*"])
+def test_an_unfinished_run_reports_what_is_there_and_names_the_rest(make_run, console, unfinished):
+    run_dir = make_run(problems=20, oracle=(0.6,))
+    for marker in run_dir.glob(f"arms/{unfinished}/result.json"):
+        marker.unlink()
+    report = write_report(run_dir, ReportConfig(), console)
+    assert report["missing"]["grpo-oracle"][-1] == 2
+    assert ("grpo" in report["opg"]) == unfinished.endswith("seed2")
+    assert ("base" in report["accuracy"]) == (unfinished != "*/*")
+    assert "Unfinished" in console.file.getvalue()
+    assert "grpo-oracle (seed" in Page(run_dir / "report.html").text
+
+
+@pytest.mark.parametrize(
+    "change", [{"problems": "other"}, {"prompt": {}}, {"decoding": {"temperature": 1.0}}, {"grader": "choice"}]
+)
+def test_arms_scored_in_different_ways_are_refused(make_run, change):
+    run_dir = make_run(problems=10)
+    rewrite(run_dir, lambda result: replace(result, scoring=replace(result.scoring, **change)))
+    with pytest.raises(InputError, match=rf"grpo-oracle/seed1/result\.json .* differ in {next(iter(change))}"):
+        summary(run_dir)
+
+
+def test_records_of_an_unknown_problem_are_refused(make_run):
+    run_dir = make_run(problems=10)
+    rewrite(run_dir, lambda r: replace(r, predictions=[replace(r.predictions[0], id="stray"), *r.predictions[1:]]))
+    with pytest.raises(InputError, match=r"seed1/predictions\.jsonl holds other problems.*'stray'"):
+        summary(run_dir)
+
+
+def test_a_changed_test_set_is_refused(make_run):
+    run_dir = make_run(problems=10)
+    store.write_run(run_dir, store.read_run(run_dir), [], store.read_problems(run_dir, "train"))
+    with pytest.raises(InputError, match=r"other problems than those in .*test\.jsonl"):
+        summary(run_dir)
+
+
+def test_markup_from_a_model_or_a_user_stays_text(make_run):
+    run_dir = make_run(oracle=(0.9,), problems=20, response=HOSTILE, model=HOSTILE, notes=(HOSTILE,))
+    console = Console(file=io.StringIO(), width=200, force_terminal=True)
+    write_report(run_dir, ReportConfig(examples=1), console)
+    shown = "<script>alert(1)</script> [bold red]x[/] =cmd() $\\frac{$ \\x1b[2J \\ud800"
+    page = Page(run_dir / "report.html")
+    assert "script" not in page.tags
+    assert page.text.count(shown) == len(["title", "heading", "note", "standard's response", "oracle's response"])
+    assert console.file.getvalue().count(shown) == 2
+    assert "\x1b[2J" not in console.file.getvalue()
+
+
+@pytest.mark.parametrize("setting", [{"margin": 0}, {"margin": 3}, {"margin": float("nan")}, {"examples": -1}])
+def test_settings_out_of_range_are_refused(setting):
+    with pytest.raises(InputError, match=f"report.{next(iter(setting))}"):
+        ReportConfig(**setting)
+
+
+def test_reports_need_neither_jax_nor_hydra(request):
+    check = (
+        "import sys, grpo_jax.reporting.table, grpo_jax.evaluation.imported;"
+        "print({'jax', 'hydra'} & sys.modules.keys())"
+    )
+    done = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, cwd=request.config.rootpath)
+    assert done.stdout == "set()\n"
