@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -145,9 +146,9 @@ def _first(row: Row, names: Sequence[str]) -> str:
 def _truth(text: str, where: str) -> bool:
     if text.lower() in TRUTH:
         return TRUTH[text.lower()]
-    whole, _, decimals = text.replace(",", ".").partition(".")
-    if whole in ("0", "1") and not decimals.strip("0"):
-        return whole == "1"
+    with suppress(ValueError):
+        if (number := float(text.replace(",", "."))) in (0, 1):
+            return number == 1
     raise InputError(f"{where} is {repr(text[:40]) if text else 'empty'}. It must be 1 or 0, or true or false.")
 
 

@@ -105,7 +105,7 @@ def _training_obstacles(evidence: Evidence) -> list[tuple[str, list[str]]]:
     obstacles = []
     gains = {"standard arm": evidence.standard_gain, evidence.oracle_name: evidence.oracle_gain}
     if None in gains.values():
-        advice = ["Add the base model's predictions: predictions.base=FILE."] if evidence.trained_elsewhere else []
+        advice = ["Add the base model: predictions.base or model.path."] if evidence.trained_elsewhere else []
         obstacles.append(("Without the base model's score, nothing shows that the arms learnt.", advice))
     elif idle := [name for name, gain in gains.items() if gain and gain.low <= 0]:
         advice = [] if evidence.trained_elsewhere else [TRAIN_LONGER]
@@ -119,7 +119,7 @@ def _training_obstacles(evidence: Evidence) -> list[tuple[str, list[str]]]:
 
 def _more_seeds(evidence: Evidence) -> str:
     if evidence.trained_elsewhere:
-        return "Add the predictions of more training seeds."
+        return "Add models from more training seeds."
     count = max(3, evidence.fewest_seeds + 2)
     return f"Train more seeds: seeds=[{','.join(map(str, range(count)))}]."
 

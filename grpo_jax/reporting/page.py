@@ -26,6 +26,7 @@ def render_page(report: Report, figures: Mapping[str, bytes]) -> str:
         percent=text.percent,
         bounds=text.bounds,
         algorithm_title=text.algorithm_title,
+        detectable=text.detectable,
         unfinished=text.unfinished,
         number=lambda value: f"{value:,.0f}",
     )

@@ -36,7 +36,7 @@ def published_cells(run: Run, method: str) -> dict[str, float]:
     """The published figures by column, where the run has the same model, method and whole benchmark."""
     data = run.config.get("data", {})
     key = (run.benchmark, SIZES.get(PurePath(run.model).name.lower(), ""))
-    if key not in GRPO or data.get("train_size") is not None or data.get("test_size") is not None:
+    if key not in GRPO or any(data.get(setting) for setting in ("train_size", "test_size", "levels", "leak")):
         return {}
     if method == "grpo":
         return dict(zip(COLUMNS, GRPO[key], strict=True))

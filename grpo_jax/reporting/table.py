@@ -43,11 +43,10 @@ def write_table(run_dirs: Sequence[Path], out_dir: Path, config: ReportConfig, c
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("Run", overflow="fold")
-    for title in ("100%", "Oracle", "OPG", "Verdict"):
-        table.add_column(title, justify="right", overflow="fold")
+    table.add_column("OPG", justify="right", no_wrap=True)
+    table.add_column("Verdict", no_wrap=True)
     for row in rows:
-        numbers = (shown_cell(row, column) for column in ("100%", "Oracle", "OPG"))
-        table.add_row(*map(plain, (f"{row.benchmark} {row.model} {row.method}", *numbers, row.verdict)))
+        table.add_row(*map(plain, (f"{row.benchmark} {row.model} {row.method}", shown_cell(row, "OPG"), row.verdict)))
     console.print(table)
     for note in notes:
         console.print(plain(note, "dim"))
@@ -99,9 +98,9 @@ def _told_apart(rows: Sequence[Row]) -> list[Row]:
 def _notes(rows: Sequence[Row]) -> list[str]:
     notes = ["Test accuracy by the share of the train split used, and the OPG with its 95% interval, in per cent."]
     if any(row.published for row in rows):
-        notes.append(
-            f"In parentheses: figures from {SOURCE}. Their test sets and settings may differ from these runs'."
-        )
+        notes.append(f"In parentheses: figures from {SOURCE}. Their test sets and settings may differ from ours.")
     if any(row.published.keys() == {"OPG"} for row in rows):
-        notes.append("The published SFT gaps compare the oracle with a column called 'formatted', not with plain SFT.")
+        notes.append(
+            "The published SFT gaps compare the oracle with the authors' formatted column, not with plain SFT."
+        )
     return notes + list(dict.fromkeys(f"Unfinished in {row.run}: {row.unfinished}." for row in rows if row.unfinished))

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.text import algorithm_title, percent, unfinished, visible, with_bounds
+from grpo_jax.reporting.text import algorithm_title, detectable, percent, unfinished, visible, with_bounds
 
 VERDICT_STYLES = {"gap": "bold cyan", "no gap": "bold green", "inconclusive": "bold yellow"}
 
@@ -54,7 +54,7 @@ def _print_verdict(report: Report, algorithm: str, console: Console) -> None:
     if opg["long_oracle"]:
         rows.append(("Long", [f"OPG {with_bounds(opg['long_oracle'], signed=True, unit='%')} with the long oracle."]))
     if opg["detectable_gap"] is not None:
-        rows.append(("Power", [f"This run could detect a gap of {percent(opg['detectable_gap'])}% or more."]))
+        rows.append(("Power", [f"This run {detectable(opg['detectable_gap'])}."]))
     console.print(_labelled([*rows, ("Next", verdict["next_steps"])]))
 
 

@@ -34,6 +34,10 @@ def algorithm_title(algorithm: str) -> str:
     return "Trained elsewhere" if algorithm == EXTERNAL else algorithm.upper()
 
 
+def detectable(gap: float) -> str:
+    return f"could detect a gap of {percent(gap)}% or more" if gap <= 1 else "is too small to detect any gap reliably"
+
+
 def unfinished(missing: Mapping[str, list[int]]) -> str:
     return "; ".join(
         f"{arm} (seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))})" for arm, seeds in missing.items()

@@ -83,7 +83,7 @@ def test_our_own_records_give_the_same_figures_as_their_run(make_run, console, t
     "text",
     [
         "\ufeffMy results\r\n\r\nProblem ID;Is Correct\r\na;TRUE\r\nb;FALSE\r\n",
-        "correct\tid\n1,0\ta\n0,00\tb\n",
+        "correct\tid\n1,0\ta\n0E+00\tb\n",
         '{"id": "a", "correct": true}\n{"id": "b", "correct": 0}\n',
     ],
 )

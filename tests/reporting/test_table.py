@@ -41,6 +41,7 @@ def test_runs_become_rows_with_the_published_figures_beside_them(tabulate):
         {"benchmark": "math500"},
         {"config": {"data": {"test_size": 50}}},
         {"config": {"data": {"train_size": 50}}},
+        {"config": {"data": {"leak": 0.5}}},
         {"config": {"algo": {"name": "dapo"}}},
     ],
 )
