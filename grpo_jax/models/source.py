@@ -78,9 +78,7 @@ class ModelSource:
         local = Path(self.path).expanduser()
         if local.is_dir():
             return local
-        require(
-            not local.exists() and not self.path.startswith(("/", ".", "~")), f"Model {self.path} is not a folder."
-        )
+        require(not local.exists() and not self.path.startswith(("/", ".", "~")), f"Model {self.path} is not a folder.")
         try:
             return Path(huggingface_hub.snapshot_download(self.path, allow_patterns=patterns))
         except Exception as error:  # The client's errors for a refusal, no network and a bad name share no base class.

@@ -24,9 +24,8 @@ STACKED = "model.layers."
 
 
 def weight_name(path: KeyPath) -> str:
-    """The Hugging Face name of a Decoder's leaf, less the layer number."""
-    name = jax.tree_util.keystr(path[:-1], simple=True, separator=".")
-    return name if name.startswith("lm_head") else f"model.{name}"
+    """A leaf's dotted path, such as layers.mlp.up_proj.weight."""
+    return jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
 
 
 def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
@@ -70,7 +69,9 @@ def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
 
 
 def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """A Decoder's leaf as Hugging Face names its parts."""
     name = weight_name(path)
+    name = name if name.startswith("lm_head") else f"model.{name}"
     if name.startswith(STACKED):
         yield from ((name.replace(STACKED, f"{STACKED}{index}."), layer) for index, layer in enumerate(value))
     else:

@@ -136,7 +136,9 @@ def decode(
         rotation = rotation_at(seating.prompt_lengths[seating.prompt] + written, decoder.architecture)
         cache = []
         for layer, shared, own in zip(weights.layers, prompts.cache, slots.cache, strict=True):
-            x, own = layer(x, rotation, partial(attend_cached, prompts=shared, own=own, seating=seating, written=written))
+            x, own = layer(
+                x, rotation, partial(attend_cached, prompts=shared, own=own, seating=seating, written=written)
+            )
             cache.append(own)
         return append(slots._replace(cache=cache), decoder.norm(x), slots.live)
 

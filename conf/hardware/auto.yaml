@@ -1,0 +1,2 @@
+# Every setting is chosen for the devices that JAX finds.
+devices: null

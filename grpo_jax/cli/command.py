@@ -1,0 +1,86 @@
+"""What the commands share: Hydra composes the config, and a fault that the user can mend ends in one message."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NoReturn
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from rich.console import Console
+
+from grpo_jax.cli.process import prepare_process
+from grpo_jax.cli.schema import Config, dotted_keys, parse_config, unknown_key
+from grpo_jax.errors import InputError
+from grpo_jax.reporting.text import visible
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries conf/ inside the package; a checkout has it alongside.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+OUT_OF_MEMORY = (
+    "Out of memory. Lower hardware.micro_batch_tokens, hardware.slots or sampling.max_new_tokens, set "
+    "hardware.remat=true, or choose a smaller model. The last checkpoint is whole."
+)
+
+
+def run_command(name: str, kind: type[Config], action: Callable[[Config, list[str], Console], object]) -> None:
+    """Run `action` with the config, the command line that would repeat it, and the console."""
+    prepare_process()
+    defaults = register_defaults(kind)
+
+    @hydra.main(config_path=str(CONF), config_name=name, version_base="1.3")
+    def main(composed: DictConfig) -> None:
+        _refuse_shadowed_files()
+        values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+        action(parse_config(kind, values), ["python", "-m", f"grpo_jax.{name}", *sys.argv[1:]], Console())
+
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors and leaves the printing to us.
+    try:
+        main()
+    except KeyboardInterrupt:
+        _fail("Interrupted. The same command goes on from the last checkpoint.", status=130)
+    except (HydraException, OmegaConfBaseException) as error:
+        unknown = re.match(r"Could not override '([^'@]+)'", str(error))
+        if unknown and unknown[1] == "exp":
+            _fail("Write +exp=NAME, with the plus sign.")
+        _fail(unknown_key(unknown[1], list(dotted_keys(defaults))) if unknown else _first_paragraphs(str(error)))
+    except (InputError, OSError) as error:
+        _fail(str(error))
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+            _fail(OUT_OF_MEMORY)
+        raise
+
+
+def register_defaults(kind: type[Any]) -> dict[str, Any]:
+    """The dataclasses hold the defaults, and the YAML files only what differs."""
+    defaults = asdict(kind())
+    ConfigStore.instance().store(name="defaults", node=defaults)
+    return defaults
+
+
+def _refuse_shadowed_files() -> None:
+    """Hydra takes a bundled file over the user's own of the same name, and says nothing."""
+    runtime = HydraConfig.get().runtime
+    folders = [Path(source.path) for source in runtime.config_sources if source.schema == "file"]
+    for group, choice in runtime.choices.items():
+        files = [folder / group / f"{choice}.yaml" for folder in folders]
+        found = list(dict.fromkeys(file.resolve() for file in files if file.is_file()))
+        if len(found) > 1:
+            raise InputError(f"{found[-1]} has the name of a bundled {group} file, which would win. Rename it.")
+
+
+def _first_paragraphs(message: str) -> str:
+    return message.partition("Config search path:")[0].strip()
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(f"Error: {visible(message)}" if status == 1 else message, file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,18 @@
+"""Process-wide settings. The commands make them; the library leaves its host's process alone."""
+
+import ctypes
+import os
+import platform
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+def prepare_process() -> None:
+    # JAX would leave a quarter of a GPU unused.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
+    # transformers would say that it misses torch.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    if platform.libc_ver()[0] == "glibc":
+        # glibc hands each large buffer back to the system, and a step on a CPU then spends its time on page faults.
+        for setting, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1), (M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)

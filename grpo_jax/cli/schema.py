@@ -1,0 +1,42 @@
+"""Between Hydra's config and the frozen dataclasses that the rest of the code reads."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from grpo_jax.errors import InputError
+
+Config = TypeVar("Config")
+
+
+def parse_config(kind: type[Config], values: Mapping[str, Any]) -> Config:
+    # Hydra accepts any key that is written with a plus sign.
+    known = list(dotted_keys(asdict(kind())))  # type: ignore[call-overload]
+    for key in dotted_keys(values):
+        if key not in known:
+            raise InputError(unknown_key(key, known))
+    try:
+        return TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
+            raise cause from None
+        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
+        advice = {"tuple_type": f"Write a list, as in {key}=[a,b]", "string_type": "Write text, in quotes if need be"}
+        raise InputError(f"{key}={fault['input']!r}: {advice.get(fault['type'], fault['msg'])}.") from None
+
+
+def unknown_key(key: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(key, known, n=1)
+    nearest = nearest or [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
+    return f"There is no setting {key}. " + (f"Did you mean {nearest[0]}?" if nearest else "--help lists them.")
+
+
+def dotted_keys(values: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in values.items():
+        yield f"{prefix}{key}"
+        if isinstance(value, Mapping):
+            yield from dotted_keys(value, f"{prefix}{key}.")

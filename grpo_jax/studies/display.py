@@ -1,0 +1,79 @@
+"""The terminal while a run works: progress bars, or plain lines where output goes to a file."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from grpo_jax.reporting.text import visible
+
+STEPS_BEFORE_ADVICE = 3
+SHOWN = {"reward": "reward {:.2f}", "kl": "KL {:.3f}", "tokens_per_second": "{:.0f} tok/s"}
+ADVICE = {
+    "flat_groups": (
+        1.0,
+        "every group's rewards are all equal, so there is nothing to learn from. Read samples.jsonl; try a larger "
+        "algo.group_size or sampling.max_new_tokens, or problems of another difficulty.",
+    ),
+    "cut_off": (0.5, "most completions are cut off. Raise sampling.max_new_tokens."),
+}
+
+
+class Display:
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        self._bars = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=None),
+            MofNCompleteColumn(),
+            TextColumn("{task.fields[status]}", markup=False),
+            TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            refresh_per_second=2,
+            speed_estimate_period=3600,
+            disable=not console.is_terminal,
+        )
+
+    def say(self, message: str, style: str = "") -> None:
+        self.console.print(visible(message), style=style, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    @contextmanager
+    def scoring(self, label: str, total: int) -> Iterator[Callable[[], None]]:
+        with self._bar(f"scoring {label}", 0, total) as task:
+            yield lambda: self._bars.advance(task)
+
+    @contextmanager
+    def training(self, label: str, done: int, total: int) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
+        first_steps: list[Mapping[str, Any]] = []
+
+        def show(step: int, metrics: Mapping[str, Any]) -> None:
+            shown = SHOWN if "reward" in metrics else {"loss": "loss {:.3f}", **SHOWN}
+            status = "  ".join(
+                form.format(metrics[name]) for name, form in shown.items() if metrics.get(name) is not None
+            )
+            self._bars.update(task, completed=step, status=status)
+            if self._bars.disable:
+                self.say(f"{label}  step {step}/{total}  {status}  {metrics['step_seconds']:.1f} s")
+            if step <= STEPS_BEFORE_ADVICE:
+                first_steps.append(metrics)
+            if step == min(STEPS_BEFORE_ADVICE, total):
+                for name, (threshold, advice) in ADVICE.items():
+                    if all(row.get(name, 0) >= threshold for row in first_steps):
+                        self.say(f"{label}: {advice}", "yellow")
+
+        with self._bar(label, done, total) as task:
+            yield show
+
+    @contextmanager
+    def _bar(self, label: str, done: int, total: int) -> Iterator[Any]:
+        task = self._bars.add_task(label, completed=done, total=total, status="")
+        self._bars.start()
+        try:
+            yield task
+        finally:
+            self._bars.remove_task(task)
+            if not self._bars.tasks and not self._bars.disable:
+                self._bars.stop()

@@ -1,0 +1,51 @@
+"""A trained arm as a Hugging Face folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import jax
+from rich.console import Console
+
+from grpo_jax.errors import InputError, require
+from grpo_jax.evaluation.store import arm_folder, read_run
+from grpo_jax.models.decoder import cast
+from grpo_jax.models.sharding import make_mesh
+from grpo_jax.models.source import ModelSource
+from grpo_jax.models.weights import save_decoder
+from grpo_jax.studies.display import Display
+from grpo_jax.studies.identity import read_identity
+from grpo_jax.training.checkpoints import Checkpoints
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig:
+    """None means the run's first trained arm, its first seed, and run_dir/export/<arm>-seed<k>."""
+
+    run_dir: str = "runs/default"
+    arm: str | None = None
+    seed: int | None = None
+    out: str | None = None
+    dtype: Literal["float32", "bfloat16"] = "float32"
+
+
+def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) -> None:
+    run_dir = Path(config.run_dir).expanduser()
+    trained = {entry.name: entry for entry in read_run(run_dir).arms if entry.algorithm in ("grpo", "sft")}
+    require(trained, f"{run_dir} has no trained arm.")
+    name = config.arm or next(iter(trained))
+    require(name in trained, f"{run_dir} has no trained arm {name}. Choose one of {', '.join(trained)}.")
+    seed = trained[name].seeds[0] if config.seed is None else config.seed
+    require(seed in trained[name].seeds, f"{name} has the seeds {list(trained[name].seeds)}, not {seed}.")
+    out = Path(config.out).expanduser() if config.out else run_dir / "export" / f"{name}-seed{seed}"
+    require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty. Choose another out.")
+    folder = arm_folder(run_dir, name, seed)
+    checkpoints = Checkpoints(folder)
+    progress = checkpoints.progress()
+    if progress is None:
+        raise InputError(f"{folder} has no checkpoint yet.")
+    source = ModelSource(read_identity(folder)["model_path"])
+    decoder = checkpoints.weights(source.architecture, make_mesh(jax.devices("cpu")[:1]))
+    save_decoder(cast(decoder, config.dtype), source, out)
+    Display(console).say(f"Wrote {name}, seed {seed}, step {progress.step} to {out}")

@@ -1,0 +1,113 @@
+"""Everything that a run can be told. The defaults here are the commands' defaults."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from grpo_jax.errors import require
+from grpo_jax.models.hardware import HardwareConfig
+from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.tasks.prompts import PromptConfig
+from grpo_jax.tasks.splits import DataConfig
+from grpo_jax.training.checkpoints import CheckpointConfig
+from grpo_jax.training.grpo import AlgoConfig
+from grpo_jax.training.learner import TrainConfig
+from grpo_jax.training.sft import SFTConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    path: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardConfig:
+    function: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingConfig(Decoding):
+    """Training rollouts. A training problem with a longer prompt is left out and named; a test problem never is."""
+
+    max_prompt_tokens: int = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationConfig:
+    """`curve_points` counts the times that an arm is scored in training, the last step included."""
+
+    samples: int = 1
+    temperature: float = 0.0
+    top_p: float = 1.0
+    curve_points: int = 1
+
+    def __post_init__(self) -> None:
+        require(min(self.samples, self.curve_points) >= 1, "evaluation.samples and curve_points must be at least 1.")
+        require(
+            self.samples == 1 or self.temperature > 0,
+            "Greedy samples are all the same: evaluation.samples above 1 needs an evaluation.temperature above 0.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyConfig:
+    name: Literal["single", "opg"] = "opg"
+    algorithms: tuple[Literal["grpo", "sft"], ...] = ("grpo",)
+    budget: Literal["epochs", "steps"] = "epochs"
+    fractions: tuple[float, ...] = ()
+    long_oracle: bool = False
+    long_oracle_factor: float = 4.0
+    long_oracle_kl_coef: float = 0.001
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.algorithms) == len(set(self.algorithms)), "study.algorithms must list each once.")
+        require(all(0 < share <= 1 for share in self.fractions), "study.fractions must be above 0 and at most 1.")
+        require(not self.long_oracle or self.name != "single", "study.long_oracle needs study=opg.")
+        require(self.long_oracle_factor > 1, "study.long_oracle_factor must be above 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    run_dir: str = "runs/default"
+    seeds: tuple[int, ...] = (0,)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=lambda: DataConfig(name="arithmetic"))
+    prompt: PromptConfig = field(default_factory=PromptConfig)
+    reward: RewardConfig = field(default_factory=RewardConfig)
+    study: StudyConfig = field(default_factory=StudyConfig)
+    algo: AlgoConfig = field(default_factory=AlgoConfig)
+    sft: SFTConfig = field(default_factory=SFTConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    hardware: HardwareConfig = field(default_factory=HardwareConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.seeds) == len(set(self.seeds)), "seeds must list one or more seeds, each once.")
+        require(all(0 <= seed < 2**32 for seed in self.seeds), "seeds must lie between 0 and 2^32 - 1.")
+        require("://" not in self.run_dir, "run_dir must be a folder on this machine, not a URL.")
+
+    @property
+    def scoring_decoding(self) -> Decoding:
+        return Decoding(
+            max_new_tokens=self.sampling.max_new_tokens,
+            temperature=self.evaluation.temperature,
+            top_p=self.evaluation.top_p,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExternalModels:
+    """Models trained elsewhere, one for each seed."""
+
+    standard: tuple[str, ...] = ()
+    oracle: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(Settings):
+    """A study's own settings are accepted, so that a preset scores a model just as it scores its arms."""
+
+    models: ExternalModels = field(default_factory=ExternalModels)

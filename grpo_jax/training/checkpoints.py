@@ -1,0 +1,102 @@
+"""Orbax checkpoints: weights, Adam's moments and how far the run has come."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import orbax.checkpoint as ocp
+from jax.sharding import Mesh
+
+from grpo_jax.errors import InputError, require
+from grpo_jax.models.architecture import Architecture
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.sharding import weight_sharding
+from grpo_jax.models.weights import weight_name
+from grpo_jax.training.update import TrainState, zero_moments
+
+FORMAT_VERSION = 1
+Tree = TypeVar("Tree")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointConfig:
+    every: int = 50
+    keep: int = 1
+
+    def __post_init__(self) -> None:
+        require(self.every >= 1 and self.keep >= 1, "checkpoint.every and checkpoint.keep must be at least 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """The micro-batch size is kept because it sets the order of sums, and so the last bits of the weights."""
+
+    micro_batch_tokens: int
+    step: int = 0
+    cursor: int = 0
+    tokens: int = 0
+    seconds: float = 0.0
+    learning_rates: list[float] = field(default_factory=list)
+
+
+class Checkpoints:
+    def __init__(self, arm_folder: Path, keep: int = 1) -> None:
+        self._folder = arm_folder.resolve() / "checkpoints"
+        options = ocp.CheckpointManagerOptions(max_to_keep=keep, enable_async_checkpointing=False, create=False)
+        # Float32 weights hardly compress.
+        handlers = {name: ocp.PyTreeCheckpointHandler(use_compression=False) for name in ("weights", "moments")}
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._manager = ocp.CheckpointManager(
+            self._folder, options=options, item_handlers={**handlers, "progress": ocp.JsonCheckpointHandler()}
+        )
+
+    def progress(self) -> Progress | None:
+        """That of the latest checkpoint."""
+        if self._manager.latest_step() is None:
+            return None
+        stored = dict(self._restore(progress=ocp.args.JsonRestore())["progress"])
+        version = stored.pop("format_version")
+        require(version <= FORMAT_VERSION, f"{self._folder} has format version {version}. Upgrade grpo_jax.")
+        return Progress(**stored)
+
+    def save(self, state: TrainState, progress: Progress) -> None:
+        items = ocp.args.Composite(
+            weights=ocp.args.PyTreeSave(_by_name(state.weights)),
+            moments=ocp.args.PyTreeSave(_by_name(state.moments)),
+            progress=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **asdict(progress)}),
+        )
+        try:
+            saved = self._manager.save(progress.step, args=items, force=True)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Step {progress.step} could not be saved in {self._folder}: {error}") from error
+        require(saved, f"Step {progress.step} was not saved in {self._folder}.")
+
+    def weights(self, architecture: Architecture, mesh: Mesh) -> Decoder:
+        return self._restore_tree("weights", Decoder(architecture), mesh)
+
+    def state(self, architecture: Architecture, mesh: Mesh) -> TrainState:
+        weights = self.weights(architecture, mesh)
+        return TrainState(weights, self._restore_tree("moments", zero_moments.eval_shape(weights, mesh), mesh))
+
+    def _restore_tree(self, item: str, abstract: Tree, mesh: Mesh) -> Tree:
+        wanted = _by_name(abstract)
+        placement = {
+            name: ocp.ArrayRestoreArgs(sharding=weight_sharding(leaf.shape, mesh)) for name, leaf in wanted.items()
+        }
+        found = self._restore(**{item: ocp.args.PyTreeRestore(restore_args=placement)})[item]
+        for name, leaf in wanted.items():
+            same = (found[name].shape, found[name].dtype) == (leaf.shape, leaf.dtype)
+            require(same, f"{self._folder}: {name} has another shape or type than this model's.")
+        return jax.tree.unflatten(jax.tree.structure(abstract), [found[name] for name in wanted])
+
+    def _restore(self, **items: Any) -> Any:
+        try:
+            return self._manager.restore(self._manager.latest_step(), args=ocp.args.Composite(**items))
+        except (OSError, ValueError, KeyError) as error:
+            raise InputError(f"The checkpoint in {self._folder} cannot be read: {error}") from error
+
+
+def _by_name(tree: Any) -> dict[str, Any]:
+    """Flat and named, so that the stored form does not depend on how Flax and Optax nest their values."""
+    return {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}

@@ -1,0 +1,172 @@
+"""One GRPO step: sample groups, reward them, and make its updates."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from grpo_jax.errors import require
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.sampling.responder import Responder, Response
+from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.tasks.problem import Problem
+from grpo_jax.tasks.rewards import RewardFunction
+from grpo_jax.training.advantages import Advantage, Rewards, group_advantages, varies
+from grpo_jax.training.learner import Batch, Learner, LogProbs
+from grpo_jax.training.losses import LARGEST_LOG_RATIO, Aggregation, Objective, token_weights
+from grpo_jax.training.order import draw
+from grpo_jax.training.packing import Example
+from grpo_jax.training.step import StepResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class AlgoConfig(Objective):
+    """The papers are presets over these independent settings; `name` labels the preset in reports."""
+
+    name: str = "grpo"
+    group_size: int = 8
+    advantage: Advantage = "standardised"
+    aggregation: Aggregation = "sequence_mean"
+    minibatches: int = 1
+    passes: int = 1
+    mask_cut_off: bool = False
+    resampling_rounds: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.group_size >= 2, "algo.group_size must be at least 2: a sample is judged against its group.")
+        require(self.minibatches >= 1 and self.passes >= 1, "algo.minibatches and algo.passes must be at least 1.")
+        require(self.resampling_rounds >= 0, "algo.resampling_rounds must be 0 or more.")
+        require(
+            self.surrogate == "clipped" or (self.updates_per_step == 1 and self.ratio_level == "token"),
+            "algo.surrogate=reinforce has no ratio, so it takes one update a rollout and no algo.ratio_level.",
+        )
+
+    @property
+    def updates_per_step(self) -> int:
+        return self.minibatches * self.passes
+
+    @property
+    def objective(self) -> Objective:
+        return Objective(**{field.name: getattr(self, field.name) for field in fields(Objective)})
+
+
+@dataclass(frozen=True, kw_only=True)
+class GRPO:
+    """With no reward function, a right answer earns 1. With no KL penalty there is no reference."""
+
+    config: AlgoConfig
+    decoding: Decoding
+    responder: Responder
+    reward_function: RewardFunction | None
+    reference: Decoder | None
+    problems: Sequence[Problem]
+    prompts_per_step: int
+    seed: int
+
+    def __call__(self, learner: Learner, step: int, cursor: int) -> StepResult:
+        started = time.perf_counter()
+        groups, rewards = self._roll_out(learner.state.weights, step, cursor)
+        sampled = time.perf_counter()
+        # A stable sort: dynamic sampling keeps the first groups that vary, and without it all are kept.
+        kept = np.sort(np.argsort(~varies(rewards), kind="stable")[: self.prompts_per_step])
+        update_metrics = self._learn(learner, [groups[index] for index in kept], rewards[kept])
+        responses = [response for group in groups for response in group]
+        lengths = [len(response.completion.token_ids) for response in responses]
+        metrics = {
+            "reward": float(rewards.mean()),
+            "accuracy": float(np.mean([response.grade.correct for response in responses])),
+            **update_metrics,
+            "flat_groups": float(np.mean(~varies(rewards))),
+            "cut_off": float(np.mean([response.cut_off for response in responses])),
+            "grader_timeouts": sum(response.grade.timed_out for response in responses),
+            "completion_tokens": sum(lengths),
+            "completion_length": float(np.mean(lengths)),
+            "sample_seconds": sampled - started,
+            "update_seconds": time.perf_counter() - sampled,
+        }
+        first = groups[0][0].problem
+        samples = [
+            {"id": first.id, "question": first.question, "gold": first.answer, "response": one.text, "reward": reward}
+            for one, reward in zip(groups[0], rewards[0].tolist(), strict=True)
+        ]
+        return StepResult(drawn=len(groups), metrics=metrics, samples=samples)
+
+    def _roll_out(self, decoder: Decoder, step: int, cursor: int) -> tuple[list[list[Response]], Rewards]:
+        """Groups for a step's prompts and, with dynamic sampling, for more until enough of them vary in reward."""
+        groups: list[list[Response]] = []
+        rewards = np.zeros((0, self.config.group_size))
+        for _ in range(1 + self.config.resampling_rounds):
+            start = cursor + len(groups)
+            indices = draw(self.prompts_per_step, cursor=start, size=len(self.problems), seed=self.seed)
+            # The place in the data order names the problem, since a small set can repeat one within a step.
+            noise = [(self.seed, step, start + offset) for offset in range(len(indices))]
+            problems = [self.problems[index] for index in indices]
+            new = self.responder.respond(decoder, problems, noise, self.decoding, self.config.group_size)
+            groups, rewards = groups + new, np.concatenate([rewards, self._rewards(new)])
+            if varies(rewards).sum() >= self.prompts_per_step:
+                break
+        return groups, rewards
+
+    def _rewards(self, groups: list[list[Response]]) -> Rewards:
+        responses = [response for group in groups for response in group]
+        if self.reward_function is None:
+            rewards = [float(response.grade.correct) for response in responses]
+        else:
+            rewards = self.reward_function([one.text for one in responses], [one.problem for one in responses])
+        return np.reshape(rewards, (len(groups), -1))
+
+    def _learn(self, learner: Learner, groups: list[list[Response]], rewards: Rewards) -> dict[str, Any]:
+        temperature, parts = self.decoding.temperature, self.config.minibatches
+        responses = [response for group in groups for response in group]
+        advantages = group_advantages(rewards, self.config.advantage).ravel()
+        shares = [share.ravel() for share in np.array_split(np.arange(len(responses)).reshape(rewards.shape), parts)]
+        batches = [self._batch(learner, [responses[n] for n in share], advantages[share]) for share in shares]
+        # Old log-probs are the trainer's own, from before any update. The first gradient yields its share of them.
+        batches[1:] = [
+            replace(batch, old_log_probs=learner.log_probs(learner.state.weights, batch.examples, temperature))
+            for batch in batches[1:]
+        ]
+        updates, clipped = [], 0
+        for _ in range(self.config.passes):
+            for index, batch in enumerate(batches):
+                gradient = learner.gradient(batch, self.config.objective, temperature)
+                if batch.old_log_probs is None:
+                    batches[index] = replace(batch, old_log_probs=gradient.log_probs)
+                updates.append(learner.apply(gradient))
+                clipped += gradient.clipped
+                del gradient  # As large as the weights: freed before the next is made.
+
+        old = _joined([batch.old_log_probs for batch in batches])
+        sampler = np.concatenate([response.completion.log_probs for response in responses])
+        kl = None
+        if self.reference is not None:
+            to_reference = _joined([batch.reference_log_probs for batch in batches]) - old
+            kl = float(np.mean(np.expm1(np.minimum(to_reference, LARGEST_LOG_RATIO)) - to_reference))
+        return {
+            "kl": kl,
+            "logprob_gap": float(np.abs(sampler - old).mean()),
+            "loss": float(np.mean([update["loss"] for update in updates])),
+            "grad_norm": float(np.mean([update["grad_norm"] for update in updates])),
+            "learning_rate": updates[-1]["learning_rate"],
+            "clipped": clipped / (len(old) * self.config.passes),
+        }
+
+    def _batch(self, learner: Learner, responses: list[Response], advantages: np.ndarray) -> Batch:
+        examples = [Example(response.prompt, response.completion.token_ids) for response in responses]
+        masked = np.array([self.config.mask_cut_off and response.cut_off for response in responses])
+        lengths = np.where(masked, 0, [len(example.completion) for example in examples])
+        temperature = self.decoding.temperature
+        reference = None if self.reference is None else learner.log_probs(self.reference, examples, temperature)
+        return Batch(
+            examples=examples,
+            weights=token_weights(lengths, self.config.aggregation, self.decoding.max_new_tokens),
+            advantages=advantages,
+            reference_log_probs=reference,
+        )
+
+
+def _joined(parts: Sequence[LogProbs | None]) -> np.ndarray:
+    return np.concatenate([log_probs for part in parts for log_probs in part or ()], dtype=np.float64)

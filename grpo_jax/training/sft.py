@@ -1,0 +1,83 @@
+"""Supervised fine-tuning: its examples, and one step on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from grpo_jax.errors import require
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.sampling.responder import Responder
+from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.tasks.problem import Problem
+from grpo_jax.tasks.replies import answer_text
+from grpo_jax.training.learner import Batch, Learner
+from grpo_jax.training.losses import Objective, token_weights
+from grpo_jax.training.order import draw
+from grpo_jax.training.packing import Example
+from grpo_jax.training.step import StepResult
+
+# With every advantage 1, REINFORCE's −A log π is the cross-entropy.
+CROSS_ENTROPY = Objective(surrogate="reinforce", kl_coef=0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SFTConfig:
+    """`teacher` and `samples` are for sampled targets; None means the base model, or train.learning_rate."""
+
+    targets: Literal["solutions", "answers", "sampled"] = "solutions"
+    teacher: str | None = None
+    samples: int = 8
+    learning_rate: float | None = None
+
+    def __post_init__(self) -> None:
+        require(self.teacher is None or self.targets == "sampled", "sft.teacher needs sft.targets=sampled.")
+        require(self.samples >= 1, f"sft.samples must be at least 1, not {self.samples}.")
+        require(self.learning_rate is None or self.learning_rate > 0, "sft.learning_rate must be above 0.")
+
+
+def written_targets(problems: Sequence[Problem], config: SFTConfig, responder: Responder) -> dict[str, str]:
+    """By problem id, what the model should write after the reply's start."""
+    if config.targets == "answers":
+        return {problem.id: answer_text(problem, responder.prompt) for problem in problems}
+    return {problem.id: problem.solution for problem in problems}
+
+
+def sampled_targets(
+    problems: Sequence[Problem], teacher: Responder, decoder: Decoder, decoding: Decoding, samples: int, seed: int
+) -> dict[str, str]:
+    """The first right and finished sample of each problem that has one."""
+    groups = teacher.respond(decoder, problems, [(seed, index) for index in range(len(problems))], decoding, samples)
+    return {
+        response.problem.id: response.text.removeprefix(teacher.prompt.reply_start)
+        for group in groups
+        for response in reversed(group)
+        if response.grade.correct and not response.cut_off
+    }
+
+
+def encode_examples(problems: Sequence[Problem], targets: dict[str, str], responder: Responder) -> list[Example]:
+    """Each ends in the stop token, or the model would not learn to stop."""
+    tokenizer = responder.tokenizer
+    return [
+        Example(responder.encode(problem), [*tokenizer.encode_text(targets[problem.id]), *tokenizer.stop_ids[:1]])
+        for problem in problems
+        if problem.id in targets
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SFT:
+    examples: Sequence[Example]
+    prompts_per_step: int
+    seed: int
+
+    def __call__(self, learner: Learner, step: int, cursor: int) -> StepResult:
+        indices = draw(self.prompts_per_step, cursor=cursor, size=len(self.examples), seed=self.seed)
+        examples = [self.examples[index] for index in indices]
+        lengths = np.array([len(example.completion) for example in examples])
+        weights = token_weights(lengths, "token_mean", lengths.max())
+        batch = Batch(examples=examples, weights=weights, advantages=np.ones(len(examples)))
+        metrics = learner.apply(learner.gradient(batch, CROSS_ENTROPY, temperature=1.0))
+        return StepResult(drawn=len(examples), metrics={**metrics, "completion_tokens": int(lengths.sum())})
