@@ -1,8 +1,17 @@
+import json
 import os
+import runpy
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from tests.checkpoints import write_checkpoint
+
+# Before JAX starts: four virtual devices, for the tests of sharding.
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "4"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -14,3 +23,59 @@ def real_data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("GRPO_JAX_TEST_DATA does not name a folder with copies of the benchmarks")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    return write_checkpoint(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def golden():
+    return lambda name: json.loads((Path(__file__).parent / "golden" / f"{name}.json").read_text())["values"]
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `python -m grpo_jax.<name>` in this process, which keeps its compiled programs, and returns its output."""
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_module(f"grpo_jax.{name}", run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refusal(command, capsys):
+    """Runs a command that must fail, and returns its message."""
+
+    def run(name, *arguments):
+        with pytest.raises(SystemExit) as stopped:
+            command(name, *arguments)
+        assert stopped.value.code
+        return capsys.readouterr().err
+
+    return run
+
+
+@pytest.fixture
+def small_run(tiny_model, tmp_path):
+    """The arguments of a run that takes a second or two. Later arguments replace earlier ones."""
+    return [
+        f"model.path={tiny_model}",
+        f"run_dir={tmp_path / 'run'}",
+        "study=single",
+        "data.train_size=10",
+        "data.test_size=4",
+        "prompt.instruction=''",
+        "reward.function=tests.rewards:varying",
+        "train.steps=2",
+        "train.prompts_per_step=4",
+        "train.learning_rate=1e-2",
+        "algo.group_size=4",
+        "sampling.max_new_tokens=4",
+        "hardware.devices=1",
+        "hardware.dtype=float32",
+    ]

@@ -29,7 +29,7 @@ def stream_attention(
     tokens, heads, dim = queries.shape
     kv_heads = keys.shape[1]
     # A CPU wants blocks that stay in its cache; an accelerator wants few loop iterations.
-    block = math.gcd(tokens, 64 if jax.default_backend() == "cpu" else 512)
+    block = math.gcd(tokens, 128 if jax.default_backend() == "cpu" else 512)
 
     def in_blocks(x: Array) -> Array:
         return x.reshape(-1, block, kv_heads, x.shape[1] // kv_heads, dim).transpose(0, 2, 3, 1, 4)

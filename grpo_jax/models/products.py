@@ -5,6 +5,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+FEW_ROWS = 64
+
 
 def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
     # Without HIGHEST, accelerators round float32 operands to fewer bits.
@@ -17,6 +19,9 @@ def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Arr
 @jax.custom_vjp
 def project(x: Float[Array, "tokens inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "tokens outputs"]:
     """x Wᵀ in the weight's type. Autodiff would run the backward products in float32, the cotangent's type."""
+    if len(x) <= FEW_ROWS and jax.default_backend() == "cpu":
+        # A CPU repacks the right operand for every product, which in decoding costs more than the product does.
+        return _transposed(jax.lax.optimization_barrier(product("oi,it->ot", weight, _transposed(x), weight.dtype)))
     return product("ti,oi->to", x, weight, weight.dtype)
 
 
@@ -28,8 +33,13 @@ def _project_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Arr
     x, weight = saved
     return (
         product("to,oi->ti", cotangent, weight, weight.dtype),
-        product("to,ti->oi", cotangent, x, weight.dtype).astype(weight.dtype),
+        product("ot,ti->oi", _transposed(cotangent), x, weight.dtype).astype(weight.dtype),
     )
 
 
 project.defvjp(_project_forward, _project_backward)
+
+
+def _transposed(x: Array) -> Array:
+    """On a CPU, really transposed: XLA would fold the transposition into the product and take a slower kernel."""
+    return jax.lax.optimization_barrier(x.T) if jax.default_backend() == "cpu" else x.T

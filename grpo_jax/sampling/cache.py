@@ -12,7 +12,7 @@ from grpo_jax.models.products import product
 
 
 class Cache(NamedTuple):
-    keys: Float[Array, "entries kv_heads length dim"]
+    keys: Float[Array, "entries kv_heads dim length"]
     values: Float[Array, "entries kv_heads length dim"]
 
 
@@ -38,7 +38,7 @@ def attend_cached(
     """Add one token a slot to its own cache, at `written`, and attend to its prompt and its own tokens."""
     slots, kv_heads, dim = keys.shape
     index = jnp.arange(slots)
-    own = Cache(own.keys.at[index, :, written].set(keys), own.values.at[index, :, written].set(values))
+    own = Cache(own.keys.at[index, :, :, written].set(keys), own.values.at[index, :, written].set(values))
     queries = queries.reshape(slots, kv_heads, -1, dim) * dim**-0.5
     own_output, own_mass = _attend(queries, own, written + 1)
 
@@ -57,7 +57,7 @@ def _attend(
     queries: Float[Array, "entries kv_heads rows dim"], cache: Cache, lengths: Int[Array, " entries"]
 ) -> tuple[Float[Array, "entries kv_heads rows dim"], Float[Array, "entries kv_heads rows 1"]]:
     """The attention output, and the log of its softmax's denominator."""
-    scores = product("ehqd,ehkd->ehqk", queries, cache.keys, cache.keys.dtype)
+    scores = product("ehqd,ehdk->ehqk", queries, cache.keys, cache.keys.dtype)
     scores = jnp.where(jnp.arange(scores.shape[-1]) < lengths[:, None, None, None], scores, MASKED)
     peak = scores.max(axis=-1, keepdims=True)
     weights = jnp.exp(scores - peak)

@@ -64,9 +64,11 @@ def empty_state(decoder: Decoder, shape: Shape, max_new_tokens: int) -> tuple[Pr
     zeros = partial(jnp.zeros, device=decoder.head.sharding)
 
     def cache(entries: int, length: int) -> list[Cache]:
-        size = (entries, architecture.kv_heads, length, architecture.head_dim)
-        dtype = decoder.head.dtype
-        return [Cache(zeros(size, dtype), zeros(size, dtype)) for _ in range(architecture.layers)]
+        heads, dim, dtype = (entries, architecture.kv_heads), architecture.head_dim, decoder.head.dtype
+        return [
+            Cache(zeros((*heads, dim, length), dtype), zeros((*heads, length, dim), dtype))
+            for _ in range(architecture.layers)
+        ]
 
     prompts = Prompts(cache(shape.prompts, shape.prompt_length), zeros((shape.prompts, architecture.width)))
     outputs = (shape.slots, max_new_tokens)
@@ -94,10 +96,11 @@ def store_prompts(
     """Copy the `new` entries out of a prefilled stream. `places` is padded with each prompt's last place."""
     hidden, (keys, values) = prefilled
 
-    def store(old: Array, stream: Array) -> Array:
-        return jnp.where(new[:, None, None, None], stream[places].swapaxes(1, 2), old)
+    def store(old: Cache, layer: int) -> Cache:
+        fresh = Cache(keys[layer][places].transpose(0, 2, 3, 1), values[layer][places].swapaxes(1, 2))
+        return jax.tree.map(partial(jnp.where, new[:, None, None, None]), fresh, old)
 
-    cache = [Cache(store(old.keys, keys[n]), store(old.values, values[n])) for n, old in enumerate(prompts.cache)]
+    cache = [store(old, layer) for layer, old in enumerate(prompts.cache)]
     return Prompts(cache, jnp.where(new[:, None], hidden[places[:, -1]], prompts.last_hidden))
 
 

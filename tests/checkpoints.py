@@ -1,0 +1,110 @@
+"""Random Hugging Face checkpoints, written with neither torch nor the code under test."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import save_file
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+
+SMALL = {
+    "vocab_size": 272,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 8192,
+    "rms_norm_eps": 1e-6,
+    "eos_token_id": 258,
+}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 512,
+}
+CONFIGS = {
+    "qwen2-tied": SMALL | {"model_type": "qwen2", "rope_theta": 1e6, "tie_word_embeddings": True},
+    "qwen2-untied": SMALL
+    | {
+        "model_type": "qwen2",
+        "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
+        "tie_word_embeddings": False,
+    },
+    "llama-biased": SMALL
+    | {"model_type": "llama", "rope_theta": 1e5, "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True},
+    "llama3": SMALL
+    | {
+        "model_type": "llama",
+        "rope_theta": 5e5,
+        "rope_scaling": LLAMA3_ROPE,
+        "tie_word_embeddings": False,
+        "head_dim": 16,
+    },
+}
+TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+def random_tensors(config, seed=0):
+    """Biases are not zero and norms not one, so that dropping either shows."""
+    random = np.random.RandomState(seed)
+    width, mlp, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
+    dim = config.get("head_dim", width // heads)
+    queries, keys = heads * dim, config["num_key_value_heads"] * dim
+    qkv_bias = config["model_type"] == "qwen2" or config.get("attention_bias")
+    linears = {
+        "self_attn.q_proj": (queries, width, qkv_bias),
+        "self_attn.k_proj": (keys, width, qkv_bias),
+        "self_attn.v_proj": (keys, width, qkv_bias),
+        "self_attn.o_proj": (width, queries, config.get("attention_bias")),
+        "mlp.gate_proj": (mlp, width, config.get("mlp_bias")),
+        "mlp.up_proj": (mlp, width, config.get("mlp_bias")),
+        "mlp.down_proj": (width, mlp, config.get("mlp_bias")),
+    }
+
+    def matrix(outputs, inputs):
+        return random.uniform(-1.7, 1.7, (outputs, inputs)).astype(np.float32) / np.float32(inputs**0.5)
+
+    def vector(size, mean):
+        return random.normal(mean, 0.2, size).astype(np.float32)
+
+    tensors = {"model.embed_tokens.weight": matrix(config["vocab_size"], width), "model.norm.weight": vector(width, 1)}
+    if not config["tie_word_embeddings"]:
+        tensors["lm_head.weight"] = matrix(config["vocab_size"], width)
+    for layer in range(config["num_hidden_layers"]):
+        for norm in ("input_layernorm", "post_attention_layernorm"):
+            tensors[f"model.layers.{layer}.{norm}.weight"] = vector(width, 1)
+        for name, (outputs, inputs, bias) in linears.items():
+            tensors[f"model.layers.{layer}.{name}.weight"] = matrix(outputs, inputs)
+            if bias:
+                tensors[f"model.layers.{layer}.{name}.bias"] = vector(outputs, 0)
+    return tensors
+
+
+def write_checkpoint(folder, config=CONFIGS["qwen2-tied"], tensors=None, tokenizer=True):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    save_file(tensors or random_tensors(config), folder / "model.safetensors", metadata={"format": "pt"})
+    if tokenizer:
+        write_byte_tokenizer(folder)
+    return folder
+
+
+def write_byte_tokenizer(folder):
+    """256 bytes, then <|endoftext|> 256, <|im_start|> 257 and <|im_end|> 258: fewer ids than the model has rows."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    tokenizer.add_special_tokens(["<|endoftext|>", "<|im_start|>", "<|im_end|>"])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>", "chat_template": TEMPLATE}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def random_ids(count, seed=0, below=256):
+    return np.random.RandomState(seed).randint(below, size=count).tolist()

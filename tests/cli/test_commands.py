@@ -1,0 +1,93 @@
+import subprocess
+import sys
+
+import pytest
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from grpo_jax.cli.command import CONF, register_defaults
+from grpo_jax.cli.schema import parse_config
+from grpo_jax.models.source import ModelSource
+from grpo_jax.studies.checks import check_training_settings
+from grpo_jax.studies.settings import Settings
+from tests import runs
+
+
+def settings_of(*overrides):
+    register_defaults(Settings)
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        return parse_config(Settings, OmegaConf.to_container(compose("train", list(overrides)), resolve=True))
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("+train.lrr=1", "There is no setting train.lrr"),
+        ("train.learning_rat=1", "Did you mean train.learning_rate?"),
+        ("steps=1", "train.steps?"),
+        ("train.steps=many", "train.steps='many'"),
+        ("train.steps=0", "train.steps must be above 0"),
+        ("train.learning_rate=nan", "train.learning_rate"),
+        ("seeds=3", "Write a list"),
+        ("algo.group_size=1", "at least 2"),
+        ("algo.kl_estimator=k1", "'k2', 'k3' or 'k3_ratio'"),
+        ("algo.minibatches=3", "must divide"),
+        ("sampling.temperature=0", "GRPO needs samples that differ"),
+        ("evaluation.samples=4", "Greedy samples are all the same"),
+        ("exp=quickstart", "+exp="),
+        ("+exp=quikstart", "quickstart"),
+        ("model.path=./nowhere", "is not a folder"),
+        ("hardware.devices=99", "hardware.devices is 99"),
+        ("run_dir=s3://bucket/run", "not a URL"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_writes_nothing(argument, message, refusal, small_run, tmp_path):
+    error = refusal("train", *small_run, argument)
+    assert message in error and "Traceback" not in error
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_users_experiment_is_used_unless_a_bundled_one_would_hide_it(command, refusal, small_run, tmp_path):
+    (tmp_path / "mine/exp").mkdir(parents=True)
+    for name in ("quickstart", "own"):
+        (tmp_path / f"mine/exp/{name}.yaml").write_text("# @package _global_\nseeds: [7]\n")
+    assert "Rename it" in refusal("train", "--config-dir", tmp_path / "mine", "+exp=quickstart", *small_run)
+    command("train", "--config-dir", tmp_path / "mine", "+exp=own", *small_run)
+    assert len(runs.rows(tmp_path / "run", seed=7)) == 2
+
+
+def test_a_machine_far_too_small_is_told_before_anything_is_fetched(refusal, monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 16 * 2**30}))
+    monkeypatch.delattr(ModelSource, "_fetch")
+    message = refusal("train", "+exp=oracle_math", "hardware.devices=1")
+    assert "has 16 GiB" in message and "+exp=quickstart" in message
+
+
+@pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: f"{file.parent.name}/{file.stem}")
+def test_every_bundled_file_gives_valid_settings(file):
+    group = file.parent.name
+    choice = f"{'+' if group in ('exp', 'protocol') else ''}{group}={file.stem}"
+    settings = settings_of(choice, *(["data.test=mine.csv"] if file.stem == "files" else []))
+    check_training_settings(settings)
+    assert group not in ("data", "algo", "study") or getattr(settings, group).name == file.stem
+
+
+@pytest.mark.parametrize("benchmark", ["math", "gsm8k", "headqa", "deepscaler"])
+def test_the_papers_presets_follow_its_protocol(benchmark):
+    settings = settings_of(f"+exp=oracle_{benchmark}")
+    assert (settings.model.path, settings.data.name) == ("Qwen/Qwen2.5-3B-Instruct", benchmark)
+    assert (settings.train.epochs, settings.train.learning_rate, settings.study.budget) == (5, 1e-6, "epochs")
+    assert (settings.algo.kl_coef, settings.algo.group_size, settings.algo.kl_estimator) == (0.01, 8, "k3")
+
+
+@pytest.mark.parametrize("name", ["train", "evaluate", "report", "export"])
+def test_help_shows_an_example_and_the_settings(name, command, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        command(name, "--help")
+    output = capsys.readouterr().out
+    assert not stopped.value.code and f"python -m grpo_jax.{name}" in output and "run_dir:" in output
+
+
+def test_grading_statistics_and_reports_load_no_jax():
+    code = "import sys, grpo_jax.report; from grpo_jax import grade, oracle_performance_gap; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

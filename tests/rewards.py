@@ -1,0 +1,29 @@
+"""Reward functions for the tests' runs."""
+
+import os
+import zlib
+from itertools import count
+
+_calls = count(1)
+
+
+def varying(responses, problems):
+    if next(_calls) == int(os.environ.get("DIE_AT_CALL", 0)):
+        os._exit(9)
+    return [zlib.crc32(response.encode()) / 2**32 for response in responses]
+
+
+def letters(responses, problems):
+    return [sum(character.isascii() and character.isalpha() for character in response) for response in responses]
+
+
+def flat(responses, problems):
+    return [0.35] * len(responses)
+
+
+def flat_for_sums(responses, problems):
+    return [0 if "+" in p.question else r for r, p in zip(varying(responses, problems), problems, strict=True)]
+
+
+def not_a_number(responses, problems):
+    return [float("nan")] * len(responses)

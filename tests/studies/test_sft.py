@@ -1,0 +1,35 @@
+import numpy as np
+import pytest
+
+from grpo_jax import load_policy
+from grpo_jax.models.source import ModelSource
+from grpo_jax.models.tokenizer import Tokenizer
+from grpo_jax.tasks.splits import DataConfig, load_splits
+from tests import runs
+
+
+def test_the_loss_is_the_cross_entropy_of_the_solution_and_its_stop_token(command, small_run, tiny_model, tmp_path):
+    command("train", *small_run, "study.algorithms=[sft]", "data.train_size=4", "train.steps=1", "sft.learning_rate=0.003")
+    tokenizer, policy = Tokenizer(ModelSource(tiny_model)), load_policy(tiny_model)
+    losses = []
+    for problem in load_splits(DataConfig(name="arithmetic", train_size=4, test_size=4), None).train:
+        prompt = tokenizer.encode_prompt(problem.question, system=None, reply_start="")
+        losses += list(-policy.log_probs(prompt, [*tokenizer.encode_text(problem.solution), 258]))
+    (row,) = runs.rows(tmp_path / "run", arm="sft-standard")
+    assert (row["completion_tokens"], row["learning_rate"]) == (len(losses), 0.003)
+    # log_probs spans all 272 rows of the head, and training only the tokenizer's 259.
+    assert row["loss"] == pytest.approx(np.mean(losses) - np.log(272 / 259), abs=0.02)
+
+
+def test_an_oracle_that_memorises_gives_a_gap(command, small_run, tmp_path):
+    study = ["study=opg", "study.algorithms=[sft]", "data=memorisation", "data.train_size=16", "data.test_size=16"]
+    answers = ["sft.targets=answers", "prompt.answer_format=bare", "train.prompts_per_step=16", "train.learning_rate=4e-3"]
+    command("train", *small_run, *study, *answers, "train.steps=150", "checkpoint.every=150")
+    report = runs.report(tmp_path / "run")
+    assert report["accuracy"]["sft-oracle"]["value"] > 0.9
+    assert report["verdict"]["sft"]["label"] == "gap"
+
+
+def test_one_study_holds_both_algorithms(command, small_run, tmp_path):
+    command("train", *small_run, "study=opg", "study.algorithms=[grpo,sft]", "train.steps=1")
+    assert list(runs.report(tmp_path / "run")["opg"]) == ["grpo", "sft"]
