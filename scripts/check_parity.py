@@ -38,13 +38,21 @@ def main() -> None:
             shutil.copyfile(file, folder / file.name)
         write_checkpoint(folder, json.loads((folder / "config.json").read_text()), tokenizer=False)
 
-    tokenizer, theirs, ours = AutoTokenizer.from_pretrained(arguments.model), load(arguments.model), load_policy(arguments.model)
-    prompt = tokenizer.apply_chat_template([{"role": "user", "content": QUESTION}], add_generation_prompt=True)["input_ids"]
+    tokenizer, theirs, ours = (
+        AutoTokenizer.from_pretrained(arguments.model),
+        load(arguments.model),
+        load_policy(arguments.model),
+    )
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": QUESTION}], add_generation_prompt=True)[
+        "input_ids"
+    ]
     completion = tokenizer.encode(REPLY, add_special_tokens=False)
     difference = np.abs(ours.log_probs(prompt, completion) - log_probs(theirs, prompt, completion)).max()
     tokens = ours.generate([prompt], max_new_tokens=12, temperature=0.0)[0][0].token_ids
     same = tokens == greedy(theirs, prompt, len(tokens), len(tokenizer))
-    print(f"Largest difference in {len(completion)} log-probs: {difference:.1e}. {len(tokens)} greedy tokens equal: {same}.")
+    print(
+        f"Largest difference in {len(completion)} log-probs: {difference:.1e}. {len(tokens)} greedy tokens equal: {same}."
+    )
     sys.exit(0 if same and difference < TOLERANCE else 1)
 
 

@@ -109,12 +109,23 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folders = {key: write_checkpoint(Path(name, key), config, tokenizer=False) for key, config in CONFIGS.items()}
         models = {key: model_values(folder) for key, folder in folders.items()}
-        losses = loss_values(write_checkpoint(Path(name, "for-trl")))
+        losses = loss_values(
+            write_checkpoint(Path(name, "for-trl"), CONFIGS["qwen2-tied"] | {"architectures": ["Qwen2ForCausalLM"]})
+        )
     smol, prompt = load("HuggingFaceTB/SmolLM2-135M-Instruct"), [1, 4093, 198, 1780, 314, 216, 34, 1232, 216, 35, 47]
     reply = greedy(smol, prompt, 12)
     completion = reply + random_ids(20, below=49152)
-    real = {"prompt": prompt, "greedy": reply, "completion": completion, "log_probs": log_probs(smol, prompt, completion)}
-    for file, library, values in (("models", transformers, models), ("smollm2", transformers, real), ("trl", trl, losses)):
+    real = {
+        "prompt": prompt,
+        "greedy": reply,
+        "completion": completion,
+        "log_probs": log_probs(smol, prompt, completion),
+    }
+    for file, library, values in (
+        ("models", transformers, models),
+        ("smollm2", transformers, real),
+        ("trl", trl, losses),
+    ):
         made_with = f"{library.__name__} {library.__version__}"
         (GOLDEN / f"{file}.json").write_text(json.dumps({"made_with": made_with, "values": values}) + "\n")
 

@@ -86,7 +86,6 @@ def prefill(decoder: Decoder, stream: Stream) -> tuple[Hidden, tuple[Array, Arra
     return decoder(stream)
 
 
-@partial(jax.jit, donate_argnames="prompts")
 def store_prompts(
     prompts: Prompts,
     prefilled: tuple[Hidden, tuple[Array, Array]],
@@ -95,13 +94,19 @@ def store_prompts(
 ) -> Prompts:
     """Copy the `new` entries out of a prefilled stream. `places` is padded with each prompt's last place."""
     hidden, (keys, values) = prefilled
+    cache = [_store_layer(old, keys, values, layer, places, new) for layer, old in enumerate(prompts.cache)]
+    return Prompts(cache, _store_last_hidden(prompts.last_hidden, hidden, places, new))
 
-    def store(old: Cache, layer: int) -> Cache:
-        fresh = Cache(keys[layer][places].transpose(0, 2, 3, 1), values[layer][places].swapaxes(1, 2))
-        return jax.tree.map(partial(jnp.where, new[:, None, None, None]), fresh, old)
 
-    cache = [store(old, layer) for layer, old in enumerate(prompts.cache)]
-    return Prompts(cache, jnp.where(new[:, None], hidden[places[:, -1]], prompts.last_hidden))
+@partial(jax.jit, donate_argnames="old")
+def _store_layer(old: Cache, keys: Array, values: Array, layer: int, places: Array, new: Array) -> Cache:
+    fresh = Cache(keys[layer][places].transpose(0, 2, 3, 1), values[layer][places].swapaxes(1, 2))
+    return jax.tree.map(partial(jnp.where, new[:, None, None, None]), fresh, old)
+
+
+@jax.jit
+def _store_last_hidden(old: Array, hidden: Hidden, places: Array, new: Array) -> Array:
+    return jnp.where(new[:, None], hidden[places[:, -1]], old)
 
 
 @partial(jax.jit, static_argnames="rules", donate_argnames="slots")

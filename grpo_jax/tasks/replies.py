@@ -15,11 +15,11 @@ def grade_replies(
     if prompt.answer_format == "boxed":
         return grades
     # A bare answer that was cut off is like a box that never closed: "12" may have been on its way to "125".
-    answers = [reply.removeprefix(prompt.reply_start).strip().removesuffix(".") for reply in replies]
+    answers = [reply.removeprefix(prompt.reply_start).strip().removesuffix(".").strip() for reply in replies]
     boxes = [f"\\boxed{{{answer}}}" if ended else "" for answer, ended in zip(answers, finished, strict=True)]
     return [
-        replace(strict, lenient=strict.lenient or loose.lenient)
-        for strict, loose in zip(grader.grade(boxes, problems), grades, strict=True)
+        replace(strict, correct=strict.correct and strict.answer == answer, lenient=strict.lenient or loose.lenient)
+        for strict, loose, answer in zip(grader.grade(boxes, problems), grades, answers, strict=True)
     ]
 
 

@@ -1,6 +1,6 @@
 """Time a GRPO step of ours and of TRL's in turn, each in its own process, and print the ratios.
 
-    python scripts/benchmark/run.py [--data DIR]
+python scripts/benchmark/run.py [--data DIR]
 """
 
 import argparse

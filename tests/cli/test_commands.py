@@ -69,7 +69,7 @@ def test_every_bundled_file_gives_valid_settings(file):
     choice = f"{'+' if group in ('exp', 'protocol') else ''}{group}={file.stem}"
     settings = settings_of(choice, *(["data.test=mine.csv"] if file.stem == "files" else []))
     check_training_settings(settings)
-    assert group not in ("data", "algo", "study") or getattr(settings, group).name == file.stem
+    assert group not in ("data", "algo", "study") or file.stem.startswith(getattr(settings, group).name)
 
 
 @pytest.mark.parametrize("benchmark", ["math", "gsm8k", "headqa", "deepscaler"])

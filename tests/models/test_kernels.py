@@ -28,7 +28,9 @@ def assert_same_with_gradients(fast, plain, *arguments):
 
 def test_blockwise_attention_is_masked_softmax_attention():
     prompt = random_ids(70)
-    sequences = sorted([prompt + random_ids(length, seed=length) for length in (3, 100, 150)] + [random_ids(20, seed=1)])
+    sequences = sorted(
+        [prompt + random_ids(length, seed=length) for length in (3, 100, 150)] + [random_ids(20, seed=1)]
+    )
     reach = build_stream(sequences, 384)[0].reach
     index = np.arange(384)
     mask = (index <= index[:, None]) & (index[:, None] < reach)

@@ -106,4 +106,6 @@ def test_a_control_token_in_a_question_stays_text(tiny_model):
 def test_a_model_with_no_chat_template_gets_plain_text(tmp_path):
     folder = write_checkpoint(tmp_path)
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
-    assert Tokenizer(ModelSource(folder)).render("Why?", system="Be brief.", reply_start="So") == "Be brief.\n\nWhy?\n\nSo"
+    assert (
+        Tokenizer(ModelSource(folder)).render("Why?", system="Be brief.", reply_start="So") == "Be brief.\n\nWhy?\n\nSo"
+    )

@@ -16,9 +16,13 @@ def test_log_probs_and_greedy_tokens_are_those_of_transformers(name, golden, tmp
     assert policy.generate([IDS[:9]], max_new_tokens=12, temperature=0.0)[0][0].token_ids == expected["greedy"]
 
 
-@pytest.mark.parametrize(("name", "dtype", "tolerance"), [("llama3", "float32", 1e-4), ("qwen2-tied", "bfloat16", 0.03)])
+@pytest.mark.parametrize(
+    ("name", "dtype", "tolerance"), [("llama3", "float32", 1e-4), ("qwen2-tied", "bfloat16", 0.03)]
+)
 def test_far_positions_are_told_apart(name, dtype, tolerance, golden, tmp_path):
-    log_probs = load_policy(write_checkpoint(tmp_path, CONFIGS[name], tokenizer=False), dtype).log_probs(IDS[:1], IDS[1:])
+    log_probs = load_policy(write_checkpoint(tmp_path, CONFIGS[name], tokenizer=False), dtype).log_probs(
+        IDS[:1], IDS[1:]
+    )
     for position, expected in golden("models")[name]["from_position"].items():
         assert log_probs[int(position)] == pytest.approx(expected, abs=tolerance)
 
@@ -31,7 +35,9 @@ def test_real_weights_give_the_log_probs_and_greedy_tokens_of_transformers(golde
             raise
         pytest.skip(str(error))
     expected = golden("smollm2")
-    np.testing.assert_allclose(policy.log_probs(expected["prompt"], expected["completion"]), expected["log_probs"], atol=1e-3)
+    np.testing.assert_allclose(
+        policy.log_probs(expected["prompt"], expected["completion"]), expected["log_probs"], atol=1e-3
+    )
     completion = policy.generate([expected["prompt"]], max_new_tokens=12, temperature=0.0)[0][0]
     assert completion.token_ids == expected["greedy"][: len(completion.token_ids)]
     assert len(completion.token_ids) == 12 or completion.token_ids[-1] == 2

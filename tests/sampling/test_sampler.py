@@ -64,7 +64,9 @@ def test_a_checkpoints_generation_settings_do_not_shape_rollouts(tiny_model, tmp
     folder = shutil.copytree(tiny_model, tmp_path / "opinionated")
     opinions = {"top_k": 1, "repetition_penalty": 2.0, "temperature": 0.1, "eos_token_id": 258}
     (folder / "generation_config.json").write_text(json.dumps(opinions))
-    first, second = (load_policy(path).generate(PROMPTS[:1], max_new_tokens=12, samples=4) for path in (tiny_model, folder))
+    first, second = (
+        load_policy(path).generate(PROMPTS[:1], max_new_tokens=12, samples=4) for path in (tiny_model, folder)
+    )
     assert first == second
 
 
@@ -104,7 +106,9 @@ def test_each_prompt_is_prefilled_once(tiny_model, monkeypatch):
     prefill, tokens = programs.prefill, []
 
     def counting(decoder, stream):
-        tokens.append(np.count_nonzero(stream.positions == 0) - np.count_nonzero(stream.ids[stream.positions == 0] == 0))
+        tokens.append(
+            np.count_nonzero(stream.positions == 0) - np.count_nonzero(stream.ids[stream.positions == 0] == 0)
+        )
         return prefill(decoder, stream)
 
     monkeypatch.setattr(programs, "prefill", counting)

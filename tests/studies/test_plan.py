@@ -3,7 +3,9 @@ from grpo_jax.studies.plan import plan_training
 from grpo_jax.studies.settings import ModelConfig, Settings, StudyConfig
 from grpo_jax.training.learner import TrainConfig
 
-TRAIN, TEST = ([Problem(id=f"{name}{n}", question="?", answer="1") for n in range(size)] for name, size in [("a", 400), ("b", 80)])
+TRAIN, TEST = (
+    [Problem(id=f"{name}{n}", question="?", answer="1") for n in range(size)] for name, size in [("a", 400), ("b", 80)]
+)
 
 
 def planned(**study):

@@ -16,7 +16,13 @@ def assert_same_run(first, second, model):
 
 
 def test_a_killed_run_goes_on_as_if_undisturbed(command, small_run, tiny_model, tmp_path):
-    arguments = [*small_run, "train.steps=6", "checkpoint.every=3", "train.schedule=cosine", "evaluation.curve_points=3"]
+    arguments = [
+        *small_run,
+        "train.steps=6",
+        "checkpoint.every=3",
+        "train.schedule=cosine",
+        "evaluation.curve_points=3",
+    ]
     killed = subprocess.run([sys.executable, "-m", "grpo_jax.train", *arguments], env=os.environ | {"DIE_AT_CALL": "5"})
     assert killed.returncode == 9 and len(runs.rows(tmp_path / "run")) == 4
     with (runs.folder(tmp_path / "run") / "metrics.jsonl").open("a") as metrics:

@@ -30,12 +30,16 @@ def says_seven(tmp_path_factory):
 
 @pytest.mark.parametrize("hardware", ["hardware.slots=3", "hardware.devices=1", "hardware.devices=4"])
 def test_ten_problems_with_only_the_last_right_score_a_tenth(hardware, command, says_seven, tmp_path):
-    test = write_problems(tmp_path / "test.jsonl", [(f"p{n}", "?" * (10 - n), "7" if n == 9 else "1") for n in range(10)])
+    test = write_problems(
+        tmp_path / "test.jsonl", [(f"p{n}", "?" * (10 - n), "7" if n == 9 else "1") for n in range(10)]
+    )
     data = ["data=files", f"data.test={test}", "prompt.instruction=''", "prompt.answer_format=bare"]
     command("evaluate", f"model.path={says_seven}", f"run_dir={tmp_path}", "sampling.max_new_tokens=4", hardware, *data)
     assert runs.report(tmp_path)["accuracy"]["base"]["value"] == pytest.approx(0.1)
     predictions = runs.rows(tmp_path, "predictions", "base")
-    assert [(row["id"], row["response"], row["correct"]) for row in predictions] == [(f"p{n}", "7", n == 9) for n in range(10)]
+    assert [(row["id"], row["response"], row["correct"]) for row in predictions] == [
+        (f"p{n}", "7", n == 9) for n in range(10)
+    ]
 
 
 def test_a_long_prompt_is_named_and_left_out_of_training_but_scored(command, refusal, small_run, tmp_path):
@@ -56,7 +60,7 @@ def test_a_long_prompt_is_named_and_left_out_of_training_but_scored(command, ref
         (" 12", False, False, True),
         (" 13.", True, False, False),
         (" 11 or 12.", True, False, None),
-        (" 5 + 7 = 12.", True, False, True),
+        (" not 5 but 12.", True, False, True),
         (" 5} \\boxed{12", True, False, None),
     ],
 )
@@ -67,11 +71,15 @@ def test_a_bare_answer_is_the_whole_finished_completion(completion, finished, co
     assert grade.correct == correct and lenient in (None, grade.lenient)
 
 
-@pytest.mark.parametrize("prompt", [BARE, PromptConfig(), PromptConfig(reply_start="So"), PromptConfig(reply_start="So \\boxed{")])
+@pytest.mark.parametrize(
+    "prompt", [BARE, PromptConfig(), PromptConfig(reply_start="So"), PromptConfig(reply_start="So \\boxed{")]
+)
 def test_the_answer_that_sft_teaches_is_graded_right(prompt):
     problem = Problem(id="1", question="Half?", answer="\\frac{1}{2}")
     with Grader() as grader:
-        assert grade_replies(grader, [prompt.reply_start + answer_text(problem, prompt)], [problem], [True], prompt)[0].correct
+        assert grade_replies(grader, [prompt.reply_start + answer_text(problem, prompt)], [problem], [True], prompt)[
+            0
+        ].correct
 
 
 def test_several_samples_a_problem_are_recorded(command, small_run, tmp_path):

@@ -9,7 +9,9 @@ from tests import runs
 
 
 def test_the_loss_is_the_cross_entropy_of_the_solution_and_its_stop_token(command, small_run, tiny_model, tmp_path):
-    command("train", *small_run, "study.algorithms=[sft]", "data.train_size=4", "train.steps=1", "sft.learning_rate=0.003")
+    command(
+        "train", *small_run, "study.algorithms=[sft]", "data.train_size=4", "train.steps=1", "sft.learning_rate=0.003"
+    )
     tokenizer, policy = Tokenizer(ModelSource(tiny_model)), load_policy(tiny_model)
     losses = []
     for problem in load_splits(DataConfig(name="arithmetic", train_size=4, test_size=4), None).train:
@@ -23,7 +25,12 @@ def test_the_loss_is_the_cross_entropy_of_the_solution_and_its_stop_token(comman
 
 def test_an_oracle_that_memorises_gives_a_gap(command, small_run, tmp_path):
     study = ["study=opg", "study.algorithms=[sft]", "data=memorisation", "data.train_size=16", "data.test_size=16"]
-    answers = ["sft.targets=answers", "prompt.answer_format=bare", "train.prompts_per_step=16", "train.learning_rate=4e-3"]
+    answers = [
+        "sft.targets=answers",
+        "prompt.answer_format=bare",
+        "train.prompts_per_step=16",
+        "train.learning_rate=4e-3",
+    ]
     command("train", *small_run, *study, *answers, "train.steps=150", "checkpoint.every=150")
     report = runs.report(tmp_path / "run")
     assert report["accuracy"]["sft-oracle"]["value"] > 0.9

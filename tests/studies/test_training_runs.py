@@ -75,14 +75,18 @@ def test_the_loss_sees_the_sampled_ids_and_not_retokenised_text(command, small_r
 
 def test_dynamic_sampling_fills_the_batch_with_groups_that_vary(command, small_run, tmp_path, monkeypatch):
     gradient, advantages = Learner.gradient, []
-    monkeypatch.setattr(Learner, "gradient", lambda s, batch, *a: advantages.append(batch.advantages) or gradient(s, batch, *a))
+    monkeypatch.setattr(
+        Learner, "gradient", lambda s, batch, *a: advantages.append(batch.advantages) or gradient(s, batch, *a)
+    )
     command("train", *small_run, "algo.resampling_rounds=9", "reward.function=tests.rewards:flat_for_sums")
     assert np.shape(advantages) == (2, 16) and np.all(advantages)
     assert max(row["flat_groups"] for row in runs.rows(tmp_path / "run")) > 0
 
 
 def test_dynamic_sampling_is_capped_and_flat_rewards_are_pointed_out(command, small_run, tiny_model, tmp_path):
-    output = command("train", *small_run, "algo.resampling_rounds=2", "algo.kl_coef=0", "reward.function=tests.rewards:flat")
+    output = command(
+        "train", *small_run, "algo.resampling_rounds=2", "algo.kl_coef=0", "reward.function=tests.rewards:flat"
+    )
     assert "rewards are all equal" in output and "cut off" in output
     row = runs.rows(tmp_path / "run")[0]
     assert row["completion_tokens"] / row["completion_length"] == pytest.approx(3 * 16)
@@ -118,5 +122,8 @@ def test_an_export_is_the_trained_arm_and_can_be_audited(command, refusal, small
     command("evaluate", *small_run, *models, f"run_dir={tmp_path / 'audit'}")
     assert "external" in runs.report(tmp_path / "audit")["opg"]
     for role in ("standard", "oracle"):
-        here, there = runs.rows(run, "predictions", f"grpo-{role}"), runs.rows(tmp_path / "audit", "predictions", f"external-{role}")
+        here, there = (
+            runs.rows(run, "predictions", f"grpo-{role}"),
+            runs.rows(tmp_path / "audit", "predictions", f"external-{role}"),
+        )
         assert [row["response"] for row in here] == [row["response"] for row in there]

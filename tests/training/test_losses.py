@@ -17,7 +17,9 @@ from grpo_jax.training.losses import Objective, Targets, kl_estimate, policy_los
 
 def loss_and_gradient(log_probs, *, advantages=0.0, old=0.0, reference=0.0, weights=1.0, sequence=0, **objective):
     log_probs = jnp.asarray(log_probs, jnp.float32)
-    targets = Targets(*(jnp.broadcast_to(jnp.asarray(x), log_probs.shape) for x in (weights, advantages, sequence, old, reference)))
+    targets = Targets(
+        *(jnp.broadcast_to(jnp.asarray(x), log_probs.shape) for x in (weights, advantages, sequence, old, reference))
+    )
     objective = Objective(**{"kl_coef": 0.0} | objective)
     return jax.value_and_grad(lambda x: policy_loss(x, targets, objective)[0])(log_probs)
 
@@ -118,7 +120,9 @@ def bandit_gradient(config, rewards):
             log_probs = jax.nn.log_softmax(logits)[actions.ravel()]
             weights = jnp.repeat(shares, actions.shape[1]) / actions.shape[1]
             reference = jnp.full_like(log_probs, -math.log(len(logits)))
-            targets = Targets(weights, advantages.ravel(), jnp.arange(actions.size), jax.lax.stop_gradient(log_probs), reference)
+            targets = Targets(
+                weights, advantages.ravel(), jnp.arange(actions.size), jax.lax.stop_gradient(log_probs), reference
+            )
             return policy_loss(log_probs, targets, config.objective)[0]
 
         return jax.grad(loss)(logits)

@@ -89,7 +89,12 @@ def test_micro_batches_devices_and_remat_leave_the_gradient_alone(settings, aggr
 def test_bfloat16_products_give_nearly_the_same_float32_gradient(tiny_model):
     batch = replace(batch_of(), old_log_probs=None)
     exact, rounded = (
-        np.concatenate([x.ravel() for x in jax.tree.leaves(tiny.learner(tiny_model, dtype=dtype).gradient(batch, Objective(), 1.0).value)])
+        np.concatenate(
+            [
+                x.ravel()
+                for x in jax.tree.leaves(tiny.learner(tiny_model, dtype=dtype).gradient(batch, Objective(), 1.0).value)
+            ]
+        )
         for dtype in ("float32", "bfloat16")
     )
     assert rounded.dtype == np.float32
@@ -133,7 +138,9 @@ def test_varying_lengths_and_counts_compile_only_the_ladder(tiny_model):
     learner, random = tiny.learner(tiny_model, micro_batch_tokens=256), np.random.default_rng(0)
     before = update.score._cache_size()
     for count in range(1, 12):
-        examples = [Example(random_ids(random.integers(1, 50)), random_ids(random.integers(1, 50), n)) for n in range(count)]
+        examples = [
+            Example(random_ids(random.integers(1, 50)), random_ids(random.integers(1, 50), n)) for n in range(count)
+        ]
         learner.log_probs(learner.state.weights, examples, 0.9)
     assert update.score._cache_size() - before == 2
 
@@ -141,7 +148,9 @@ def test_varying_lengths_and_counts_compile_only_the_ladder(tiny_model):
 def test_neither_policy_nor_reference_holds_full_logits(tiny_model):
     tokens, vocabulary = 4096, 151_936
     decoder = Decoder(replace(ModelSource(tiny_model).architecture, vocab_size=vocabulary))
-    scorer = update.Scorer(mesh=tiny.hardware().mesh, dtype="float32", remat=False, temperature=1.0, vocabulary=vocabulary)
+    scorer = update.Scorer(
+        mesh=tiny.hardware().mesh, dtype="float32", remat=False, temperature=1.0, vocabulary=vocabulary
+    )
     (micro,) = pack([Example([1], [1] * tokens)], budget=tokens, rows=1)
     zeros = micro.spread([0])
     targets = Targets(zeros, zeros, zeros.astype(int), zeros, zeros)
@@ -160,7 +169,9 @@ def test_master_weights_take_steps_that_bfloat16_would_lose(tiny_model):
     np.testing.assert_allclose(0.02 - learner.state.weights.head, 1e-4, rtol=0.01)
 
 
-@pytest.mark.parametrize(("config", "factor"), [(TrainConfig(learning_rate=0.5), 1), (TrainConfig(learning_rate=0.5, weight_decay=0.2), 0.9)])
+@pytest.mark.parametrize(
+    ("config", "factor"), [(TrainConfig(learning_rate=0.5), 1), (TrainConfig(learning_rate=0.5, weight_decay=0.2), 0.9)]
+)
 def test_weights_decay_only_when_asked_to(config, factor, tiny_model):
     learner = tiny.learner(tiny_model, config)
     before = np.array(learner.state.weights.head)

@@ -1,0 +1,2 @@
+name: arithmetic
+levels: [1]
