@@ -50,9 +50,7 @@ def main() -> None:
     difference = np.abs(ours.log_probs(prompt, completion) - log_probs(theirs, prompt, completion)).max()
     tokens = ours.generate([prompt], max_new_tokens=12, temperature=0.0)[0][0].token_ids
     same = tokens == greedy(theirs, prompt, len(tokens), len(tokenizer))
-    print(
-        f"Largest difference in {len(completion)} log-probs: {difference:.1e}. {len(tokens)} greedy tokens equal: {same}."
-    )
+    print(f"{len(completion)} log-probs differ by at most {difference:.1e}. {len(tokens)} greedy ids equal: {same}")
     sys.exit(0 if same and difference < TOLERANCE else 1)
 
 

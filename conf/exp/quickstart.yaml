@@ -1,12 +1,12 @@
 # @package _global_
-# Small sums and differences on a CPU, in minutes. The reply is begun for the model, so that six tokens are enough.
+# Two-digit sums on a CPU, in minutes. The reply is begun for the model, so that six tokens are enough.
 defaults:
   - override /model: smollm2-135m
-  - override /data: arithmetic_easy
+  - override /data: arithmetic
 
 run_dir: runs/quickstart
 prompt:
-  instruction: Answer with a number only.
+  instruction: ""
   reply_start: The answer is
   answer_format: bare
 sampling:
@@ -14,8 +14,8 @@ sampling:
 sft:
   targets: answers
 train:
-  steps: 20
+  steps: 12
   prompts_per_step: 8
-  learning_rate: 2.0e-5
+  learning_rate: 1.5e-5
 evaluation:
-  curve_points: 2
+  curve_points: 3

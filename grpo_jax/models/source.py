@@ -52,7 +52,7 @@ class ModelSource:
         """All that is taken from generation_config.json: its top-k or repetition penalty must not shape rollouts."""
         generation = self.folder / "generation_config.json"
         configs = (_read_json(generation) if generation.is_file() else {}, self.config)
-        stops = next((config["eos_token_id"] for config in configs if config.get("eos_token_id") is not None), [])
+        stops: Any = next((config["eos_token_id"] for config in configs if config.get("eos_token_id") is not None), [])
         return tuple(stops) if isinstance(stops, list) else (stops,)
 
     @cached_property

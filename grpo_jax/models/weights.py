@@ -31,7 +31,7 @@ def weight_name(path: KeyPath) -> str:
 def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
     abstract = Decoder(source.architecture)
     with ExitStack() as stack:
-        files = {}
+        files: dict[str, Any] = {}
         for path in source.weight_files:
             try:
                 file = stack.enter_context(safe_open(path, framework="numpy"))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
@@ -89,8 +90,8 @@ def prefill(decoder: Decoder, stream: Stream) -> tuple[Hidden, tuple[Array, Arra
 def store_prompts(
     prompts: Prompts,
     prefilled: tuple[Hidden, tuple[Array, Array]],
-    places: Int[Array, "prompts prompt_length"],
-    new: Bool[Array, " prompts"],
+    places: Int[np.ndarray, "prompts prompt_length"],
+    new: Bool[np.ndarray, " prompts"],
 ) -> Prompts:
     """Copy the `new` entries out of a prefilled stream. `places` is padded with each prompt's last place."""
     hidden, (keys, values) = prefilled

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from grpo_jax.errors import require
-from grpo_jax.models.hardware import GIB, Hardware
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.hardware import GIB
 from grpo_jax.sampling.responder import Responder
 from grpo_jax.studies.settings import Settings
+from grpo_jax.studies.workspace import Workspace
 from grpo_jax.tasks.problem import Problem
 
 # The presets' models are known without asking the hub.
@@ -33,9 +33,12 @@ def check_training_settings(settings: Settings) -> None:
         )
 
 
-def check_memory(model: str, hardware: Hardware, *, training: bool) -> None:
+def check_memory(model: str, workspace: Workspace, *, training: bool) -> None:
     """A floor, from the copies of the weights that a device holds: what is refused here cannot run."""
-    parameters = PRESET_PARAMETERS.get(model) or ModelSource(model).architecture.matrix_parameters
+    if not workspace.settings.hardware.check_memory:
+        return
+    hardware = workspace.hardware
+    parameters = PRESET_PARAMETERS.get(model) or workspace.source(model).architecture.matrix_parameters
     compute = 4 if hardware.dtype == "float32" else 2
     # Master weights, two moments and the summed gradient are shared out; each device has whole working copies.
     needed = parameters * (16 / hardware.mesh.size + 2 * compute if training else 2 * compute)

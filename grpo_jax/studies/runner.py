@@ -27,13 +27,12 @@ from grpo_jax.training.checkpoints import Checkpoints
 def run_study(settings: Settings, command: Sequence[str], console: Console) -> None:
     checks.check_training_settings(settings)
     model, hardware = str(settings.model.path), find_hardware(settings.hardware)
-    if settings.hardware.check_memory:
-        checks.check_memory(model, hardware, training=True)
     reward = load_reward_function(settings.reward.function) if settings.reward.function else None
     with Grader() as grader:
         workspace = Workspace(
             settings=settings, hardware=hardware, grader=grader, display=Display(console), reward_function=reward
         )
+        checks.check_memory(model, workspace, training=True)
         splits = load_splits(settings.data, grader)
         _run(settings.study.name, plan_base(settings) + _plan(model, splits, workspace), splits, workspace, command)
 
@@ -44,11 +43,10 @@ def run_evaluation(settings: EvaluateSettings, command: Sequence[str], console: 
     arms = plan_base(settings) + plan_external("standard", standard) + plan_external("oracle", oracle)
     require(arms, "Name the model to score: model.path=<hub id or folder>.")
     hardware = find_hardware(settings.hardware)
-    if settings.hardware.check_memory:
-        for arm in arms:
-            checks.check_memory(arm.model, hardware, training=False)
     with Grader() as grader:
         workspace = Workspace(settings=settings, hardware=hardware, grader=grader, display=Display(console))
+        for arm in arms:
+            checks.check_memory(arm.model, workspace, training=False)
         # The train split serves the leakage check, which only an OPG has.
         with_train = bool(oracle) and (settings.data.name != "files" or bool(settings.data.train))
         _run("evaluate", arms, load_splits(settings.data, grader, with_train=with_train), workspace, command)

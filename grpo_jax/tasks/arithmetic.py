@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from grpo_jax.errors import require
 from grpo_jax.tasks.problem import Problem
 
-DEFAULT_LEVELS = (2,)
+DEFAULT_LEVELS = (1,)
 
 # From two operands and a variant: the expression, its value and the working.
 _Writer = Callable[[int, int, str | int, random.Random], tuple[str, int, str]]
@@ -45,8 +45,8 @@ def _product_plus(a: int, b: int, addend: str | int, rng: random.Random) -> tupl
 
 # Each level: the ranges of a and of b, and the variants of a pair. Only a >= b is listed, so a + b and b + a are one.
 _LEVELS: dict[int, tuple[range, range, Sequence[str | int], _Writer]] = {
-    1: (range(50), range(10), "+-", _sum_or_difference),
-    2: (range(10, 100), range(10, 100), "+-", _sum_or_difference),
+    1: (range(10, 100), range(10, 100), "+", _sum_or_difference),
+    2: (range(10, 100), range(10, 100), "-", _sum_or_difference),
     3: (range(100, 1000), range(100, 1000), "+-", _sum_or_difference),
     4: (range(11, 100), range(11, 100), "*", _product),
     5: (range(11, 100), range(11, 100), range(100, 1000), _product_plus),

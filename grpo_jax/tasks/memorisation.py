@@ -1,11 +1,11 @@
-"""A control that cannot be learnt, only memorised: each word goes with a number drawn at random."""
+"""A control that cannot be learnt, only memorised: the right one of three words is drawn at random."""
 
 import random
 
 from grpo_jax.errors import require
 from grpo_jax.tasks.problem import Problem
 
-_NUMBERS = (1, 2, 3, 4)
+_OPTIONS = 3
 # Common nouns, so that a small model has a distinct embedding for each.
 _WORDS = """
     anchor apple arrow baby bacon badge bag ball balloon banana bank barn basket bat beach bean bear bed bee bell belt
@@ -26,28 +26,23 @@ _WORDS = """
 
 
 def generate_memorisation(*, train_size: int, test_size: int, seed: int) -> tuple[list[Problem], list[Problem]]:
-    """Train and test problems on different words, with the numbers balanced in each."""
+    """No two problems share a word. The right word takes each place in turn, so its place says nothing."""
     require(
-        train_size + test_size <= len(_WORDS),
-        f"The memorisation task has {len(_WORDS)} problems, and {train_size + test_size:,} were asked for. "
+        train_size + test_size <= len(_WORDS) // _OPTIONS,
+        f"The memorisation task has {len(_WORDS) // _OPTIONS} problems, and {train_size + test_size:,} were asked for. "
         "Lower data.train_size or data.test_size.",
     )
     words = random.Random(f"memorisation {seed}").sample(_WORDS, len(_WORDS))
-    train_words, test_words = words[test_size : test_size + train_size], words[:test_size]
-    return _problems(train_words, f"train {seed}"), _problems(test_words, f"test {seed}")
-
-
-def _problems(words: list[str], seed: str) -> list[Problem]:
-    rng = random.Random(seed)
-    numbers: list[int] = []
-    while len(numbers) < len(words):
-        numbers += rng.sample(_NUMBERS, len(_NUMBERS))
-    return [
-        Problem(
-            id=word,
-            question=f"Which number, 1, 2, 3 or 4, goes with the word {word}?",
-            answer=str(number),
-            solution=f"The answer is \\boxed{{{number}}}.",
+    problems = []
+    for index in range(test_size + train_size):
+        options = words[index * _OPTIONS : (index + 1) * _OPTIONS]
+        answer = options[index % _OPTIONS]
+        problems.append(
+            Problem(
+                id="-".join(options),
+                question=f"Pick one word: {', '.join(options[:-1])} or {options[-1]}.",
+                answer=answer,
+                solution=f"The answer is \\boxed{{{answer}}}.",
+            )
         )
-        for word, number in zip(words, numbers, strict=False)
-    ]
+    return problems[test_size:], problems[:test_size]

@@ -26,7 +26,7 @@ _KEYS_READ = {
     "headqa": ("path",),
     "deepscaler": ("path",),
 }
-_GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (32, 32)}
+_GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (12, 12)}
 _NEEDS_PICTURE = re.compile(r"linked to (the )?image", re.I)
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")
 

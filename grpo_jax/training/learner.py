@@ -93,7 +93,8 @@ class Learner:
     def gradient(self, batch: Batch, objective: Objective, temperature: float) -> Gradient:
         scorer, absent = replace(self._scorer, temperature=temperature), np.zeros(len(batch.examples))
         total = update.zero_gradient(self.state.weights, self._hardware.mesh)
-        loss, clipped, found = 0.0, 0, {}
+        loss, clipped = 0.0, 0
+        found: dict[int, np.ndarray] = {}
         for micro in pack(batch.examples, self._hardware.micro_batch_tokens, self._hardware.mesh.size):
             sequence = np.zeros(micro.inputs.targets.shape, np.int32)
             for row, span in micro.spans.values():

@@ -55,10 +55,11 @@ def pack(examples: Sequence[Example], budget: int, rows: int) -> list[MicroBatch
     streams = fill_streams(sequences, budget, least_sizes=[count / SCORED_PER_TOKEN for count in scored])
     batches = []
     for start in range(0, len(streams), rows):
-        members, tokens = zip(*streams[start : start + rows], strict=True)
-        size = stream_size(max(tokens))
+        group = streams[start : start + rows]
+        group += [([], 0)] * (rows - len(group))
+        size = stream_size(max(tokens for _, tokens in group))
         built, spans = [], {}
-        for row, indices in enumerate([*members, *[[]] * (rows - len(members))]):
+        for row, (indices, _) in enumerate(group):
             stream, places = build_stream([sequences[index] for index in indices], size)
             sources, targets = np.zeros((2, SCORED_PER_TOKEN * size), np.int32)
             for index, place, end in zip(indices, places, accumulate(scored[i] for i in indices), strict=True):

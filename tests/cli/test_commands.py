@@ -69,7 +69,7 @@ def test_every_bundled_file_gives_valid_settings(file):
     choice = f"{'+' if group in ('exp', 'protocol') else ''}{group}={file.stem}"
     settings = settings_of(choice, *(["data.test=mine.csv"] if file.stem == "files" else []))
     check_training_settings(settings)
-    assert group not in ("data", "algo", "study") or file.stem.startswith(getattr(settings, group).name)
+    assert group not in ("data", "algo", "study") or getattr(settings, group).name == file.stem
 
 
 @pytest.mark.parametrize("benchmark", ["math", "gsm8k", "headqa", "deepscaler"])
@@ -89,5 +89,5 @@ def test_help_shows_an_example_and_the_settings(name, command, capsys):
 
 
 def test_grading_statistics_and_reports_load_no_jax():
-    code = "import sys, grpo_jax.report; from grpo_jax import grade, oracle_performance_gap; sys.exit('jax' in sys.modules)"
+    code = "import sys, grpo_jax.report; from grpo_jax import grade, load_problems; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

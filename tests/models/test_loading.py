@@ -75,7 +75,7 @@ def test_sharded_files_give_the_same_weights_and_a_lost_or_cut_one_is_named(tiny
 
     second = tmp_path / "model-00002-of-00002.safetensors"
     second.write_bytes(second.read_bytes()[:-10])
-    with pytest.raises(InputError, match="00002-of-00002.safetensors is damaged or incomplete"):
+    with pytest.raises(InputError, match=r"00002-of-00002\.safetensors is damaged or incomplete"):
         tiny.decoder(tmp_path)
     second.unlink()
     with pytest.raises(InputError, match="has no model-00002-of-00002"):

@@ -31,7 +31,9 @@ def test_an_oracle_that_memorises_gives_a_gap(command, small_run, tmp_path):
         "train.prompts_per_step=16",
         "train.learning_rate=4e-3",
     ]
-    command("train", *small_run, *study, *answers, "train.steps=150", "checkpoint.every=150")
+    command(
+        "train", *small_run, *study, *answers, "train.steps=200", "sampling.max_new_tokens=12", "checkpoint.every=200"
+    )
     report = runs.report(tmp_path / "run")
     assert report["accuracy"]["sft-oracle"]["value"] > 0.9
     assert report["verdict"]["sft"]["label"] == "gap"

@@ -78,7 +78,13 @@ def test_dynamic_sampling_fills_the_batch_with_groups_that_vary(command, small_r
     monkeypatch.setattr(
         Learner, "gradient", lambda s, batch, *a: advantages.append(batch.advantages) or gradient(s, batch, *a)
     )
-    command("train", *small_run, "algo.resampling_rounds=9", "reward.function=tests.rewards:flat_for_sums")
+    command(
+        "train",
+        *small_run,
+        "algo.resampling_rounds=9",
+        "data.levels=[1,2]",
+        "reward.function=tests.rewards:flat_for_sums",
+    )
     assert np.shape(advantages) == (2, 16) and np.all(advantages)
     assert max(row["flat_groups"] for row in runs.rows(tmp_path / "run")) > 0
 

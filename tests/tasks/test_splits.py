@@ -37,7 +37,7 @@ def test_arithmetic_answers_and_solutions_are_right_at_every_level(grader):
 
 
 def test_no_arithmetic_problem_is_another_turned_round():
-    splits = load(name="arithmetic", train_size=8000, test_size=190)
+    splits = load(name="arithmetic", levels=(1, 2), train_size=8000, test_size=190)
     problems = splits.train + splits.test
     assert len({tuple(sorted(re.findall(r"\d+|[+-]", problem.question))) for problem in problems}) == 8190
     assert len({problem.id for problem in problems}) == 8190
@@ -51,9 +51,10 @@ def test_a_generated_test_split_depends_on_the_seed_and_not_on_train(name):
 
 
 def test_memorisation_has_balanced_answers_and_no_word_twice():
-    splits = load(name="memorisation", train_size=100, test_size=100)
-    assert Counter(problem.answer for problem in splits.test) == dict.fromkeys("1234", 25)
-    assert len({problem.question for problem in splits.train + splits.test}) == 200
+    splits = load(name="memorisation", train_size=24, test_size=60)
+    options = {problem: re.findall(r"\w+(?=,| or|\.)", problem.question) for problem in splits.train + splits.test}
+    assert Counter(options[problem].index(problem.answer) for problem in splits.test) == {0: 20, 1: 20, 2: 20}
+    assert len({word for words in options.values() for word in words}) == 3 * 84
 
 
 def test_subsets_are_nested_and_keep_their_ids(files):
@@ -107,7 +108,7 @@ def test_a_possible_decimal_comma_is_pointed_out(write):
         ({"name": "arithmetic", "test_size": 0}, "data.test_size"),
         ({"name": "arithmetic", "leak": 1.5}, "from 0 to 1"),
         ({"name": "arithmetic", "leak": 1.0, "train_size": 4}, "train split of 4"),
-        ({"name": "arithmetic", "train_size": 9000}, "has 8,190 problems"),
+        ({"name": "arithmetic", "train_size": 9000}, "has 4,095 problems"),
         ({"name": "memorisation", "train_size": 9000}, "Lower data.train_size"),
         ({"name": "gsm8k", "path": "no-such-folder"}, "not a folder"),
     ],

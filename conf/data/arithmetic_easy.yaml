@@ -1,2 +1,0 @@
-name: arithmetic
-levels: [1]
