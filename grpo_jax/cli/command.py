@@ -25,7 +25,7 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries conf/ inside the package; a checkout has it alongside.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 OUT_OF_MEMORY = (
-    "Out of memory. Lower hardware.micro_batch_tokens, hardware.slots or sampling.max_new_tokens, set "
+    "Out of memory. Halve hardware.micro_batch_tokens or hardware.slots, set "
     "hardware.remat=true, or choose a smaller model. The last checkpoint is whole."
 )
 

@@ -82,6 +82,10 @@ def is_finished(folder: Path) -> bool:
     return (folder / "result.json").is_file()
 
 
+def mark_unfinished(folder: Path) -> None:
+    (folder / "result.json").unlink(missing_ok=True)
+
+
 def read_result(folder: Path) -> ArmResult:
     summary = _read_summary(folder)
     predictions = read_records(folder / "predictions.jsonl")

@@ -9,11 +9,13 @@ from grpo_jax.evaluation.plateau import Plateau
 
 WHOLESALE_LEAK = 0.5
 
-TRAIN_LONGER = "Train for longer: raise train.epochs or train.steps."
-TRAIN_ORACLE_LONGER = "Train the oracle for longer: study.long_oracle=true or study.budget=steps."
-MORE_PROBLEMS = "Score more problems (data.test_size) or more samples (evaluation.samples, evaluation.temperature)."
+TRAIN_LONGER = "Train for longer: raise train.steps or, where that is not set, train.epochs."
+TRAIN_ORACLE_LONGER = (
+    "Train the oracle for longer: study.long_oracle=true or, with epochs, study.budget=steps."
+)
+MORE_PROBLEMS = "In a new run_dir, score more problems (data.test_size) or samples (evaluation.samples)."
 PLATEAU_ADVICE = {
-    "no curve": "Record a learning curve: evaluation.curve_points=6.",
+    "no curve": "Record a learning curve, in a new run_dir: evaluation.curve_points=6.",
     "climbing": TRAIN_ORACLE_LONGER,
     "short": TRAIN_ORACLE_LONGER,
     "falling": "Steady the oracle's training: lower train.learning_rate.",

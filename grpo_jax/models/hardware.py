@@ -25,7 +25,7 @@ class HardwareConfig:
     micro_batch_tokens: int | None = None
     slots: int | None = None
     cache_gib: float | None = None
-    check_memory: bool = True
+    check_fit: bool = True
 
     def __post_init__(self) -> None:
         for name in ("devices", "micro_batch_tokens", "slots", "cache_gib"):
@@ -43,6 +43,10 @@ class Hardware:
     cache_bytes: int
     memory_bytes: int
 
+    @property
+    def on_cpu(self) -> bool:
+        return self.mesh.devices.flat[0].platform == "cpu"
+
     def __str__(self) -> str:
         return f"{self.mesh.size} × {self.mesh.devices.flat[0].device_kind}, {self.dtype}"
 
@@ -51,7 +55,7 @@ def find_hardware(config: HardwareConfig) -> Hardware:
     devices = jax.local_devices()
     require((config.devices or 1) <= len(devices), f"hardware.devices is {config.devices}, but JAX sees {devices}.")
     on_cpu = devices[0].platform == "cpu"
-    memory = (devices[0].memory_stats() or {}).get("bytes_limit") or psutil.virtual_memory().total
+    memory = (devices[0].memory_stats() or {}).get("bytes_limit") or _host_memory()
     return Hardware(
         mesh=make_mesh(devices[: config.devices]),
         dtype=config.dtype or ("float32" if on_cpu and not _cpu_has_bfloat16() else "bfloat16"),
@@ -61,6 +65,14 @@ def find_hardware(config: HardwareConfig) -> Hardware:
         cache_bytes=int(config.cache_gib * GIB) if config.cache_gib else memory // 8,
         memory_bytes=memory,
     )
+
+
+def _host_memory() -> int:
+    """In a container, its own limit."""
+    cgroup = Path("/sys/fs/cgroup/memory.max")
+    limit = cgroup.read_text().strip() if cgroup.exists() else ""
+    total = psutil.virtual_memory().total
+    return min(total, int(limit)) if limit.isdigit() else total
 
 
 def _cpu_has_bfloat16() -> bool:

@@ -1,10 +1,10 @@
 """Log-probs of chosen tokens. Logits exist only one chunk of the vocabulary at a time, in both passes."""
 
+from dataclasses import dataclass
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from grpo_jax.models.attention import MASKED
@@ -13,68 +13,76 @@ from grpo_jax.models.products import product
 
 VOCAB_CHUNK = 2048
 Head = Float[Array, "vocab width"]
+Indices = Int[Array, " scored"]
+Scored = Float[Array, " scored"]
 
 
-def token_log_probs(
-    hidden: Hidden,
-    head: Head,
-    sources: Int[Array, " scored"],
-    targets: Int[Array, " scored"],
-    *,
-    temperature: float,
-    vocabulary: int,
-    dtype: DTypeLike,
-) -> Float[Array, " scored"]:
-    """log softmax(hidden[source] · head / temperature)[target], over the first `vocabulary` rows of the head."""
-    chosen = product("nd,nd->n", hidden[sources], head[targets], dtype) / temperature
-    return chosen - _log_normaliser(hidden, head, temperature, vocabulary, dtype)[sources]
+@dataclass(frozen=True, kw_only=True)
+class Softmax:
+    """Over the first `vocabulary` rows of the head, with products in `dtype`."""
+
+    temperature: float
+    vocabulary: int
+    dtype: str
+
+    @property
+    def chunk_size(self) -> int:
+        return min(VOCAB_CHUNK, self.vocabulary)
+
+    @property
+    def chunks(self) -> int:
+        return -(-self.vocabulary // self.chunk_size)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(4,))
+def token_log_probs(hidden: Hidden, head: Head, sources: Indices, targets: Indices, softmax: Softmax) -> Scored:
+    """log softmax(hidden[source] · head / temperature)[target], for each pair of a source and a target."""
+    return _forward(hidden, head, sources, targets, softmax)[0]
 
 
 def _chunk(
-    index: Array, hidden: Hidden, head: Head, temperature: float, vocabulary: int, dtype: DTypeLike
-) -> tuple[Array, Float[Array, "chunk width"], Float[Array, "tokens chunk"]]:
-    size = min(VOCAB_CHUNK, vocabulary)
+    index: Array, hidden: Hidden, head: Head, targets: Indices, softmax: Softmax
+) -> tuple[Array, Float[Array, "chunk width"], Float[Array, "tokens chunk"], Indices]:
+    """Its first row, its rows, its logits, and each target's column, which is out of range in the other chunks."""
+    size = softmax.chunk_size
     # The last chunk is moved back to end at the vocabulary's end, and what it repeats is masked.
-    start = jnp.minimum(index * size, vocabulary - size)
+    start = jnp.minimum(index * size, softmax.vocabulary - size)
     rows = jax.lax.dynamic_slice_in_dim(head, start, size)
-    logits = product("td,vd->tv", hidden, rows, dtype) / temperature
-    return start, rows, jnp.where(start + jnp.arange(size) >= index * size, logits, MASKED)
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
-def _log_normaliser(
-    hidden: Hidden, head: Head, temperature: float, vocabulary: int, dtype: DTypeLike
-) -> Float[Array, " tokens"]:
-    def of_chunk(index: Array) -> Array:
-        return jax.nn.logsumexp(_chunk(index, hidden, head, temperature, vocabulary, dtype)[2], axis=-1)
-
-    return jax.nn.logsumexp(jax.lax.map(of_chunk, jnp.arange(-(-vocabulary // VOCAB_CHUNK))), axis=0)
+    logits = product("td,vd->tv", hidden, rows, softmax.dtype) / softmax.temperature
+    logits = jnp.where(start + jnp.arange(size) >= index * size, logits, MASKED)
+    return start, rows, logits, jnp.where(targets // size == index, targets - start, size)
 
 
 def _forward(
-    hidden: Hidden, head: Head, temperature: float, vocabulary: int, dtype: DTypeLike
-) -> tuple[Array, tuple[Array, ...]]:
-    log_normaliser = _log_normaliser(hidden, head, temperature, vocabulary, dtype)
-    return log_normaliser, (hidden, head, log_normaliser)
+    hidden: Hidden, head: Head, sources: Indices, targets: Indices, softmax: Softmax
+) -> tuple[Scored, tuple[Array, ...]]:
+    def of_chunk(index: Array) -> tuple[Array, Scored]:
+        _, _, logits, columns = _chunk(index, hidden, head, targets, softmax)
+        return jax.nn.logsumexp(logits, axis=-1), logits.at[sources, columns].get(mode="fill", fill_value=0)
+
+    masses, chosen = jax.lax.map(of_chunk, jnp.arange(softmax.chunks))
+    log_normaliser = jax.nn.logsumexp(masses, axis=0)
+    return chosen.sum(axis=0) - log_normaliser[sources], (hidden, head, sources, targets, log_normaliser)
 
 
-def _backward(
-    temperature: float, vocabulary: int, dtype: DTypeLike, saved: tuple[Array, ...], cotangent: Array
-) -> tuple[Hidden, Head]:
-    hidden, head, log_normaliser = saved
+def _backward(softmax: Softmax, saved: tuple[Array, ...], cotangent: Scored) -> tuple[Hidden, Head, None, None]:
+    hidden, head, sources, targets, log_normaliser = saved
+    cotangent = cotangent / softmax.temperature
+    by_source = jax.ops.segment_sum(cotangent, sources, len(hidden))
+    times = partial(product, dtype=softmax.dtype)
 
     def add_chunk(index: Array, totals: tuple[Hidden, Head]) -> tuple[Hidden, Head]:
         d_hidden, d_head = totals
-        start, rows, logits = _chunk(index, hidden, head, temperature, vocabulary, dtype)
-        d_logits = jnp.exp(logits - log_normaliser[:, None]) * (cotangent / temperature)[:, None]
-        d_rows = jax.lax.dynamic_slice_in_dim(d_head, start, len(rows)) + product("tv,td->vd", d_logits, hidden, dtype)
-        return (
-            d_hidden + product("tv,vd->td", d_logits, rows, dtype),
-            jax.lax.dynamic_update_slice_in_dim(d_head, d_rows.astype(head.dtype), start, axis=0),
-        )
+        start, rows, logits, columns = _chunk(index, hidden, head, targets, softmax)
+        # One-hot minus softmax is formed in float32: for a confident token, bfloat16 would lose the difference.
+        d_logits = -jnp.exp(logits - log_normaliser[:, None]) * by_source[:, None]
+        d_logits = d_logits.at[sources, columns].add(cotangent, mode="drop")
+        d_rows = jax.lax.dynamic_slice_in_dim(d_head, start, len(rows)) + times("tv,td->vd", d_logits, hidden)
+        d_head = jax.lax.dynamic_update_slice_in_dim(d_head, d_rows.astype(head.dtype), start, axis=0)
+        return d_hidden + times("tv,vd->td", d_logits, rows), d_head
 
-    chunks = -(-vocabulary // VOCAB_CHUNK)
-    return jax.lax.fori_loop(0, chunks, add_chunk, (jnp.zeros_like(hidden), jnp.zeros_like(head)))
+    d_hidden, d_head = jax.lax.fori_loop(0, softmax.chunks, add_chunk, (jnp.zeros_like(hidden), jnp.zeros_like(head)))
+    return d_hidden, d_head, None, None
 
 
-_log_normaliser.defvjp(_forward, _backward)
+token_log_probs.defvjp(_forward, _backward)

@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
-from grpo_jax.errors import require
+from jinja2 import TemplateError
+
+from grpo_jax.errors import InputError, require
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.stream import Ids
 
@@ -22,7 +24,10 @@ class Tokenizer:
         require(has_tokenizer(source), f"{source.path} has no tokenizer files. Copy in those of its base model.")
         from transformers import AutoTokenizer
 
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(source.folder)
+        try:
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(source.folder)
+        except Exception as error:  # The tokenizers library reports a damaged file with a bare Exception.
+            raise InputError(f"The tokenizer of {source.path} cannot be read ({error}). Download it again.") from error
         added = self._tokenizer.added_tokens_decoder.values()
         self._control = re.compile("|".join(re.escape(token.content) for token in added if token.special) or "(?!)")
         self.size = min(len(self._tokenizer), source.architecture.vocab_size)
@@ -36,9 +41,12 @@ class Tokenizer:
             return start + "\n\n".join([system, question, reply_start] if system else [question, reply_start])
         messages = [] if system is None else [{"role": "system", "content": system}]
         messages.append({"role": "user", "content": question})
-        chat = self._tokenizer.apply_chat_template(
-            messages, tokenize=False, add_generation_prompt=True, date_string=TEMPLATE_DATE
-        )
+        try:
+            chat = self._tokenizer.apply_chat_template(
+                messages, tokenize=False, add_generation_prompt=True, date_string=TEMPLATE_DATE
+            )
+        except TemplateError as error:
+            raise InputError(f"The model's chat template refuses the prompt ({error}). Check prompt.system.") from error
         return chat + reply_start
 
     def encode_prompt(self, question: str, *, system: str | None, reply_start: str) -> list[int]:

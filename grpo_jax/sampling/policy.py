@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.hardware import HardwareConfig, find_hardware
-from grpo_jax.models.log_probs import token_log_probs
+from grpo_jax.models.log_probs import Softmax, token_log_probs
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.stream import Ids, Stream, build_stream, stream_size
 from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
@@ -76,6 +77,5 @@ def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
 @jax.jit
 def _next_token_log_probs(decoder: Decoder, stream: Stream) -> jax.Array:
     hidden, _ = decoder(stream)
-    head, targets = decoder.head, jax.numpy.roll(stream.ids, -1)
-    sources = jax.numpy.arange(len(targets))
-    return token_log_probs(hidden, head, sources, targets, temperature=1.0, vocabulary=len(head), dtype=head.dtype)
+    softmax = Softmax(temperature=1.0, vocabulary=len(decoder.head), dtype=decoder.head.dtype.name)
+    return token_log_probs(hidden, decoder.head, jnp.arange(len(hidden)), jnp.roll(stream.ids, -1), softmax)

@@ -1,6 +1,7 @@
 """One arm, from wherever its folder left off to its records."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from grpo_jax.errors import require
 from grpo_jax.evaluation.records import ArmResult, Effort, Record
-from grpo_jax.evaluation.store import read_records, write_records, write_result
+from grpo_jax.evaluation.store import is_finished, read_records, write_records, write_result
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.storage import write_json
@@ -23,6 +24,8 @@ from grpo_jax.training.learner import Learner
 from grpo_jax.training.loop import train
 from grpo_jax.training.step import Algorithm
 from grpo_jax.training.update import TrainState, zero_moments
+
+SAMPLED_TARGETS = "sampled_targets.json"
 
 
 def run_arm(arm: Arm, folder: Path, test: Sequence[Problem], workspace: Workspace) -> None:
@@ -47,6 +50,14 @@ def run_arm(arm: Arm, folder: Path, test: Sequence[Problem], workspace: Workspac
     )
     curve = [record for step in scored[:-1] for record in read_records(_scores_path(folder, step))]
     write_result(folder, ArmResult(scoring=scoring, effort=effort, predictions=predictions, curve=curve))
+    if not workspace.settings.checkpoint.keep_finished:
+        shutil.rmtree(folder / "checkpoints")
+
+
+def has_stored_work(folder: Path) -> bool:
+    return is_finished(folder) or any(
+        any(folder.glob(files)) for files in ("checkpoints/*", "scores/*", SAMPLED_TARGETS)
+    )
 
 
 def _train(
@@ -108,7 +119,7 @@ def _grpo(arm: Arm, training: Training, folder: Path, workspace: Workspace) -> t
 def _sft(arm: Arm, training: Training, folder: Path, workspace: Workspace) -> tuple[Algorithm, int]:
     config, responder = workspace.settings.sft, workspace.responder(arm.model)
     if config.targets == "sampled":
-        targets = _sampled_targets(arm, training.problems, folder / "sampled_targets.json", workspace)
+        targets = _sampled_targets(arm, training.problems, folder / SAMPLED_TARGETS, workspace)
     else:
         targets = sft.written_targets(training.problems, config, responder)
     examples = sft.encode_examples(training.problems, targets, responder)

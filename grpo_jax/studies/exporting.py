@@ -44,7 +44,7 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
     checkpoints = Checkpoints(folder)
     progress = checkpoints.progress()
     if progress is None:
-        raise InputError(f"{folder} has no checkpoint yet.")
+        raise InputError(f"{folder} has no checkpoint: it is too early, or checkpoint.keep_finished was false.")
     source = ModelSource(read_identity(folder)["model_path"])
     decoder = checkpoints.weights(source.architecture, make_mesh(jax.devices("cpu")[:1]))
     save_decoder(cast(decoder, config.dtype), source, out)

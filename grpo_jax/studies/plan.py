@@ -3,13 +3,14 @@
 import math
 import random
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from grpo_jax.errors import require
 from grpo_jax.evaluation.records import ArmEntry, Role
 from grpo_jax.studies.settings import Settings
 from grpo_jax.tasks.problem import Problem
+from grpo_jax.tasks.splits import Splits
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import TrainConfig
 
@@ -55,9 +56,11 @@ def plan_external(role: Role, models: Sequence[str]) -> list[Arm]:
     return [Arm(entry=entry, seed=seed, model=model) for seed, model in enumerate(models)]
 
 
-def plan_training(settings: Settings, train: Sequence[Problem], test: Sequence[Problem]) -> list[Arm]:
-    """Seed by seed, so that a study which is cut short still has whole pairs."""
-    arms = [arm for algorithm in settings.study.algorithms for arm in _arms(settings, algorithm, train, test)]
+def plan_training(settings: Settings, usable: Mapping[str, Splits]) -> list[Arm]:
+    """From the problems that each algorithm can use. Seed by seed, so that a study cut short has whole pairs."""
+    arms = [
+        arm for algorithm, splits in usable.items() for arm in _arms(settings, algorithm, splits.train, splits.test)
+    ]
     names = [entry.name for entry, _ in arms]
     require(len(set(names)) == len(names), "study.fractions lists a share twice.")
     return [

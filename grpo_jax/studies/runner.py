@@ -1,24 +1,25 @@
 """The one runner: check a study, train and score the arms that are not finished, and report."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from rich.console import Console
 
 from grpo_jax.errors import require
 from grpo_jax.evaluation.records import Run
-from grpo_jax.evaluation.store import arm_folder, is_finished, read_result, write_run
+from grpo_jax.evaluation.store import arm_folder, is_finished, mark_unfinished, read_result, read_run, write_run
 from grpo_jax.models.hardware import find_hardware
 from grpo_jax.reporting.report import write_report
 from grpo_jax.studies import checks, identity
-from grpo_jax.studies.arms import run_arm
+from grpo_jax.studies.arms import has_stored_work, run_arm
 from grpo_jax.studies.display import Display
 from grpo_jax.studies.plan import Arm, plan_base, plan_external, plan_training
 from grpo_jax.studies.scoring import describe_scoring
 from grpo_jax.studies.settings import EvaluateSettings, Settings
 from grpo_jax.studies.workspace import Workspace
 from grpo_jax.tasks.grading import Grader
+from grpo_jax.tasks.problem import Problem
 from grpo_jax.tasks.rewards import load_reward_function
 from grpo_jax.tasks.splits import Splits, load_splits
 from grpo_jax.training.checkpoints import Checkpoints
@@ -32,7 +33,7 @@ def run_study(settings: Settings, command: Sequence[str], console: Console) -> N
         workspace = Workspace(
             settings=settings, hardware=hardware, grader=grader, display=Display(console), reward_function=reward
         )
-        checks.check_memory(model, workspace, training=True)
+        checks.check_fit(model, workspace, training=True)
         splits = load_splits(settings.data, grader)
         _run(settings.study.name, plan_base(settings) + _plan(model, splits, workspace), splits, workspace, command)
 
@@ -46,7 +47,7 @@ def run_evaluation(settings: EvaluateSettings, command: Sequence[str], console: 
     with Grader() as grader:
         workspace = Workspace(settings=settings, hardware=hardware, grader=grader, display=Display(console))
         for arm in arms:
-            checks.check_memory(arm.model, workspace, training=False)
+            checks.check_fit(arm.model, workspace, training=False)
         # The train split serves the leakage check, which only an OPG has.
         with_train = bool(oracle) and (settings.data.name != "files" or bool(settings.data.train))
         _run("evaluate", arms, load_splits(settings.data, grader, with_train=with_train), workspace, command)
@@ -55,20 +56,22 @@ def run_evaluation(settings: EvaluateSettings, command: Sequence[str], console: 
 def _plan(model: str, splits: Splits, workspace: Workspace) -> list[Arm]:
     settings, responder = workspace.settings, workspace.responder(model)
     context, notes = workspace.source(model).architecture.context, splits.notes
-    train = checks.trainable(splits.train, "train", responder, settings, context, notes)
-    test = (
-        []
-        if settings.study.name == "single"
-        else checks.trainable(splits.test, "test", responder, settings, context, notes)
-    )
-    arms = plan_training(settings, train, test)
+
+    def usable(algorithm: str, split: str) -> list[Problem]:
+        problems = checks.trainable(getattr(splits, split), split, responder, settings, context, notes)
+        if algorithm == "sft" and settings.sft.targets == "solutions":
+            return checks.with_solutions(problems, split, responder, context, notes)
+        return problems
+
     if settings.sft.teacher:
-        workspace.responder(settings.sft.teacher)
-    for index, arm in enumerate(arms):
-        if arm.training and arm.training.algorithm == "sft" and settings.sft.targets == "solutions":
-            problems = checks.with_solutions(arm.training.problems, arm.entry.name, responder, context, notes)
-            arms[index] = replace(arm, training=replace(arm.training, problems=problems))
-    return arms
+        workspace.responder(settings.sft.teacher)  # A wrong name fails now, not after hours of other arms.
+    by_algorithm = {
+        algorithm: Splits(
+            usable(algorithm, "train"), [] if settings.study.name == "single" else usable(algorithm, "test"), notes
+        )
+        for algorithm in settings.study.algorithms
+    }
+    return plan_training(settings, by_algorithm)
 
 
 def _run(study: str, arms: list[Arm], splits: Splits, workspace: Workspace, command: Sequence[str]) -> None:
@@ -79,7 +82,7 @@ def _run(study: str, arms: list[Arm], splits: Splits, workspace: Workspace, comm
         display.say(note, "yellow")
     folders = [arm_folder(run_dir, arm.entry.name, arm.seed) for arm in arms]
     identities = _identities(arms, splits, workspace)
-    _require_own_folder(run_dir, folders, identities)
+    _require_own_folder(run_dir, study, folders, identities)
     unfinished = [_is_unfinished(arm, folder) for arm, folder in zip(arms, folders, strict=True)]
     run = Run(
         study=study,
@@ -90,8 +93,13 @@ def _run(study: str, arms: list[Arm], splits: Splits, workspace: Workspace, comm
         config=asdict(settings),
         notes=notes,
     )
-    for arm, folder, described in zip(arms, folders, identities, strict=True):
+    to_train = [arm for arm, folder in zip(arms, folders, strict=True) if arm.training and not has_stored_work(folder)]
+    checks.check_disk(run_dir, len(to_train), arms[0].model, workspace)
+    for arm, folder, described, to_run in zip(arms, folders, identities, unfinished, strict=True):
         identity.write_identity(folder, arm, described)
+        if to_run:
+            # Now, or after an interruption a report would compare an arm that got more steps with one that did not.
+            mark_unfinished(folder)
     write_run(run_dir, run, splits.train, splits.test)
     for arm, folder, to_run in zip(arms, folders, unfinished, strict=True):
         if to_run:
@@ -114,15 +122,20 @@ def _identities(arms: list[Arm], splits: Splits, workspace: Workspace) -> list[d
     return [identity.describe_arm(arm, workspace.source(arm.model), scorings[arm.model], settings) for arm in arms]
 
 
-def _require_own_folder(run_dir: Path, folders: list[Path], identities: list[dict]) -> None:
+def _require_own_folder(run_dir: Path, study: str, folders: list[Path], identities: list[dict]) -> None:
     existing = [path.parent for path in sorted(run_dir.glob(f"arms/*/*/{identity.FILE}"))]
-    require(existing or not (run_dir / "run.json").exists(), f"{run_dir} holds imported predictions. Choose another.")
-    for folder in existing:
-        if folder in folders:
-            identity.require_same(folder, identities[folders.index(folder)])
-        else:
-            shared = ("test problems", "prompt", "evaluation") + (("model",) if folder.parent.name == "base" else ())
-            identity.require_same(folder, {key: identities[0][key] for key in shared})
+    if (run_dir / "run.json").exists():
+        require(existing, f"{run_dir} holds imported predictions. Choose another run_dir.")
+        require(
+            study != "evaluate" or read_run(run_dir).study == study,
+            f"{run_dir} holds a training run. Choose another run_dir.",
+        )
+    by_arm = {folder.parent: described for folder, described in zip(folders, identities, strict=True)}
+    shared = {key: identities[0][key] for key in ("test problems", "prompt", "evaluation")}
+    # An arm that failed before it stored anything does not bind its folder: the user may mend a setting and go on.
+    for folder in filter(has_stored_work, existing):
+        wanted = identities[folders.index(folder)] if folder in folders else by_arm.get(folder.parent, shared)
+        identity.require_same(folder, wanted)
 
 
 def _is_unfinished(arm: Arm, folder: Path) -> bool:

@@ -23,7 +23,7 @@ def describe_scoring(problems: Sequence[Problem], responder: Responder, settings
         problem_count=len(problems),
         samples=settings.evaluation.samples,
         prompt=asdict(settings.prompt) | {"chat_template": fingerprint(template)},
-        decoding=asdict(settings.scoring_decoding),
+        decoding=asdict(settings.scoring_decoding) | {"dtype": responder.sampler.hardware.dtype},
         grader=GRADER_VERSION,
     )
 

@@ -23,6 +23,7 @@ Tree = TypeVar("Tree")
 class CheckpointConfig:
     every: int = 50
     keep: int = 1
+    keep_finished: bool = True
 
     def __post_init__(self) -> None:
         require(self.every >= 1 and self.keep >= 1, "checkpoint.every and checkpoint.keep must be at least 1.")

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 from jaxtyping import Array, Bool, Float
 
 from grpo_jax.models.decoder import Decoder, cast
-from grpo_jax.models.log_probs import token_log_probs
+from grpo_jax.models.log_probs import Softmax, token_log_probs
 from grpo_jax.models.sharding import DATA, weight_sharding
 from grpo_jax.training.losses import Objective, Targets, policy_loss
 from grpo_jax.training.packing import Inputs
@@ -112,15 +112,8 @@ def apply_gradient(
 
 def _log_probs(decoder: Decoder, inputs: Inputs, scorer: Scorer) -> Float[Array, " scored"]:
     hidden, _ = decoder(inputs.stream, remat=scorer.remat)
-    return token_log_probs(
-        hidden,
-        decoder.head,
-        jnp.asarray(inputs.sources),
-        jnp.asarray(inputs.targets),
-        temperature=scorer.temperature,
-        vocabulary=scorer.vocabulary,
-        dtype=scorer.dtype,
-    )
+    softmax = Softmax(temperature=scorer.temperature, vocabulary=scorer.vocabulary, dtype=scorer.dtype)
+    return token_log_probs(hidden, decoder.head, inputs.sources, inputs.targets, softmax)
 
 
 def _for_compute(decoder: Decoder, scorer: Scorer) -> Decoder:

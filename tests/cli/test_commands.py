@@ -57,7 +57,7 @@ def test_a_users_experiment_is_used_unless_a_bundled_one_would_hide_it(command, 
 
 
 def test_a_machine_far_too_small_is_told_before_anything_is_fetched(refusal, monkeypatch):
-    monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 16 * 2**30}))
+    monkeypatch.setattr("grpo_jax.models.hardware._host_memory", lambda: 16 * 2**30)
     monkeypatch.delattr(ModelSource, "_fetch")
     message = refusal("train", "+exp=oracle_math", "hardware.devices=1")
     assert "has 16 GiB" in message and "+exp=quickstart" in message
@@ -91,3 +91,32 @@ def test_help_shows_an_example_and_the_settings(name, command, capsys):
 def test_grading_statistics_and_reports_load_no_jax():
     code = "import sys, grpo_jax.report; from grpo_jax import grade, load_problems; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("benchmark", ["math", "gsm8k", "headqa", "deepscaler"])
+def test_the_table_presets_cover_the_papers_grid(benchmark):
+    for size in (3, 7):
+        settings = settings_of(f"+exp=table_{benchmark}_{size}b")
+        assert (settings.model.path, settings.data.name) == (f"Qwen/Qwen2.5-{size}B-Instruct", benchmark)
+        assert (settings.study.fractions, settings.study.algorithms) == ((0.1, 0.2, 0.5), ("grpo", "sft"))
+        assert settings.run_dir == f"runs/table_{benchmark}_{size}b"
+
+
+def test_a_large_model_is_not_started_on_a_cpu(refusal, monkeypatch):
+    monkeypatch.setattr("grpo_jax.models.hardware._host_memory", lambda: 2**40)
+    monkeypatch.delattr(ModelSource, "_fetch")
+    assert "JAX sees no accelerator" in refusal("train", "+exp=oracle_math")
+
+
+def test_checkpoints_that_cannot_fit_are_refused_before_training(refusal, small_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 1000}))
+    assert "checkpoint.keep_finished=false" in refusal("train", *small_run)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("benchmark", ["math", "gsm8k", "headqa", "deepscaler"])
+def test_the_papers_presets_run_to_a_report(benchmark, command, small_run, real_data, tmp_path):
+    few = ["study=opg", "seeds=[0]", "train.steps=1", "evaluation.curve_points=1"]
+    command("train", f"+exp=oracle_{benchmark}", *small_run, *few, f"data.path={real_data}")
+    report = runs.report(tmp_path / "run")
+    assert (report["benchmark"], report["problems"], list(report["opg"])) == (benchmark, 4, ["grpo"])

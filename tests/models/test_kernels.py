@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_jax.models.attention import stream_attention
-from grpo_jax.models.log_probs import token_log_probs
+from grpo_jax.models.log_probs import Softmax, token_log_probs
 from grpo_jax.models.stream import build_stream, fill_streams, stream_size
 from tests.checkpoints import random_ids
 
@@ -47,7 +47,9 @@ def test_blockwise_attention_is_masked_softmax_attention():
 def test_chunked_log_probs_are_the_log_softmax_over_the_vocabulary(vocabulary):
     sources, targets = np.array([0, 0, 3, 6]), np.array([0, vocabulary - 1, 50, 7])
     assert_same_with_gradients(
-        lambda h, w: token_log_probs(h, w, sources, targets, temperature=0.7, vocabulary=vocabulary, dtype="float32"),
+        lambda h, w: token_log_probs(
+            h, w, sources, targets, Softmax(temperature=0.7, vocabulary=vocabulary, dtype="float32")
+        ),
         lambda h, w: jax.nn.log_softmax(h @ w[:vocabulary].T / 0.7)[sources, targets],
         normal(0, 7, 4),
         normal(1, 5000, 4),
@@ -56,7 +58,9 @@ def test_chunked_log_probs_are_the_log_softmax_over_the_vocabulary(vocabulary):
 
 def test_temperature_is_in_the_trainers_log_prob():
     head, zero = jnp.array([[0.0], [np.log(3)]]), jnp.zeros(1, int)
-    found = token_log_probs(jnp.ones((1, 1)), head, zero, zero + 1, temperature=0.5, vocabulary=2, dtype="float32")
+    found = token_log_probs(
+        jnp.ones((1, 1)), head, zero, zero + 1, Softmax(temperature=0.5, vocabulary=2, dtype="float32")
+    )
     assert found[0] == pytest.approx(-0.10536, abs=1e-5)
 
 
@@ -78,3 +82,10 @@ def test_a_token_in_a_stream_sees_its_own_prefix_and_nothing_else(sequences, bud
 def test_the_ladder_of_sizes_is_short():
     assert sorted({stream_size(tokens) for tokens in range(1, 2049)}) == [128, 256, 384, 512, 768, 1024, 1536, 2048]
     assert all(stream_size(tokens) >= tokens for tokens in range(1, 9000))
+
+
+def test_a_confident_tokens_small_gradient_survives_bfloat16():
+    head, zero = jnp.array([[9.0], [0.0]]), jnp.zeros(1, int)
+    softmax = Softmax(temperature=1.0, vocabulary=2, dtype="bfloat16")
+    slope = jax.grad(lambda hidden: 0.3 * token_log_probs(hidden, head, zero, zero, softmax)[0])(jnp.ones((1, 1)))
+    assert slope.item() == pytest.approx(0.3 * 9 / (1 + np.exp(9)), rel=0.02)

@@ -109,3 +109,9 @@ def test_a_model_with_no_chat_template_gets_plain_text(tmp_path):
     assert (
         Tokenizer(ModelSource(folder)).render("Why?", system="Be brief.", reply_start="So") == "Be brief.\n\nWhy?\n\nSo"
     )
+
+
+def test_a_damaged_tokenizer_is_named(tmp_path):
+    (write_checkpoint(tmp_path) / "tokenizer.json").write_text('{"version": ')
+    with pytest.raises(InputError, match=r"tokenizer of .* cannot be read"):
+        Tokenizer(ModelSource(tmp_path))

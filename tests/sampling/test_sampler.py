@@ -125,3 +125,12 @@ def test_a_prompt_past_the_context_is_refused_and_never_cut(tiny_model):
 def test_what_is_not_a_list_of_known_ids_is_refused(prompts, tiny_model):
     with pytest.raises(InputError):
         load_policy(tiny_model).generate(prompts, max_new_tokens=1)
+
+
+def test_varying_lengths_and_a_short_last_batch_compile_only_the_ladder(tiny_model):
+    sampler, decoder = Sampler(hardware=tiny.hardware(slots=2), vocabulary=259, stop_ids=()), tiny.decoder(tiny_model)
+    before = programs.decode._cache_size()
+    for count, length in [(2, 3), (5, 64), (7, 20), (3, 65), (6, 250), (4, 130)]:
+        requests = [Request(prompt=random_ids(length, seed), noise=(seed,)) for seed in range(count)]
+        sampler.generate(decoder, requests, Decoding(max_new_tokens=3), samples=2)
+    assert programs.decode._cache_size() - before == 2

@@ -1,6 +1,7 @@
 from grpo_jax import Problem
 from grpo_jax.studies.plan import plan_training
 from grpo_jax.studies.settings import ModelConfig, Settings, StudyConfig
+from grpo_jax.tasks.splits import Splits
 from grpo_jax.training.learner import TrainConfig
 
 TRAIN, TEST = (
@@ -11,7 +12,7 @@ TRAIN, TEST = (
 def planned(**study):
     train = TrainConfig(epochs=5, prompts_per_step=8)
     settings = Settings(model=ModelConfig(path="m"), seeds=(0, 1), train=train, study=StudyConfig(**study))
-    return plan_training(settings, TRAIN, TEST)
+    return plan_training(settings, dict.fromkeys(settings.study.algorithms, Splits(TRAIN, TEST, [])))
 
 
 def trainings(**study):

@@ -56,6 +56,8 @@ def test_a_folder_is_refused_with_other_settings_and_left_as_it_was(command, ref
         ([f"model.path={other}"], "model.weights"),
         ([f"model.path={other}", "seeds=[5]"], "model.weights"),
         (["data.train_size=9"], "training problems"),
+        (["data.train_size=9", "seeds=[5]"], "training problems"),
+        (["hardware.dtype=bfloat16"], "dtype was 'float32'"),
         (["data.seed=1"], "test problems"),
         (["train.learning_rate=0.5"], "train.learning_rate was 0.01 and is now 0.5"),
         (["prompt.reply_start=So"], "prompt.reply_start"),
@@ -70,3 +72,21 @@ def test_each_epoch_holds_every_problem_once_wherever_the_steps_fall(size):
     order = [index for cursor in range(0, 60, 4) for index in draw(4, cursor=cursor, size=size, seed=1)]
     assert all(sorted(order[start : start + size]) == list(range(size)) for start in range(0, 60, size))
     assert size < 10 or order[:10] != order[10:20]
+
+
+def test_an_interrupted_extension_is_not_reported_as_finished(command, refusal, small_run, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    command("train", *small_run, "study=opg")
+    monkeypatch.setattr("grpo_jax.studies.runner.run_arm", interrupt)
+    assert "Interrupted" in refusal("train", *small_run, "study=opg", "train.steps=4")
+    command("report", f"run_dir={tmp_path / 'run'}")
+    assert runs.report(tmp_path / "run")["missing"] == {"grpo-standard": [0], "grpo-oracle": [0]}
+
+
+def test_a_finished_arm_needs_no_checkpoint(command, refusal, small_run, tmp_path):
+    command("train", *small_run, "checkpoint.keep_finished=false")
+    assert not (runs.folder(tmp_path / "run") / "checkpoints").exists()
+    assert command("train", *small_run).count("already finished") == 2
+    assert "has no checkpoint" in refusal("export", f"run_dir={tmp_path / 'run'}")

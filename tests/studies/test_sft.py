@@ -42,3 +42,12 @@ def test_an_oracle_that_memorises_gives_a_gap(command, small_run, tmp_path):
 def test_one_study_holds_both_algorithms(command, small_run, tmp_path):
     command("train", *small_run, "study=opg", "study.algorithms=[grpo,sft]", "train.steps=1")
     assert list(runs.report(tmp_path / "run")["opg"]) == ["grpo", "sft"]
+
+
+def test_epochs_count_only_the_problems_that_have_a_solution(command, small_run, tmp_path):
+    problems = tmp_path / "problems.csv"
+    problems.write_text("question,answer,solution\n" + "".join(f"q{n},1,{'So 1.' * (n % 2)}\n" for n in range(16)))
+    data = ["data=files", f"data.train={problems}", f"data.test={problems}", "data.train_size=16"]
+    output = command("train", *small_run, *data, "study.algorithms=[sft]", "train.steps=null", "train.epochs=1")
+    assert "SFT leaves out 8 train problems" in output
+    assert len(runs.rows(tmp_path / "run", arm="sft-standard")) == 2

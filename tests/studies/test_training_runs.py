@@ -99,10 +99,19 @@ def test_dynamic_sampling_is_capped_and_flat_rewards_are_pointed_out(command, sm
     tiny.assert_trees_close(runs.weights(tmp_path / "run", tiny_model), tiny.decoder(tiny_model), 0)
 
 
-def test_a_bad_reward_stops_the_run_before_any_update(refusal, small_run, tmp_path):
+def test_a_bad_reward_stops_the_run_before_any_update_and_can_be_mended(command, refusal, small_run, tmp_path):
     message = refusal("train", *small_run, "reward.function=tests.rewards:not_a_number")
     assert "tests.rewards:not_a_number" in message and "row 0" in message
     assert runs.rows(tmp_path / "run") == []
+    command("train", *small_run)
+    assert len(runs.rows(tmp_path / "run")) == 2
+
+
+def test_in_bfloat16_sampler_trainer_and_reference_still_agree(command, small_run, tmp_path):
+    command("train", *small_run, "hardware.dtype=bfloat16", "hardware.remat=true")
+    first, second = runs.rows(tmp_path / "run")
+    assert first["kl"] < 1e-5 < second["kl"]
+    assert 0 < max(first["logprob_gap"], second["logprob_gap"]) < 0.02
 
 
 def test_four_devices_run_as_one_does(command, small_run, tmp_path):
@@ -121,6 +130,7 @@ def test_an_export_is_the_trained_arm_and_can_be_audited(command, refusal, small
     standard = run / "export/grpo-standard-seed0"
     tiny.assert_trees_close(tiny.decoder(standard), runs.weights(run, tiny_model), 0)
     assert load_policy(standard).log_probs([1], [2]) != load_policy(tiny_model).log_probs([1], [2])
+    assert "holds a training run" in refusal("evaluate", *small_run)
     assert "is not empty" in refusal("export", f"run_dir={run}")
     assert "grpo-standard, grpo-oracle" in refusal("export", f"run_dir={run}", "arm=base")
 
