@@ -7,3 +7,5 @@ run_dir: runs/arithmetic_study
 seeds: [0, 1, 2]
 study:
   algorithms: [grpo, sft]
+evaluation:
+  curve_points: 2

@@ -10,9 +10,7 @@ from grpo_jax.evaluation.plateau import Plateau
 WHOLESALE_LEAK = 0.5
 
 TRAIN_LONGER = "Train for longer: raise train.steps or, where that is not set, train.epochs."
-TRAIN_ORACLE_LONGER = (
-    "Train the oracle for longer: study.long_oracle=true or, with epochs, study.budget=steps."
-)
+TRAIN_ORACLE_LONGER = "Train the oracle for longer: study.long_oracle=true or, with epochs, study.budget=steps."
 MORE_PROBLEMS = "In a new run_dir, score more problems (data.test_size) or samples (evaluation.samples)."
 PLATEAU_ADVICE = {
     "no curve": "Record a learning curve, in a new run_dir: evaluation.curve_points=6.",

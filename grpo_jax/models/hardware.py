@@ -60,7 +60,7 @@ def find_hardware(config: HardwareConfig) -> Hardware:
         mesh=make_mesh(devices[: config.devices]),
         dtype=config.dtype or ("float32" if on_cpu and not _cpu_has_bfloat16() else "bfloat16"),
         remat=not on_cpu if config.remat is None else config.remat,
-        micro_batch_tokens=stream_size(config.micro_batch_tokens or (1024 if on_cpu else 4096)),
+        micro_batch_tokens=stream_size(config.micro_batch_tokens or (1536 if on_cpu else 4096)),
         slots=config.slots or (64 if on_cpu else 256),
         cache_bytes=int(config.cache_gib * GIB) if config.cache_gib else memory // 8,
         memory_bytes=memory,

@@ -1,5 +1,7 @@
 """Matrix products whose operands are in the compute type and whose sums are in float32."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -43,3 +45,15 @@ project.defvjp(_project_forward, _project_backward)
 def _transposed(x: Array) -> Array:
     """On a CPU, really transposed: XLA would fold the transposition into the product and take a slower kernel."""
     return jax.lax.optimization_barrier(x.T) if jax.default_backend() == "cpu" else x.T
+
+
+def large_product_options(dtype: str) -> dict[str, Any]:
+    """On a CPU, XLA's older kernels run large float32 products a tenth faster than its default ones, YNNPACK's."""
+    if dtype != "float32" or jax.default_backend() != "cpu":
+        return {}
+    options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    try:
+        jax.jit(lambda: 0, compiler_options=options)()
+    except jax.errors.JaxRuntimeError:  # The option is experimental, and a later XLA may drop it.
+        return {}
+    return options

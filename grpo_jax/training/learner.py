@@ -87,7 +87,7 @@ class Learner:
         scorer = replace(self._scorer, temperature=temperature)
         found: dict[int, np.ndarray] = {}
         for micro in pack(examples, self._hardware.micro_batch_tokens, self._hardware.mesh.size):
-            found |= micro.collect(update.score(decoder, micro.inputs, scorer))
+            found |= micro.collect(update.passes(scorer.dtype).score(decoder, micro.inputs, scorer))
         return [found[index] for index in range(len(examples))]
 
     def gradient(self, batch: Batch, objective: Objective, temperature: float) -> Gradient:
@@ -102,7 +102,7 @@ class Learner:
             values = (batch.weights, batch.advantages, batch.old_log_probs, batch.reference_log_probs)
             tables: Any = [micro.spread(absent if value is None else value) for value in values]
             targets = Targets(tables[0], tables[1], sequence, tables[2], tables[3])  # type: ignore[arg-type]
-            total, outputs = update.add_gradient(
+            total, outputs = update.passes(scorer.dtype).add_gradient(
                 total, self.state.weights, micro.inputs, targets, batch.old_log_probs is None, scorer, objective
             )
             loss += float(outputs.loss)

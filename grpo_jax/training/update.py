@@ -2,7 +2,7 @@
 
 import copy
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float
 
 from grpo_jax.models.decoder import Decoder, cast
 from grpo_jax.models.log_probs import Softmax, token_log_probs
+from grpo_jax.models.products import large_product_options
 from grpo_jax.models.sharding import DATA, weight_sharding
 from grpo_jax.training.losses import Objective, Targets, policy_loss
 from grpo_jax.training.packing import Inputs
@@ -32,6 +33,11 @@ class Scorer:
     vocabulary: int
 
 
+class Passes(NamedTuple):
+    score: jax.stages.Wrapped
+    add_gradient: jax.stages.Wrapped
+
+
 class TrainState(NamedTuple):
     weights: Decoder
     moments: optax.OptState
@@ -43,8 +49,17 @@ class Outputs(NamedTuple):
     clipped: Bool[Array, "rows scored"]
 
 
-@partial(jax.jit, static_argnames="scorer")
-def score(decoder: Decoder, inputs: Inputs, scorer: Scorer) -> Scored:
+@cache
+def passes(dtype: str) -> Passes:
+    """The two passes over a micro-batch, with the compiler options that suit the compute type."""
+    jit = partial(jax.jit, compiler_options=large_product_options(dtype))
+    return Passes(
+        score=jit(_score, static_argnames="scorer"),
+        add_gradient=jit(_add_gradient, static_argnames=("scorer", "objective"), donate_argnames="total"),
+    )
+
+
+def _score(decoder: Decoder, inputs: Inputs, scorer: Scorer) -> Scored:
     def on_device(decoder: Decoder, inputs: Inputs) -> Array:
         return _log_probs(decoder, _own_row(inputs), scorer)[None]
 
@@ -52,8 +67,7 @@ def score(decoder: Decoder, inputs: Inputs, scorer: Scorer) -> Scored:
     return sharded(_for_compute(decoder, scorer), inputs)
 
 
-@partial(jax.jit, static_argnames=("scorer", "objective"), donate_argnames="total")
-def add_gradient(
+def _add_gradient(
     total: Decoder,
     decoder: Decoder,
     inputs: Inputs,

@@ -42,7 +42,7 @@ def reward(completions: list[list[dict[str, str]]], completion_ids: list[list[in
 
 
 sequences = len(work.questions) * work.samples
-micro_batch = work.options.get("micro_batch", work.samples)
+micro_batch = work.options.get("micro_batch", 4)
 has_bfloat16 = torch.cuda.is_available() or torch.cpu._is_avx512_bf16_supported()
 with tempfile.TemporaryDirectory() as output_dir:
     config = GRPOConfig(
