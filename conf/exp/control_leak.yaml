@@ -6,3 +6,5 @@ defaults:
 run_dir: runs/control_leak
 data:
   leak: 1.0
+train:
+  steps: 5
