@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
   - oracle_deepscaler
-  - /protocol: table
+  - /protocol/table
 
 run_dir: runs/table_deepscaler_3b

@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
   - oracle_headqa
-  - /protocol: table
+  - /protocol/table
 
 run_dir: runs/table_headqa_3b

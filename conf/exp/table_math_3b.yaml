@@ -1,6 +1,6 @@
 # @package _global_
 defaults:
   - oracle_math
-  - /protocol: table
+  - /protocol/table
 
 run_dir: runs/table_math_3b

@@ -106,7 +106,8 @@ class Decoder(nnx.Module):
         return (self.embed_tokens if self.lm_head is None else self.lm_head).weight[...]
 
     def embed(self, ids: Int[Array, " tokens"]) -> Hidden:
-        return self.embed_tokens.weight[...][ids].astype(jnp.float32)
+        """Rounded to the compute type, whichever type the table is held in."""
+        return self.embed_tokens.weight[...][ids].astype(self.norm.weight.dtype).astype(jnp.float32)
 
     def __call__(self, stream: Stream, *, remat: bool = False) -> tuple[Hidden, tuple[Array, Array]]:
         """Final hidden states, and keys and values as [layers, tokens, kv_heads, dim].

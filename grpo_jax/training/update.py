@@ -133,7 +133,7 @@ def _log_probs(decoder: Decoder, inputs: Inputs, scorer: Scorer) -> Float[Array,
 def _for_compute(decoder: Decoder, scorer: Scorer) -> Decoder:
     """The embedding stays float32: its gradient is a sum over many tokens, which bfloat16 would round away."""
     decoder = copy.copy(decoder)
-    decoder.layers = cast(decoder.layers, scorer.dtype)
+    decoder.layers, decoder.norm = cast((decoder.layers, decoder.norm), scorer.dtype)
     return decoder
 
 

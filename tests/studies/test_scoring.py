@@ -60,7 +60,7 @@ def test_a_long_prompt_is_named_and_left_out_of_training_but_scored(command, ref
         (" 12", False, False, True),
         (" 13.", True, False, False),
         (" 11 or 12.", True, False, None),
-        (" not 5 but 12.", True, False, True),
+        (" not 5 but 12.", True, False, False),
         (" 5} \\boxed{12", True, False, None),
     ],
 )

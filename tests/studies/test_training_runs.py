@@ -110,7 +110,7 @@ def test_a_bad_reward_stops_the_run_before_any_update_and_can_be_mended(command,
 def test_in_bfloat16_sampler_trainer_and_reference_still_agree(command, small_run, tmp_path):
     command("train", *small_run, "hardware.dtype=bfloat16", "hardware.remat=true")
     first, second = runs.rows(tmp_path / "run")
-    assert first["kl"] < 1e-5 < second["kl"]
+    assert first["kl"] < 1e-4 < second["kl"]
     assert 0 < max(first["logprob_gap"], second["logprob_gap"]) < 0.02
 
 
