@@ -65,7 +65,7 @@ def _plan(model: str, splits: Splits, workspace: Workspace) -> list[Arm]:
 
     if settings.sft.teacher:
         workspace.responder(settings.sft.teacher)  # A wrong name fails now, not after hours of other arms.
-    by_algorithm = {
+    by_algorithm: dict[str, Splits] = {
         algorithm: Splits(
             usable(algorithm, "train"), [] if settings.study.name == "single" else usable(algorithm, "test"), notes
         )
