@@ -8,7 +8,10 @@ FORMAT_VERSION = 1
 # The algorithm of an arm that was trained elsewhere.
 EXTERNAL = "external"
 
-Role = Literal["base", "standard", "oracle", "long-oracle"]
+Role = Literal["base", "standard", "oracle", "long-oracle", "specialist", "core", "random"]
+
+# The set that holds both twins of every counterfactual pair.
+COUNTERFACTUAL = "counterfactual"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +29,7 @@ class Record:
     cut_off: bool | None = None
     timed_out: bool = False
     tokens: int | None = None
+    recited: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,13 +69,17 @@ class ArmResult:
 
 @dataclass(frozen=True, kw_only=True)
 class ArmEntry:
-    """An arm as the run lists it. `algorithm` is None for the base model; `fraction` is its share of its split."""
+    """An arm as the run lists it. `algorithm` is None for the base model; `fraction` is its share of its split.
+
+    `level` is that of a specialist's problems.
+    """
 
     name: str
     algorithm: str | None
     role: Role
     seeds: tuple[int, ...]
     fraction: float = 1.0
+    level: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.evaluation.designs import Designs
 from grpo_jax.evaluation.records import FORMAT_VERSION, ArmResult, Effort, Record, Run, Scoring
 from grpo_jax.storage import fingerprint, write_json, write_jsonl
 from grpo_jax.tasks.problem import Problem
@@ -30,6 +31,11 @@ def arm_folder(run_dir: Path, arm: str, seed: int) -> Path:
     return run_dir / "arms" / arm / f"seed{seed}"
 
 
+def set_folder(folder: Path, name: str) -> Path:
+    """Where an arm keeps its result on a set other than the test split."""
+    return folder / "sets" / name
+
+
 def problems_fingerprint(problems: Iterable[Problem]) -> str:
     """Covers what a score depends on, so neither the order of the problems nor their solutions change it."""
     return fingerprint(sorted((problem.id, problem.question, problem.answer, problem.choices) for problem in problems))
@@ -45,6 +51,15 @@ def read_run(run_dir: Path) -> Run:
     path = run_dir / "run.json"
     require(path.is_file(), f"{run_dir} is not a run folder: it has no run.json.")
     return _parse(Run, _read_bytes(path), str(path))
+
+
+def write_designs(run_dir: Path, designs: Designs) -> None:
+    write_json(run_dir / "designs.json", _versioned(designs))
+
+
+def read_designs(run_dir: Path) -> Designs:
+    path = run_dir / "designs.json"
+    return _parse(Designs, _read_bytes(path), str(path)) if path.exists() else Designs()
 
 
 def problems_path(run_dir: Path, split: str) -> Path:

@@ -11,7 +11,7 @@ from grpo_jax.evaluation.records import Run
 from grpo_jax.evaluation.store import arm_folder, is_finished, mark_unfinished, read_result, read_run, write_run
 from grpo_jax.models.hardware import find_hardware
 from grpo_jax.reporting.report import write_report
-from grpo_jax.studies import checks, identity
+from grpo_jax.studies import checks, fit, identity
 from grpo_jax.studies.arms import has_stored_work, run_arm
 from grpo_jax.studies.display import Display
 from grpo_jax.studies.plan import Arm, plan_base, plan_external, plan_training
@@ -33,7 +33,7 @@ def run_study(settings: Settings, command: Sequence[str], console: Console) -> N
         workspace = Workspace(
             settings=settings, hardware=hardware, grader=grader, display=Display(console), reward_function=reward
         )
-        checks.check_fit(model, workspace, training=True)
+        fit.check_fit(model, workspace, training=True)
         splits = load_splits(settings.data, grader)
         _run(settings.study.name, plan_base(settings) + _plan(model, splits, workspace), splits, workspace, command)
 
@@ -47,7 +47,7 @@ def run_evaluation(settings: EvaluateSettings, command: Sequence[str], console: 
     with Grader() as grader:
         workspace = Workspace(settings=settings, hardware=hardware, grader=grader, display=Display(console))
         for arm in arms:
-            checks.check_fit(arm.model, workspace, training=False)
+            fit.check_fit(arm.model, workspace, training=False)
         # The train split serves the leakage check, which only an OPG has.
         with_train = bool(oracle) and (settings.data.name != "files" or bool(settings.data.train))
         _run("evaluate", arms, load_splits(settings.data, grader, with_train=with_train), workspace, command)
@@ -94,7 +94,7 @@ def _run(study: str, arms: list[Arm], splits: Splits, workspace: Workspace, comm
         notes=notes,
     )
     to_train = [arm for arm, folder in zip(arms, folders, strict=True) if arm.training and not has_stored_work(folder)]
-    checks.check_disk(run_dir, len(to_train), arms[0].model, workspace)
+    fit.check_disk(run_dir, len(to_train), arms[0].model, workspace)
     for arm, folder, described, to_run in zip(arms, folders, identities, unfinished, strict=True):
         identity.write_identity(folder, arm, described)
         if to_run:

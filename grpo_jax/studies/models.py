@@ -1,0 +1,119 @@
+"""An arm's weights: loaded as they are, or trained on from wherever its folder left off."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from grpo_jax.errors import require
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.weights import load_decoder
+from grpo_jax.storage import write_json
+from grpo_jax.studies.plan import Arm, Training
+from grpo_jax.studies.workspace import Workspace
+from grpo_jax.tasks.problem import Problem
+from grpo_jax.training import sft
+from grpo_jax.training.checkpoints import Checkpoints, Progress
+from grpo_jax.training.grpo import GRPO
+from grpo_jax.training.learner import Learner
+from grpo_jax.training.loop import train
+from grpo_jax.training.step import Algorithm
+from grpo_jax.training.update import TrainState, zero_moments
+
+SAMPLED_TARGETS = "sampled_targets.json"
+
+
+def train_arm(
+    arm: Arm, training: Training, folder: Path, workspace: Workspace, score_curve: Callable[[Decoder, int], None]
+) -> tuple[Decoder, Progress, int]:
+    """The trained weights, what they took, and how many problems there were to learn from."""
+    settings, source, mesh = workspace.settings, workspace.source(arm.model), workspace.hardware.mesh
+    algorithm, problems = (_grpo if training.algorithm == "grpo" else _sft)(arm, training, folder, workspace)
+    checkpoints = Checkpoints(folder, settings.checkpoint.keep)
+    if progress := checkpoints.progress():
+        workspace.display.say(f"{arm.label}: resuming from step {progress.step}")
+        state = checkpoints.state(source.architecture, mesh)
+    else:
+        progress = Progress(micro_batch_tokens=workspace.hardware.micro_batch_tokens)
+        weights = load_decoder(source, mesh, "float32")
+        state = TrainState(weights, zero_moments(weights, mesh))
+    hardware = workspace.hardware
+    if settings.hardware.micro_batch_tokens is None:
+        hardware = replace(hardware, micro_batch_tokens=progress.micro_batch_tokens)
+    vocabulary = workspace.responder(arm.model).tokenizer.size
+    learner = Learner(state, training.train, hardware, vocabulary=vocabulary, total_updates=count_updates(training))
+    points = settings.evaluation.curve_points
+    curve_steps = {-(-training.steps * point // points) for point in range(1, points)} - {training.steps}
+
+    with workspace.display.training(arm.label, progress.step, training.steps) as show:
+
+        def after_step(step: int, metrics: dict[str, Any]) -> None:
+            show(step, metrics)
+            if step in curve_steps:
+                score_curve(learner.state.weights, step)
+
+        progress = train(
+            algorithm,
+            learner,
+            replace(progress, micro_batch_tokens=hardware.micro_batch_tokens),
+            steps=training.steps,
+            folder=folder,
+            checkpoints=checkpoints,
+            checkpoint_every=settings.checkpoint.every,
+            after_step=after_step,
+        )
+    return learner.state.weights, progress, problems
+
+
+def _grpo(arm: Arm, training: Training, folder: Path, workspace: Workspace) -> tuple[Algorithm, int]:
+    algorithm = GRPO(
+        config=training.algo,
+        decoding=workspace.settings.sampling,
+        responder=workspace.responder(arm.model),
+        reward_function=workspace.reward_function,
+        reference=load_untrained(arm.model, workspace) if training.algo.kl_coef else None,
+        problems=training.problems,
+        prompts_per_step=training.train.prompts_per_step,
+        seed=arm.noise,
+    )
+    return algorithm, len(training.problems)
+
+
+def _sft(arm: Arm, training: Training, folder: Path, workspace: Workspace) -> tuple[Algorithm, int]:
+    config, responder = workspace.settings.sft, workspace.responder(arm.model)
+    if config.targets == "sampled":
+        targets = _sampled_targets(arm, training.problems, folder / SAMPLED_TARGETS, workspace)
+    else:
+        targets = sft.written_targets(training.problems, config, responder)
+    examples = sft.encode_examples(training.problems, targets, responder)
+    return sft.SFT(examples=examples, prompts_per_step=training.train.prompts_per_step, seed=arm.noise), len(examples)
+
+
+def _sampled_targets(arm: Arm, problems: Sequence[Problem], path: Path, workspace: Workspace) -> dict[str, str]:
+    if not path.exists():
+        settings = workspace.settings
+        model = settings.sft.teacher or arm.model
+        workspace.display.say(f"{arm.label}: sampling targets from {model}")
+        teacher, decoder = workspace.responder(model), load_untrained(model, workspace)
+        targets = sft.sampled_targets(problems, teacher, decoder, settings.sampling, settings.sft.samples, arm.noise)
+        require(targets, f"{model} answered none of {arm.label}'s problems. Raise sft.samples, or set sft.teacher.")
+        workspace.display.say(f"{arm.label}: {len(targets)} of {len(problems)} problems have a right sample")
+        write_json(path, {"format_version": 1, "targets": targets})
+    return json.loads(path.read_bytes())["targets"]
+
+
+def load_untrained(model: str, workspace: Workspace) -> Decoder:
+    return load_decoder(workspace.source(model), workspace.hardware.mesh, workspace.hardware.dtype)
+
+
+def count_updates(training: Training) -> int:
+    return training.steps * (training.algo.updates_per_step if training.algorithm == "grpo" else 1)
+
+
+def load_trained(arm: Arm, folder: Path, workspace: Workspace) -> Decoder | None:
+    """The weights of the arm's last checkpoint, or None if it has none."""
+    checkpoints = Checkpoints(folder)
+    if checkpoints.progress() is None:
+        return None
+    return checkpoints.weights(workspace.source(arm.model).architecture, workspace.hardware.mesh)
