@@ -14,7 +14,7 @@ from grpo_jax.tasks.problem import Problem
 from grpo_jax.tasks.tables import MAX_CELL_CHARACTERS, Row, read_rows
 
 # The names of one tier must agree where a row has several. A later tier is read only without an earlier one.
-_QUESTION = (("question", "questions", "problem", "question_text"), ("prompt", "messages", "input", "query"))
+QUESTION_NAMES = (("question", "questions", "problem", "question_text"), ("prompt", "messages", "input", "query"))
 _ANSWER = (("answer", "answers", "final_answer", "correct_answer", "ground_truth"), ("gold", "target", "answerkey"))
 _ID = (("id",), ("unique_id", "problem_id", "question_id"))
 _CHOICES = (("choices", "options"),)
@@ -39,7 +39,9 @@ def read_problems(path: str | Path) -> list[tuple[int, Problem]]:
     row_of_id: dict[str, int] = {}
     for position, (number, row) in enumerate(read_rows(path, _is_header, needs=_NEEDS), start=1):
         try:
-            problem = _problem({_snake_case(name): value for name, value in row.items()}, default_id=str(position))
+            problem = problem_from_row(
+                {snake_case(name): value for name, value in row.items()}, default_id=str(position)
+            )
             first = row_of_id.setdefault(problem.id, number)
             require(first == number, f"the id {problem.id!r} is also that of row {first}. Give each row its own.")
         except InputError as error:
@@ -49,17 +51,17 @@ def read_problems(path: str | Path) -> list[tuple[int, Problem]]:
     return problems
 
 
-def _snake_case(name: str) -> str:
+def snake_case(name: str) -> str:
     return "_".join(name.replace("-", " ").split()).rstrip(":")
 
 
 def _is_header(cells: list[str]) -> bool:
-    names = set(map(_snake_case, cells))
-    return all(any(names.intersection(tier) for tier in tiers) for tiers in (_QUESTION, (*_ANSWER, ("solution",))))
+    names = set(map(snake_case, cells))
+    return all(any(names.intersection(tier) for tier in tiers) for tiers in (QUESTION_NAMES, (*_ANSWER, ("solution",))))
 
 
-def _problem(row: Row, *, default_id: str) -> Problem:
-    question = _question(_field(row, _QUESTION))
+def problem_from_row(row: Row, *, default_id: str) -> Problem:
+    question = _question(_field(row, QUESTION_NAMES))
     answer, solution = _text(_field(row, _ANSWER), "answer"), _text(row.get("solution"), "solution")
     if not answer and isinstance(row.get("reward_model"), dict):
         answer = _text(row["reward_model"].get("ground_truth"), "answer")
@@ -74,13 +76,18 @@ def _problem(row: Row, *, default_id: str) -> Problem:
         )
     choices = _choices(row)
     return Problem(
-        id=_text(_field(row, _ID), "id") or default_id,
+        id=text_field(row, _ID) or default_id,
         question=question,
         answer=_letter(answer, choices) if choices else answer,
         choices=choices,
         solution=solution,
         level=_level(_text(row.get("level"), "level")),
     )
+
+
+def text_field(row: Row, tiers: tuple[tuple[str, ...], ...]) -> str:
+    """The text in the first tier of column names that has any, or an empty string."""
+    return _text(_field(row, tiers), tiers[0][0])
 
 
 def _field(row: Row, tiers: tuple[tuple[str, ...], ...]) -> Any:
