@@ -1,95 +1,223 @@
-"""Time a GRPO step of ours and of TRL's in turn, each in its own process, and print the ratios.
+"""Time our GRPO step, TRL's and Tunix's in turn, each in its own process and environment, and print the ratios.
 
-python scripts/benchmark/run.py [--data DIR]
+    python scripts/benchmark/run.py [CASE ...] [--data DIR | --random CONFIG_FOLDER] [--json FILE]
+
+    step      4 prompts × 8 samples × 128 tokens: ours, TRL and Tunix
+    restart   the first step of a second start with a warm compilation cache, against ours in step
+    long      four times the tokens: ours and TRL
+    sampling  eight times the prompts and twice the tokens, with no update: ours and transformers' generate
+    scale     ten times the prompts, against ours in step
+
+Results go to standard output as they come, and whatever the sides print goes to standard error.
 """
 
 import argparse
 import json
-import os
 import random
-import statistics
-import subprocess
 import sys
 import tempfile
-import venv
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
+import processes
+import tables
+from arithmetic import Figures, Machine, compare, medians, restart_delays, step_figures
 from rich.console import Console
-from rich.table import Table
 from workload import Workload
 
+from grpo_jax.errors import InputError, require
+from grpo_jax.models.source import ModelSource
+from grpo_jax.models.tokenizer import Tokenizer
+from grpo_jax.storage import write_json
 from grpo_jax.tasks.splits import DataConfig, load_splits
 
-HERE = Path(__file__).resolve().parent
-PEERS = {"trl": ["trl==1.20.0", "torch==2.13.0"]}
-# Page faults are dear under glibc's defaults, so every side gets the allocator settings that our commands make.
-MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_ARENA_MAX": "1"}
+FORMAT_VERSION = 1
+SIDES = ("ours", *processes.ENVIRONMENT_OF)
+# About those of GSM8K's questions in a chat template.
+SYNTHETIC_PROMPT_TOKENS = (70, 130)
 
 
-def python_for(side: str, environments: Path) -> Path:
-    if side == "ours":
-        return Path(sys.executable)
-    python = environments / side / "bin" / "python"
-    if not python.exists():
-        venv.create(environments / side, with_pip=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", *PEERS[side]], check=True)
-    return python
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """`prompts` and `tokens` multiply the sizes of `step`."""
+
+    peers: tuple[str, ...] = ()
+    prompts: int = 1
+    tokens: int = 1
+    trains: bool = True
+    untimed_steps: int = 0
 
 
-def measure(side: str, work: Workload, python: Path) -> dict[str, float]:
-    """Medians of the steps after the first, which compiles and warms up, and the process's peak resident memory."""
-    with tempfile.TemporaryDirectory() as name:
-        asked, answered = Path(name, "workload.json"), Path(name, "steps.json")
-        asked.write_text(json.dumps(asdict(work)))
-        command = [python, HERE / f"side_{side}.py", asked, answered]
-        process = subprocess.Popen(command, env=os.environ | MALLOC, stdout=sys.stderr)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit(f"The {side} side failed.")
-        first, *steady = json.loads(answered.read_text())
-    return {
-        "step, s": statistics.median(step["step_seconds"] for step in steady),
-        "sampling, s": statistics.median(step["sample_seconds"] for step in steady),
-        "update, s": statistics.median(step["step_seconds"] - step["sample_seconds"] for step in steady),
-        "first step, s": first["step_seconds"],
-        "completion tokens": statistics.median(step["completion_tokens"] for step in steady),
-        "peak memory, GB": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9,
-    }
+CASES = {
+    "step": Case(peers=("trl", "tunix"), untimed_steps=1),
+    "restart": Case(),
+    "long": Case(peers=("trl",), tokens=4),
+    "sampling": Case(peers=("transformers",), prompts=8, tokens=2, trains=False),
+    "scale": Case(prompts=10),
+}
+
+
+class Benchmark:
+    """All that can be refused is refused on creation, before any side runs."""
+
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self._arguments, self._scratch = arguments, scratch
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._plan = plan_sides(arguments.cases, arguments.sides)
+        self._model = ModelSource(arguments.random.absolute() if arguments.random else arguments.model)
+        self._architecture = self._model.architecture
+        if arguments.random:
+            self._model = ModelSource(processes.write_random_model(arguments.random, scratch))
+        self._tokenizer = Tokenizer(self._model)
+        self._folder = self._model.weight_files[0].parent.absolute()
+        self._questions = self._choose_questions(arguments.prompts * max(CASES[name].prompts for name in self._plan))
+        self.results: dict[str, Any] = {}
+        self._save()
+        self._machine = processes.measure_machine(arguments.dtype, scratch)
+        self._pythons = {
+            side: processes.python_for(side, arguments.environments, arguments.peer_python, self._machine.platform)
+            for side in SIDES
+            if any(side in sides for sides in self._plan.values())
+        }
+
+    def run(self) -> None:
+        for name, sides in self._plan.items():
+            # A machine's speed can drift, so a case has limits of its own.
+            if self.results and name != "restart":
+                self._machine = processes.measure_machine(self._machine.dtype, self._scratch)
+            self.results[name] = {"machine": asdict(self._machine), "sides": {}, "failures": {}, "comparisons": {}}
+            self._console.print(f"\n== {name} ==\n{tables.describe_machine(self._machine)}")
+            for side in sides:
+                try:
+                    self.results[name]["sides"][side] = self._measure(name, side, self._machine)
+                except processes.Failed as error:
+                    self.results[name]["failures"][side] = str(error)
+                    self._console.print(f"{name}, {side}: FAILED. {error}")
+                self._save()
+            self._compare(name)
+            self._save()
+
+    def _measure(self, name: str, side: str, machine: Machine) -> dict[str, Any]:
+        case, arguments = CASES[name], self._arguments
+        questions = self._questions[: arguments.prompts * case.prompts]
+        work = Workload(
+            model=str(self._folder),
+            questions=questions,
+            prompt_ids=[self._encode(question) for question in questions],
+            stop_ids=list(self._tokenizer.stop_ids),
+            samples=arguments.samples,
+            max_new_tokens=arguments.max_new_tokens * case.tokens,
+            steps=1 if name == "restart" else arguments.steps,
+            untimed_steps=case.untimed_steps,
+            platform=machine.platform,
+            dtype=machine.dtype,
+            options=arguments.options.get(side, {}),
+        )
+        script = "ours_sampling" if side == "ours" and not case.trains else side
+        result = processes.run_side(script, work, self._pythons[side], self._scratch)
+        lengths = [len(ids) for ids in work.prompt_ids]
+        sizes: dict[str, Any] = {"prompt_lengths": lengths, "samples": work.samples}
+        steps = [
+            step_figures(step, model=self._architecture, machine=machine, trains=case.trains, **sizes)
+            for step in result["steps"]
+        ]
+        figures = medians(steps[-work.steps :]) | {"peak_gb": result["peak_gb"]}
+        untimed = {"untimed first step": steps[0]} if len(steps) > work.steps else {}
+        shape = f"{len(questions)} × {work.samples} × {work.max_new_tokens}"
+        self._console.print(
+            f"{name}, {side}: {shape}", *(f"{key}={value}" for key, value in result["settings"].items())
+        )
+        self._console.print(tables.figure_table({side: figures} | untimed))
+        return result | sizes | {"max_new_tokens": work.max_new_tokens, "figures": figures, "first_step": steps[0]}
+
+    def _compare(self, name: str) -> None:
+        columns: dict[str, Figures] = {side: one["figures"] for side, one in self.results[name]["sides"].items()}
+        comparisons, lines = self.results[name]["comparisons"], []
+        ours, step = columns.get("ours"), self.results.get("step", {}).get("sides", {}).get("ours")
+        if ours and step and name == "scale":
+            comparisons["step"] = compare(ours, step["figures"])
+            columns, lines = {"step": step["figures"], "scale": ours}, [tables.describe_scale(comparisons["step"])]
+        elif ours and step and name == "restart":
+            comparisons["step"] = restart_delays(ours, step["first_step"], step["figures"])
+            columns = {"first start": step["first_step"], "steady": step["figures"], "second start": ours}
+            lines = [tables.describe_restart(comparisons["step"])]
+        elif ours:
+            comparisons |= {peer: compare(ours, figures) for peer, figures in columns.items() if peer != "ours"}
+            lines = [tables.describe_peer(peer, ratios) for peer, ratios in comparisons.items()]
+        if len(columns) > 1:
+            self._console.print(f"{name}, side by side", tables.figure_table(columns), *lines, sep="\n")
+
+    def _choose_questions(self, count: int) -> list[str]:
+        """The first few are the same whatever the count."""
+        if self._arguments.random:
+            return [self._synthetic_question(random.Random(index)) for index in range(count)]
+        problems = load_splits(DataConfig(name="gsm8k", path=self._arguments.data), None).train
+        require(count <= len(problems), f"The cases need {count} prompts, and the data has {len(problems)}.")
+        return [problem.question for problem in random.Random(0).sample(problems, count)]
+
+    def _synthetic_question(self, generator: random.Random) -> str:
+        question, length = str(generator.randrange(1000)), generator.randint(*SYNTHETIC_PROMPT_TOKENS)
+        while len(self._encode(question)) < length:
+            question += f" + {generator.randrange(1000)}"
+        return question
+
+    def _encode(self, question: str) -> list[int]:
+        return self._tokenizer.encode_prompt(question, system=None, reply_start="")
+
+    def _save(self) -> None:
+        if self._arguments.json:
+            described = {"format_version": FORMAT_VERSION, "command": sys.argv, "pins": processes.PINS}
+            write_json(self._arguments.json, described | {"cases": self.results})
+
+
+def plan_sides(cases: list[str], sides: list[str]) -> dict[str, list[str]]:
+    """For each case in the order of running. `restart` and `scale` bring in our side of `step`."""
+    if unknown := [name for name in cases if name not in CASES]:
+        raise InputError(f"There is no case {unknown[0]!r}. Choose from {', '.join(CASES)}.")
+    wanted = {name: ("ours", *CASES[name].peers) for name in cases}
+    if "restart" in cases or "scale" in cases:
+        wanted.setdefault("step", ("ours",))
+    plan = {name: chosen for name in CASES if (chosen := [side for side in wanted.get(name, ()) if side in sides])}
+    require(plan, "None of --sides takes part in these cases.")
+    return plan
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", default=["step"], metavar="CASE")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--data", help="a local copy of GSM8K; without it, the hub's")
+    parser.add_argument("--random", type=Path, metavar="CONFIG_FOLDER", help="random weights and synthetic prompts")
+    parser.add_argument("--prompts", type=int, default=4, help="of step")
+    parser.add_argument("--samples", type=int, default=8)
+    parser.add_argument("--max-new-tokens", type=int, default=128, help="of step")
+    parser.add_argument("--steps", type=int, default=3, help="timed steps, whose median is shown")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="without it, the one that suits the device")
+    parser.add_argument("--sides", nargs="+", default=SIDES, choices=SIDES)
+    parser.add_argument("--options", type=json.loads, default={}, help='by side: {"trl": {"micro_batch": 4}}')
+    parser.add_argument("--json", type=Path, metavar="FILE", help="written again after each side")
+    parser.add_argument("--environments", type=Path, default=processes.ROOT / ".venv-peers")
+    parser.add_argument("--peer-python", default=sys.executable, help="makes new environments; Tunix needs 3.12")
+    arguments = parser.parse_args()
+    if min(arguments.prompts, arguments.max_new_tokens, arguments.steps) < 1 or arguments.samples < 2:
+        parser.error("--prompts, --max-new-tokens and --steps must be at least 1, and --samples at least 2.")
+    options = arguments.options
+    if not isinstance(options, dict) or not all(side in SIDES and isinstance(options[side], dict) for side in options):
+        parser.error(f"--options must give an object for each side that it names, out of {', '.join(SIDES)}.")
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--data", help="a local copy of GSM8K; without it, the hub's")
-    parser.add_argument("--prompts", type=int, default=4)
-    parser.add_argument("--samples", type=int, default=8)
-    parser.add_argument("--max-new-tokens", type=int, default=128)
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, after one that is not")
-    parser.add_argument("--sides", nargs="+", default=["ours", *PEERS], choices=["ours", *PEERS])
-    parser.add_argument("--options", type=json.loads, default={}, help='by side: {"trl": {"micro_batch": 4}}')
-    parser.add_argument("--environments", type=Path, default=HERE.parent.parent / ".venv-peers")
-    arguments = parser.parse_args()
-
-    problems = load_splits(DataConfig(name="gsm8k", path=arguments.data), None).train
-    work = Workload(
-        model=arguments.model,
-        questions=[problem.question for problem in random.Random(0).sample(problems, arguments.prompts)],
-        samples=arguments.samples,
-        max_new_tokens=arguments.max_new_tokens,
-        steps=arguments.steps + 1,
-    )
-    pythons = {side: python_for(side, arguments.environments) for side in arguments.sides}
-    results = {
-        side: measure(side, replace(work, options=arguments.options.get(side, {})), python)
-        for side, python in pythons.items()
-    }
-    peers = [side for side in results if side != "ours" and "ours" in results]
-    table = Table("", *results, *(f"ours / {peer}" for peer in peers))
-    for figure in next(iter(results.values())):
-        ratios = [f"{results['ours'][figure] / results[peer][figure]:.2f}" for peer in peers]
-        table.add_row(figure, *(f"{result[figure]:,.1f}" for result in results.values()), *ratios)
-    Console().print(table)
+    arguments = parse_arguments()
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            benchmark = Benchmark(arguments, Path(scratch))
+            benchmark.run()
+        except (InputError, OSError, processes.Failed) as error:
+            sys.exit(f"Error: {error}")
+    if failed := [f"{side} in {name}" for name, case in benchmark.results.items() for side in case["failures"]]:
+        sys.exit(f"Failed: {', '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -1,29 +1,71 @@
-"""Our own command on the workload, with all that it does around the steps. Options are its config keys."""
+"""The training of `python -m grpo_jax.train`, with no scoring and no checkpoint. Options are its config keys."""
 
-import json
-import runpy
 import sys
 import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
-from workload import read_workload, write_steps
+from jax_meters import CompileClock, peak_device_bytes
+from rich.console import Console
+from workload import Step, read_workload, varying_reward, write_result
 
-work, arguments = read_workload(), sys.argv
-with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
-    problems = [{"question": question, "answer": "0"} for question in work.questions]
-    (folder / "train.json").write_text(json.dumps(problems))
-    (folder / "test.json").write_text(json.dumps(problems[:1]))
-    settings = {
-        "run_dir": folder / "run",
-        "model.path": work.model,
+from grpo_jax.cli.command import run_command
+from grpo_jax.models.hardware import find_hardware
+from grpo_jax.studies.display import Display
+from grpo_jax.studies.models import train_arm
+from grpo_jax.studies.plan import plan_training
+from grpo_jax.studies.settings import Settings
+from grpo_jax.studies.workspace import Workspace
+from grpo_jax.tasks.grading import Grader
+from grpo_jax.tasks.problem import Problem
+from grpo_jax.tasks.splits import Splits
+
+
+class Timed(Exception):
+    """Leaves the loop after its last step, ahead of the checkpoint."""
+
+
+class Recorder(Display):
+    @contextmanager
+    def training(self, *_: Any, **__: Any) -> Iterator[Callable[[int, dict[str, Any]], None]]:
+        def record(step: int, metrics: dict[str, Any]) -> None:
+            # The metrics hold no longest length. Where nothing was cut off, the mean is a floor for it.
+            longest = work.max_new_tokens if metrics["cut_off"] else metrics["completion_length"]
+            compilation = clock.within(metrics["step_seconds"], metrics["sample_seconds"])
+            steps.append(metrics | compilation | {"longest_completion": longest})
+            if step == work.untimed_steps + work.steps:
+                raise Timed
+
+        yield record
+
+
+def train(settings: Settings, _command: Sequence[str], console: Console) -> None:
+    problems = [Problem(id=str(index), question=question, answer="0") for index, question in enumerate(work.questions)]
+    (arm,) = plan_training(settings, {"grpo": Splits(problems, [], [])})
+    assert arm.training is not None
+    with tempfile.TemporaryDirectory() as folder, Grader() as grader, suppress(Timed):
+        workspace = Workspace(
+            settings=settings,
+            hardware=find_hardware(settings.hardware),
+            grader=grader,
+            display=Recorder(console),
+            reward_function=varying_reward,
+        )
+        train_arm(arm, arm.training, Path(folder), workspace, lambda *_: None)
+
+
+if __name__ == "__main__":
+    work, clock = read_workload(), CompileClock()
+    steps: list[Step] = []
+    overrides = {
+        "model.path": f"'{work.model}'",
         "study": "single",
-        "data": "files",
-        "data.train": folder / "train.json",
-        "data.test": folder / "test.json",
+        "hardware.dtype": work.dtype,
         "prompt.instruction": "''",
-        "reward.function": "workload:varying_reward",
-        "train.steps": work.steps,
+        "train.steps": work.untimed_steps + work.steps,
         "train.prompts_per_step": len(work.questions),
         "train.learning_rate": work.learning_rate,
         "algo.group_size": work.samples,
@@ -31,8 +73,6 @@ with tempfile.TemporaryDirectory() as name:
         "sampling.max_new_tokens": work.max_new_tokens,
         **work.options,
     }
-    sys.argv = ["train", *(f"{key}={value}" for key, value in settings.items())]
-    runpy.run_module("grpo_jax.train", run_name="__main__")
-    sys.argv = arguments
-    with (folder / "run/arms/grpo-standard/seed0/metrics.jsonl").open() as metrics:
-        write_steps([json.loads(line) for line in metrics])
+    with patch.object(sys, "argv", ["train", *(f"{key}={value}" for key, value in overrides.items())]):
+        run_command("train", Settings, train)
+    write_result(steps, work.options, peak_device_bytes())
