@@ -91,7 +91,7 @@ def _weekday(today: int, question: str, steps: int) -> Puzzle:
 
 def _other_day(today: int, days: int, direction: int) -> Puzzle:
     when = "after" if direction > 0 else "before"
-    return _weekday(today, f"Which day number is {days} days {when} today?", direction * days)
+    return _weekday(today, f"Which day number of its week is the day {days} days {when} today?", direction * days)
 
 
 def _repeating_day(today: int, interval: int, lesson: int) -> Puzzle:

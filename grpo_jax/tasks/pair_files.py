@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.tasks.comparison import chosen_letter
 from grpo_jax.tasks.files import QUESTION_NAMES, problem_from_row, snake_case, text_field
 from grpo_jax.tasks.grading import Grader
 from grpo_jax.tasks.pair import Pair
@@ -24,6 +26,7 @@ _ID = (("id", "pair_id"), ("unique_id", "problem_id", "question_id"))
 _RECITED = (("recited", "recited_answer", "recitedanswer"),)
 _FAMILY = (("family",), ("category",))
 _ORIGINS = ("generated", "user", "model-written")
+_DECIMAL_COMMA = re.compile(r"-?\d+(?:[. ]\d{3})*,(?:\d\d?|\d{4,})|-?0,\d+")
 _NEEDS = "the columns question, answer, ordinary_question and ordinary_answer"
 
 
@@ -32,17 +35,19 @@ def read_pairs(path: str | Path) -> list[Pair]:
     path = Path(path).expanduser()
     pairs = []
     row_of_id: dict[str, int] = {}
-    row_of_question: dict[str, int] = {}
+    row_of_question: dict[tuple[str, ...], int] = {}
+    first_spelling: dict[str, str] = {}
     for position, (number, row) in enumerate(read_rows(path, _is_header, needs=_NEEDS), start=1):
         try:
             pair = _pair({snake_case(name): value for name, value in row.items()}, default_id=str(position))
             first = row_of_id.setdefault(pair.id, number)
             require(first == number, f"the id {pair.id!r} is also that of row {first}. Give each row its own.")
-            first = row_of_question.setdefault(pair.changed.question, number)
+            first = row_of_question.setdefault((pair.changed.question, *pair.changed.choices), number)
             require(first == number, f"the changed question is also that of row {first}. Remove one of the rows.")
         except InputError as error:
             raise InputError(f"{path}, row {number}: {error}") from None
-        pairs.append(pair)
+        family = first_spelling.setdefault(pair.family.casefold().rstrip("."), pair.family)
+        pairs.append(replace(pair, family=family))
     require(pairs, f"{path} holds no pairs.")
     return pairs
 
@@ -50,6 +55,7 @@ def read_pairs(path: str | Path) -> list[Pair]:
 def pair_rows(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
     """The rows from which `read_pairs` gives these pairs again."""
     with_solutions = any(pair.changed.solution or pair.ordinary.solution for pair in pairs)
+    with_choices = any(pair.changed.choices for pair in pairs)
     fields = ("question", "answer", "solution") if with_solutions else ("question", "answer")
     return [
         {
@@ -61,6 +67,7 @@ def pair_rows(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
             **{field: getattr(pair.changed, field) for field in fields},
             **{f"ordinary_{field}": getattr(pair.ordinary, field) for field in fields},
             "recited": pair.recited,
+            **({"choices": list(pair.changed.choices)} if with_choices else {}),
         }
         for pair in pairs
     ]
@@ -77,7 +84,7 @@ def check_pairs(pairs: Sequence[Pair], grader: Grader) -> None:
                 f"Pair {pair.id!r}: the {name} {problem.answer[:60]!r} does not grade as right against itself. "
                 "Write it as it would stand inside \\boxed{}, with its braces balanced.",
             )
-    # Both ways round, since the grader is not symmetric: 2^{10} answers 1024 in fewer cases than the reverse.
+    # Both ways round, since the grader is not symmetric: 101 is right for 101_2, and not the reverse.
     for pair, *same in zip(
         pairs, _is_right(recited, changed, grader), _is_right(changed, recited, grader), strict=True
     ):
@@ -142,15 +149,13 @@ def _pair(row: Row, *, default_id: str) -> Pair:
         f"the origin {origin[:60]!r} is not one of {', '.join(_ORIGINS)}. Use one of those, or rename the column.",
     )
     pair_id = text_field(row, _ID) or default_id
-    changed_columns, ordinary_columns = _sides(row)
-    changed = _problem(changed_columns, row, f"{pair_id}/changed", "the changed problem")
-    ordinary = _problem(ordinary_columns, row, f"{pair_id}/ordinary", "the twin")
+    changed, ordinary = _twins(row, pair_id)
     pair = Pair(
         id=pair_id,
         family=text_field(row, _FAMILY) or DEFAULT_FAMILY,
         changed=changed,
         ordinary=ordinary,
-        recited=text_field(row, _RECITED) or ordinary.answer,
+        recited=_recited(text_field(row, _RECITED) or ordinary.answer, changed.choices),
         level=changed.level,
         origin=origin,
     )
@@ -159,18 +164,43 @@ def _pair(row: Row, *, default_id: str) -> Pair:
         "the question and its twin are the same. State the changed rule in one and the ordinary rule in the other.",
     )
     require(changed.answer != pair.recited, _same_answers(pair))
+    for answer in (changed.answer, ordinary.answer, pair.recited):
+        require(
+            origin != "user" or not _DECIMAL_COMMA.fullmatch(answer),
+            f"the answer {answer[:60]!r} could be a decimal or a list. Write a decimal as 3.5, and a list as 3, 5.",
+        )
     return pair
 
 
-def _problem(columns: Row, row: Row, problem_id: str, name: str) -> Problem:
+def _twins(row: Row, pair_id: str) -> tuple[Problem, Problem]:
+    """Choices that are given for one of the two are those of both."""
+    sides = dict(zip(_SIDE_LABELS, _sides(row), strict=True))
+    changed, ordinary = (_problem(columns, row, pair_id, side) for side, columns in sides.items())
+    if changed.choices and not ordinary.choices:
+        ordinary = _problem({**sides["ordinary"], "choices": changed.choices}, row, pair_id, "ordinary")
+    elif ordinary.choices and not changed.choices:
+        changed = _problem({**sides["changed"], "choices": ordinary.choices}, row, pair_id, "changed")
+    require(changed.choices == ordinary.choices, "the twins' choices differ. Give both the same, in the same order.")
+    return changed, ordinary
+
+
+def _recited(answer: str, choices: tuple[str, ...]) -> str:
+    if not choices:
+        return answer
+    letter = chosen_letter(answer, choices)
+    if letter is None or letter not in ascii_uppercase[: len(choices)]:
+        raise InputError(f"the recited answer {answer[:60]!r} is not one of the choices. Write its letter or its text.")
+    return letter
+
+
+def _problem(columns: Row, row: Row, pair_id: str, side: str) -> Problem:
+    name, problem_id = "the changed problem" if side == "changed" else "the twin", f"{pair_id}/{side}"
     require(
         any(columns.get(column) not in (None, "") for tier in QUESTION_NAMES for column in tier),
         f"{name} is missing. Fill in its question or remove the row. "
         f"One row is one pair, with {_NEEDS}; this row has {', '.join(row):.200}.",
     )
     try:
-        problem = problem_from_row({**columns, "id": problem_id, "level": row.get("level")}, default_id=problem_id)
+        return problem_from_row({**columns, "id": problem_id, "level": row.get("level")}, default_id=problem_id)
     except InputError as error:
         raise InputError(f"in {name}, {error}") from None
-    require(not problem.choices, f"{name} has choices. Write them into its question, or rename their columns.")
-    return problem
