@@ -12,6 +12,9 @@ _YEARS = (12, 8, 9, 10, 14, 15, 20)
 _DIALS = (12, 8, 9, 10, 14, 15, 16)
 _HOURS = (60, 40, 50, 70, 80, 90, 100)
 
+# The grader takes neither "day 3" for 3 nor "7:00" for 7.
+_NUMBER_ONLY = "Give just the number."
+
 
 class _Unit(NamedTuple):
     whole: str
@@ -86,7 +89,8 @@ def _weekday(today: int, question: str, steps: int) -> Puzzle:
         "Suppose that the days of the week run from day 1 to day {rule}, then start again at day 1.",
         "In this calendar, each week is days 1 to {rule}, and day 1 comes after day {rule}.",
     )
-    return _puzzle([f"{rule} Today is day {today}. {question}" for rule in rules], _WEEKS, _around(today, steps))
+    wordings = [f"{rule} Today is day {today}. {question} {_NUMBER_ONLY}" for rule in rules]
+    return _puzzle(wordings, _WEEKS, _around(today, steps))
 
 
 def _other_day(today: int, days: int, direction: int) -> Puzzle:
@@ -107,9 +111,8 @@ def _dial(now: int, hours: int, direction: int) -> Puzzle:
         "Suppose that a clock counts the hours from 1 to {rule}, and 1 follows {rule}.",
         "This clock has {rule} hours, numbered from 1, and 1 follows the last.",
     )
-    return _puzzle(
-        [f"{rule} It shows {now} now. {question}" for rule in rules], _DIALS, _around(now, direction * hours)
-    )
+    wordings = [f"{rule} It shows {now} now. {question} {_NUMBER_ONLY}" for rule in rules]
+    return _puzzle(wordings, _DIALS, _around(now, direction * hours))
 
 
 def _elapsed(hour: int, minute: int, hours_later: int, last_minute: int) -> Puzzle:

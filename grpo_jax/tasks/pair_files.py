@@ -1,6 +1,7 @@
 """Counterfactual pairs in a file, one row a pair. docs/counterfactual_problems.md lists the columns."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,8 +47,8 @@ def read_pairs(path: str | Path) -> list[Pair]:
             require(first == number, f"the changed question is also that of row {first}. Remove one of the rows.")
         except InputError as error:
             raise InputError(f"{path}, row {number}: {error}") from None
-        family = first_spelling.setdefault(pair.family.casefold().rstrip("."), pair.family)
-        pairs.append(replace(pair, family=family))
+        family = unicodedata.normalize("NFKC", pair.family).casefold().rstrip(".")
+        pairs.append(replace(pair, family=first_spelling.setdefault(family, pair.family)))
     require(pairs, f"{path} holds no pairs.")
     return pairs
 

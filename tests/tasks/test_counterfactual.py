@@ -98,7 +98,7 @@ def test_the_grader_tells_every_answer_from_the_recited_one(pairs, grader):
 def test_pairs_are_distinct_short_and_shared_equally(pairs):
     problems = [problem for pair in pairs for problem in (pair.changed, pair.ordinary)]
     assert len({problem.question for problem in problems}) == len({problem.id for problem in problems}) == 20_000
-    assert all(re.fullmatch(r"0|[1-9]\d{0,2}", problem.answer) and len(problem.question) < 240 for problem in problems)
+    assert all(re.fullmatch(r"0|[1-9]\d{0,2}", problem.answer) and len(problem.question) < 260 for problem in problems)
     shares = Counter((pair.family, pair.level) for pair in pairs)
     assert len(shares) == 18 and set(shares.values()) == {555, 556}
     for pair in pairs:

@@ -49,7 +49,7 @@ def test_files_as_people_save_them_give_the_same_pair(write, name):
 
 def test_optional_columns_are_read(write):
     text = f"{HEADER},Pair ID,Recited Answer,Family,Level,Origin\n{CELLS},p,007,Week,Level 2,Model written\n"
-    first, second = read_pairs(write("a.csv", f"{text}a,1,b,2,q,,week.,,"))
+    first, second = read_pairs(write("a.csv", f"{text}a,1,b,2,q,,ｗeek.,,"))
     assert first == replace(make_pair(id="p", family="Week", level=2, origin="model-written"), recited="007")
     assert (second.family, second.recited, second.level, second.origin) == ("Week", "2", None, "user")
 
