@@ -9,10 +9,12 @@ MAY_IMPORT = {
     "tasks": set(),
     "models": {"jax"},
     "evaluation": {"tasks"},
+    "judge": {"tasks"},
+    "embedding": {"jax", "models", "tasks"},
     "sampling": {"jax", "models", "tasks"},
     "reporting": {"evaluation", "tasks"},
     "training": {"jax", "sampling", "models", "tasks"},
-    "studies": {"jax", "training", "reporting", "sampling", "evaluation", "models", "tasks"},
+    "studies": {"jax", "training", "reporting", "sampling", "evaluation", "judge", "embedding", "models", "tasks"},
 }
 WATCHED = {*MAY_IMPORT, "cli", "jax", "hydra", "omegaconf", "torch"}
 

@@ -8,8 +8,8 @@ from grpo_jax.judge.quoting import quoted
 from grpo_jax.tasks.problem import Problem
 
 RUBRIC = """\
-You rate how hard a problem is for a capable student of its subject. Rate the shortest sound way to the answer, and not \
-the length of the text or the size of the numbers.
+You rate how hard a problem is for a capable student of its subject. Rate the shortest sound way to the answer, and \
+not the length of the text or the size of the numbers.
 
 1. Direct: one recalled fact, or one operation that the problem spells out.
 2. Routine: two or three steps of one standard method, and it is plain which method.

@@ -22,11 +22,12 @@ from grpo_jax.tasks.problem import Problem
 FAMILY = "rewritten"
 BLANK = "[BLANK]"
 WRITER = f"""\
-You make counterfactual versions of problems. Find one rule, convention or fact that the problem relies on but does not \
-state, such as the order of operations, the number base, the size of a unit or a triangle's angle sum. Write it as one \
-sentence with {BLANK} in one place. Give the words that fill the blank in the ordinary world, and words that change the \
-rule. The sentence will be put before the problem. Under the changed rule the problem must still have exactly one \
-answer, and a different one; where there are choices, it must be among them. Do not state or hint at either answer.
+You make counterfactual versions of problems. Find one rule, convention or fact that the problem relies on but does \
+not state, such as the order of operations, the number base, the size of a unit or a triangle's angle sum. Write it \
+as one sentence with {BLANK} in one place. Give the words that fill the blank in the ordinary world, and words that \
+change the rule. The sentence will be put before the problem. Under the changed rule the problem must still have \
+exactly one answer, and a different one; where there are choices, it must be among them. Do not state or hint at \
+either answer.
 
 Reply in this form:
 <rule>In this problem, a week has {BLANK} days.</rule>
@@ -35,9 +36,9 @@ Reply in this form:
 
 If the problem relies on no such rule, reply <rule>none</rule>."""
 SOLVER = """\
-You solve problems. A problem opens with a rule: apply it exactly as stated, even where it is not the usual one. Reason \
-step by step, and put the final answer, fully worked out, within \\boxed{}; where there are choices, box the letter. \
-If the problem is contradictory or has no single answer, say so and write no box."""
+You solve problems. A problem opens with a rule: apply it exactly as stated, even where it is not the usual one. \
+Reason step by step, and put the final answer, fully worked out, within \\boxed{}; where there are choices, box the \
+letter. If the problem is contradictory or has no single answer, say so and write no box."""
 
 _NO_ANSWER = re.compile(
     r"\b(?:none|no (?:\w+ )?(?:answer|solution)s?|undefined|impossible|unknown|ambiguous|cannot|n/a|"
