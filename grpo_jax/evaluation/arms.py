@@ -17,7 +17,10 @@ from grpo_jax.tasks.problem import Problem
 
 @dataclass(frozen=True, kw_only=True)
 class Arm:
-    """The finished seeds of one arm. Scores are each problem's share of samples, in the order of the test set."""
+    """The finished seeds of one arm. Scores are each problem's share of samples, in the order of the test set.
+
+    `recited` is NaN for a problem that has no recited answer.
+    """
 
     entry: ArmEntry
     seeds: tuple[int, ...]
@@ -25,6 +28,7 @@ class Arm:
     correct: Scores
     lenient: Scores | None
     cut_off: Scores | None
+    recited: Scores | None
     curve: dict[int, Scores]
     efforts: list[Effort]
     predictions: list[list[Record]]
@@ -46,6 +50,9 @@ class StoredRun:
         matches = (a for a in self.arms.values() if (a.entry.algorithm, a.entry.role, a.entry.fraction) == wanted)
         return next(matches, None)
 
+    def in_role(self, algorithm: str, role: Role) -> list[Arm]:
+        return [arm for arm in self.arms.values() if (arm.entry.algorithm, arm.entry.role) == (algorithm, role)]
+
     @property
     def algorithms(self) -> list[str]:
         return list(dict.fromkeys(entry.algorithm for entry in self.run.arms if entry.algorithm))
@@ -59,12 +66,17 @@ def load_run(run_dir: Path) -> StoredRun:
         entry: {seed: folder for seed, folder in by_seed.items() if store.is_finished(folder)}
         for entry, by_seed in folders.items()
     }
-    _require_comparable([folder for by_seed in finished.values() for folder in by_seed.values()], run_dir, test)
-    columns = {problem.id: column for column, problem in enumerate(test)}
-    arms = {entry.name: _load_arm(entry, by_seed, columns) for entry, by_seed in finished.items() if by_seed}
+    arms = load_arms(finished, test, store.problems_path(run_dir, "test"))
     unfinished = {entry.name: [seed for seed in entry.seeds if seed not in finished[entry]] for entry in run.arms}
     missing = {name: seeds for name, seeds in unfinished.items() if seeds}
     return StoredRun(folder=run_dir, run=run, test=test, arms=arms, missing=missing)
+
+
+def load_arms(folders: dict[ArmEntry, dict[int, Path]], problems: Sequence[Problem], source: Path) -> dict[str, Arm]:
+    """From each arm's finished folders, by seed. All must be scored alike, on the problems listed in `source`."""
+    _require_comparable([folder for by_seed in folders.values() for folder in by_seed.values()], problems, source)
+    columns = {problem.id: column for column, problem in enumerate(problems)}
+    return {entry.name: _load_arm(entry, by_seed, columns) for entry, by_seed in folders.items() if by_seed}
 
 
 def require_same_scoring(scoring: Scoring, path: Path, reference: Scoring, reference_path: Path) -> None:
@@ -84,18 +96,18 @@ def pass_at_k(correct: Scores, samples: int, k: int) -> Scores:
     return 1 - np.prod(np.maximum(wrong - drawn, 0) / (samples - drawn), axis=-1)
 
 
-def _require_comparable(folders: Sequence[Path], run_dir: Path, test: Sequence[Problem]) -> None:
+def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], source: Path) -> None:
     if not folders:
         return
     scorings = [(store.read_scoring(folder), folder / "result.json") for folder in folders]
     for scoring, path in scorings[1:]:
         require_same_scoring(scoring, path, *scorings[0])
     first, first_path = scorings[0]
-    listed = replace(first, problem_count=len(test), problems=store.problems_fingerprint(test))
+    listed = replace(first, problem_count=len(problems), problems=store.problems_fingerprint(problems))
     require(
         first == listed,
-        f"{first_path} was scored on other problems than those in {store.problems_path(run_dir, 'test')} "
-        f"({first.problem_count} with fingerprint {first.problems}, against {len(test)} with {listed.problems}).",
+        f"{first_path} was scored on other problems than those in {source} "
+        f"({first.problem_count} with fingerprint {first.problems}, against {len(problems)} with {listed.problems}).",
     )
 
 
@@ -117,7 +129,7 @@ def _load_arm(entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int]
         flags = np.array([[getattr(record, field) for record in records] for records in predictions], dtype=np.float64)
         return flags.reshape(len(folders), len(columns), -1).mean(axis=-1)
 
-    lenient, cut_off = shares("lenient"), shares("cut_off")
+    lenient, cut_off, recited = shares("lenient"), shares("cut_off"), shares("recited")
     return Arm(
         entry=entry,
         seeds=tuple(folders),
@@ -125,6 +137,7 @@ def _load_arm(entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int]
         correct=shares("correct"),
         lenient=None if np.isnan(lenient).any() else lenient,
         cut_off=None if np.isnan(cut_off).any() else cut_off,
+        recited=None if np.isnan(recited).all() else recited,
         curve={step: np.stack(rows) for step, rows in sorted(curve.items()) if len(rows) == len(folders)},
         efforts=efforts,
         predictions=predictions,

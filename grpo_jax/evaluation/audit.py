@@ -14,6 +14,7 @@ from grpo_jax.evaluation.records import EXTERNAL
 from grpo_jax.evaluation.verdict import Evidence, Verdict, decide
 
 PLANNED_SEEDS = (3, 5, 10)
+OPG_ROLES = ("standard", "oracle", "long-oracle")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +55,8 @@ def audit_algorithm(stored: StoredRun, algorithm: str, leaked_ids: set[str] | No
         # The long oracle is the better bound, but a gap that the ordinary one has shown stands.
         if verdict.label != "gap":
             verdict = long_verdict
-    if any(entry.algorithm == algorithm and entry.name in stored.missing for entry in stored.run.arms):
+    compared = (entry for entry in stored.run.arms if entry.algorithm == algorithm and entry.role in OPG_ROLES)
+    if any(entry.name in stored.missing for entry in compared):
         verdict = replace(verdict, caveats=[*verdict.caveats, "The run is unfinished, so this may change."])
     return Audit(oracle=comparison, long_oracle=long_comparison, verdict=verdict)
 

@@ -57,28 +57,36 @@ def spread_of_sum(terms: Sequence[Scores]) -> Spread:
     if problems < 2:
         return Spread(error=1.0, degrees=1.0)
     over_problems = float(np.sum([term.mean(axis=0) for term in terms], axis=0).var(ddof=1)) / problems
-    repeated = [term for term in terms if len(term) > 1]
-    over_seeds = [float(term.mean(axis=1).var(ddof=1)) / len(term) for term in repeated]
+    counted_twice = sum(residual_variance(term) / term.size for term in terms)
+    return with_seeds(over_problems, problems - 1, [term.mean(axis=1) for term in terms], counted_twice)
+
+
+def with_seeds(
+    over_problems: float, degrees: float, by_seed: Sequence[Float[np.ndarray, "seeds"]], counted_twice: float
+) -> Spread:
+    """Adds to the variance over problems that of each arm's part of the estimate, `by_seed`, over its seeds."""
+    repeated = [term for term in by_seed if len(term) > 1]
+    over_seeds = [float(term.var(ddof=1)) / len(term) for term in repeated]
     # Noise in single answers shows both between problems and between seeds, and must be counted once.
-    counted_twice = sum(residual_variance(term) / term.size for term in repeated)
     seed_excess = sum(over_seeds) - counted_twice
     if seed_excess <= 0:
-        return Spread(error=math.sqrt(over_problems), degrees=problems - 1)
+        return Spread(error=math.sqrt(over_problems), degrees=degrees)
     variance = over_problems + seed_excess
     # A few seeds make equal variances look unequal, which costs degrees of freedom: pull them halfway together.
     steadied = [(part + sum(over_seeds) / len(over_seeds)) / 2 for part in over_seeds]
-    uncertainty = over_problems**2 / (problems - 1) + sum(
+    uncertainty = over_problems**2 / degrees + sum(
         part**2 / (len(term) - 1) for part, term in zip(steadied, repeated, strict=True)
     )
     return Spread(error=math.sqrt(variance), degrees=variance**2 / uncertainty)
 
 
 def accuracy(scores: Scores) -> Estimate:
+    return wilson(float(scores.mean()), spread_of_sum([scores]), scores.shape[1])
+
+
+def wilson(value: float, spread: Spread, problems: int) -> Estimate:
     """Wilson's interval at the effective sample size, which keeps its width at 0% and 100%."""
-    value = float(scores.mean())
-    spread = spread_of_sum([scores])
-    problems = scores.shape[1]
-    informative = problems > 1 and spread.error > 1e-12
+    informative = problems > 1 and spread.error > 1e-12 and 0 < value < 1
     size = value * (1 - value) / spread.error**2 if informative else problems
     pull = float(stdtrit(spread.degrees, 1 - TAIL)) ** 2 / size
     centre = (value + pull / 2) / (1 + pull)

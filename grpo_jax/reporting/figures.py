@@ -1,6 +1,7 @@
 """The report's figures, each saved as PDF, for a paper, and as SVG, for the page."""
 
 from collections.abc import Callable, Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from grpo_jax.evaluation.audit import OPG_ROLES
+from grpo_jax.reporting import stress_figures
+from grpo_jax.reporting.drawing import ROLE_COLOURS, STYLE, WIDTH, band, in_per_cent, ramp, with_legend
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title, visible
-
-ROLE_COLOURS = {"base": "#6b7280", "standard": "#0072b2", "oracle": "#d55e00", "long-oracle": "#8e44ad"}
-WIDTH = 5.2
-LEGEND: dict[str, Any] = {"loc": "outside lower center", "ncols": 4, "frameon": False, "columnspacing": 1.2}
-STYLE: dict[Any, Any] = {
-    "font.size": 9.5,
-    "axes.titlesize": 10,
-    "axes.titleweight": "bold",
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#9ca3af",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.color": "#eceef1",
-    "lines.markersize": 4.5,
-    "figure.constrained_layout.use": True,
-    "text.parse_math": False,
-    "text.usetex": False,
-    # Publishers refuse Type 3 fonts.
-    "pdf.fonttype": 42,
-    "svg.hashsalt": "grpo_jax",
-}
+from grpo_jax.storage import write_text
 
 
 def write_figures(report: Report, folder: Path) -> dict[str, bytes]:
@@ -43,8 +25,10 @@ def write_figures(report: Report, folder: Path) -> dict[str, bytes]:
         "accuracy": _accuracy,
         "learning_curves": _learning_curves,
         "train_fraction": _train_fraction,
+        "difficulty_matrix": stress_figures.difficulty_matrix,
+        "gain_by_distance": stress_figures.gain_by_distance,
+        "embedding_map": stress_figures.embedding_map,
     }
-    folder.mkdir(exist_ok=True)
     images = {}
     with matplotlib.rc_context(STYLE):
         for name, draw in drawings.items():
@@ -54,10 +38,13 @@ def write_figures(report: Report, folder: Path) -> dict[str, bytes]:
                 pdf.unlink(missing_ok=True)
                 svg.unlink(missing_ok=True)
                 continue
-            figure.savefig(pdf, metadata={"CreationDate": None})
+            for_paper, for_page = BytesIO(), BytesIO()
+            figure.savefig(for_paper, format="pdf", metadata={"CreationDate": None})
             figure.set_layout_engine("none")
-            figure.savefig(svg, metadata={"Date": None})
-            images[name] = svg.read_bytes()
+            figure.savefig(for_page, format="svg", metadata={"Date": None})
+            images[name] = for_page.getvalue()
+            write_text(svg, images[name].decode())
+            pdf.write_bytes(for_paper.getvalue())
     return images
 
 
@@ -87,15 +74,23 @@ def _accuracy(report: Report) -> Figure | None:
 
 
 def _learning_curves(report: Report) -> Figure | None:
-    arms = [arm for arm in report["arms"].values() if arm["fraction"] == 1 and len(arm["curve"]) > 2]
+    curves = [arm for arm in report["arms"].values() if len(arm["curve"]) > 2]
+    # Where there is an OPG to judge, the stress tests' seven curves would hide its two.
+    arms = [arm for arm in curves if arm["role"] in OPG_ROLES and arm["fraction"] == 1] or [
+        arm for arm in curves if arm["role"] not in OPG_ROLES
+    ]
     if not arms:
         return None
     figure, panels = _panels(arms, "Training step")
+    levels = sorted({arm["level"] for arm in arms} - {None})
+    colours = dict(zip(levels, ramp(len(levels)), strict=True))
     for arm in arms:
         axes = panels[arm["algorithm"]]
-        _line(axes, [point["step"] for point in arm["curve"]], arm["curve"], arm["role"])
+        label = arm["role"] if arm["level"] is None else f"level {arm['level']}"
+        colour = colours.get(arm["level"], ROLE_COLOURS[arm["role"]])
+        band(axes, [point["step"] for point in arm["curve"]], arm["curve"], label, colour)
         axes.xaxis.set_major_locator(MaxNLocator(nbins=5, integer=True))
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def _train_fraction(report: Report) -> Figure | None:
@@ -108,15 +103,15 @@ def _train_fraction(report: Report) -> Figure | None:
         for name, arm in report["arms"].items():
             if arm["algorithm"] == algorithm and arm["role"] == "standard":
                 points[arm["fraction"]] = report["accuracy"][name]
-            elif arm["algorithm"] in (algorithm, None):
+            elif arm["role"] == "base" or (arm["algorithm"] == algorithm and arm["role"] in OPG_ROLES):
                 level = report["accuracy"][name]
                 colour = ROLE_COLOURS[arm["role"]]
                 axes.axhline(level["value"], color=colour, linestyle="--", linewidth=1.2, label=arm["role"])
                 axes.axhspan(level["low"], level["high"], color=colour, alpha=0.1, linewidth=0)
-        _line(axes, sorted(points), [points[fraction] for fraction in sorted(points)], "standard")
+        band(axes, sorted(points), [points[key] for key in sorted(points)], "standard", ROLE_COLOURS["standard"])
         axes.set(xlim=(0, 1.05), xticks=(0, 0.5, 1))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
-    return _with_legend(figure)
+    return with_legend(figure)
 
 
 def _forest(report: Report, rows: Sequence[tuple[str, Any]], label: str) -> tuple[Figure, Axes]:
@@ -128,7 +123,7 @@ def _forest(report: Report, rows: Sequence[tuple[str, Any]], label: str) -> tupl
         axes.plot(estimate["value"], row, "o", color=colour, markersize=6.5)
     axes.set_yticks(range(len(rows)), [visible(name) for name, _ in rows])
     axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label)
-    axes.xaxis.set(major_locator=MaxNLocator(nbins=6, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+    in_per_cent(axes.xaxis)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
     return figure, axes
@@ -141,17 +136,5 @@ def _panels(arms: Sequence[dict[str, Any]], label: str) -> tuple[Figure, dict[st
     for algorithm, axes in zip(algorithms, row, strict=True):
         axes.set(title=visible(algorithm_title(algorithm)), xlabel=label)
     row[0].set_ylabel("Test accuracy")
-    row[0].yaxis.set(major_locator=MaxNLocator(nbins=6, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+    in_per_cent(row[0].yaxis)
     return figure, dict(zip(algorithms, row, strict=True))
-
-
-def _line(axes: Axes, positions: Sequence[float], estimates: Sequence[Any], role: str) -> None:
-    value, low, high = ([estimate[key] for estimate in estimates] for key in ("value", "low", "high"))
-    axes.fill_between(positions, low, high, color=ROLE_COLOURS[role], alpha=0.14, linewidth=0)
-    axes.plot(positions, value, "s-" if role == "standard" else "o-", color=ROLE_COLOURS[role], label=role)
-
-
-def _with_legend(figure: Figure) -> Figure:
-    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.get_lines()}
-    figure.legend(list(lines.values()), list(lines), **LEGEND)
-    return figure

@@ -8,7 +8,7 @@ from string import ascii_uppercase
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from grpo_jax.reporting import text
+from grpo_jax.reporting import findings, text
 from grpo_jax.reporting.summary import Report
 
 LISTED_REPEATS = 50
@@ -37,6 +37,8 @@ def render_page(report: Report, figures: Mapping[str, bytes]) -> str:
         command_line=shlex.join(report["command"]),
         settings=json.dumps(report["config"], indent=2, ensure_ascii=False),
         letters=ascii_uppercase,
+        report=report,
+        findings=findings,
         listed_repeats=LISTED_REPEATS,
     )
     return text.visible(page)

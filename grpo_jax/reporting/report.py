@@ -10,13 +10,17 @@ from grpo_jax.evaluation.arms import load_run
 from grpo_jax.reporting.figures import write_figures
 from grpo_jax.reporting.page import render_page
 from grpo_jax.reporting.summary import Report, summarise
-from grpo_jax.reporting.terminal import plain, print_report
+from grpo_jax.reporting.terminal import print_report
+from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.storage import write_json, write_text
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportConfig:
-    """`margin` is the OPG that counts as none; `examples` is how many disagreements to show for each algorithm."""
+    """`margin` is the OPG, and on the scorecard the change in accuracy, that counts as none.
+
+    `examples` is how many disagreements to show for each algorithm, and how many counterfactual pairs.
+    """
 
     margin: float = 0.03
     examples: int = 20

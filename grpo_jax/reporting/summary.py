@@ -15,6 +15,7 @@ from grpo_jax.evaluation.leakage import Repeat, find_repeats
 from grpo_jax.evaluation.records import FORMAT_VERSION
 from grpo_jax.evaluation.separation import compare_pairs
 from grpo_jax.evaluation.verdict import WHOLESALE_LEAK
+from grpo_jax.reporting.stress_summary import summarise_stress_tests
 
 Report = dict[str, Any]
 
@@ -37,6 +38,7 @@ def summarise(stored: StoredRun, *, margin: float, examples: int) -> Report:
         "benchmark": run.benchmark,
         "problems": len(stored.test),
         "margin": margin,
+        **summarise_stress_tests(stored, margin=margin, examples=examples),
         "verdict": {algorithm: asdict(audit.verdict) for algorithm, audit in audits.items()},
         "opg": {
             algorithm: {**asdict(audit.oracle), "long_oracle": audit.long_oracle and asdict(audit.long_oracle)}
@@ -74,6 +76,7 @@ def _describe_arm(arm: Arm, base: Arm | None) -> dict[str, Any]:
         "algorithm": arm.entry.algorithm,
         "role": arm.entry.role,
         "fraction": arm.entry.fraction,
+        "level": arm.entry.level,
         "seeds": list(arm.seeds),
         "seed_accuracies": arm.correct.mean(axis=1).tolist(),
         "samples": samples,

@@ -11,11 +11,12 @@ from rich.table import Table
 
 from grpo_jax.errors import require
 from grpo_jax.evaluation.arms import load_run
+from grpo_jax.evaluation.audit import OPG_ROLES
 from grpo_jax.reporting.published import SOURCE, published_cells
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.summary import summarise
 from grpo_jax.reporting.table_formats import Row, as_csv, as_latex, as_markdown, shown_cell
-from grpo_jax.reporting.terminal import plain
+from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.reporting.text import algorithm_title, unfinished
 from grpo_jax.storage import write_text
 
@@ -59,7 +60,11 @@ def _rows(run_dir: Path, margin: float) -> list[Row]:
     rows = []
     for algorithm in stored.algorithms or [""]:
         method = run.config.get("algo", {}).get("name", algorithm) if algorithm == "grpo" else algorithm
-        entries = [arm.entry for arm in stored.arms.values() if arm.entry.algorithm in (algorithm, None)]
+        entries = [
+            arm.entry
+            for arm in stored.arms.values()
+            if arm.entry.role == "base" or (arm.entry.algorithm == algorithm and arm.entry.role in OPG_ROLES)
+        ]
         cells = {
             ROLE_COLUMNS.get(entry.role) or _fraction_column(entry.fraction): report["accuracy"][entry.name]
             for entry in entries

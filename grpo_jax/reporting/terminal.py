@@ -1,38 +1,33 @@
-"""The report in a terminal. Everything goes through `Text`, so nothing in it is read as markup."""
+"""The report in a terminal."""
 
-from rich import box
 from rich.console import Console
 from rich.table import Table
-from rich.text import Text
 
+from grpo_jax.reporting.stress_terminal import print_scorecard, print_stress_tests
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.text import algorithm_title, detectable, percent, unfinished, visible, with_bounds
+from grpo_jax.reporting.terminal_parts import labelled, numbers, plain
+from grpo_jax.reporting.text import algorithm_title, detectable, percent, unfinished, with_bounds
 
 VERDICT_STYLES = {"gap": "bold cyan", "no gap": "bold green", "inconclusive": "bold yellow"}
-
-
-def plain(text: str, style: str = "") -> Text:
-    return Text(visible(text), style=style)
 
 
 def print_report(report: Report, console: Console) -> None:
     console.print()
     console.print(plain(f"{report['model']} on {report['benchmark']}, {report['problems']:,} test problems", "bold"))
+    print_scorecard(report, console)
     if report["arms"]:
         console.print(_arms_table(report))
         console.print(plain("In per cent, with 95% intervals.", "dim"))
     for algorithm in report["opg"]:
         console.print()
         _print_verdict(report, algorithm, console)
+    print_stress_tests(report, console)
     console.print()
-    console.print(_labelled(_remarks(report)))
+    console.print(labelled(_remarks(report)))
 
 
 def _arms_table(report: Report) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1))
-    table.add_column("Arm", overflow="fold")
-    for title in ("Seeds", "Accuracy", "Gain over base", "Lenient", "Cut"):
-        table.add_column(title, justify="right", no_wrap=True)
+    table = numbers("Arm", "Seeds", "Accuracy", "Gain over base", "Lenient", "Cut")
     for name, arm in report["arms"].items():
         cells = (
             name,
@@ -55,7 +50,7 @@ def _print_verdict(report: Report, algorithm: str, console: Console) -> None:
         rows.append(("Long", [f"OPG {with_bounds(opg['long_oracle'], signed=True, unit='%')} with the long oracle."]))
     if opg["detectable_gap"] is not None:
         rows.append(("Power", [f"This run {detectable(opg['detectable_gap'])}."]))
-    console.print(_labelled([*rows, ("Next", verdict["next_steps"])]))
+    console.print(labelled([*rows, ("Next", verdict["next_steps"])]))
 
 
 def _remarks(report: Report) -> list[tuple[str, list[str]]]:
@@ -73,14 +68,6 @@ def _remarks(report: Report) -> list[tuple[str, list[str]]]:
         rows.append(("Grading", [f"{timed_out:,} responses timed out and count as wrong."]))
     if report["missing"]:
         rows.append(("Unfinished", [unfinished(report["missing"])]))
+    if "scorecard" not in report:
+        rows.append(("Not run", [f"The {test} test. {reason}" for test, reason in report.get("not_run", {}).items()]))
     return [*rows, ("Note", report["notes"])]
-
-
-def _labelled(rows: list[tuple[str, list[str]]]) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for label, lines in rows:
-        for index, line in enumerate(lines):
-            grid.add_row(plain("" if index else label), plain(line))
-    return grid

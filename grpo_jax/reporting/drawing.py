@@ -1,0 +1,64 @@
+"""The style that all figures share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+ROLE_COLOURS = {
+    "base": "#6b7280",
+    "standard": "#0072b2",
+    "oracle": "#d55e00",
+    "long-oracle": "#8e44ad",
+    "specialist": "#009e73",
+    "core": "#c2407f",
+    "random": "#b8860b",
+}
+WIDTH = 5.2
+LEGEND: dict[str, Any] = {"loc": "outside lower center", "ncols": 4, "frameon": False, "columnspacing": 1.2}
+STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#9ca3af",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#eceef1",
+    "lines.markersize": 4.5,
+    "figure.constrained_layout.use": True,
+    "text.parse_math": False,
+    "text.usetex": False,
+    # Publishers refuse Type 3 fonts.
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "grpo_jax",
+}
+
+
+def ramp(count: int) -> list[str]:
+    """Colours for things in order, such as levels or bins."""
+    return [to_hex(colormaps["viridis"](position)) for position in np.linspace(0.05, 0.85, count)]
+
+
+def in_per_cent(axis: Axis) -> None:
+    axis.set(major_locator=MaxNLocator(nbins=6, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+
+
+def band(axes: Axes, positions: Sequence[float], estimates: Sequence[Any], label: str, colour: str) -> None:
+    value, low, high = ([estimate[key] for estimate in estimates] for key in ("value", "low", "high"))
+    axes.fill_between(positions, low, high, color=colour, alpha=0.14, linewidth=0)
+    axes.plot(positions, value, "s-" if label in ("standard", "random") else "o-", color=colour, label=label)
+
+
+def with_legend(figure: Figure) -> Figure:
+    lines = {str(line.get_label()): line for axes in figure.axes for line in axes.get_lines()}
+    figure.legend(list(lines.values()), list(lines), **LEGEND)
+    return figure

@@ -1,0 +1,260 @@
+import io
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from grpo_jax.errors import InputError
+from grpo_jax.evaluation import store
+from grpo_jax.evaluation.arms import load_run
+from grpo_jax.evaluation.records import COUNTERFACTUAL
+from grpo_jax.reporting.page import render_page
+from grpo_jax.reporting.report import ReportConfig, write_report
+from grpo_jax.reporting.summary import summarise
+from grpo_jax.reporting.table import write_table
+from grpo_jax.reporting.terminal import print_report
+from tests.reporting.audits import BY_LEVEL, FULL, build_audit, specialists
+from tests.reporting.test_report import HOSTILE, Page
+
+SMALL = {"sizes": (10,) * 5, "pair_count": 12}
+TRAINED = {"base": BY_LEVEL, "grpo-standard": BY_LEVEL}
+
+
+def summary(run_dir):
+    return summarise(load_run(run_dir), margin=0.03, examples=4)
+
+
+def shown(report):
+    console = Console(file=io.StringIO(), width=2000)
+    print_report(report, console)
+    return console.file.getvalue(), render_page(report, {})
+
+
+def values(estimates):
+    return [estimate["value"] for estimate in estimates]
+
+
+def twins_folder(run_dir):
+    return store.set_folder(store.arm_folder(run_dir, "grpo-standard", 0), COUNTERFACTUAL)
+
+
+def test_an_audit_opens_with_its_scorecard_and_keeps_the_other_sections_right(tmp_path, console):
+    report = write_report(build_audit(tmp_path, FULL), ReportConfig(examples=3), console)
+
+    assert json.loads((tmp_path / "report.json").read_text()) == report
+    assert [entry["label"] for entry in report["scorecard"].values()] == ["yes", "yes", "no", "no"]
+    assert report["difficulty"]["unlabelled"] == 1
+    assert values(report["distribution"]["opg"]["grpo"]) == pytest.approx([0.5, 1 / 6, 0, 0, 0])
+    assert len({example["family"] for example in report["counterfactual"]["examples"]}) == 3
+    assert all(each["changed"]["responses"]["base"]["recited"] for each in report["counterfactual"]["examples"])
+    figures = {path.stem for path in (tmp_path / "figures").glob("*.pdf")}
+    assert figures == {"accuracy", "opg", "learning_curves", "difficulty_matrix", "gain_by_distance", "embedding_map"}
+    printed = console.file.getvalue()
+    for text in (Page(tmp_path / "report.html").text, printed):
+        assert text.index("Sufficient difficulty") < min(text.index("GRPO: "), text.index("Gain over base"))
+        assert all(words in text for words in ("model-labelled", "model-written", "an inversion"))
+    assert "…" not in printed
+
+    write_table([tmp_path], tmp_path, ReportConfig(), console)
+    row = next(line for line in (tmp_path / "table.md").read_text().splitlines() if "GRPO" in line)
+    assert f"{100 * report['accuracy']['grpo-standard']['value']:.2f}" in row
+    assert f"{100 * report['accuracy']['grpo-random']['value']:.2f}" not in row
+
+
+def test_identical_specialists_show_no_advantage_though_p_cross_rises(tmp_path):
+    scores = [0.949, 0.904, 0.806, 0.755, 0.567]
+    arms = {"base": scores, **specialists([scores] * 5)}
+    report = summary(build_audit(tmp_path, arms, tests=("difficulty",), sizes=(1000,) * 5, study="difficulty"))
+    found = report["difficulty"]["algorithms"]["grpo"]
+    p_cross = values(each["p_cross"] for each in found["specialists"])
+    assert p_cross == sorted(p_cross)
+    assert (p_cross[0], p_cross[-1]) == pytest.approx((0.7580, 0.8535))
+    assert values(each["base_p_cross"] for each in found["specialists"]) == p_cross
+    nothing = [each[key] for each in found["specialists"] for key in ("p_cross_gain", "gap")]
+    nothing += [found["balanced_slope"], found["transfer"]["difference"], found["transfer"]["adjusted_difference"]]
+    assert all(each["low"] < 0 < each["high"] and abs(each["value"]) < 1e-12 for each in nothing)
+    assert found["balanced_favours"] is found["transfer"]["favours"] is None
+    assert all("No advantage for harder" in text for text in shown(report))
+    assert not report.keys() & {"scorecard", "distribution", "counterfactual"}
+
+
+def test_planted_effects_of_difficulty_are_recovered_with_three_unequal_levels(tmp_path):
+    arms = {"base": 0.3, **specialists([[0.5, 0.3, 0.3], [0.5, 0.5, 0.3], [0.5, 0.5, 0.5]])}
+    section = summary(build_audit(tmp_path, arms, tests=("difficulty",), sizes=(200, 100, 100)))["difficulty"]
+    found = section["algorithms"]["grpo"]
+    assert values(section["arms"]["grpo-level2"]["accuracy"]) == pytest.approx([0.5, 0.5, 0.3])
+    assert values(each["gap"] for each in found["specialists"]) == pytest.approx([0, 0.1, 0.2])
+    assert values(each["p_cross_gain"] for each in found["specialists"]) == pytest.approx([0, 0.1, 0.2])
+    assert found["balanced_slope"]["value"] == pytest.approx(0.2 / 3)
+    assert values([found["transfer"]["easy_to_hard"], found["transfer"]["hard_to_easy"]]) == pytest.approx([0, 0.2])
+    assert found["balanced_favours"] == found["transfer"]["favours"] == "hard"
+
+
+@pytest.mark.parametrize(
+    ("scores", "sizes", "labels"),
+    [
+        (BY_LEVEL, (50,) * 5, ["yes", "yes"]),
+        (0.98, (50,) * 5, ["no", "yes"]),
+        (0.0, (50,) * 5, ["inconclusive", "yes"]),
+        ([0.9, 0.8], (50, 50), ["inconclusive", "yes"]),
+        ([0.9, 0.2], (400, 50), ["yes", "no"]),
+        ([0.5, 0.5], (100, 50), ["yes", "yes"]),
+        ([0.5, 0.5], (40, 20), ["yes", "inconclusive"]),
+    ],
+)
+def test_the_scorecard_on_difficulty_and_balance(tmp_path, scores, sizes, labels):
+    card = summary(build_audit(tmp_path, {"grpo-standard": scores}, tests=("difficulty",), sizes=sizes))["scorecard"]
+    assert [card["sufficient_difficulty"]["label"], card["balanced_evaluation"]["label"]] == labels
+
+
+@pytest.mark.parametrize(
+    ("core", "random", "label", "words"),
+    [
+        ([0.7, 0.5, 0.2], 0.5, "no", "This is an inversion"),
+        ([0.9, 0.6, 0.4], 0.6, "no", "falls faster"),
+        ([0.9, 0.6, 0.4], [0.9, 0.6, 0.4], "inconclusive", "may just be harder"),
+        ([0.9, 0.6, 0.4], None, "inconclusive", "Without a random control"),
+        (0.8, 0.8, "yes", "keeps more than half"),
+        (0.4, 0.4, "inconclusive", "No gain is shown"),
+        (0.1, 0.4, "inconclusive", "No gain is shown"),
+        ([0.8, 0.1, 0.8], 0.8, "inconclusive", "loses in bin 2"),
+        ([0.6, 0.55, 0.5], 0.6, "inconclusive", "do not show whether"),
+    ],
+)
+def test_the_scorecard_on_distribution(tmp_path, core, random, label, words):
+    arms = {"base": 0.4, "grpo-core": core} | ({"grpo-random": random} if random else {})
+    report = summary(build_audit(tmp_path, arms, tests=("distribution",), sizes=(100,) * 3))
+    entry, trend = report["scorecard"]["distributional_robustness"], report["distribution"]["trends"]["grpo-core"]
+    assert entry["label"] == label
+    assert words in entry["finding"]
+    assert values(trend["gain"]) == pytest.approx(np.broadcast_to(core, 3) - 0.4)
+    assert trend["inversion"] == ("inversion" in words)
+
+
+@pytest.mark.parametrize(
+    ("policy", "label", "words"),
+    [
+        ((1, 0, 1), "no", "answer to 100.0%"),
+        ((1, 1, 0), "yes", "a drop of +0.0"),
+        ((0.1, 0, 0.1), "inconclusive", "too weak"),
+        ((0, 0, 0), "inconclusive", "too weak"),
+        ((0.8, 0.78, 0), "inconclusive", "nor rules one out"),
+    ],
+)
+def test_a_reciter_an_exact_solver_and_a_weak_model(tmp_path, policy, label, words):
+    run_dir = build_audit(
+        tmp_path, TRAINED, twins={"grpo-standard": policy}, tests=("counterfactual",), sizes=(2, 2, 2, 2, 2)
+    )
+    report = summary(run_dir)
+    arm, (ordinary, changed, recited) = report["counterfactual"]["arms"]["grpo-standard"], policy
+    keys, truth = (
+        ("ordinary", "changed", "drop", "recitation"),
+        np.array([ordinary, changed, ordinary - changed, recited]),
+    )
+    assert values(arm[key] for key in keys) == pytest.approx(truth)
+    assert values(arm["change"][key] for key in keys) == pytest.approx(truth - [0.8, 0.4, 0.4, 0.3])
+    assert [group["pairs"] for by in ("by_family", "by_level") for group in arm[by].values()] == [50] * 5
+    assert np.mean(values(group["drop"] for group in arm["by_family"].values())) == pytest.approx(truth[2])
+    entry = report["scorecard"]["counterfactual_reasoning"]
+    assert entry["label"] == label
+    assert words in entry["finding"]
+    assert all(("too weak for its drop" in text) == (words == "too weak") for text in shown(report))
+
+
+@pytest.mark.parametrize(
+    "unfinished",
+    ["base/*", "grpo-level3/*", "grpo-core/*", "grpo-random/*", "grpo-standard/*/sets/*", "grpo*/*", "*/*"],
+)
+def test_an_unfinished_audit_reports_what_is_there(tmp_path, unfinished):
+    run_dir = build_audit(tmp_path, FULL, **SMALL)
+    for marker in run_dir.glob(f"arms/{unfinished}/result.json"):
+        marker.unlink()
+    report = summary(run_dir)
+    absent = [entry["label"] == "not run" for entry in report["scorecard"].values()]
+    untrained = unfinished in ("grpo*/*", "*/*")
+    assert absent[0] == absent[1] == untrained
+    assert absent[2] == (untrained or unfinished in ("base/*", "grpo-core/*"))
+    assert absent[3] == (untrained or "sets" in unfinished)
+    assert all("Unfinished" in text or "Not yet scored" in text for text in shown(report))
+    if unfinished == "grpo-level3/*":
+        assert report["difficulty"]["algorithms"]["grpo"]["balanced_slope"] is None
+        assert "unfinished" not in str(report["verdict"])
+
+
+@pytest.mark.parametrize(
+    ("names", "figures"),
+    [
+        (["base"], set()),
+        (["external-standard"], set()),
+        (["base", "external-standard"], {"gain_by_distance"}),
+        (["grpo-level1", "grpo-level2", "grpo-core"], {"learning_curves"}),
+    ],
+)
+def test_runs_with_no_opg_no_base_or_only_a_base(tmp_path, console, names, figures):
+    run_dir = build_audit(tmp_path, dict.fromkeys(names, 0.5), study="evaluate", sizes=(10, 10), pair_count=12)
+    if "learning_curves" in figures:
+        for folder in run_dir.glob("arms/*/seed0"):
+            result = store.read_result(folder)
+            store.write_result(folder, replace(result, curve=result.curve + [replace(r, step=5) for r in result.curve]))
+    report = write_report(run_dir, ReportConfig(), console)
+    assert not report["opg"]
+    assert list(report["difficulty"]["arms"]) == list(report["distribution"]["accuracy"]) == names
+    assert report["scorecard"]["distributional_robustness"]["label"] == "not run"
+    assert report["scorecard"]["sufficient_difficulty"]["arms"] == ([] if "grpo-core" in names else names[-1:])
+    drawn = {path.stem for path in (run_dir / "figures").glob("*.svg")}
+    assert drawn == {"accuracy", "difficulty_matrix", "embedding_map", *figures}
+
+
+@pytest.mark.parametrize("study", ["audit", "evaluate"])
+def test_a_test_that_was_not_run_gives_its_reason(tmp_path, study):
+    not_run = {"difficulty": "The data has no levels."}
+    report = summary(build_audit(tmp_path, TRAINED, tests=("counterfactual",), not_run=not_run, study=study, **SMALL))
+    assert "difficulty" not in report
+    assert ("scorecard" in report) == (study == "audit")
+    assert all("The data has no levels." in text for text in shown(report))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda r: replace(r, scoring=replace(r.scoring, grader="other")), "differ in grader"),
+        (lambda r: replace(r, scoring=replace(r.scoring, problems="other")), "differ in problems"),
+        (lambda r: replace(r, predictions=[replace(r.predictions[0], id="stray"), *r.predictions[1:]]), "'stray'"),
+        (lambda r: replace(r, predictions=[replace(each, recited=None) for each in r.predictions]), "was recited"),
+        (lambda r: replace(r, predictions=[replace(each, step=7) for each in r.predictions]), "at step 7"),
+    ],
+)
+def test_counterfactual_records_that_were_scored_otherwise_are_refused(tmp_path, change, words):
+    folder = twins_folder(build_audit(tmp_path, TRAINED, **SMALL))
+    store.write_result(folder, change(store.read_result(folder)))
+    with pytest.raises(InputError, match=words):
+        summary(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("test", "change", "words"),
+    [
+        ("counterfactual", lambda d: replace(d, pairs=d.pairs[1:]), "other problems than those in .*designs.json"),
+        ("counterfactual", lambda d: replace(d, pairs=d.pairs * 2), "the same id"),
+        ("difficulty", lambda d: replace(d, levels=(*d.levels, 6)), "a level with no test problems"),
+        ("distribution", lambda d: replace(d, bins=(*d.bins, ("stray",))), "'stray' in a bin"),
+        ("distribution", lambda d: replace(d, bins=d.bins * 2), "twice"),
+    ],
+)
+def test_a_design_that_does_not_fit_the_records_is_refused(tmp_path, test, change, words):
+    designs = store.read_designs(build_audit(tmp_path, TRAINED, **SMALL))
+    store.write_designs(tmp_path, replace(designs, **{test: change(getattr(designs, test))}))
+    with pytest.raises(InputError, match=words):
+        summary(tmp_path)
+
+
+def test_markup_in_pairs_responses_and_names_stays_text(tmp_path):
+    not_run = {"distribution": HOSTILE}
+    tests = ("difficulty", "counterfactual")
+    printed, page = shown(summary(build_audit(tmp_path, TRAINED, text=HOSTILE, tests=tests, not_run=not_run, **SMALL)))
+    assert "<script" not in page
+    assert page.count("&lt;script&gt;") > 20
+    assert "[bold red]x[/]" in printed
+    assert "\x1b" not in printed + page
