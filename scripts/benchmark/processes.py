@@ -39,7 +39,7 @@ def python_for(side: str, environments: Path, base_python: str, platform: str) -
     if not python.exists():
         require(
             subprocess.run([base_python, "-c", f"import sys; sys.exit(sys.version_info < {least})"]).returncode == 0,
-            f"{name} needs Python {least[0]}.{least[1]} or later. Name one with --peer-python, or choose other --sides.",
+            f"{name} needs Python {least[0]}.{least[1]} or later. Name one with --peer-python, or change --sides.",
         )
         subprocess.run([base_python, "-m", "venv", environments / name], check=True)
     found = subprocess.run([python, "-c", PRINT_VERSIONS, *pins], capture_output=True, text=True).stdout.split()

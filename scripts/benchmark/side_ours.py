@@ -2,7 +2,7 @@
 
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -30,12 +30,12 @@ class Timed(Exception):
 
 class Recorder(Display):
     @contextmanager
-    def training(self, *_: Any, **__: Any) -> Iterator[Callable[[int, dict[str, Any]], None]]:
-        def record(step: int, metrics: dict[str, Any]) -> None:
+    def training(self, *_: Any, **__: Any) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
+        def record(step: int, metrics: Mapping[str, Any]) -> None:
             # The metrics hold no longest length. Where nothing was cut off, the mean is a floor for it.
             longest = work.max_new_tokens if metrics["cut_off"] else metrics["completion_length"]
             compilation = clock.within(metrics["step_seconds"], metrics["sample_seconds"])
-            steps.append(metrics | compilation | {"longest_completion": longest})
+            steps.append({**metrics, **compilation, "longest_completion": longest})
             if step == work.untimed_steps + work.steps:
                 raise Timed
 

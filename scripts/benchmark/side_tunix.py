@@ -108,7 +108,7 @@ def reward(prompts: list[str], completions: list[str], **_: Any) -> list[float]:
 total_steps, tokenizer = work.untimed_steps + work.steps, load_tokenizer()
 cluster = ClusterConfig(
     role_to_mesh=dict.fromkeys((Role.ACTOR, Role.REFERENCE, Role.ROLLOUT), mesh),
-    rollout_engine="vanilla",
+    rollout_engine="vanilla",  # vanilla_v2 needs paged attention, which its Qwen2 lacks.
     training_config=RLTrainingConfig(
         actor_optimizer=optax.chain(optax.clip_by_global_norm(1.0), optax.adamw(work.learning_rate, weight_decay=0.0)),
         max_steps=total_steps,
