@@ -13,4 +13,5 @@ hydra:
     header: |-
       Train and score a study's arms, then report. The same command resumes a run.
         python -m grpo_jax.train +exp=quickstart
+        python -m grpo_jax.train +exp=audit_quick dry_run=true
         python -m grpo_jax.train model.path=M data=files data.train=F data.test=F run_dir=D

@@ -4,26 +4,54 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from grpo_jax.errors import InputError
 from grpo_jax.evaluation.records import ArmResult, Effort, Record
 from grpo_jax.evaluation.store import is_finished, read_records, write_records, write_result
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.studies.models import SAMPLED_TARGETS, count_updates, load_untrained, train_arm
+from grpo_jax.studies.models import SAMPLED_TARGETS, count_updates, load_trained, load_untrained, train_arm
+from grpo_jax.studies.pair_scoring import score_pairs
 from grpo_jax.studies.plan import Arm
 from grpo_jax.studies.scoring import describe_scoring, score
 from grpo_jax.studies.workspace import Workspace
+from grpo_jax.tasks.pair import Pair
 from grpo_jax.tasks.problem import Problem
 
 
-def run_arm(arm: Arm, folder: Path, test: Sequence[Problem], workspace: Workspace) -> None:
+def run_arm(arm: Arm, folder: Path, test: Sequence[Problem], pairs: Sequence[Pair], workspace: Workspace) -> None:
+    decoder = _finish(arm, folder, test, workspace)
+    if pairs:
+        score_pairs(decoder, arm, folder, pairs, workspace)
+    if arm.training and not workspace.settings.checkpoint.keep_finished:
+        shutil.rmtree(folder / "checkpoints")
+
+
+def catch_up(arm: Arm, folder: Path, pairs: Sequence[Pair], workspace: Workspace) -> None:
+    """Score an arm that finished earlier on pairs that it has not met."""
+    decoder = load_trained(arm, folder, workspace) if arm.training else load_untrained(arm.model, workspace)
+    if decoder is None:
+        raise InputError(f"The checkpoint of {folder} was removed while the run went on. Run the command again.")
+    score_pairs(decoder, arm, folder, pairs, workspace)
+
+
+def has_stored_work(folder: Path) -> bool:
+    return is_finished(folder) or any(
+        any(folder.glob(files)) for files in ("checkpoints/*", "scores/*", SAMPLED_TARGETS)
+    )
+
+
+def _finish(arm: Arm, folder: Path, test: Sequence[Problem], workspace: Workspace) -> Decoder:
+    """Writes the arm's result on the test split, and returns its final weights."""
     scoring = describe_scoring(test, workspace.responder(arm.model), workspace.settings)
     if arm.training is None:
-        predictions = _score(load_untrained(arm.model, workspace), arm, test, workspace, step=0)
+        decoder = load_untrained(arm.model, workspace)
+        predictions = _score(decoder, arm, test, workspace, step=0)
         write_result(folder, ArmResult(scoring=scoring, effort=None, predictions=predictions))
-        return
+        return decoder
     training = arm.training
 
     def score_curve(decoder: Decoder, step: int) -> None:
-        write_records(_scores_path(folder, step), _score(decoder, arm, test, workspace, step))
+        if training.has_curve:
+            write_records(_scores_path(folder, step), _score(decoder, arm, test, workspace, step))
 
     decoder, progress, problems = train_arm(arm, training, folder, workspace, score_curve)
     predictions = _score(decoder, arm, test, workspace, training.steps)
@@ -40,14 +68,7 @@ def run_arm(arm: Arm, folder: Path, test: Sequence[Problem], workspace: Workspac
     )
     curve = [record for step in scored[:-1] for record in read_records(_scores_path(folder, step))]
     write_result(folder, ArmResult(scoring=scoring, effort=effort, predictions=predictions, curve=curve))
-    if not workspace.settings.checkpoint.keep_finished:
-        shutil.rmtree(folder / "checkpoints")
-
-
-def has_stored_work(folder: Path) -> bool:
-    return is_finished(folder) or any(
-        any(folder.glob(files)) for files in ("checkpoints/*", "scores/*", SAMPLED_TARGETS)
-    )
+    return decoder
 
 
 def _score(decoder: Decoder, arm: Arm, test: Sequence[Problem], workspace: Workspace, step: int) -> list[Record]:

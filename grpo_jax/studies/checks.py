@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from grpo_jax.errors import require
 from grpo_jax.sampling.responder import Responder
 from grpo_jax.studies.settings import Settings
+from grpo_jax.studies.workspace import Workspace
 from grpo_jax.tasks.problem import Problem
+from grpo_jax.tasks.prompts import PromptConfig
+from grpo_jax.tasks.splits import Splits
 
 
 def check_training_settings(settings: Settings) -> None:
@@ -22,10 +25,29 @@ def check_training_settings(settings: Settings) -> None:
         )
     if "sft" in settings.study.algorithms and settings.sft.targets == "solutions":
         require(
-            not settings.prompt.reply_start and settings.prompt.answer_format == "boxed",
+            takes_solutions(settings.prompt),
             "A worked solution is a whole reply that ends in a box. With prompt.reply_start or bare answers, "
             "choose sft.targets=answers or sft.targets=sampled.",
         )
+
+
+def takes_solutions(prompt: PromptConfig) -> bool:
+    return not prompt.reply_start and prompt.answer_format == "boxed"
+
+
+def usable_splits(algorithm: str, splits: Splits, workspace: Workspace) -> Splits:
+    """The problems that an algorithm can train on. Test problems are trained on only by an oracle."""
+    settings, model = workspace.settings, str(workspace.settings.model.path)
+    responder, context = workspace.responder(model), workspace.source(model).architecture.context
+
+    def usable(split: str) -> list[Problem]:
+        problems = trainable(getattr(splits, split), split, responder, settings, context, splits.notes)
+        if algorithm == "sft" and settings.sft.targets == "solutions":
+            return with_solutions(problems, split, responder, context, splits.notes)
+        return problems
+
+    has_oracle = settings.study.has_oracle and algorithm in settings.study.algorithms
+    return Splits(usable("train"), usable("test") if has_oracle else [], splits.notes)
 
 
 def trainable(

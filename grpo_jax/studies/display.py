@@ -1,6 +1,6 @@
 """The terminal while a run works: progress bars, or plain lines where output goes to a file."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -39,6 +39,18 @@ class Display:
 
     def say(self, message: str, style: str = "") -> None:
         self.console.print(visible(message), style=style, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def warn(self, notes: Iterable[str]) -> None:
+        for note in dict.fromkeys(notes):
+            self.say(note, "yellow")
+
+    @contextmanager
+    def working(self, label: str, total: int) -> Iterator[Callable[..., None]]:
+        """Slow planning. What it yields takes the count just done, or nothing for one."""
+        if self._bars.disable:
+            self.say(f"{label} ({total:,})")
+        with self._bar(label, 0, total) as task:
+            yield lambda count=1: self._bars.advance(task, count)
 
     @contextmanager
     def scoring(self, label: str, total: int) -> Iterator[Callable[[], None]]:

@@ -16,12 +16,26 @@ from grpo_jax.training.learner import TrainConfig
 
 
 @dataclass(frozen=True, kw_only=True)
+class Subset:
+    """Train problems that a stress test trains an arm on."""
+
+    role: Role
+    problems: Sequence[Problem]
+    level: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.role if self.level is None else f"level{self.level}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Training:
     algorithm: str
     problems: Sequence[Problem]
     steps: int
     train: TrainConfig
     algo: AlgoConfig
+    has_curve: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +52,11 @@ class Arm:
         return self.entry.name if len(self.entry.seeds) == 1 else f"{self.entry.name} seed {self.seed}"
 
     @property
+    def takes_pairs(self) -> bool:
+        """Whether the counterfactual test scores it."""
+        return self.entry.role in ("base", "standard") and self.entry.fraction == 1
+
+    @property
     def noise(self) -> int:
         """Arms of one seed must not share noise: the intervals take their runs to be independent."""
         return zlib.crc32(f"{self.entry.name} {self.seed}".encode())
@@ -50,17 +69,9 @@ def plan_base(settings: Settings) -> list[Arm]:
     return [Arm(entry=entry, seed=settings.seeds[0], model=settings.model.path)]
 
 
-def plan_external(role: Role, models: Sequence[str]) -> list[Arm]:
-    """Models trained elsewhere, one for each seed."""
-    entry = ArmEntry(name=f"external-{role}", algorithm="external", role=role, seeds=tuple(range(len(models))))
-    return [Arm(entry=entry, seed=seed, model=model) for seed, model in enumerate(models)]
-
-
-def plan_training(settings: Settings, usable: Mapping[str, Splits]) -> list[Arm]:
+def plan_training(settings: Settings, usable: Mapping[str, Splits], subsets: Sequence[Subset] = ()) -> list[Arm]:
     """From the problems that each algorithm can use. Seed by seed, so that a study cut short has whole pairs."""
-    arms = [
-        arm for algorithm, splits in usable.items() for arm in _arms(settings, algorithm, splits.train, splits.test)
-    ]
+    arms = [arm for algorithm, splits in usable.items() for arm in _arms(settings, algorithm, splits, subsets)]
     names = [entry.name for entry, _ in arms]
     require(len(set(names)) == len(names), "study.fractions lists a share twice.")
     return [
@@ -71,29 +82,41 @@ def plan_training(settings: Settings, usable: Mapping[str, Splits]) -> list[Arm]
 
 
 def _arms(
-    settings: Settings, algorithm: str, train: Sequence[Problem], test: Sequence[Problem]
+    settings: Settings, algorithm: str, splits: Splits, subsets: Sequence[Subset]
 ) -> Iterator[tuple[ArmEntry, Training]]:
-    study, config = settings.study, settings.train
+    study, config, train, test = settings.study, settings.train, splits.train, splits.test
     if algorithm == "sft" and settings.sft.learning_rate:
         config = replace(config, learning_rate=settings.sft.learning_rate)
 
-    def arm(role: Role, problems: Sequence[Problem], fraction: float = 1.0) -> tuple[ArmEntry, Training]:
-        name = f"{algorithm}-{role}" + (f"-{100 * fraction:g}" if fraction < 1 else "")
+    def arm(subset: Subset, fraction: float = 1.0) -> tuple[ArmEntry, Training]:
+        role, problems, level = subset.role, subset.problems, subset.level
+        name = f"{algorithm}-{subset.name}" + (f"-{100 * fraction:g}" if fraction < 1 else "")
         epoch = len(train if study.budget == "steps" else problems)
         steps = config.steps or math.ceil(config.epochs * epoch / config.prompts_per_step)
         algo = settings.algo
         if role == "long-oracle":
             steps = math.ceil(steps * study.long_oracle_factor)
             algo = replace(algo, kl_coef=min(algo.kl_coef, study.long_oracle_kl_coef))
-        entry = ArmEntry(name=name, algorithm=algorithm, role=role, seeds=settings.seeds, fraction=fraction)
-        return entry, Training(algorithm=algorithm, problems=problems, steps=steps, train=config, algo=algo)
+        entry = ArmEntry(
+            name=name, algorithm=algorithm, role=role, seeds=settings.seeds, fraction=fraction, level=level
+        )
+        # An audit's curves are for the OPG. They would double what the stress tests' short runs cost.
+        has_curve = study.name != "audit" or role not in ("specialist", "core", "random")
+        training = Training(
+            algorithm=algorithm, problems=problems, steps=steps, train=config, algo=algo, has_curve=has_curve
+        )
+        return entry, training
 
-    yield arm("standard", train)
-    if study.name != "single":
-        yield arm("oracle", test)
+    if study.has_standard:
+        yield arm(Subset(role="standard", problems=train))
+    if algorithm not in study.algorithms:
+        return  # It is only the counterfactual test's control.
+    if study.has_oracle:
+        yield arm(Subset(role="oracle", problems=test))
     if study.long_oracle:
-        yield arm("long-oracle", test)
+        yield arm(Subset(role="long-oracle", problems=test))
     shuffled = random.Random(f"fractions {settings.data.seed}").sample(list(train), len(train))
     for fraction in sorted(study.fractions):
         if fraction < 1:
-            yield arm("standard", shuffled[: math.ceil(fraction * len(train))], fraction)
+            yield arm(Subset(role="standard", problems=shuffled[: math.ceil(fraction * len(train))]), fraction)
+    yield from map(arm, subsets)

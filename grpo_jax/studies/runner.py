@@ -1,28 +1,34 @@
 """The one runner: check a study, train and score the arms that are not finished, and report."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from rich.console import Console
 
 from grpo_jax.errors import require
 from grpo_jax.evaluation.records import Run
-from grpo_jax.evaluation.store import arm_folder, is_finished, mark_unfinished, read_result, read_run, write_run
+from grpo_jax.evaluation.store import arm_folder, mark_unfinished, write_designs, write_run
 from grpo_jax.models.hardware import find_hardware
 from grpo_jax.reporting.report import write_report
-from grpo_jax.studies import checks, fit, identity
-from grpo_jax.studies.arms import has_stored_work, run_arm
+from grpo_jax.studies import checks, external, fit, identity, split_files
+from grpo_jax.studies.arms import catch_up, has_stored_work, run_arm
 from grpo_jax.studies.display import Display
-from grpo_jax.studies.plan import Arm, plan_base, plan_external, plan_training
-from grpo_jax.studies.scoring import describe_scoring
+from grpo_jax.studies.estimate import print_estimate
+from grpo_jax.studies.folder import Job, find_jobs, require_no_training_run
+from grpo_jax.studies.pair_scoring import forget_pair_result
+from grpo_jax.studies.plan import Arm, Subset, plan_base, plan_training
 from grpo_jax.studies.settings import EvaluateSettings, Settings
+from grpo_jax.studies.stress.counterfactual import with_control_targets
+from grpo_jax.studies.stress.planning import Planning
+from grpo_jax.studies.stress.suite import Outlines, Suite, outline_suite, plan_suite
 from grpo_jax.studies.workspace import Workspace
 from grpo_jax.tasks.grading import Grader
-from grpo_jax.tasks.problem import Problem
 from grpo_jax.tasks.rewards import load_reward_function
 from grpo_jax.tasks.splits import Splits, load_splits
-from grpo_jax.training.checkpoints import Checkpoints
+
+# A study's arms, from the stress tests' subsets of train and whether there are counterfactual pairs.
+Planner = Callable[[Sequence[Subset], bool], list[Arm]]
 
 
 def run_study(settings: Settings, command: Sequence[str], console: Console) -> None:
@@ -33,57 +39,80 @@ def run_study(settings: Settings, command: Sequence[str], console: Console) -> N
         workspace = Workspace(
             settings=settings, hardware=hardware, grader=grader, display=Display(console), reward_function=reward
         )
-        fit.check_fit(model, workspace, training=True)
+        if settings.runs_arms:
+            fit.check_fit(model, workspace, training=True)
         splits = load_splits(settings.data, grader)
-        _run(settings.study.name, plan_base(settings) + _plan(model, splits, workspace), splits, workspace, command)
+        workspace = replace(workspace, settings=with_control_targets(settings, splits))
+        if settings.sft.teacher:
+            workspace.responder(settings.sft.teacher)  # A wrong name fails now, not after hours of other arms.
+        usable = {name: checks.usable_splits(name, splits, workspace) for name in settings.study.algorithms}
+        control = {"sft": checks.usable_splits("sft", splits, workspace)} if settings.adds_sft_control else {}
+
+        def plan(subsets: Sequence[Subset], has_pairs: bool) -> list[Arm]:
+            return plan_base(settings) + plan_training(settings, usable | (control if has_pairs else {}), subsets)
+
+        planning = _planning(splits, list(usable.values()), workspace)
+        _run(settings.study.name, plan, planning, outline_suite(planning, {}), command)
 
 
 def run_evaluation(settings: EvaluateSettings, command: Sequence[str], console: Console) -> None:
-    standard, oracle = settings.models.standard, settings.models.oracle
-    require(standard or not oracle, "models.oracle needs models.standard, to be compared with.")
-    arms = plan_base(settings) + plan_external("standard", standard) + plan_external("oracle", oracle)
-    require(arms, "Name the model to score: model.path=<hub id or folder>.")
-    hardware = find_hardware(settings.hardware)
+    external.check_models(settings)
+    hardware, models, data = find_hardware(settings.hardware), settings.models, settings.data
     with Grader() as grader:
         workspace = Workspace(settings=settings, hardware=hardware, grader=grader, display=Display(console))
-        for arm in arms:
-            fit.check_fit(arm.model, workspace, training=False)
-        # The train split serves the leakage check, which only an OPG has.
-        with_train = bool(oracle) and (settings.data.name != "files" or bool(settings.data.train))
-        _run("evaluate", arms, load_splits(settings.data, grader, with_train=with_train), workspace, command)
+        require_no_training_run(Path(settings.run_dir).expanduser())
+        for model in settings.model_paths if settings.runs_arms else ():
+            fit.check_fit(model, workspace, training=False)
+        # The train split serves the designs that are drawn from it, and an OPG's leakage check.
+        has_train = data.name != "files" or bool(data.train)
+        drawn = has_train and bool(models.specialists or models.core)
+        splits = load_splits(data, grader, with_train=drawn or (has_train and bool(models.oracle)))
+        usable = [checks.usable_splits(name, splits, workspace) for name in settings.study.algorithms if drawn]
+        planning = _planning(splits, usable, workspace)
+        outlines = outline_suite(planning, external.lacking_tests(settings))
+        study = settings.study.name if settings.study.stress_tests else "evaluate"
+        _run(study, lambda subsets, _: external.plan_external(settings, subsets), planning, outlines, command)
 
 
-def _plan(model: str, splits: Splits, workspace: Workspace) -> list[Arm]:
-    settings, responder = workspace.settings, workspace.responder(model)
-    context, notes = workspace.source(model).architecture.context, splits.notes
-
-    def usable(algorithm: str, split: str) -> list[Problem]:
-        problems = checks.trainable(getattr(splits, split), split, responder, settings, context, notes)
-        if algorithm == "sft" and settings.sft.targets == "solutions":
-            return checks.with_solutions(problems, split, responder, context, notes)
-        return problems
-
-    if settings.sft.teacher:
-        workspace.responder(settings.sft.teacher)  # A wrong name fails now, not after hours of other arms.
-    by_algorithm: dict[str, Splits] = {
-        algorithm: Splits(
-            usable(algorithm, "train"), [] if settings.study.name == "single" else usable(algorithm, "test"), notes
-        )
-        for algorithm in settings.study.algorithms
-    }
-    return plan_training(settings, by_algorithm)
+def _planning(splits: Splits, usable: Sequence[Splits], workspace: Workspace) -> Planning:
+    by_algorithm = [set(each.train) for each in usable]
+    return Planning(
+        workspace=workspace,
+        run_dir=Path(workspace.settings.run_dir).expanduser(),
+        train=splits.train,
+        usable=[problem for problem in splits.train if all(problem in problems for problems in by_algorithm)],
+        test=splits.test,
+        notes=splits.notes,
+    )
 
 
-def _run(study: str, arms: list[Arm], splits: Splits, workspace: Workspace, command: Sequence[str]) -> None:
-    settings, display = workspace.settings, workspace.display
-    run_dir, notes = Path(settings.run_dir).expanduser(), tuple(dict.fromkeys(splits.notes))
-    display.say(f"{arms[0].model} on {workspace.hardware}; {len(splits.test):,} test problems; writing to {run_dir}")
-    for note in notes:
-        display.say(note, "yellow")
-    folders = [arm_folder(run_dir, arm.entry.name, arm.seed) for arm in arms]
-    identities = _identities(arms, splits, workspace)
-    _require_own_folder(run_dir, study, folders, identities)
-    unfinished = [_is_unfinished(arm, folder) for arm, folder in zip(arms, folders, strict=True)]
+def _run(study: str, plan: Planner, planning: Planning, outlines: Outlines, command: Sequence[str]) -> None:
+    workspace, settings, run_dir, test = planning.workspace, planning.settings, planning.run_dir, planning.test
+    display, arms = workspace.display, plan(outlines.subsets, bool(outlines.pairs))
+    if settings.dry_run or study == "audit":
+        print_estimate(arms, len(test), outlines, workspace)
+    if settings.dry_run:
+        display.warn(planning.notes)
+        return
+    if settings.splits_only:
+        require(not (run_dir / "run.json").exists(), f"{run_dir} already holds a run. Choose another run_dir.")
+        _save(plan_suite(planning, outlines), planning)
+        display.warn(planning.notes)
+        display.say(f"Splits: {run_dir / 'splits'}")
+        return
+    display.say(f"{arms[0].model} on {workspace.hardware}; {len(test):,} test problems; writing to {run_dir}")
+    if outlines.tests:
+        # Planning can take hours, so what would stop the run in any case stops it first.
+        find_jobs(run_dir, plan((), bool(outlines.pairs)), test, (), workspace, [])
+    untrained = [arm for arm in arms if not has_stored_work(arm_folder(run_dir, arm.entry.name, arm.seed))]
+    fit.check_disk(run_dir, sum(arm.training is not None for arm in untrained), arms[0].model, workspace)
+    suite = plan_suite(planning, outlines)
+    arms = plan(list(suite.subsets.values()), bool(suite.pairs))
+    if not any(arm.training for arm in arms):
+        for name, subset in suite.subsets.items():
+            split_files.require_same_split(run_dir, name, subset.problems)
+    jobs = find_jobs(run_dir, arms, test, suite.pairs, workspace, planning.notes)
+    display.warn(planning.notes)
     run = Run(
         study=study,
         model=arms[0].model,
@@ -91,61 +120,35 @@ def _run(study: str, arms: list[Arm], splits: Splits, workspace: Workspace, comm
         arms=tuple(dict.fromkeys(arm.entry for arm in arms)),
         command=tuple(command),
         config=asdict(settings),
-        notes=notes,
+        notes=tuple(dict.fromkeys(planning.notes)),
     )
-    to_train = [arm for arm, folder in zip(arms, folders, strict=True) if arm.training and not has_stored_work(folder)]
-    fit.check_disk(run_dir, len(to_train), arms[0].model, workspace)
-    for arm, folder, described, to_run in zip(arms, folders, identities, unfinished, strict=True):
-        identity.write_identity(folder, arm, described)
-        if to_run:
-            # Now, or after an interruption a report would compare an arm that got more steps with one that did not.
-            mark_unfinished(folder)
-    write_run(run_dir, run, splits.train, splits.test)
-    for arm, folder, to_run in zip(arms, folders, unfinished, strict=True):
-        if to_run:
-            run_arm(arm, folder, splits.test, workspace)
-        else:
-            display.say(f"{arm.label}: already finished")
+    _claim(jobs)
+    _save(suite, planning)
+    write_run(run_dir, run, planning.train, test)
+    for job in jobs:
+        if job.unfinished:
+            run_arm(job.arm, job.folder, test, job.pairs, workspace)
+            continue
+        display.say(f"{job.arm.label}: already finished")
+        if job.pairs:
+            catch_up(job.arm, job.folder, job.pairs, workspace)
     write_report(run_dir, settings.report, display.console)
 
 
-def _identities(arms: list[Arm], splits: Splits, workspace: Workspace) -> list[dict]:
-    settings, scorings = workspace.settings, {}
-    for model in dict.fromkeys(arm.model for arm in arms):
-        responder, context = workspace.responder(model), workspace.source(model).architecture.context
-        checks.check_scorable(splits.test, responder, settings.sampling.max_new_tokens, context)
-        scorings[model] = describe_scoring(splits.test, responder, settings)
-        require(
-            scorings[model] == scorings[arms[0].model],
-            f"{model} and {arms[0].model} have different chat templates, so their scores cannot be compared.",
-        )
-    return [identity.describe_arm(arm, workspace.source(arm.model), scorings[arm.model], settings) for arm in arms]
+def _claim(jobs: Sequence[Job]) -> None:
+    """Outdated results go now, or after an interruption a report would mix them with new ones."""
+    for job in jobs:
+        if job.unfinished or job.pairs:
+            forget_pair_result(job.folder)
+        if job.unfinished:
+            mark_unfinished(job.folder)
+        identity.write_identity(job.folder, job.arm, job.identity)
 
 
-def _require_own_folder(run_dir: Path, study: str, folders: list[Path], identities: list[dict]) -> None:
-    existing = [path.parent for path in sorted(run_dir.glob(f"arms/*/*/{identity.FILE}"))]
-    if (run_dir / "run.json").exists():
-        require(existing, f"{run_dir} holds imported predictions. Choose another run_dir.")
-        require(
-            study != "evaluate" or read_run(run_dir).study == study,
-            f"{run_dir} holds a training run. Choose another run_dir.",
-        )
-    by_arm = {folder.parent: described for folder, described in zip(folders, identities, strict=True)}
-    shared = {key: identities[0][key] for key in ("test problems", "prompt", "evaluation")}
-    # An arm that failed before it stored anything does not bind its folder: the user may mend a setting and go on.
-    for folder in filter(has_stored_work, existing):
-        wanted = identities[folders.index(folder)] if folder in folders else by_arm.get(folder.parent, shared)
-        identity.require_same(folder, wanted)
-
-
-def _is_unfinished(arm: Arm, folder: Path) -> bool:
-    if arm.training is None or not folder.exists():
-        return not is_finished(folder)
-    effort = read_result(folder).effort if is_finished(folder) else None
-    progress = Checkpoints(folder).progress()
-    done = max(effort.steps if effort else 0, progress.step if progress else 0)
-    require(
-        done <= arm.training.steps,
-        f"{folder} has already trained for {done} steps, not {arm.training.steps}. Choose another run_dir.",
-    )
-    return effort is None or effort.steps < arm.training.steps
+def _save(suite: Suite, planning: Planning) -> None:
+    write_designs(planning.run_dir, suite.designs)
+    tests = planning.settings.study.stress_tests
+    if tests or planning.settings.splits_only:
+        whole = {"train": planning.train, "test": planning.test}
+        files = {name: split_files.problem_rows(problems) for name, problems in whole.items() if problems}
+        split_files.write_splits(planning.run_dir, files | suite.files, tests)

@@ -4,9 +4,17 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from grpo_jax.errors import require
+from grpo_jax.judge.client import JudgeConfig
 from grpo_jax.models.hardware import HardwareConfig
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.studies.stress.settings import (
+    STRESS_TESTS,
+    CounterfactualConfig,
+    DifficultyConfig,
+    DistributionConfig,
+    StressTest,
+)
 from grpo_jax.tasks.prompts import PromptConfig
 from grpo_jax.tasks.splits import DataConfig
 from grpo_jax.training.checkpoints import CheckpointConfig
@@ -51,7 +59,7 @@ class EvaluationConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyConfig:
-    name: Literal["single", "opg"] = "opg"
+    name: Literal["single", "opg", "difficulty", "distribution", "counterfactual", "audit"] = "opg"
     algorithms: tuple[Literal["grpo", "sft"], ...] = ("grpo",)
     budget: Literal["epochs", "steps"] = "epochs"
     fractions: tuple[float, ...] = ()
@@ -62,19 +70,38 @@ class StudyConfig:
     def __post_init__(self) -> None:
         require(0 < len(self.algorithms) == len(set(self.algorithms)), "study.algorithms must list each once.")
         require(all(0 < share <= 1 for share in self.fractions), "study.fractions must be above 0 and at most 1.")
-        require(not self.long_oracle or self.name != "single", "study.long_oracle needs study=opg.")
+        require(not self.long_oracle or self.has_oracle, "study.long_oracle needs study=opg or study=audit.")
+        require(not self.fractions or self.has_standard, f"study={self.name} has no standard arm for study.fractions.")
         require(self.long_oracle_factor > 1, "study.long_oracle_factor must be above 1.")
+
+    @property
+    def has_standard(self) -> bool:
+        return self.name not in ("difficulty", "distribution")
+
+    @property
+    def has_oracle(self) -> bool:
+        return self.name in ("opg", "audit")
+
+    @property
+    def stress_tests(self) -> tuple[StressTest, ...]:
+        return tuple(test for test in STRESS_TESTS if self.name in (test, "audit"))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     run_dir: str = "runs/default"
+    dry_run: bool = False
+    splits_only: bool = False
     seeds: tuple[int, ...] = (0,)
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=lambda: DataConfig(name="arithmetic"))
     prompt: PromptConfig = field(default_factory=PromptConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     study: StudyConfig = field(default_factory=StudyConfig)
+    difficulty: DifficultyConfig = field(default_factory=DifficultyConfig)
+    distribution: DistributionConfig = field(default_factory=DistributionConfig)
+    counterfactual: CounterfactualConfig = field(default_factory=CounterfactualConfig)
+    judge: JudgeConfig = field(default_factory=JudgeConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
     sft: SFTConfig = field(default_factory=SFTConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
@@ -88,6 +115,25 @@ class Settings:
         require(0 < len(self.seeds) == len(set(self.seeds)), "seeds must list one or more seeds, each once.")
         require(all(0 <= seed < 2**32 for seed in self.seeds), "seeds must lie between 0 and 2^32 - 1.")
         require("://" not in self.run_dir, "run_dir must be a folder on this machine, not a URL.")
+        sources = self.difficulty.sources if "difficulty" in self.study.stress_tests else ()
+        rewrites = self.counterfactual.rewrite and "counterfactual" in self.study.stress_tests
+        require(
+            self.judge.configured or not ("judge" in sources or rewrites),
+            "Levels or rewrites from the judge need its endpoint: set judge.url and judge.model.",
+        )
+        require(
+            self.sampling.temperature > 0 or "pass_rate" not in sources,
+            "A pass rate needs samples that differ: set sampling.temperature above 0.",
+        )
+
+    @property
+    def runs_arms(self) -> bool:
+        return not (self.dry_run or self.splits_only)
+
+    @property
+    def adds_sft_control(self) -> bool:
+        wanted = "counterfactual" in self.study.stress_tests and self.counterfactual.sft_control
+        return wanted and "sft" not in self.study.algorithms
 
     @property
     def scoring_decoding(self) -> Decoding:
@@ -100,10 +146,13 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class ExternalModels:
-    """Models trained elsewhere, one for each seed."""
+    """Models trained elsewhere, one for each seed. `specialists` has a model, or such a list, for each level."""
 
     standard: tuple[str, ...] = ()
     oracle: tuple[str, ...] = ()
+    specialists: tuple[tuple[str, ...] | str, ...] = ()
+    core: tuple[str, ...] = ()
+    random: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,3 +160,16 @@ class EvaluateSettings(Settings):
     """A study's own settings are accepted, so that a preset scores a model just as it scores its arms."""
 
     models: ExternalModels = field(default_factory=ExternalModels)
+
+    @property
+    def model_paths(self) -> list[str]:
+        models = self.models
+        groups = (
+            self.model.path or (),
+            models.standard,
+            models.oracle,
+            *models.specialists,
+            models.core,
+            models.random,
+        )
+        return [path for group in groups for path in ([group] if isinstance(group, str) else group)]

@@ -38,6 +38,9 @@ def settings_of(*overrides):
         ("+exp=quikstart", "quickstart"),
         ("model.path=./nowhere", "is not a folder"),
         ("hardware.devices=99", "hardware.devices is 99"),
+        ("distribution.bin_size=2", "A bin of 2 is too small"),
+        ("difficulty.levels=[3]", "two or more"),
+        ("distribution.test_embeddings=mine.npy", "Give both"),
         ("run_dir=s3://bucket/run", "not a URL"),
     ],
 )

@@ -1,5 +1,5 @@
 from grpo_jax import Problem
-from grpo_jax.studies.plan import plan_training
+from grpo_jax.studies.plan import Subset, plan_training
 from grpo_jax.studies.settings import ModelConfig, Settings, StudyConfig
 from grpo_jax.tasks.splits import Splits
 from grpo_jax.training.learner import TrainConfig
@@ -39,3 +39,15 @@ def test_the_long_oracle_has_twenty_epochs_and_a_weaker_kl_penalty():
 def test_no_two_runs_share_their_noise():
     arms = planned(algorithms=("grpo", "sft"), long_oracle=True)
     assert len({arm.noise for arm in arms}) == len(arms) == 12
+
+
+def test_an_audit_trains_sft_only_as_a_control_unless_it_is_asked_for():
+    subsets = [Subset(role="specialist", level=level, problems=TRAIN[:16]) for level in (1, 2)]
+    usable = dict.fromkeys(("grpo", "sft"), Splits(TRAIN, TEST, []))
+
+    def sft_arms(*algorithms):
+        settings = Settings(model=ModelConfig(path="m"), study=StudyConfig(name="audit", algorithms=algorithms))
+        return [arm.entry.name for arm in plan_training(settings, usable, subsets) if arm.entry.algorithm == "sft"]
+
+    assert sft_arms("grpo") == ["sft-standard"]
+    assert sft_arms("grpo", "sft") == ["sft-standard", "sft-oracle", "sft-level1", "sft-level2"]

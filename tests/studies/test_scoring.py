@@ -7,7 +7,6 @@ from grpo_jax.tasks.grading import Grader
 from grpo_jax.tasks.prompts import PromptConfig
 from grpo_jax.tasks.replies import answer_text, grade_replies
 from tests import runs
-from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
 
 BARE = PromptConfig(reply_start="The answer is", answer_format="bare")
 
@@ -15,17 +14,6 @@ BARE = PromptConfig(reply_start="The answer is", answer_format="bare")
 def write_problems(path, rows):
     path.write_text("".join(json.dumps({"id": id, "question": q, "answer": a}) + "\n" for id, q, a in rows))
     return path
-
-
-@pytest.fixture(scope="module")
-def says_seven(tmp_path_factory):
-    """Answers "7" to anything, then stops."""
-    seven, config = ord("7") - ord("!"), CONFIGS["qwen2-untied"]
-    tensors = {name: 0 * tensor for name, tensor in random_tensors(config).items()}
-    embedding, head = tensors["model.embed_tokens.weight"], tensors["lm_head.weight"]
-    embedding[:, 0], embedding[seven, :2], tensors["model.norm.weight"][:] = 1, (0, 1), 1
-    head[seven, 0] = head[258, 1] = 10
-    return write_checkpoint(tmp_path_factory.mktemp("seven"), config, tensors)
 
 
 @pytest.mark.parametrize("hardware", ["hardware.slots=3", "hardware.devices=1", "hardware.devices=4"])
