@@ -9,9 +9,9 @@ from hypothesis import settings
 
 from tests.checkpoints import write_checkpoint
 
-# Before JAX starts: four virtual devices, for the tests of sharding.
+# Before JAX starts: eight virtual devices, for the tests of sharding.
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["JAX_NUM_CPU_DEVICES"] = "4"
+os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -2,6 +2,7 @@
 
 import json
 
+from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.training.checkpoints import Checkpoints
 from tests import tiny
@@ -14,7 +15,10 @@ def folder(run_dir, arm="grpo-standard", seed=0):
 def rows(run_dir, name="metrics", arm="grpo-standard", seed=0):
     """Without timings."""
     lines = (folder(run_dir, arm, seed) / f"{name}.jsonl").read_text().splitlines()
-    return [{key: value for key, value in json.loads(line).items() if "second" not in key} for line in lines]
+    return [
+        {key: value for key, value in json.loads(line).items() if "second" not in key and key != "mfu"}
+        for line in lines
+    ]
 
 
 def report(run_dir):
@@ -22,4 +26,4 @@ def report(run_dir):
 
 
 def weights(run_dir, model, arm="grpo-standard"):
-    return Checkpoints(folder(run_dir, arm)).weights(ModelSource(model).architecture, tiny.hardware().mesh)
+    return Checkpoints(folder(run_dir, arm)).weights(Decoder(ModelSource(model).architecture), tiny.hardware().mesh)

@@ -4,8 +4,9 @@ import jax
 import numpy as np
 
 from grpo_jax.models.hardware import HardwareConfig, find_hardware
+from grpo_jax.models.sharding import weight_name
 from grpo_jax.models.source import ModelSource
-from grpo_jax.models.weights import load_decoder, weight_name
+from grpo_jax.models.weights import load_decoder
 from grpo_jax.training.learner import Learner, TrainConfig
 from grpo_jax.training.update import TrainState, zero_moments
 
@@ -18,14 +19,20 @@ def decoder(folder, dtype="float32", **settings):
     return load_decoder(ModelSource(folder), hardware(**settings).mesh, dtype)
 
 
-def learner(folder, config=None, vocabulary=272, total_updates=1, **settings):
-    weights, devices = decoder(folder, devices=settings.get("devices", 1)), hardware(**settings)
-    state = TrainState(weights, zero_moments(weights, devices.mesh))
-    return Learner(state, config or TrainConfig(), devices, vocabulary=vocabulary, total_updates=total_updates)
+def learner(folder, config=None, vocabulary=272, total_updates=1, adapters=None, **settings):
+    devices = hardware(**settings)
+    base = load_decoder(ModelSource(folder), devices.mesh, "float32")
+    weights, frozen = (base, None) if adapters is None else (adapters, base)
+    state, config = TrainState(weights, zero_moments(weights, devices.mesh)), config or TrainConfig()
+    return Learner(state, config, devices, vocabulary=vocabulary, total_updates=total_updates, frozen=frozen)
+
+
+def leaves(tree):
+    return {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def arrays(tree):
-    return {weight_name(path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {name: np.array(leaf) for name, leaf in leaves(tree).items()}
 
 
 def assert_trees_close(first, second, tolerance=1e-5):

@@ -38,6 +38,11 @@ class Architecture:
         layer = self.width * (2 * (self.heads + self.kv_heads) * self.head_dim + 3 * self.mlp_width)
         return self.layers * layer + (1 if self.tied_head else 2) * self.vocab_size * self.width
 
+    def forward_flops(self, tokens: int, scored: int) -> int:
+        """Of the weights' products alone, where `scored` of the tokens need logits."""
+        table = self.vocab_size * self.width
+        return 2 * (tokens * (self.matrix_parameters - (1 if self.tied_head else 2) * table) + scored * table)
+
 
 def parse_architecture(config: Mapping[str, Any]) -> Architecture:
     family = config.get("model_type")

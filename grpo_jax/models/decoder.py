@@ -1,7 +1,8 @@
 """The decoder that Qwen2.5 and Llama share. Attribute names are those of the Hugging Face tensors.
 
 Modules are built abstract, with shapes for weights, and are pytrees: `weights.py` fills them in. Activations are
-float32; matrix products run in the type that the weights have been cast to.
+float32; matrix products run in the type that the weights have been cast to. Under tensor parallelism a module holds
+its device's share of the heads, the MLP and the vocabulary.
 """
 
 from collections.abc import Callable
@@ -15,9 +16,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.attention import SAVED, stream_attention
+from grpo_jax.models.attention import Kernel, stream_attention
+from grpo_jax.models.blockwise import SAVED
 from grpo_jax.models.products import project
 from grpo_jax.models.rope import Rotation, rotate, rotation_at
+from grpo_jax.models.sharding import first_own_row, sum_over_tensor
 from grpo_jax.models.stream import Stream
 
 Hidden = Float[Array, "tokens width"]
@@ -32,13 +35,32 @@ def _abstract(*shape: int) -> nnx.Param[Any]:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
 
 
+class Adapter(nnx.Module):
+    """Adds scale · up · down to a weight of the given shape."""
+
+    def __init__(self, shape: tuple[int, ...], rank: int, scale: float) -> None:
+        *stack, outputs, inputs = shape
+        self.scale = scale
+        self.down = _abstract(*stack, rank, inputs)
+        self.up = _abstract(*stack, outputs, rank)
+
+    def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
+        return project(self.scale * project(x, self.down[...]), self.up[...])
+
+
 class Linear(nnx.Module):
     def __init__(self, inputs: int, outputs: int, *, bias: bool = False, stack: tuple[int, ...] = ()) -> None:
         self.weight = _abstract(*stack, outputs, inputs)
         self.bias = _abstract(*stack, outputs) if bias else None
+        self.adapter: Adapter | None = nnx.data(None)
 
-    def __call__(self, x: Float[Array, "tokens inputs"]) -> Float[Array, "tokens outputs"]:
-        y = checkpoint_name(project(x, self.weight[...]), SAVED)
+    def __call__(
+        self, x: Float[Array, "tokens inputs"], *, split_inputs: bool = False
+    ) -> Float[Array, "tokens outputs"]:
+        """With `split_inputs`, each device of the tensor axis holds a share of the inputs."""
+        y = project(x, self.weight[...])
+        y = y if self.adapter is None else y + self.adapter(x)
+        y = checkpoint_name(sum_over_tensor(y) if split_inputs else y, SAVED)
         return y if self.bias is None else y + self.bias[...]
 
 
@@ -64,7 +86,7 @@ class SelfAttention(nnx.Module):
         q, k, v = (linear(x).reshape(len(x), -1, self.head_dim) for linear in (self.q_proj, self.k_proj, self.v_proj))
         dtype = self.k_proj.weight.dtype
         attended, cache = attend(rotate(q, rotation), rotate(k, rotation).astype(dtype), v.astype(dtype))
-        return self.o_proj(attended.reshape(len(x), -1)), cache
+        return self.o_proj(attended.reshape(len(x), -1), split_inputs=True), cache
 
 
 class MLP(nnx.Module):
@@ -75,7 +97,7 @@ class MLP(nnx.Module):
         self.down_proj = Linear(mlp_width, width, bias=bias, stack=stack)
 
     def __call__(self, x: Hidden) -> Hidden:
-        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x))
+        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x), split_inputs=True)
 
 
 class Layer(nnx.Module):
@@ -105,27 +127,39 @@ class Decoder(nnx.Module):
     def head(self) -> Float[Array, "vocab width"]:
         return (self.embed_tokens if self.lm_head is None else self.lm_head).weight[...]
 
+    def without_layers(self) -> "Decoder":
+        ends: Any = jax.tree.map(lambda weight: weight, self)
+        ends.layers = nnx.data(None)
+        return ends
+
     def embed(self, ids: Int[Array, " tokens"]) -> Hidden:
         """Rounded to the compute type, whichever type the table is held in."""
-        return self.embed_tokens.weight[...][ids].astype(self.norm.weight.dtype).astype(jnp.float32)
+        table = self.embed_tokens.weight[...]
+        own = ids - first_own_row(len(table))
+        rows = jnp.asarray(table).at[own].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+        return sum_over_tensor(rows.astype(self.norm.weight.dtype).astype(jnp.float32))
 
-    def __call__(self, stream: Stream, *, remat: bool = False) -> tuple[Hidden, tuple[Array, Array]]:
-        """Final hidden states, and keys and values as [layers, tokens, kv_heads, dim].
+    def __call__(
+        self,
+        stream: Stream,
+        *,
+        remat: bool = False,
+        kernel: Kernel = "blockwise",
+        prepare: Callable[[Layer], Layer] = lambda layer: layer,
+    ) -> Hidden:
+        """Final hidden states. `prepare` casts and gathers each layer's weights just before they are used.
 
         For the backward pass, a layer keeps the results of its products or, with `remat`, only its input.
         """
-        ids, positions, reach = map(jnp.asarray, stream)
-        rotation = rotation_at(positions, self.architecture)
+        rotation = rotation_at(jnp.asarray(stream.positions), self.architecture)
 
-        def attend(q: Heads, k: KeyValues, v: KeyValues) -> tuple[Heads, tuple[KeyValues, KeyValues]]:
-            return stream_attention(q, k, v, reach), (k, v)
-
-        def apply(x: Hidden, layer: Layer) -> tuple[Hidden, tuple[KeyValues, KeyValues]]:
-            return layer(x, rotation, attend)
+        def apply(x: Hidden, layer: Layer) -> tuple[Hidden, None]:
+            return prepare(layer)(x, rotation, lambda q, k, v: (stream_attention(q, k, v, stream, kernel), None))
 
         policy = None if remat else jax.checkpoint_policies.save_only_these_names(SAVED)
-        x, cache = jax.lax.scan(jax.checkpoint(apply, policy=policy, prevent_cse=False), self.embed(ids), self.layers)
-        return self.norm(x), cache
+        embedded = self.embed(jnp.asarray(stream.ids))
+        x, _ = jax.lax.scan(jax.checkpoint(apply, policy=policy, prevent_cse=False), embedded, self.layers)
+        return self.norm(x)
 
 
 def cast(weights: Weights, dtype: DTypeLike) -> Weights:

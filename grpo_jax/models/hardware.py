@@ -1,5 +1,7 @@
 """The devices that a run uses, and the sizes that suit them."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,8 +10,11 @@ import jax
 import psutil
 from jax.sharding import Mesh
 
+from grpo_jax import hosts
 from grpo_jax.errors import require
-from grpo_jax.models.sharding import make_mesh
+from grpo_jax.models.architecture import Architecture
+from grpo_jax.models.attention import Kernel
+from grpo_jax.models.sharding import TENSOR, make_mesh
 from grpo_jax.models.stream import stream_size
 
 GIB = 2**30
@@ -20,23 +25,42 @@ class HardwareConfig:
     """A setting left at None is chosen for the devices that are found. Sizes are for one device."""
 
     devices: int | None = None
+    fsdp: int | None = None
+    tensor: int = 1
+    sampler_tensor: int | None = None
+    hosts: int = 1
+    coordinator: str | None = None
+    host: int | None = None
     dtype: Literal["float32", "bfloat16"] | None = None
+    attention: Kernel | None = None
     remat: bool | None = None
     micro_batch_tokens: int | None = None
     slots: int | None = None
     cache_gib: float | None = None
     check_fit: bool = True
+    compilation_cache: str | None = "~/.cache/grpo_jax/compiled"
+    profile_step: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("devices", "micro_batch_tokens", "slots", "cache_gib"):
+        counts = ("devices", "fsdp", "tensor", "sampler_tensor", "hosts", "micro_batch_tokens", "slots", "profile_step")
+        for name in (*counts, "cache_gib"):
             value = getattr(self, name)
             require(value is None or value > 0, f"hardware.{name} must be above 0, not {value}.")
+        require(
+            (self.coordinator is None) == (self.host is None) and (self.hosts > 1 or self.host is None),
+            "hardware.coordinator and hardware.host go together, and with hardware.hosts above 1.",
+        )
+        require(0 <= (self.host or 0) < self.hosts, f"hardware.host must be from 0 to {self.hosts - 1}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
+    """`micro_batch_tokens` and `remat` are starting points: `memory.size_update` fits them to a model."""
+
     mesh: Mesh
+    sampler_mesh: Mesh
     dtype: str
+    attention: Kernel
     remat: bool
     micro_batch_tokens: int
     slots: int
@@ -44,27 +68,74 @@ class Hardware:
     memory_bytes: int
 
     @property
+    def platform(self) -> str:
+        return self.mesh.devices.flat[0].platform
+
+    @property
     def on_cpu(self) -> bool:
-        return self.mesh.devices.flat[0].platform == "cpu"
+        return self.platform == "cpu"
+
+    @property
+    def rows(self) -> int:
+        return self.mesh.size // self.mesh.shape[TENSOR]
 
     def __str__(self) -> str:
-        return f"{self.mesh.size} × {self.mesh.devices.flat[0].device_kind}, {self.dtype}"
+        axes = " × ".join(f"{size} {axis}" for axis, size in self.mesh.shape.items() if size > 1)
+        return f"{self.mesh.size} × {self.mesh.devices.flat[0].device_kind}{axes and f' ({axes})'}, {self.dtype}"
 
 
 def find_hardware(config: HardwareConfig) -> Hardware:
-    devices = jax.local_devices()
-    require((config.devices or 1) <= len(devices), f"hardware.devices is {config.devices}, but JAX sees {devices}.")
-    on_cpu = devices[0].platform == "cpu"
-    memory = (devices[0].memory_stats() or {}).get("bytes_limit") or _host_memory()
-    return Hardware(
-        mesh=make_mesh(devices[: config.devices]),
-        dtype=config.dtype or ("float32" if on_cpu and not _cpu_has_bfloat16() else "bfloat16"),
-        remat=not on_cpu if config.remat is None else config.remat,
-        micro_batch_tokens=stream_size(config.micro_batch_tokens or (1536 if on_cpu else 4096)),
-        slots=config.slots or (64 if on_cpu else 256),
-        cache_bytes=int(config.cache_gib * GIB) if config.cache_gib else memory // 8,
-        memory_bytes=memory,
+    own = jax.local_devices()
+    require((config.devices or 1) <= len(own), f"hardware.devices is {config.devices}, but JAX sees {own}.")
+    by_host = [jax.local_devices(host) for host in range(config.hosts)] if config.hosts > 1 else [own]
+    memory = min(hosts.on_each(lambda: (own[0].memory_stats() or {}).get("bytes_limit") or _host_memory()))
+    return arrange(config, [device for devices in by_host for device in devices[: config.devices]], memory)
+
+
+def arrange(config: HardwareConfig, devices: Sequence[jax.Device], memory_bytes: int) -> Hardware:
+    """`devices` are listed host by host."""
+    platform, sampler_tensor = devices[0].platform, config.sampler_tensor or config.tensor
+    on_cpu, a_host = platform == "cpu", len(devices) // config.hosts
+    for key, size, among in (
+        ("tensor", config.tensor, a_host),
+        ("sampler_tensor", sampler_tensor, a_host),
+        ("fsdp", config.fsdp or 1, len(devices) // config.tensor),
+    ):
+        fitting = [divisor for divisor in range(1, among + 1) if among % divisor == 0]
+        require(size in fitting, f"hardware.{key}={size} does not divide {among} devices. Choose one of {fitting}.")
+    dtype = config.dtype or ("float32" if on_cpu and not _cpu_has_bfloat16() else "bfloat16")
+    attention = config.attention or ("splash" if platform == "tpu" and dtype == "bfloat16" else "blockwise")
+    require(
+        attention != "cudnn" or (platform, dtype) == ("gpu", "bfloat16"),
+        "hardware.attention=cudnn needs an NVIDIA GPU and bfloat16.",
     )
+    require(attention != "splash" or platform != "gpu", "hardware.attention=splash is for TPUs.")
+    return Hardware(
+        mesh=make_mesh(devices, fsdp=config.fsdp, tensor=config.tensor),
+        sampler_mesh=make_mesh(devices, fsdp=1, tensor=sampler_tensor),
+        dtype=dtype,
+        attention=attention,
+        remat=bool(config.remat),
+        micro_batch_tokens=stream_size(config.micro_batch_tokens or (1536 if on_cpu else 8192)),
+        slots=config.slots or (64 if on_cpu else 256),
+        cache_bytes=int(config.cache_gib * GIB) if config.cache_gib else memory_bytes // 8,
+        memory_bytes=memory_bytes,
+    )
+
+
+def check_mesh(hardware: Hardware, architecture: Architecture) -> None:
+    whole = math.gcd(architecture.kv_heads, architecture.mlp_width, architecture.vocab_size)
+    devices = hardware.mesh.size
+    fitting = [size for size in range(1, whole + 1) if whole % size == 0 and devices % size == 0]
+    for key, mesh in (("tensor", hardware.mesh), ("sampler_tensor", hardware.sampler_mesh)):
+        offers = [
+            f"hardware.{key}={size}" + f" hardware.fsdp={devices // size}" * (key == "tensor") for size in fitting
+        ]
+        require(
+            mesh.shape[TENSOR] in fitting,
+            f"hardware.{key}={mesh.shape[TENSOR]} must divide the model's {architecture.kv_heads} KV heads, its MLP "
+            f"width and its vocabulary. On {devices} devices, these fit: {'; '.join(offers)}.",
+        )
 
 
 def _host_memory() -> int:

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from grpo_jax.models.attention import MASKED
+from grpo_jax.models.blockwise import MASKED
 from grpo_jax.models.decoder import Hidden
 from grpo_jax.models.products import product
+from grpo_jax.models.sharding import first_own_row, join_over_tensor, sum_over_tensor
 
 VOCAB_CHUNK = 2048
 Head = Float[Array, "vocab width"]
@@ -25,32 +26,35 @@ class Softmax:
     vocabulary: int
     dtype: str
 
-    @property
-    def chunk_size(self) -> int:
-        return min(VOCAB_CHUNK, self.vocabulary)
-
-    @property
-    def chunks(self) -> int:
-        return -(-self.vocabulary // self.chunk_size)
-
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))
 def token_log_probs(hidden: Hidden, head: Head, sources: Indices, targets: Indices, softmax: Softmax) -> Scored:
-    """log softmax(hidden[source] · head / temperature)[target], for each pair of a source and a target."""
+    """log softmax(hidden[source] · head / temperature)[target], for each pair of a source and a target.
+
+    Under tensor parallelism, `head` is this device's share of the rows.
+    """
     return _forward(hidden, head, sources, targets, softmax)[0]
+
+
+def _chunks(head: Head) -> int:
+    return -(-len(head) // VOCAB_CHUNK)
 
 
 def _chunk(
     index: Array, hidden: Hidden, head: Head, targets: Indices, softmax: Softmax
 ) -> tuple[Array, Float[Array, "chunk width"], Float[Array, "tokens chunk"], Indices]:
     """Its first row, its rows, its logits, and each target's column, which is out of range in the other chunks."""
-    size = softmax.chunk_size
-    # The last chunk is moved back to end at the vocabulary's end, and what it repeats is masked.
-    start = jnp.minimum(index * size, softmax.vocabulary - size)
+    size, first = min(VOCAB_CHUNK, len(head)), first_own_row(len(head))
+    # The last chunk is moved back to end at the head's end, and what it repeats is masked.
+    start = jnp.minimum(index * size, len(head) - size)
     rows = jax.lax.dynamic_slice_in_dim(head, start, size)
+
+    def counted(row: Array) -> Array:
+        return (row >= index * size) & (row < start + size) & (first + row < softmax.vocabulary)
+
     logits = product("td,vd->tv", hidden, rows, softmax.dtype) / softmax.temperature
-    logits = jnp.where(start + jnp.arange(size) >= index * size, logits, MASKED)
-    return start, rows, logits, jnp.where(targets // size == index, targets - start, size)
+    logits = jnp.where(counted(start + jnp.arange(size)), logits, MASKED)
+    return start, rows, logits, jnp.where(counted(targets - first), targets - first - start, size)
 
 
 def _forward(
@@ -60,14 +64,15 @@ def _forward(
         _, _, logits, columns = _chunk(index, hidden, head, targets, softmax)
         return jax.nn.logsumexp(logits, axis=-1), logits.at[sources, columns].get(mode="fill", fill_value=0)
 
-    masses, chosen = jax.lax.map(of_chunk, jnp.arange(softmax.chunks))
-    log_normaliser = jax.nn.logsumexp(masses, axis=0)
-    return chosen.sum(axis=0) - log_normaliser[sources], (hidden, head, sources, targets, log_normaliser)
+    masses, chosen = jax.lax.map(of_chunk, jnp.arange(_chunks(head)))
+    log_normaliser = jax.nn.logsumexp(join_over_tensor(masses, axis=0), axis=0)
+    log_probs = sum_over_tensor(chosen.sum(axis=0)) - log_normaliser[sources]
+    return log_probs, (hidden, head, sources, targets, log_normaliser)
 
 
 def _backward(softmax: Softmax, saved: tuple[Array, ...], cotangent: Scored) -> tuple[Hidden, Head, None, None]:
     hidden, head, sources, targets, log_normaliser = saved
-    cotangent = cotangent / softmax.temperature
+    cotangent = sum_over_tensor(cotangent) / softmax.temperature
     by_source = jax.ops.segment_sum(cotangent, sources, len(hidden))
     times = partial(product, dtype=softmax.dtype)
 
@@ -81,7 +86,7 @@ def _backward(softmax: Softmax, saved: tuple[Array, ...], cotangent: Scored) -> 
         d_head = jax.lax.dynamic_update_slice_in_dim(d_head, d_rows.astype(head.dtype), start, axis=0)
         return d_hidden + times("tv,vd->td", d_logits, rows), d_head
 
-    d_hidden, d_head = jax.lax.fori_loop(0, softmax.chunks, add_chunk, (jnp.zeros_like(hidden), jnp.zeros_like(head)))
+    d_hidden, d_head = jax.lax.fori_loop(0, _chunks(head), add_chunk, (jnp.zeros_like(hidden), jnp.zeros_like(head)))
     return d_hidden, d_head, None, None
 
 

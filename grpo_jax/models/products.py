@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from grpo_jax.models.sharding import compiling_for_cpu
+
 FEW_ROWS = 64
 
 
@@ -21,7 +23,7 @@ def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Arr
 @jax.custom_vjp
 def project(x: Float[Array, "tokens inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "tokens outputs"]:
     """x Wᵀ in the weight's type. Autodiff would run the backward products in float32, the cotangent's type."""
-    if len(x) <= FEW_ROWS and jax.default_backend() == "cpu":
+    if len(x) <= FEW_ROWS and compiling_for_cpu():
         # A CPU repacks the right operand for every product, which in decoding costs more than the product does.
         return _transposed(jax.lax.optimization_barrier(product("oi,it->ot", weight, _transposed(x), weight.dtype)))
     return product("ti,oi->to", x, weight, weight.dtype)
@@ -44,12 +46,12 @@ project.defvjp(_project_forward, _project_backward)
 
 def _transposed(x: Array) -> Array:
     """On a CPU, really transposed: XLA would fold the transposition into the product and take a slower kernel."""
-    return jax.lax.optimization_barrier(x.T) if jax.default_backend() == "cpu" else x.T
+    return jax.lax.optimization_barrier(x.T) if compiling_for_cpu() else x.T
 
 
-def large_product_options(dtype: str) -> dict[str, Any]:
+def large_product_options(dtype: str, platform: str) -> dict[str, Any]:
     """On a CPU, XLA's older kernels run large float32 products a tenth faster than its default ones, YNNPACK's."""
-    if dtype != "float32" or jax.default_backend() != "cpu":
+    if dtype != "float32" or platform != "cpu":
         return {}
     options = {"xla_cpu_experimental_ynn_fusion_type": ""}
     try:

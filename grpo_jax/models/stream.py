@@ -4,9 +4,7 @@ The stream is a prefix tree in depth-first order, so the tokens that follow from
 and token i attends to token j exactly when j <= i < reach[j].
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,51 +12,30 @@ from jaxtyping import Array, Int
 
 Ids = Sequence[int]
 SMALLEST_STREAM = 128
-OPEN_STREAMS = 8
+
+
+class Sequences(NamedTuple):
+    """The stream as padded sequences: where their tokens lie in it, and one place among them for each of its own."""
+
+    places: Int[Array | np.ndarray, "*rows sequences length"]
+    home: Int[Array | np.ndarray, "*rows tokens"]
 
 
 class Stream(NamedTuple):
     ids: Int[Array | np.ndarray, "*rows tokens"]
     positions: Int[Array | np.ndarray, "*rows tokens"]
     reach: Int[Array | np.ndarray, "*rows tokens"]
-
-
-@dataclass
-class _Filling:
-    members: list[int]
-    tokens: int = 0
-    least: float = 0
+    sequences: Sequences | None = None
 
 
 def stream_size(tokens: int) -> int:
-    """The next rung of the ladder 128, 256, 384, 512, 768, 1024, 1536, ...; each rung is one compiled shape."""
-    size = max(SMALLEST_STREAM, 1 << (tokens - 1).bit_length())
-    return size * 3 // 4 if size >= 4 * SMALLEST_STREAM and tokens <= size * 3 // 4 else size
+    """The next rung of the ladder 128, 256, ..., 1024, 1280, ..., 2048, 2560, ...; each rung is one compiled shape."""
+    step = max(SMALLEST_STREAM, power_of_two(tokens) // 8)
+    return max(1, -(-tokens // step)) * step
 
 
-def fill_streams(
-    sequences: Sequence[Ids], budget: int, least_sizes: Sequence[float] | None = None
-) -> list[tuple[list[int], int]]:
-    """Share sequences out among streams of `budget` tokens: for each stream, their indices and the size it needs.
-
-    A sequence is never split, so one that is longer than the budget gets a stream to itself. However much is
-    shared, a stream's size is at least the sum of its members' `least_sizes`.
-    """
-    streams: list[_Filling] = []
-    for index in sorted(range(len(sequences)), key=lambda index: tuple(sequences[index])):
-        sequence, least = sequences[index], least_sizes[index] if least_sizes else 0
-        # The newest stream shares the most; a short sequence may still fit the gap in an earlier one.
-        for stream in reversed(streams[-OPEN_STREAMS:]):
-            added = len(sequence) - _shared_length(sequences[stream.members[-1]], sequence)
-            if max(stream.tokens + added, stream.least + least) <= budget:
-                break
-        else:
-            stream, added = _Filling([]), len(sequence)
-            streams.append(stream)
-        stream.members.append(index)
-        stream.tokens += added
-        stream.least += least
-    return [(stream.members, max(stream.tokens, math.ceil(stream.least))) for stream in streams]
+def power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
 
 
 def build_stream(sequences: Sequence[Ids], size: int) -> tuple[Stream, list[Int[np.ndarray, " length"]]]:
@@ -69,7 +46,7 @@ def build_stream(sequences: Sequence[Ids], size: int) -> tuple[Stream, list[Int[
     previous: Ids = ()
     place, used = np.zeros(0, np.int32), 0
     for sequence in sequences:
-        shared = _shared_length(previous, sequence)
+        shared = shared_length(previous, sequence)
         added = np.arange(used, used + len(sequence) - shared, dtype=np.int32)
         ids[added], positions[added] = sequence[shared:], np.arange(shared, len(sequence))
         place, previous, used = np.concatenate([place[:shared], added]), sequence, used + len(added)
@@ -78,6 +55,13 @@ def build_stream(sequences: Sequence[Ids], size: int) -> tuple[Stream, list[Int[
     return Stream(ids, positions, reach), places
 
 
-def _shared_length(first: Ids, second: Ids) -> int:
+def as_sequences(places: Sequence[Int[np.ndarray, " length"]], size: int, shape: tuple[int, int]) -> Sequences:
+    table, home = np.zeros(shape, np.int32), np.zeros(size, np.int32)
+    for row, place in enumerate(places):
+        table[row, : len(place)], home[place] = place, row * shape[1] + np.arange(len(place))
+    return Sequences(table, home)
+
+
+def shared_length(first: Ids, second: Ids) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

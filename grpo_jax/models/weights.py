@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 from jax.tree_util import KeyPath
 from jax.typing import DTypeLike
 from safetensors import SafetensorError, safe_open
@@ -17,18 +17,15 @@ from safetensors.numpy import save_file
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.sharding import weight_sharding
+from grpo_jax.models.lora import PROJECTIONS, Adapters
+from grpo_jax.models.sharding import weight_name, weight_shardings
 from grpo_jax.models.source import DESCRIPTION_FILES, SINGLE_FILE, ModelSource
 
 STACKED = "model.layers."
 
 
-def weight_name(path: KeyPath) -> str:
-    """A leaf's dotted path, such as layers.mlp.up_proj.weight."""
-    return jax.tree_util.keystr(path, simple=True, separator=".").removesuffix(".value")
-
-
 def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
+    """The host reads one device's shard of one weight at a time."""
     abstract = Decoder(source.architecture)
     with ExitStack() as stack:
         files: dict[str, Any] = {}
@@ -40,13 +37,16 @@ def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
             files |= dict.fromkeys(file.keys(), file)
         _check_tensors(source, abstract, files)
 
-        def load(path: KeyPath, leaf: jax.ShapeDtypeStruct) -> jax.Array:
-            value = np.empty(leaf.shape, dtype)
-            for name, part in _tensors(path, value):
-                part[...] = files[name].get_tensor(name)
-            return jax.device_put(value, weight_sharding(leaf.shape, mesh))
+        def load(path: KeyPath, leaf: jax.ShapeDtypeStruct, sharding: NamedSharding) -> jax.Array:
+            shards = []
+            for device, index in sharding.addressable_devices_indices_map(leaf.shape).items():
+                shard = np.empty(sharding.shard_shape(leaf.shape), dtype)
+                for name, part in _tensors(path, shard):
+                    part[...] = files[name].get_slice(name)[tuple(index or ())[-part.ndim :]]
+                shards.append(jax.device_put(shard, device).block_until_ready())
+            return jax.make_array_from_single_device_arrays(leaf.shape, sharding, shards)
 
-        return jax.tree.map_with_path(load, abstract)
+        return jax.tree.map_with_path(load, abstract, weight_shardings(abstract, mesh))
 
 
 def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
@@ -66,6 +66,29 @@ def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
     dtype = decoder.head.dtype.name
     config = source.config | {"dtype": dtype, "torch_dtype": dtype}
     (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def save_adapters(adapters: Adapters, base_model: str, folder: Path) -> None:
+    """Write a folder that PEFT loads."""
+    folder.mkdir(parents=True, exist_ok=True)
+    tensors = {
+        f"base_model.model.{STACKED}{index}.{block}.{name}.{half}.weight": np.ascontiguousarray(layer)
+        for block, names in PROJECTIONS.items()
+        for name in names
+        for half, stacked in (("lora_A", adapters[name].down), ("lora_B", adapters[name].up))
+        for index, layer in enumerate(np.asarray(stacked[...]))
+    }
+    save_file(tensors, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+    rank, scale = adapters["q_proj"].up.shape[-1], adapters["q_proj"].scale
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base_model,
+        "r": rank,
+        "lora_alpha": scale * rank,
+        "target_modules": sorted(adapters),
+    }
+    (folder / "adapter_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
 
 def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,65 +1,138 @@
-"""One layer's keys and values while decoding: each prompt's once, and each slot's own."""
+"""One layer's keys and values while decoding: each prompt's once, and each slot's own.
+
+Both are cut into pages, and attention visits only the pages that hold a live token.
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
-from grpo_jax.models.attention import MASKED
+from grpo_jax.models.blockwise import MASKED
 from grpo_jax.models.decoder import Heads, KeyValues
 from grpo_jax.models.products import product
+from grpo_jax.models.sharding import compiling_for_cpu
+
+PAGE = 64
 
 
 class Cache(NamedTuple):
-    keys: Float[Array, "entries kv_heads dim length"]
-    values: Float[Array, "entries kv_heads length dim"]
+    keys: Float[Array, "entries pages kv_heads dim page"]
+    values: Float[Array, "entries pages kv_heads page dim"]
 
 
 class Seating(NamedTuple):
-    """Which sample of which prompt each slot decodes, and the other way round."""
+    """For each row of the batch, its slot and which sample of which prompt it decodes; and the other way round."""
 
-    prompt: Int[Array, " slots"]
-    sample: Int[Array, " slots"]
-    slot: Int[Array, "prompts samples"]
+    slot: Int[Array, " rows"]
+    prompt: Int[Array, " rows"]
+    sample: Int[Array, " rows"]
+    row: Int[Array, "prompts samples"]
     prompt_lengths: Int[Array, " prompts"]
 
 
+class LivePages(NamedTuple):
+    """The pages to visit, in rounds, and where each row of queries finds its own among them."""
+
+    row: Int[Array, "rounds at_once"]
+    entry: Int[Array, "rounds at_once"]
+    page: Int[Array, "rounds at_once"]
+    filled: Int[Array, "rounds at_once"]
+    rounds: Int[Array, ""]
+    of_row: Int[Array, "rows pages"]
+
+
+class View(NamedTuple):
+    """What every layer of one decoding step needs to know. `written` is the new token's place in its slot."""
+
+    seating: Seating
+    written: Int[Array, " rows"]
+    prompt_pages: LivePages
+    own_pages: LivePages
+
+
+def view_of(
+    seating: Seating, written: Int[Array, " rows"], live: Bool[Array, " rows"], prompts: Cache, own: Cache
+) -> View:
+    entries, rows = len(seating.prompt_lengths), len(written)
+    in_use = jnp.zeros(entries, bool).at[seating.prompt].max(live)
+    prompt_pages, own_pages = prompts.keys.shape[1], own.keys.shape[1]
+    # A CPU wants a round to stay in its cache; an accelerator wants few rounds.
+    at_once = (min(32, 2 * entries), min(32, 2 * rows))
+    if not compiling_for_cpu():
+        at_once = (-(-entries * prompt_pages // 2), -(-rows * own_pages // 4))
+    return View(
+        seating=seating,
+        written=written,
+        prompt_pages=_live_pages(jnp.arange(entries), seating.prompt_lengths * in_use, prompt_pages, at_once[0]),
+        own_pages=_live_pages(seating.slot, (written + 1) * live, own_pages, at_once[1]),
+    )
+
+
+def _live_pages(entries: Int[Array, " rows"], lengths: Int[Array, " rows"], pages: int, at_once: int) -> LivePages:
+    """Row r of the queries attends to the first lengths[r] tokens of the cache's entry entries[r]."""
+    filled = (lengths[:, None] - PAGE * jnp.arange(pages)).ravel()
+    live = filled > 0
+    at_once = min(at_once, len(filled))
+    size = -(-len(filled) // at_once) * at_once
+    order = jnp.nonzero(live, size=size)[0].reshape(-1, at_once)
+    return LivePages(
+        row=order // pages,
+        entry=entries[order // pages],
+        page=order % pages,
+        filled=filled[order],
+        rounds=-(-live.sum() // at_once),
+        of_row=jnp.where(live, jnp.cumsum(live) - 1, size).reshape(-1, pages),
+    )
+
+
 def attend_cached(
-    queries: Heads,
-    keys: KeyValues,
-    values: KeyValues,
-    *,
-    prompts: Cache,
-    own: Cache,
-    seating: Seating,
-    written: Int[Array, " slots"],
+    queries: Heads, keys: KeyValues, values: KeyValues, *, prompts: Cache, own: Cache, view: View
 ) -> tuple[Heads, Cache]:
-    """Add one token a slot to its own cache, at `written`, and attend to its prompt and its own tokens."""
-    slots, kv_heads, dim = keys.shape
-    index = jnp.arange(slots)
-    own = Cache(own.keys.at[index, :, :, written].set(keys), own.values.at[index, :, written].set(values))
-    queries = queries.reshape(slots, kv_heads, -1, dim) * dim**-0.5
-    own_output, own_mass = _attend(queries, own, written + 1)
+    """Add one token a row to its slot's cache, and attend to its prompt and its own tokens."""
+    rows, kv_heads, dim = keys.shape
+    seating, page, place = view.seating, view.written // PAGE, view.written % PAGE
+    own = Cache(
+        own.keys.at[seating.slot, page, :, :, place].set(keys),
+        own.values.at[seating.slot, page, :, place].set(values),
+    )
+    queries = queries.reshape(rows, kv_heads, -1, dim) * dim**-0.5
+    own_output, own_mass = _attend(queries, own, view.own_pages)
 
     # The queries go to their prompt, rather than a copy of its cache to each slot.
-    entries, samples = seating.slot.shape
-    grouped = queries[seating.slot].swapaxes(1, 2).reshape(entries, kv_heads, -1, dim)
+    entries, samples = seating.row.shape
+    grouped = queries[seating.row].swapaxes(1, 2).reshape(entries, kv_heads, -1, dim)
     prompt_output, prompt_mass = (
         x.reshape(entries, kv_heads, samples, -1, x.shape[-1])[seating.prompt, :, seating.sample]
-        for x in _attend(grouped, prompts, seating.prompt_lengths)
+        for x in _attend(grouped, prompts, view.prompt_pages)
     )
     own_share = jax.nn.sigmoid(own_mass - prompt_mass)
-    return (own_share * own_output + (1 - own_share) * prompt_output).reshape(slots, -1, dim), own
+    return (own_share * own_output + (1 - own_share) * prompt_output).reshape(rows, -1, dim), own
 
 
 def _attend(
-    queries: Float[Array, "entries kv_heads rows dim"], cache: Cache, lengths: Int[Array, " entries"]
-) -> tuple[Float[Array, "entries kv_heads rows dim"], Float[Array, "entries kv_heads rows 1"]]:
+    queries: Float[Array, "rows kv_heads queries dim"], cache: Cache, live: LivePages
+) -> tuple[Float[Array, "rows kv_heads queries dim"], Float[Array, "rows kv_heads queries 1"]]:
     """The attention output, and the log of its softmax's denominator."""
-    scores = product("ehqd,ehdk->ehqk", queries, cache.keys, cache.keys.dtype)
-    scores = jnp.where(jnp.arange(scores.shape[-1]) < lengths[:, None, None, None], scores, MASKED)
-    peak = scores.max(axis=-1, keepdims=True)
-    weights = jnp.exp(scores - peak)
-    total = weights.sum(axis=-1, keepdims=True)
-    return product("ehqk,ehkd->ehqd", weights, cache.values, cache.values.dtype) / total, peak + jnp.log(total)
+    rounds, at_once = live.row.shape
+
+    def visit(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+        keys, values = (x.at[live.entry[index], live.page[index]].get(mode="promise_in_bounds") for x in cache)
+        scores = product("phqd,phdk->phqk", queries[live.row[index]], keys, keys.dtype)
+        scores = jnp.where(jnp.arange(PAGE) < live.filled[index, :, None, None, None], scores, MASKED)
+        peak = scores.max(axis=-1, keepdims=True)
+        weights = jnp.exp(scores - peak)
+        total = weights.sum(axis=-1, keepdims=True)
+        output = product("phqk,phkd->phqd", weights, values, values.dtype) / total
+        return jax.tree.map(
+            lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, new, index * at_once, 0),
+            found,
+            (output, peak + jnp.log(total)),
+        )
+
+    # One more than the pages: the last stays empty, for a row's pages that are not live.
+    empty = jnp.zeros((rounds * at_once + 1, *queries.shape[1:]))
+    outputs, masses = jax.lax.fori_loop(0, live.rounds, visit, (empty, empty[..., :1] + MASKED))
+    mass = jax.nn.logsumexp(masses[live.of_row], axis=1)
+    return (outputs[live.of_row] * jnp.exp(masses[live.of_row] - mass[:, None])).sum(axis=1), mass

@@ -76,6 +76,6 @@ def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
 
 @jax.jit
 def _next_token_log_probs(decoder: Decoder, stream: Stream) -> jax.Array:
-    hidden, _ = decoder(stream)
+    hidden = decoder(stream)
     softmax = Softmax(temperature=1.0, vocabulary=len(decoder.head), dtype=decoder.head.dtype.name)
     return token_log_probs(hidden, decoder.head, jnp.arange(len(hidden)), jnp.roll(stream.ids, -1), softmax)

@@ -1,21 +1,26 @@
-"""The sampler's compiled programs, and the state that they pass on and donate."""
+"""The sampler's compiled programs for one replica, and the state that they pass on and donate."""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax.typing import DTypeLike
+from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from grpo_jax.models.decoder import Decoder, Hidden, Layer, cast
+from grpo_jax.models.architecture import Architecture
+from grpo_jax.models.blockwise import blockwise_attention
+from grpo_jax.models.decoder import Decoder, Heads, Hidden, KeyValues, Layer
 from grpo_jax.models.products import project
-from grpo_jax.models.rope import rotation_at
+from grpo_jax.models.rope import Rotation, rotation_at
+from grpo_jax.models.sharding import join_over_tensor, spec, weight_specs
 from grpo_jax.models.stream import Stream
-from grpo_jax.sampling.cache import Cache, Seating, attend_cached
+from grpo_jax.sampling.cache import PAGE, Cache, Seating, View, attend_cached, view_of
+from grpo_jax.sampling.layout import SamplerWeights
 from grpo_jax.sampling.tokens import Decoding, choose_token
+
+WHOLE, CACHE = spec(), spec(None, None, "kv_heads")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,124 +37,152 @@ class Rules:
     stop_ids: tuple[int, ...]
 
 
-class SamplerWeights(NamedTuple):
-    """`layers` holds each layer apart: slicing a stacked weight would copy it for every token."""
-
-    decoder: Decoder
-    layers: list[Layer]
-
-
 class Prompts(NamedTuple):
     cache: list[Cache]
     last_hidden: Float[Array, "prompts width"]
 
 
-class Slots(NamedTuple):
-    cache: list[Cache]
-    ids: Int[Array, "slots max_new_tokens"]
-    log_probs: Float[Array, "slots max_new_tokens"]
-    lengths: Int[Array, " slots"]
-    live: Bool[Array, " slots"]
+class Rows(NamedTuple):
+    """The completions of the batch. The host holds them between calls, so it can move them to a smaller batch."""
+
+    ids: Int[Array, "rows max_new_tokens"]
+    log_probs: Float[Array, "rows max_new_tokens"]
+    lengths: Int[Array, " rows"]
+    live: Bool[Array, " rows"]
+    seeds: UInt32[Array, "rows 2"]
 
 
-@partial(jax.jit, static_argnames="dtype")
-def unstack_layers(decoder: Decoder, dtype: DTypeLike) -> list[Layer]:
-    def layer(index: int) -> Layer:
-        return jax.tree.map(lambda weight: weight[index], decoder.layers)
-
-    return [cast(layer(index), dtype) for index in range(decoder.architecture.layers)]
-
-
-def empty_state(decoder: Decoder, shape: Shape, max_new_tokens: int) -> tuple[Prompts, Slots]:
-    architecture = decoder.architecture
-    zeros = partial(jnp.zeros, device=decoder.head.sharding)
+def abstract_state(
+    architecture: Architecture, dtype: Any, shape: Shape, max_new_tokens: int, mesh: Mesh
+) -> tuple[Prompts, list[Cache]]:
+    """The prompts' cache and the slots'."""
 
     def cache(entries: int, length: int) -> list[Cache]:
-        heads, dim, dtype = (entries, architecture.kv_heads), architecture.head_dim, decoder.head.dtype
-        return [
-            Cache(zeros((*heads, dim, length), dtype), zeros((*heads, length, dim), dtype))
-            for _ in range(architecture.layers)
-        ]
+        pages, dim = (entries, -(-length // PAGE), architecture.kv_heads), architecture.head_dim
+        array = partial(jax.ShapeDtypeStruct, dtype=dtype, sharding=NamedSharding(mesh, CACHE))
+        layer: Any = (array((*pages, dim, PAGE)), array((*pages, PAGE, dim)))
+        return [Cache(*layer)] * architecture.layers
 
-    prompts = Prompts(cache(shape.prompts, shape.prompt_length), zeros((shape.prompts, architecture.width)))
-    outputs = (shape.slots, max_new_tokens)
-    return prompts, Slots(
-        cache=cache(shape.slots, max_new_tokens),
-        ids=zeros(outputs, jnp.int32),
-        log_probs=zeros(outputs),
-        lengths=zeros(shape.slots, jnp.int32),
-        live=zeros(shape.slots, bool),
+    last: Any = jax.ShapeDtypeStruct(
+        (shape.prompts, architecture.width), jnp.float32, sharding=NamedSharding(mesh, WHOLE)
     )
+    return Prompts(cache(shape.prompts, shape.prompt_length), last), cache(shape.slots, max_new_tokens)
 
 
-@jax.jit
-def prefill(decoder: Decoder, stream: Stream) -> tuple[Hidden, tuple[Array, Array]]:
-    return decoder(stream)
-
-
-def store_prompts(
+def prefill(
+    weights: SamplerWeights,
     prompts: Prompts,
-    prefilled: tuple[Hidden, tuple[Array, Array]],
-    places: Int[np.ndarray, "prompts prompt_length"],
-    new: Bool[np.ndarray, " prompts"],
+    stream: Stream,
+    places: Int[Array, "prompts prompt_length"],
+    new: Bool[Array, " prompts"],
+    mesh: Mesh,
 ) -> Prompts:
-    """Copy the `new` entries out of a prefilled stream. `places` is padded with each prompt's last place."""
-    hidden, (keys, values) = prefilled
-    cache = [_store_layer(old, keys, values, layer, places, new) for layer, old in enumerate(prompts.cache)]
-    return Prompts(cache, _store_last_hidden(prompts.last_hidden, hidden, places, new))
+    """Fill the `new` entries from a stream. `places` is padded with each prompt's last place."""
+    x, rotation = _embed(weights.ends, stream, mesh)
+    cache = []
+    for layer, old in zip(weights.layers, prompts.cache, strict=True):
+        x, stored = prefill_layer(layer, old, x, rotation, stream.reach, places, new, mesh)
+        cache.append(stored)
+    return Prompts(cache, _store_last_hidden(weights.ends, prompts.last_hidden, x, places, new))
 
 
-@partial(jax.jit, donate_argnames="old")
-def _store_layer(old: Cache, keys: Array, values: Array, layer: int, places: Array, new: Array) -> Cache:
-    fresh = Cache(keys[layer][places].transpose(0, 2, 3, 1), values[layer][places].swapaxes(1, 2))
-    return jax.tree.map(partial(jnp.where, new[:, None, None, None]), fresh, old)
+@partial(jax.jit, static_argnames="mesh")
+def _embed(ends: Decoder, stream: Stream, mesh: Mesh) -> tuple[Hidden, Rotation]:
+    embed = jax.shard_map(
+        Decoder.embed, mesh=mesh, in_specs=(weight_specs(ends, mesh), WHOLE), out_specs=WHOLE, check_vma=False
+    )
+    return embed(ends, jnp.asarray(stream.ids)), rotation_at(jnp.asarray(stream.positions), ends.architecture)
+
+
+@partial(jax.jit, static_argnames="mesh", donate_argnames="old")
+def prefill_layer(
+    layer: Layer, old: Cache, x: Hidden, rotation: Rotation, reach: Array, places: Array, new: Array, mesh: Mesh
+) -> tuple[Hidden, Cache]:
+    def on_device(layer: Layer, old: Cache, *shared: Any) -> tuple[Hidden, Cache]:
+        x, rotation, reach, places, new = shared
+
+        def attend(q: Heads, k: KeyValues, v: KeyValues) -> tuple[Heads, Cache]:
+            pages = places.reshape(len(places), -1, PAGE)
+            fresh = Cache(k[pages].transpose(0, 1, 3, 4, 2), v[pages].swapaxes(2, 3))
+            stored = jax.tree.map(partial(jnp.where, new[:, None, None, None, None]), fresh, old)
+            return blockwise_attention(q, k, v, reach), stored
+
+        return layer(x, rotation, attend)
+
+    in_specs = (weight_specs(layer, mesh), CACHE, *[WHOLE] * 5)
+    program = jax.shard_map(on_device, mesh=mesh, in_specs=in_specs, out_specs=(WHOLE, CACHE), check_vma=False)
+    return program(layer, old, x, rotation, reach, places, new)
 
 
 @jax.jit
-def _store_last_hidden(old: Array, hidden: Hidden, places: Array, new: Array) -> Array:
-    return jnp.where(new[:, None], hidden[places[:, -1]], old)
+def _store_last_hidden(ends: Decoder, old: Array, x: Hidden, places: Array, new: Array) -> Array:
+    return jnp.where(new[:, None], ends.norm(x[places[:, -1]]), old)
 
 
-@partial(jax.jit, static_argnames="rules", donate_argnames="slots")
+@partial(jax.jit, static_argnames=("rules", "mesh"), donate_argnames="cache")
 def decode(
     weights: SamplerWeights,
     prompts: Prompts,
-    slots: Slots,
+    cache: list[Cache],
+    rows: Rows,
     seating: Seating,
-    seeds: UInt32[Array, "slots 2"],
-    new: Bool[Array, " slots"],
     until_live: Int[Array, ""],
     rules: Rules,
-) -> Slots:
-    """Start the `new` slots, then decode until at most `until_live` are unfinished."""
-    decoder = weights.decoder
-    index = jnp.arange(len(new))
+    mesh: Mesh,
+) -> tuple[list[Cache], Rows]:
+    """Start the live rows that have no token yet, then decode until at most `until_live` are unfinished."""
+    prompt_specs: Any = (CACHE, WHOLE)
+    return jax.shard_map(
+        partial(_decode, rules=rules),
+        mesh=mesh,
+        in_specs=(weight_specs(weights, mesh), Prompts(*prompt_specs), CACHE, WHOLE, WHOLE, WHOLE),
+        out_specs=(CACHE, WHOLE),
+        check_vma=False,
+    )(weights, prompts, cache, rows, seating, until_live)
 
-    def append(slots: Slots, hidden: Hidden, where: Bool[Array, " slots"]) -> Slots:
-        logits = project(hidden, decoder.head)[:, : rules.vocabulary]
-        keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(seeds, impl="threefry2x32"), slots.lengths)
+
+def _decode(
+    weights: SamplerWeights,
+    prompts: Prompts,
+    cache: list[Cache],
+    rows: Rows,
+    seating: Seating,
+    until_live: Array,
+    rules: Rules,
+) -> tuple[list[Cache], Rows]:
+    ends, index = weights.ends, jnp.arange(len(rows.live))
+
+    def append(rows: Rows, hidden: Hidden, where: Bool[Array, " rows"]) -> Rows:
+        logits = join_over_tensor(project(hidden, ends.head), axis=1)[:, : rules.vocabulary]
+        keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(rows.seeds, impl="threefry2x32"), rows.lengths)
         ids, log_probs = jax.vmap(partial(choose_token, decoding=rules.decoding))(logits, keys)
-        column = jnp.where(where, slots.lengths, rules.decoding.max_new_tokens)
-        lengths = slots.lengths + where
+        column = jnp.where(where, rows.lengths, rules.decoding.max_new_tokens)
+        lengths = rows.lengths + where
         ended = jnp.isin(ids, jnp.array(rules.stop_ids, jnp.int32)) | (lengths == rules.decoding.max_new_tokens)
-        return slots._replace(
-            ids=slots.ids.at[index, column].set(ids, mode="drop"),
-            log_probs=slots.log_probs.at[index, column].set(log_probs, mode="drop"),
+        return rows._replace(
+            ids=rows.ids.at[index, column].set(ids, mode="drop"),
+            log_probs=rows.log_probs.at[index, column].set(log_probs, mode="drop"),
             lengths=lengths,
-            live=jnp.where(where, ~ended, slots.live),
+            live=jnp.where(where, ~ended, rows.live),
         )
 
-    def step(slots: Slots) -> Slots:
-        written = jnp.maximum(slots.lengths - 1, 0)
-        x = decoder.embed(slots.ids[index, written])
-        rotation = rotation_at(seating.prompt_lengths[seating.prompt] + written, decoder.architecture)
-        cache = []
-        for layer, shared, own in zip(weights.layers, prompts.cache, slots.cache, strict=True):
-            x, own = layer(
-                x, rotation, partial(attend_cached, prompts=shared, own=own, seating=seating, written=written)
-            )
-            cache.append(own)
-        return append(slots._replace(cache=cache), decoder.norm(x), slots.live)
+    def step(state: tuple[list[Cache], Rows]) -> tuple[list[Cache], Rows]:
+        cache, rows = state
+        written = jnp.maximum(rows.lengths - 1, 0)
+        view = view_of(seating, written, rows.live, prompts.cache[0], cache[0])
+        rotation = rotation_at(seating.prompt_lengths[seating.prompt] + written, ends.architecture)
+        x, updated = ends.embed(rows.ids[index, written]), []
+        for layer, shared, own in zip(weights.layers, prompts.cache, cache, strict=True):
+            x, own = _decode_layer(layer, x, rotation, shared, own, view)
+            updated.append(own)
+        return updated, append(rows, ends.norm(x), rows.live)
 
-    slots = append(slots._replace(lengths=jnp.where(new, 0, slots.lengths)), prompts.last_hidden[seating.prompt], new)
-    return jax.lax.while_loop(lambda slots: slots.live.sum() > until_live, step, slots)
+    rows = append(rows, prompts.last_hidden[seating.prompt], rows.live & (rows.lengths == 0))
+    return jax.lax.while_loop(lambda state: state[1].live.sum() > until_live, step, (cache, rows))
+
+
+@jax.jit  # Traced once, not once a layer.
+def _decode_layer(
+    layer: Layer, x: Hidden, rotation: Rotation, prompts: Cache, own: Cache, view: View
+) -> tuple[Hidden, Cache]:
+    return layer(x, rotation, partial(attend_cached, prompts=prompts, own=own, view=view))

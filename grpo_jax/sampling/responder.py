@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from grpo_jax import hosts
 from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.stream import Ids
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.sampling.queue import Completion, Request
 from grpo_jax.sampling.sampler import Sampler
@@ -19,7 +21,7 @@ class Response:
     """`text` is the whole reply: the part written for the model, then its completion."""
 
     problem: Problem
-    prompt: list[int]
+    prompt: Ids
     completion: Completion
     text: str
     grade: Grade
@@ -49,20 +51,26 @@ class Responder:
         samples: int,
         on_completion: Callable[[], None] = lambda: None,
     ) -> list[list[Response]]:
-        """A group of `samples` responses for each problem."""
-        prompts = [self.encode(problem) for problem in problems]
-        requests = [Request(prompt=prompt, noise=key) for prompt, key in zip(prompts, noise, strict=True)]
-        groups = self.sampler.generate(decoder, requests, decoding, samples, on_completion)
-        completions = [completion for group in groups for completion in group]
-        texts = [self.prompt.reply_start + self._text(completion) for completion in completions]
-        asked = [problem for problem in problems for _ in range(samples)]
-        finished = [completion.finish_reason == "stop" for completion in completions]
-        grades = grade_replies(self.grader, texts, asked, finished, self.prompt)
-        responses = [
-            Response(problem=asked[n], prompt=prompts[n // samples], completion=completion, text=texts[n], grade=grade)
-            for n, (completion, grade) in enumerate(zip(completions, grades, strict=True))
-        ]
-        return [responses[start : start + samples] for start in range(0, len(responses), samples)]
+        """A group of `samples` responses for each problem. Each host samples and grades its share, and gets all."""
+
+        def respond_to(share: range) -> list[list[Response]]:
+            requests = [Request(prompt=self.encode(problems[index]), noise=noise[index]) for index in share]
+            found: dict[tuple[int, int], Response] = {}
+            for batch in self.sampler.stream(decoder, requests, decoding, samples):
+                texts = [self.prompt.reply_start + self._text(completion) for _, _, completion in batch]
+                asked = [problems[share[request]] for request, _, _ in batch]
+                finished = [completion.finish_reason == "stop" for _, _, completion in batch]
+                grades = grade_replies(self.grader, texts, asked, finished, self.prompt)
+                for (request, sample, completion), problem, text, grade in zip(
+                    batch, asked, texts, grades, strict=True
+                ):
+                    found[request, sample] = Response(
+                        problem=problem, prompt=requests[request].prompt, completion=completion, text=text, grade=grade
+                    )
+                    on_completion()
+            return [[found[request, sample] for sample in range(samples)] for request in range(len(share))]
+
+        return hosts.share_out(len(problems), respond_to)
 
     def _text(self, completion: Completion) -> str:
         ids = completion.token_ids

@@ -34,7 +34,7 @@ def choose_token(
     """A token and its log-prob at the temperature (1 if greedy) before top-k and top-p, as the trainer scores it."""
     logits = logits.astype(jnp.float32) / (decoding.temperature or 1.0)
     token = _draw(_truncate(logits, decoding), key) if decoding.temperature else jnp.argmax(logits)
-    return token, logits[token] - jax.nn.logsumexp(logits)
+    return token, logits[token] - jax.nn.logsumexp(jax.nn.logsumexp(_in_buckets(logits), axis=1))
 
 
 def _truncate(logits: Float[Array, " vocab"], decoding: Decoding) -> Float[Array, " vocab"]:
@@ -49,7 +49,11 @@ def _truncate(logits: Float[Array, " vocab"], decoding: Decoding) -> Float[Array
 
 def _draw(logits: Float[Array, " vocab"], key: PRNGKeyArray) -> Int[Array, ""]:
     """An exact draw in two stages, a bucket and then a token in it, which needs a hundredth of the random numbers."""
-    buckets = jnp.pad(logits, (0, -len(logits) % BUCKET), constant_values=-jnp.inf).reshape(-1, BUCKET)
+    buckets = _in_buckets(logits)
     noise = jax.random.gumbel(key, (len(buckets) + BUCKET,), mode="high")
     bucket = jnp.argmax(jax.nn.logsumexp(buckets, axis=1) + noise[BUCKET:])
     return bucket * BUCKET + jnp.argmax(buckets[bucket] + noise[:BUCKET])
+
+
+def _in_buckets(logits: Float[Array, " vocab"]) -> Float[Array, "buckets bucket"]:
+    return jnp.pad(logits, (0, -len(logits) % BUCKET), constant_values=-jnp.inf).reshape(-1, BUCKET)

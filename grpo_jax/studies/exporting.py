@@ -1,4 +1,4 @@
-"""A trained arm as a Hugging Face folder."""
+"""A trained arm as a Hugging Face folder, or as a PEFT adapter."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from rich.console import Console
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.evaluation.store import arm_folder, read_run
-from grpo_jax.models.decoder import cast
+from grpo_jax.models.decoder import Decoder, cast
+from grpo_jax.models.lora import LoraConfig, abstract_trainable, merge
 from grpo_jax.models.sharding import make_mesh
 from grpo_jax.models.source import ModelSource
-from grpo_jax.models.weights import save_decoder
+from grpo_jax.models.weights import load_decoder, save_adapters, save_decoder
 from grpo_jax.studies.display import Display
 from grpo_jax.studies.identity import read_identity
 from grpo_jax.training.checkpoints import Checkpoints
@@ -28,6 +29,7 @@ class ExportConfig:
     seed: int | None = None
     out: str | None = None
     dtype: Literal["float32", "bfloat16"] = "float32"
+    adapter: bool = False
 
 
 def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) -> None:
@@ -45,7 +47,14 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
     progress = checkpoints.progress()
     if progress is None:
         raise InputError(f"{folder} has no checkpoint: it is too early, or checkpoint.keep_finished was false.")
-    source = ModelSource(read_identity(folder)["model_path"])
-    decoder = checkpoints.weights(source.architecture, make_mesh(jax.devices("cpu")[:1]))
-    save_decoder(cast(decoder, config.dtype), source, out)
+    stored, mesh = read_identity(folder), make_mesh(jax.devices("cpu")[:1])
+    source, lora = ModelSource(stored["model_path"]), LoraConfig(**stored["identity"].get("lora") or {})
+    require(lora.rank or not config.adapter, f"{name} was trained in full, so it has no adapter.")
+    weights = checkpoints.weights(abstract_trainable(source.architecture, lora), mesh)
+    if isinstance(weights, Decoder):
+        save_decoder(cast(weights, config.dtype), source, out)
+    elif config.adapter:
+        save_adapters(cast(weights, config.dtype), source.path, out)
+    else:
+        save_decoder(cast(merge(weights, load_decoder(source, mesh, "float32")), config.dtype), source, out)
     Display(console).say(f"Wrote {name}, seed {seed}, step {progress.step} to {out}")

@@ -6,8 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.lora import abstract_trainable, assemble, new_adapters
+from grpo_jax.models.memory import size_update
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.storage import write_json
 from grpo_jax.studies.plan import Arm, Training
@@ -29,20 +33,28 @@ def train_arm(
 ) -> tuple[Decoder, Progress, int]:
     """The trained weights, what they took, and how many problems there were to learn from."""
     settings, source, mesh = workspace.settings, workspace.source(arm.model), workspace.hardware.mesh
-    algorithm, problems = (_grpo if training.algorithm == "grpo" else _sft)(arm, training, folder, workspace)
-    checkpoints = Checkpoints(folder, settings.checkpoint.keep)
+    frozen = load_untrained(arm.model, workspace) if settings.lora.rank else None
+    if training.algorithm == "grpo":
+        algorithm, problems = _grpo(arm, training, frozen, workspace)
+    else:
+        algorithm, problems = _sft(arm, training, folder, workspace)
+    hardware = size_update(workspace.hardware, settings.hardware, source.architecture, settings.lora, settings.longest)
+    checkpoints = Checkpoints(folder, settings.checkpoint)
     if progress := checkpoints.progress():
         workspace.display.say(f"{arm.label}: resuming from step {progress.step}")
-        state = checkpoints.state(source.architecture, mesh)
+        state = checkpoints.state(abstract_trainable(source.architecture, settings.lora), mesh)
+        if settings.hardware.micro_batch_tokens is None:
+            tokens = min(hardware.micro_batch_tokens, progress.micro_batch_tokens)
+            hardware = replace(hardware, micro_batch_tokens=tokens)
     else:
-        progress = Progress(micro_batch_tokens=workspace.hardware.micro_batch_tokens)
-        weights = load_decoder(source, mesh, "float32")
+        progress = Progress(micro_batch_tokens=hardware.micro_batch_tokens)
+        if settings.lora.rank:
+            weights = new_adapters(source.architecture, settings.lora, np.uint32(arm.noise), mesh)
+        else:
+            weights = load_decoder(source, mesh, "float32")
         state = TrainState(weights, zero_moments(weights, mesh))
-    hardware = workspace.hardware
-    if settings.hardware.micro_batch_tokens is None:
-        hardware = replace(hardware, micro_batch_tokens=progress.micro_batch_tokens)
-    vocabulary = workspace.responder(arm.model).tokenizer.size
-    learner = Learner(state, training.train, hardware, vocabulary=vocabulary, total_updates=count_updates(training))
+    vocabulary, updates = workspace.responder(arm.model).tokenizer.size, count_updates(training)
+    learner = Learner(state, training.train, hardware, vocabulary=vocabulary, total_updates=updates, frozen=frozen)
     points = settings.evaluation.curve_points
     curve_steps = {-(-training.steps * point // points) for point in range(1, points)} - {training.steps}
 
@@ -51,7 +63,7 @@ def train_arm(
         def after_step(step: int, metrics: dict[str, Any]) -> None:
             show(step, metrics)
             if step in curve_steps:
-                score_curve(learner.state.weights, step)
+                score_curve(learner.decoder, step)
 
         progress = train(
             algorithm,
@@ -61,18 +73,19 @@ def train_arm(
             folder=folder,
             checkpoints=checkpoints,
             checkpoint_every=settings.checkpoint.every,
+            profile_step=settings.hardware.profile_step,
             after_step=after_step,
         )
-    return learner.state.weights, progress, problems
+    return learner.decoder, progress, problems
 
 
-def _grpo(arm: Arm, training: Training, folder: Path, workspace: Workspace) -> tuple[Algorithm, int]:
+def _grpo(arm: Arm, training: Training, frozen: Decoder | None, workspace: Workspace) -> tuple[Algorithm, int]:
     algorithm = GRPO(
         config=training.algo,
         decoding=workspace.settings.sampling,
         responder=workspace.responder(arm.model),
         reward_function=workspace.reward_function,
-        reference=load_untrained(arm.model, workspace) if training.algo.kl_coef else None,
+        reference=(frozen or load_untrained(arm.model, workspace)) if training.algo.kl_coef else None,
         problems=training.problems,
         prompts_per_step=training.train.prompts_per_step,
         seed=arm.noise,
@@ -116,4 +129,7 @@ def load_trained(arm: Arm, folder: Path, workspace: Workspace) -> Decoder | None
     checkpoints = Checkpoints(folder)
     if checkpoints.progress() is None:
         return None
-    return checkpoints.weights(workspace.source(arm.model).architecture, workspace.hardware.mesh)
+    lora = workspace.settings.lora
+    abstract = abstract_trainable(workspace.source(arm.model).architecture, lora)
+    frozen = load_untrained(arm.model, workspace) if lora.rank else None
+    return assemble(checkpoints.weights(abstract, workspace.hardware.mesh), frozen)

@@ -9,10 +9,8 @@ import orbax.checkpoint as ocp
 from jax.sharding import Mesh
 
 from grpo_jax.errors import InputError, require
-from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.sharding import weight_sharding
-from grpo_jax.models.weights import weight_name
+from grpo_jax.models.lora import Trainable
+from grpo_jax.models.sharding import weight_name, weight_shardings
 from grpo_jax.training.update import TrainState, zero_moments
 
 FORMAT_VERSION = 1
@@ -23,10 +21,15 @@ Tree = TypeVar("Tree")
 class CheckpointConfig:
     every: int = 50
     keep: int = 1
+    keep_every: int | None = None
     keep_finished: bool = True
 
     def __post_init__(self) -> None:
         require(self.every >= 1 and self.keep >= 1, "checkpoint.every and checkpoint.keep must be at least 1.")
+        require(
+            self.keep_every is None or (self.keep_every > 0 and self.keep_every % self.every == 0),
+            f"checkpoint.keep_every must be a multiple of checkpoint.every={self.every}.",
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,9 +45,11 @@ class Progress:
 
 
 class Checkpoints:
-    def __init__(self, arm_folder: Path, keep: int = 1) -> None:
-        self._folder = arm_folder.resolve() / "checkpoints"
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, enable_async_checkpointing=False, create=False)
+    """Saving goes on in the background, and `close` waits for it. Every host takes part in every call."""
+
+    def __init__(self, arm_folder: Path, config: CheckpointConfig | None = None) -> None:
+        self._folder, config = arm_folder.resolve() / "checkpoints", config or CheckpointConfig()
+        options = ocp.CheckpointManagerOptions(max_to_keep=config.keep, keep_period=config.keep_every, create=False)
         # Float32 weights hardly compress.
         handlers = {name: ocp.PyTreeCheckpointHandler(use_compression=False) for name in ("weights", "moments")}
         self._folder.mkdir(parents=True, exist_ok=True)
@@ -73,18 +78,19 @@ class Checkpoints:
             raise InputError(f"Step {progress.step} could not be saved in {self._folder}: {error}") from error
         require(saved, f"Step {progress.step} was not saved in {self._folder}.")
 
-    def weights(self, architecture: Architecture, mesh: Mesh) -> Decoder:
-        return self._restore_tree("weights", Decoder(architecture), mesh)
+    def weights(self, abstract: Trainable, mesh: Mesh) -> Trainable:
+        return self._restore_tree("weights", abstract, mesh)
 
-    def state(self, architecture: Architecture, mesh: Mesh) -> TrainState:
-        weights = self.weights(architecture, mesh)
+    def state(self, abstract: Trainable, mesh: Mesh) -> TrainState:
+        weights = self.weights(abstract, mesh)
         return TrainState(weights, self._restore_tree("moments", zero_moments.eval_shape(weights, mesh), mesh))
 
+    def close(self) -> None:
+        self._manager.close()
+
     def _restore_tree(self, item: str, abstract: Tree, mesh: Mesh) -> Tree:
-        wanted = _by_name(abstract)
-        placement = {
-            name: ocp.ArrayRestoreArgs(sharding=weight_sharding(leaf.shape, mesh)) for name, leaf in wanted.items()
-        }
+        wanted, shardings = _by_name(abstract), _by_name(weight_shardings(abstract, mesh))
+        placement = {name: ocp.ArrayRestoreArgs(sharding=sharding) for name, sharding in shardings.items()}
         found = self._restore(**{item: ocp.args.PyTreeRestore(restore_args=placement)})[item]
         for name, leaf in wanted.items():
             same = (found[name].shape, found[name].dtype) == (leaf.shape, leaf.dtype)

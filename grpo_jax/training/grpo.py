@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from grpo_jax import hosts
 from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.sampling.responder import Responder, Response
@@ -68,7 +69,7 @@ class GRPO:
 
     def __call__(self, learner: Learner, step: int, cursor: int) -> StepResult:
         started = time.perf_counter()
-        groups, rewards = self._roll_out(learner.state.weights, step, cursor)
+        groups, rewards = self._roll_out(learner.decoder, step, cursor)
         sampled = time.perf_counter()
         # A stable sort: dynamic sampling keeps the first groups that vary, and without it all are kept.
         kept = np.sort(np.argsort(~varies(rewards), kind="stable")[: self.prompts_per_step])
@@ -111,22 +112,32 @@ class GRPO:
         return groups, rewards
 
     def _rewards(self, groups: list[list[Response]]) -> Rewards:
-        responses = [response for group in groups for response in group]
-        if self.reward_function is None:
-            rewards = [float(response.grade.correct) for response in responses]
-        else:
-            rewards = self.reward_function([one.text for one in responses], [one.problem for one in responses])
-        return np.reshape(rewards, (len(groups), -1))
+        function = self.reward_function
+        if function is None:
+            return np.array([[float(response.grade.correct) for response in group] for group in groups])
+
+        def reward(share: range) -> list[list[float]]:
+            responses = [response for index in share for response in groups[index]]
+            rewards = function([one.text for one in responses], [one.problem for one in responses]) if share else []
+            return np.reshape(rewards, (len(share), self.config.group_size)).tolist()
+
+        return np.array(hosts.share_out(len(groups), reward))
 
     def _learn(self, learner: Learner, groups: list[list[Response]], rewards: Rewards) -> dict[str, Any]:
         temperature, parts = self.decoding.temperature, self.config.minibatches
         responses = [response for group in groups for response in group]
         advantages = group_advantages(rewards, self.config.advantage).ravel()
         shares = [share.ravel() for share in np.array_split(np.arange(len(responses)).reshape(rewards.shape), parts)]
-        batches = [self._batch(learner, [responses[n] for n in share], advantages[share]) for share in shares]
+        weights = np.concatenate([self._token_weights([responses[n] for n in share]) for share in shares])
+        matters = (weights > 0) & ((advantages != 0) | bool(self.config.kl_coef))
+        # The rest cannot change the gradient. One stays in any case, so that the log-prob gap is always measured.
+        shares = [share[matters[share]] if matters[share].any() else share[:1] for share in shares]
+        batches = [
+            self._batch(learner, [responses[n] for n in share], weights[share], advantages[share]) for share in shares
+        ]
         # Old log-probs are the trainer's own, from before any update. The first gradient yields its share of them.
         batches[1:] = [
-            replace(batch, old_log_probs=learner.log_probs(learner.state.weights, batch.examples, temperature))
+            replace(batch, old_log_probs=learner.log_probs(learner.decoder, batch.examples, temperature))
             for batch in batches[1:]
         ]
         updates, clipped = [], 0
@@ -140,7 +151,7 @@ class GRPO:
                 del gradient  # As large as the weights: freed before the next is made.
 
         old = _joined([batch.old_log_probs for batch in batches])
-        sampler = np.concatenate([response.completion.log_probs for response in responses])
+        sampler = np.concatenate([responses[n].completion.log_probs for share in shares for n in share])
         kl = None
         if self.reference is not None:
             to_reference = _joined([batch.reference_log_probs for batch in batches]) - old
@@ -151,21 +162,19 @@ class GRPO:
             "loss": float(np.mean([update["loss"] for update in updates])),
             "grad_norm": float(np.mean([update["grad_norm"] for update in updates])),
             "learning_rate": updates[-1]["learning_rate"],
-            "clipped": clipped / (len(old) * self.config.passes),
+            "clipped": clipped / (sum(len(one.completion.token_ids) for one in responses) * self.config.passes),
         }
 
-    def _batch(self, learner: Learner, responses: list[Response], advantages: np.ndarray) -> Batch:
+    def _token_weights(self, responses: list[Response]) -> np.ndarray:
+        masked = [self.config.mask_cut_off and response.cut_off for response in responses]
+        lengths = np.where(masked, 0, [len(response.completion.token_ids) for response in responses])
+        return token_weights(lengths, self.config.aggregation, self.decoding.max_new_tokens)
+
+    def _batch(self, learner: Learner, responses: list[Response], weights: np.ndarray, advantages: np.ndarray) -> Batch:
         examples = [Example(response.prompt, response.completion.token_ids) for response in responses]
-        masked = np.array([self.config.mask_cut_off and response.cut_off for response in responses])
-        lengths = np.where(masked, 0, [len(example.completion) for example in examples])
         temperature = self.decoding.temperature
         reference = None if self.reference is None else learner.log_probs(self.reference, examples, temperature)
-        return Batch(
-            examples=examples,
-            weights=token_weights(lengths, self.config.aggregation, self.decoding.max_new_tokens),
-            advantages=advantages,
-            reference_log_probs=reference,
-        )
+        return Batch(examples=examples, weights=weights, advantages=advantages, reference_log_probs=reference)
 
 
 def _joined(parts: Sequence[LogProbs | None]) -> np.ndarray:

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
+import jax
 import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.hardware import Hardware
+from grpo_jax.models.lora import Trainable, assemble
 from grpo_jax.training import update
 from grpo_jax.training.losses import Objective, Targets
-from grpo_jax.training.packing import Example, pack
+from grpo_jax.training.meter import Meter
+from grpo_jax.training.packing import Example, MicroBatch, pack
 from grpo_jax.training.update import Scorer, TrainState
 
 LogProbs = list[Float[np.ndarray, " length"]]
@@ -63,20 +66,32 @@ class Batch:
 class Gradient:
     """`log_probs` are the policy's for each example, and `clipped` counts tokens."""
 
-    value: Decoder
+    value: Trainable
     loss: float
     log_probs: LogProbs
     clipped: int
 
 
 class Learner:
+    """With `frozen` weights, the state's are adapters over them."""
+
     def __init__(
-        self, state: TrainState, config: TrainConfig, hardware: Hardware, *, vocabulary: int, total_updates: int
+        self,
+        state: TrainState,
+        config: TrainConfig,
+        hardware: Hardware,
+        *,
+        vocabulary: int,
+        total_updates: int,
+        frozen: Decoder | None = None,
     ) -> None:
         self.state, self._config, self._hardware, self._total_updates = state, config, hardware, total_updates
-        self._scorer = Scorer(
-            mesh=hardware.mesh, dtype=hardware.dtype, remat=hardware.remat, temperature=1.0, vocabulary=vocabulary
-        )
+        self._frozen, self._vocabulary, self.meter = frozen, vocabulary, Meter(hardware)
+        self._passes = update.passes(hardware.dtype, hardware.platform)
+
+    @property
+    def decoder(self) -> Decoder:
+        return assemble(self.state.weights, self._frozen)
 
     @property
     def updates(self) -> int:
@@ -84,34 +99,52 @@ class Learner:
         return int(moments.count)
 
     def log_probs(self, decoder: Decoder, examples: Sequence[Example], temperature: float) -> LogProbs:
-        scorer = replace(self._scorer, temperature=temperature)
-        found: dict[int, np.ndarray] = {}
-        for micro in pack(examples, self._hardware.micro_batch_tokens, self._hardware.mesh.size):
-            found |= micro.collect(update.passes(scorer.dtype).score(decoder, micro.inputs, scorer))
-        return [found[index] for index in range(len(examples))]
+        scorer = Scorer.on(self._hardware, temperature=temperature, vocabulary=self._vocabulary)
+        with self.meter.phase("reference"):
+            micros = self._pack(examples, products=1)
+            scores = [self._passes.score(decoder, micro.inputs, scorer) for micro in micros]
+            return _by_example(micros, scores)
 
     def gradient(self, batch: Batch, objective: Objective, temperature: float) -> Gradient:
-        scorer, absent = replace(self._scorer, temperature=temperature), np.zeros(len(batch.examples))
-        total = update.zero_gradient(self.state.weights, self._hardware.mesh)
-        loss, clipped = 0.0, 0
-        found: dict[int, np.ndarray] = {}
-        for micro in pack(batch.examples, self._hardware.micro_batch_tokens, self._hardware.mesh.size):
-            sequence = np.zeros(micro.inputs.targets.shape, np.int32)
-            for row, span in micro.spans.values():
-                sequence[row, span] = span.start
-            values = (batch.weights, batch.advantages, batch.old_log_probs, batch.reference_log_probs)
-            tables: Any = [micro.spread(absent if value is None else value) for value in values]
-            targets = Targets(tables[0], tables[1], sequence, tables[2], tables[3])  # type: ignore[arg-type]
-            total, outputs = update.passes(scorer.dtype).add_gradient(
-                total, self.state.weights, micro.inputs, targets, batch.old_log_probs is None, scorer, objective
+        scorer = Scorer.on(self._hardware, temperature=temperature, vocabulary=self._vocabulary)
+        weights, on_policy = self.state.weights, batch.old_log_probs is None
+        with self.meter.phase("gradient"):
+            # Frozen weights need no gradient of their own, which is one of each product's three.
+            micros = self._pack(batch.examples, products=3 if self._frozen is None else 2)
+            total, outputs = update.zero_gradient(weights, self._hardware.mesh), list[update.Outputs]()
+            for micro in micros:
+                targets = _targets(micro, batch)
+                jax.block_until_ready(outputs[-1:])  # Or several micro-batches' activations could be held at once.
+                total, output = self._passes.add_gradient(
+                    total, weights, self._frozen, micro.inputs, targets, on_policy, scorer, objective
+                )
+                outputs.append(output)
+            return Gradient(
+                value=total,
+                loss=sum(float(np.asarray(output.losses).sum()) for output in outputs),
+                log_probs=_by_example(micros, [output.log_probs for output in outputs]),
+                clipped=sum(int(np.asarray(output.clipped).sum()) for output in outputs),
             )
-            loss += float(outputs.loss)
-            clipped += int(np.sum(outputs.clipped))
-            found |= micro.collect(outputs.log_probs)
-        return Gradient(value=total, loss=loss, log_probs=[found[i] for i in range(len(found))], clipped=clipped)
 
     def apply(self, gradient: Gradient) -> dict[str, float]:
         """Make one update, and return its metrics."""
+        with self.meter.phase("optimiser"):
+            metrics = self._apply(gradient)
+            jax.block_until_ready(self.state)
+        return metrics
+
+    def _pack(self, examples: Sequence[Example], products: int) -> list[MicroBatch]:
+        hardware = self._hardware
+        micros = pack(examples, hardware.micro_batch_tokens, hardware.rows, gathered=hardware.attention != "blockwise")
+        tokens = sum(micro.tokens for micro in micros)
+        self.meter.count(
+            flops=products * self.decoder.architecture.forward_flops(tokens, sum(len(ids) for _, ids in examples)),
+            tokens=tokens,
+            places=sum(micro.inputs.stream.ids.size for micro in micros),
+        )
+        return micros
+
+    def _apply(self, gradient: Gradient) -> dict[str, float]:
         norm = float(update.gradient_norm(gradient.value))
         require(
             math.isfinite(norm),
@@ -128,3 +161,17 @@ class Learner:
             mesh=self._hardware.mesh,
         )
         return {"loss": gradient.loss, "grad_norm": norm, "learning_rate": learning_rate}
+
+
+def _targets(micro: MicroBatch, batch: Batch) -> Targets:
+    sequence = np.zeros(micro.inputs.targets.shape, np.int32)
+    for row, span in micro.spans.values():
+        sequence[row, span] = span.start
+    values = (batch.weights, batch.advantages, batch.old_log_probs, batch.reference_log_probs)
+    tables = [micro.spread(np.zeros(len(batch.examples)) if value is None else value) for value in values]
+    return Targets._make([*tables[:2], sequence, *tables[2:]])
+
+
+def _by_example(micros: Sequence[MicroBatch], tables: Sequence[jax.Array]) -> LogProbs:
+    found = {n: row for micro, table in zip(micros, tables, strict=True) for n, row in micro.collect(table).items()}
+    return [found[index] for index in range(len(found))]

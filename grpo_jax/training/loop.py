@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,16 +24,19 @@ def train(
     folder: Path,
     checkpoints: Checkpoints,
     checkpoint_every: int,
+    profile_step: int | None,
     after_step: Callable[[int, dict[str, Any]], None],
 ) -> Progress:
     """Train on from `progress` to `steps`. `after_step` runs before the step's checkpoint, so a kill cannot skip it."""
-    with closing(Logs(folder, progress.step)) as logs:
+    with closing(Logs(folder, progress.step)) as logs, closing(checkpoints):
         for step in range(progress.step + 1, steps + 1):
             started = time.perf_counter()
-            result = algorithm(learner, step, progress.cursor)
-            jax.block_until_ready(learner.state)
+            with jax.profiler.trace(str(folder / "profile")) if step == profile_step else nullcontext():
+                result = algorithm(learner, step, progress.cursor)
             seconds, tokens = time.perf_counter() - started, result.metrics["completion_tokens"]
-            metrics = result.metrics | {"step_seconds": seconds, "tokens_per_second": tokens / seconds}
+            metrics = (
+                result.metrics | learner.meter.read() | {"step_seconds": seconds, "tokens_per_second": tokens / seconds}
+            )
             progress = replace(
                 progress,
                 step=step,

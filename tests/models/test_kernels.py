@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo_jax.models.attention import stream_attention
+from grpo_jax.models.blockwise import blockwise_attention
+from grpo_jax.models.filling import fill_streams
 from grpo_jax.models.log_probs import Softmax, token_log_probs
-from grpo_jax.models.stream import build_stream, fill_streams, stream_size
+from grpo_jax.models.stream import build_stream, stream_size
 from tests.checkpoints import random_ids
 
 
@@ -35,7 +36,7 @@ def test_blockwise_attention_is_masked_softmax_attention():
     index = np.arange(384)
     mask = (index <= index[:, None]) & (index[:, None] < reach)
     assert_same_with_gradients(
-        lambda q, k, v: stream_attention(q, k, v, jnp.asarray(reach)),
+        lambda q, k, v: blockwise_attention(q, k, v, jnp.asarray(reach)),
         lambda q, k, v: jax.nn.dot_product_attention(q, k, v, mask=mask[None]),
         normal(0, 384, 6, 8),
         normal(1, 384, 2, 8),
@@ -80,7 +81,13 @@ def test_a_token_in_a_stream_sees_its_own_prefix_and_nothing_else(sequences, bud
 
 
 def test_the_ladder_of_sizes_is_short():
-    assert sorted({stream_size(tokens) for tokens in range(1, 2049)}) == [128, 256, 384, 512, 768, 1024, 1536, 2048]
+    assert sorted({stream_size(tokens) for tokens in range(1, 2049)}) == [
+        *range(128, 1025, 128),
+        1280,
+        1536,
+        1792,
+        2048,
+    ]
     assert all(stream_size(tokens) >= tokens for tokens in range(1, 9000))
 
 

@@ -105,11 +105,11 @@ def test_samples_seeds_steps_and_problems_draw_different_noise(tiny_model):
 def test_each_prompt_is_prefilled_once(tiny_model, monkeypatch):
     prefill, tokens = programs.prefill, []
 
-    def counting(decoder, stream):
+    def counting(weights, prompts, stream, *rest):
         tokens.append(
             np.count_nonzero(stream.positions == 0) - np.count_nonzero(stream.ids[stream.positions == 0] == 0)
         )
-        return prefill(decoder, stream)
+        return prefill(weights, prompts, stream, *rest)
 
     monkeypatch.setattr(programs, "prefill", counting)
     generate(tiny_model, slots=3)

@@ -136,27 +136,27 @@ def test_every_token_is_scored_once_from_the_token_before_it(distinct, copies, r
 
 def test_varying_lengths_and_counts_compile_only_the_ladder(tiny_model):
     learner, random = tiny.learner(tiny_model, micro_batch_tokens=256), np.random.default_rng(0)
-    before = update.passes("float32").score._cache_size()
+    before = update.passes("float32", "cpu").score._cache_size()
     for count in range(1, 12):
         examples = [
             Example(random_ids(random.integers(1, 50)), random_ids(random.integers(1, 50), n)) for n in range(count)
         ]
         learner.log_probs(learner.state.weights, examples, 0.9)
-    assert update.passes("float32").score._cache_size() - before == 2
+    assert update.passes("float32", "cpu").score._cache_size() - before == 2
 
 
 def test_neither_policy_nor_reference_holds_full_logits(tiny_model):
     tokens, vocabulary = 4096, 151_936
     decoder = Decoder(replace(ModelSource(tiny_model).architecture, vocab_size=vocabulary))
-    scorer = update.Scorer(
-        mesh=tiny.hardware().mesh, dtype="float32", remat=False, temperature=1.0, vocabulary=vocabulary
-    )
+    scorer = update.Scorer.on(tiny.hardware(), temperature=1.0, vocabulary=vocabulary)
     (micro,) = pack([Example([1], [1] * tokens)], budget=tokens, rows=1)
     zeros = micro.spread([0])
     targets = Targets(zeros, zeros, zeros.astype(int), zeros, zeros)
     for lowered in (
-        update.passes("float32").score.lower(decoder, micro.inputs, scorer),
-        update.passes("float32").add_gradient.lower(decoder, decoder, micro.inputs, targets, True, scorer, Objective()),
+        update.passes("float32", "cpu").score.lower(decoder, micro.inputs, scorer),
+        update.passes("float32", "cpu").add_gradient.lower(
+            decoder, decoder, None, micro.inputs, targets, True, scorer, Objective()
+        ),
     ):
         assert lowered.compile().memory_analysis().temp_size_in_bytes < 0.1 * tokens * vocabulary * 4
 

@@ -1,0 +1,50 @@
+"""The sampler's own copy of the weights: whole in each replica, split only over its tensor axis."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+from jax.sharding import Mesh
+
+from grpo_jax.models.decoder import Decoder, Layer, cast
+from grpo_jax.models.sharding import TENSOR, make_mesh, sharded, weight_shardings
+
+
+class SamplerWeights(NamedTuple):
+    """`layers` holds each layer apart, since slicing a stacked weight would copy it for every token."""
+
+    ends: Decoder
+    layers: list[Layer]
+
+
+def local_replicas(mesh: Mesh) -> list[Mesh]:
+    """One mesh for each group of this host's devices that decodes together."""
+    groups = mesh.devices.reshape(-1, mesh.shape[TENSOR])
+    own = [group for group in groups if group[0].process_index == jax.process_index()]
+    return [make_mesh(list(group), tensor=len(group)) for group in own]
+
+
+def lay_out(decoder: Decoder, dtype: str, mesh: Mesh) -> SamplerWeights:
+    """Every host takes part. One layer moves at a time, so no device holds a second copy."""
+    layers = [one_layer(decoder.layers, index, dtype, mesh) for index in range(decoder.architecture.layers)]
+    return SamplerWeights(relaid_ends(decoder.without_layers(), dtype, mesh), layers)
+
+
+def on_replica(weights: SamplerWeights, replica: Mesh) -> SamplerWeights:
+    """The shards that the replica's devices already hold, with no copy."""
+
+    def view(weight: jax.Array, sharding: Any) -> jax.Array:
+        shards = [shard.data for shard in weight.addressable_shards if shard.device in sharding.device_set]
+        return jax.make_array_from_single_device_arrays(weight.shape, sharding, shards)
+
+    return jax.tree.map(view, weights, weight_shardings(weights, replica))
+
+
+@partial(jax.jit, static_argnames=("dtype", "mesh"))
+def one_layer(layers: Layer, index: int, dtype: str, mesh: Mesh) -> Layer:
+    return sharded(cast(jax.tree.map(lambda weight: weight[index], layers), dtype), mesh)
+
+
+@partial(jax.jit, static_argnames=("dtype", "mesh"))
+def relaid_ends(ends: Decoder, dtype: str, mesh: Mesh) -> Decoder:
+    return sharded(cast(ends, dtype), mesh)

@@ -1,0 +1,64 @@
+"""Where a step's time goes, and what share of the devices' speed its update uses."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import jax
+import jax.numpy as jnp
+
+from grpo_jax.models.hardware import Hardware
+from grpo_jax.models.products import product
+
+PHASES = ("reference", "gradient", "optimiser")
+# The makers' dense bfloat16 figures for one chip, by the start of JAX's name for it.
+PEAK_FLOPS = {
+    "NVIDIA H100 80GB": 989e12,
+    "NVIDIA H200": 989e12,
+    "NVIDIA A100": 312e12,
+    "TPU v5 lite": 197e12,
+    "TPU v6 lite": 918e12,
+}
+
+
+class Meter:
+    def __init__(self, hardware: Hardware) -> None:
+        self._peak = hardware.mesh.size * peak_flops(hardware.mesh.local_devices[0], hardware.dtype)
+        self._totals: defaultdict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self._totals[name] += time.perf_counter() - started
+
+    def count(self, *, flops: float, tokens: int, places: int) -> None:
+        for name, value in (("flops", flops), ("tokens", tokens), ("places", places)):
+            self._totals[name] += value
+
+    def read(self) -> dict[str, float]:
+        """The metrics since the last reading."""
+        totals, self._totals = self._totals, defaultdict(float)
+        return {f"{phase}_seconds": totals[phase] for phase in PHASES} | {
+            "padding": 1 - totals["tokens"] / totals["places"],
+            "mfu": totals["flops"] / self._peak / sum(totals[phase] for phase in PHASES),
+        }
+
+
+@cache
+def peak_flops(device: jax.Device, dtype: str) -> float:
+    """For a device or a type with no published figure, the best of a few large products."""
+    listed = [flops for kind, flops in PEAK_FLOPS.items() if device.device_kind.startswith(kind)]
+    if listed and dtype == "bfloat16":
+        return listed[0]
+    size = 1024 if device.platform == "cpu" else 8192
+    matrix, multiply = jnp.ones((size, size), dtype, device=device), jax.jit(lambda x: product("ij,jk", x, x, dtype))
+
+    def seconds() -> float:
+        started = time.perf_counter()
+        multiply(matrix).block_until_ready()
+        return time.perf_counter() - started
+
+    return 2 * size**3 / min(seconds() for _ in range(8))
