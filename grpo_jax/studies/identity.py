@@ -29,6 +29,7 @@ def describe_arm(arm: Arm, source: ModelSource, scoring: Scoring, settings: Sett
         # At a constant rate a longer run begins as a shorter one did, so more steps can be asked for later.
         steps = None if training.train.schedule == "constant" else training.steps
         identity["train"] = asdict(training.train) | {"steps": steps, "epochs": None}
+        identity["lora"] = asdict(settings.lora) if settings.lora.rank else None
         if training.algorithm == "grpo":
             identity |= {"algo": asdict(training.algo), "reward": asdict(settings.reward)}
         else:

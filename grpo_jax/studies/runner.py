@@ -10,6 +10,7 @@ from grpo_jax.errors import require
 from grpo_jax.evaluation.records import Run
 from grpo_jax.evaluation.store import arm_folder, mark_unfinished, write_designs, write_run
 from grpo_jax.models.hardware import find_hardware
+from grpo_jax.models.runtime import start_runtime
 from grpo_jax.reporting.report import write_report
 from grpo_jax.studies import checks, external, fit, identity, split_files
 from grpo_jax.studies.arms import catch_up, has_stored_work, run_arm
@@ -33,6 +34,7 @@ Planner = Callable[[Sequence[Subset], bool], list[Arm]]
 
 def run_study(settings: Settings, command: Sequence[str], console: Console) -> None:
     checks.check_training_settings(settings)
+    start_runtime(settings.hardware)
     model, hardware = str(settings.model.path), find_hardware(settings.hardware)
     reward = load_reward_function(settings.reward.function) if settings.reward.function else None
     with Grader() as grader:
@@ -57,6 +59,7 @@ def run_study(settings: Settings, command: Sequence[str], console: Console) -> N
 
 def run_evaluation(settings: EvaluateSettings, command: Sequence[str], console: Console) -> None:
     external.check_models(settings)
+    start_runtime(settings.hardware)
     hardware, models, data = find_hardware(settings.hardware), settings.models, settings.data
     with Grader() as grader:
         workspace = Workspace(settings=settings, hardware=hardware, grader=grader, display=Display(console))

@@ -6,6 +6,7 @@ from typing import Literal
 from grpo_jax.errors import require
 from grpo_jax.judge.client import JudgeConfig
 from grpo_jax.models.hardware import HardwareConfig
+from grpo_jax.models.lora import LoraConfig
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.sampling.tokens import Decoding
 from grpo_jax.studies.stress.settings import (
@@ -104,6 +105,7 @@ class Settings:
     judge: JudgeConfig = field(default_factory=JudgeConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
     sft: SFTConfig = field(default_factory=SFTConfig)
+    lora: LoraConfig = field(default_factory=LoraConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
     sampling: SamplingConfig = field(default_factory=SamplingConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
@@ -125,6 +127,11 @@ class Settings:
             self.sampling.temperature > 0 or "pass_rate" not in sources,
             "A pass rate needs samples that differ: set sampling.temperature above 0.",
         )
+
+    @property
+    def longest(self) -> int:
+        """The most tokens in a sampled sequence that is trained on."""
+        return self.sampling.max_prompt_tokens + self.sampling.max_new_tokens
 
     @property
     def runs_arms(self) -> bool:
