@@ -5,3 +5,7 @@ class InputError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)
+
+
+class Preempted(Exception):
+    """SIGTERM came, and training has to stop."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from grpo_jax.errors import InputError
+from grpo_jax.errors import InputError, Preempted
 
 Result = TypeVar("Result")
 
@@ -42,15 +42,15 @@ def on_each(action: Callable[[], Result]) -> list[Result]:
     """Every host's result. A fault that the user can mend is raised on all of them, so none is left waiting."""
     if _hosts.count == 1:
         return [action()]
-    outcome: tuple[Any, str | None]
+    outcome: tuple[Any, Exception | None]
     try:
         outcome = (action(), None)
-    except (InputError, OSError) as error:
-        outcome = (None, str(error))
+    except (InputError, OSError, Preempted) as error:
+        outcome = (None, error)
     outcomes = [pickle.loads(message) for message in _hosts.exchange(pickle.dumps(outcome))]
     for _, fault in outcomes:
         if fault is not None:
-            raise InputError(fault)
+            raise fault
     return [result for result, _ in outcomes]
 
 

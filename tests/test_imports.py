@@ -21,7 +21,7 @@ WATCHED = {*MAY_IMPORT, "cli", "jax", "hydra", "omegaconf", "torch"}
 
 @pytest.mark.parametrize("package", MAY_IMPORT)
 def test_imports_run_one_way(package):
-    files = list((Path(grpo_jax.__file__).parent / package).glob("*.py"))
+    files = list((Path(grpo_jax.__file__).parent / package).rglob("*.py"))
     assert files
     for file in files:
         nodes = list(ast.walk(ast.parse(file.read_text(encoding="utf-8"))))

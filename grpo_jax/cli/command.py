@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -16,9 +17,10 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from rich.console import Console
 
+from grpo_jax import hosts
 from grpo_jax.cli.process import prepare_process
 from grpo_jax.cli.schema import Config, dotted_keys, parse_config, unknown_key
-from grpo_jax.errors import InputError
+from grpo_jax.errors import InputError, Preempted
 from grpo_jax.reporting.text import visible
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -32,11 +34,11 @@ OUT_OF_MEMORY = (
 
 def run_command(name: str, kind: type[Config], action: Callable[[Config, list[str], Console], object]) -> None:
     """Run `action` with the config, the command line that would repeat it, and the console."""
-    prepare_process()
     defaults = register_defaults(kind)
 
     @hydra.main(config_path=str(CONF), config_name=name, version_base="1.3")
     def main(composed: DictConfig) -> None:
+        prepare_process()  # In here, since a launcher may run this in another process.
         _refuse_shadowed_files()
         values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
         action(parse_config(kind, values), ["python", "-m", f"grpo_jax.{name}", *sys.argv[1:]], Console())
@@ -46,6 +48,8 @@ def run_command(name: str, kind: type[Config], action: Callable[[Config, list[st
         main()
     except KeyboardInterrupt:
         _fail("Interrupted. The same command goes on from the last checkpoint.", status=130)
+    except Preempted:
+        _fail("Stopped by SIGTERM. The last whole step is saved, and the same command goes on from it.", status=143)
     except (HydraException, OmegaConfBaseException) as error:
         unknown = re.match(r"Could not override '([^'@]+)'", str(error))
         if unknown and unknown[1] == "exp":
@@ -53,9 +57,12 @@ def run_command(name: str, kind: type[Config], action: Callable[[Config, list[st
         _fail(unknown_key(unknown[1], list(dotted_keys(defaults))) if unknown else _first_paragraphs(str(error)))
     except (InputError, OSError) as error:
         _fail(str(error))
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+    except Exception as error:
+        if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" in str(error)):
             _fail(OUT_OF_MEMORY)
+        if hosts.count() > 1:
+            traceback.print_exc()
+            _fail("This host failed or lost another, so all stop. The same command goes on from the last checkpoint.")
         raise
 
 
@@ -83,4 +90,8 @@ def _first_paragraphs(message: str) -> str:
 
 def _fail(message: str, status: int = 1) -> NoReturn:
     print(f"Error: {visible(message)}" if status == 1 else message, file=sys.stderr)
+    if hosts.count() > 1:
+        # At a normal exit JAX waits for the other hosts, which may be waiting for this one in a collective.
+        sys.stdout.flush()
+        os._exit(status)
     sys.exit(status)

@@ -26,7 +26,7 @@ def embed(
     source = EncoderSource(model)
     tokens = source.tokenize(list(texts))
     network = source.load()
-    vectors = np.empty((len(texts), network.words.shape[1]), np.float32)
+    vectors = np.empty((len(texts), network.words[...].shape[1]), np.float32)
     for shape, members in _batches([len(text) for text in tokens]):
         ids = np.full(shape, PAD_ID, np.int32)
         lengths = np.ones(len(ids), np.int32)  # A spare row needs one token to attend to.

@@ -10,7 +10,7 @@ from grpo_jax.errors import InputError, require
 _ADVICE = "Write one array of numbers with numpy.save, with one row a problem, in the problems' order."
 
 
-def read_embeddings(path: str, count: int) -> Float[np.ndarray, "count width"]:
+def read_embeddings(path: str | Path, count: int) -> Float[np.ndarray, "count width"]:
     """The rows of a .npy file, as float32 of unit length."""
     file = Path(path).expanduser()
     require(file.is_file(), f"The embeddings {path} are not a file. {_ADVICE}")

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from grpo_jax.errors import InputError, require
 from grpo_jax.evaluation.designs import Designs
 from grpo_jax.evaluation.records import FORMAT_VERSION, ArmResult, Effort, Record, Run, Scoring
-from grpo_jax.storage import fingerprint, write_json, write_jsonl
+from grpo_jax.storage import fingerprint, remove_file, write_json, write_jsonl
 from grpo_jax.tasks.problem import Problem
 
 Stored = TypeVar("Stored")
@@ -67,7 +67,11 @@ def problems_path(run_dir: Path, split: str) -> Path:
 
 
 def read_problems(run_dir: Path, split: str) -> list[Problem]:
-    return [problem for _, problem in _parse_lines(Problem, problems_path(run_dir, split))]
+    return read_problem_file(problems_path(run_dir, split))
+
+
+def read_problem_file(path: Path) -> list[Problem]:
+    return [problem for _, problem in _parse_lines(Problem, path)]
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
@@ -98,7 +102,7 @@ def is_finished(folder: Path) -> bool:
 
 
 def mark_unfinished(folder: Path) -> None:
-    (folder / "result.json").unlink(missing_ok=True)
+    remove_file(folder / "result.json")
 
 
 def read_result(folder: Path) -> ArmResult:
@@ -114,6 +118,10 @@ def read_result(folder: Path) -> ArmResult:
 
 def read_scoring(folder: Path) -> Scoring:
     return _read_summary(folder).scoring
+
+
+def read_effort(folder: Path) -> Effort | None:
+    return _read_summary(folder).effort
 
 
 def _read_summary(folder: Path) -> _Summary:
@@ -142,7 +150,7 @@ def _read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+        raise InputError(f"{path} cannot be read: {error.strerror or 'no such file'}.") from error
 
 
 def _parse_lines(kind: type[Stored], path: Path) -> Iterator[tuple[int, Stored]]:

@@ -6,7 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from grpo_jax.models.products import product
 from grpo_jax.models.sharding import compiling_for_cpu
@@ -47,11 +47,10 @@ def _visible_blocks(reach: Reach) -> tuple[Int[Array, "blocks blocks"], Int[Arra
     return jnp.argsort(~visible, axis=1), visible.sum(axis=1)
 
 
-def _scores(query: Array, keys: Keys, reach: Reach, row: Array, column: Array) -> Float[Array, "kv_heads rows block"]:
+def _seen(reach: Reach, rows: int, row: Array, column: Array) -> Bool[Array, "rows block"]:
     block = reach.shape[1]
-    i = (row * block + jnp.arange(query.shape[1]) % block)[:, None]
-    j = column * block + jnp.arange(block)
-    return jnp.where((j <= i) & (i < reach[column]), product("hqd,hkd->hqk", query, keys[column], keys.dtype), MASKED)
+    i = (row * block + jnp.arange(rows) % block)[:, None]
+    return (column * block + jnp.arange(block) <= i) & (i < reach[column])
 
 
 @jax.custom_vjp
@@ -68,7 +67,8 @@ def _attend_forward(queries: Queries, keys: Keys, values: Keys, reach: Reach) ->
         def add_block(nth: Array, running: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             peak, total, output = running
             column = columns[row, nth]
-            scores = _scores(query, keys, reach, row, column)
+            scores = product("hqd,hkd->hqk", query, keys[column], keys.dtype)
+            scores = jnp.where(_seen(reach, query.shape[1], row, column), scores, MASKED)
             new_peak = jnp.maximum(peak, scores.max(axis=-1, keepdims=True))
             weights, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
             output = output * decay + product("hqk,hkd->hqd", weights, values[column], keys.dtype)
@@ -83,10 +83,11 @@ def _attend_forward(queries: Queries, keys: Keys, values: Keys, reach: Reach) ->
 
 
 def _attend_backward(saved: tuple[Array, ...], cotangent: Queries) -> tuple[Queries, Keys, Keys, None]:
+    """Scores are held transposed, so that every product sums over its left operand's last axis, as a CPU needs."""
     queries, keys, values, reach, output, log_total = saved
     columns, counts = _visible_blocks(reach)
-    expected = (cotangent * output).sum(axis=-1, keepdims=True)
-    times = partial(product, dtype=keys.dtype)
+    expected, log_total = (cotangent * output).sum(axis=-1)[:, :, None], log_total.swapaxes(2, 3)
+    times, turned_keys = partial(product, dtype=keys.dtype), keys.swapaxes(2, 3)
 
     def differentiate_row(totals: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
         query, d_output = queries[row], cotangent[row]
@@ -94,20 +95,22 @@ def _attend_backward(saved: tuple[Array, ...], cotangent: Queries) -> tuple[Quer
         def add_block(nth: Array, running: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             d_query, d_keys, d_values = running
             column = columns[row, nth]
-            weights = jnp.exp(_scores(query, keys, reach, row, column) - log_total[row])
-            d_scores = weights * (times("hqd,hkd->hqk", d_output, values[column]) - expected[row])
+            scores = times("hkd,hqd->hkq", keys[column], query)
+            weights = jnp.exp(jnp.where(_seen(reach, query.shape[1], row, column).T, scores, MASKED) - log_total[row])
+            d_scores = weights * (times("hkd,hqd->hkq", values[column], d_output) - expected[row])
             return (
-                d_query + times("hqk,hkd->hqd", d_scores, keys[column]),
-                d_keys.at[column].add(times("hqk,hqd->hkd", d_scores, query)),
-                d_values.at[column].add(times("hqk,hqd->hkd", weights, d_output)),
+                d_query + times("hdk,hkq->hdq", turned_keys[column], d_scores),
+                d_keys.at[column].add(times("hkq,hqd->hkd", d_scores, query)),
+                d_values.at[column].add(times("hkq,hqd->hkd", weights, d_output)),
             )
 
-        d_query, d_keys, d_values = jax.lax.fori_loop(0, counts[row], add_block, (jnp.zeros_like(query), *totals))
+        start = (jnp.zeros_like(query).swapaxes(1, 2), *totals)
+        d_query, d_keys, d_values = jax.lax.fori_loop(0, counts[row], add_block, start)
         return (d_keys, d_values), d_query
 
     zeros = jnp.zeros(keys.shape, jnp.float32)
     (d_keys, d_values), d_queries = jax.lax.scan(differentiate_row, (zeros, zeros), jnp.arange(len(queries)))
-    return d_queries, d_keys.astype(keys.dtype), d_values.astype(values.dtype), None
+    return d_queries.swapaxes(2, 3), d_keys.astype(keys.dtype), d_values.astype(values.dtype), None
 
 
 _attend.defvjp(_attend_forward, _attend_backward)

@@ -14,16 +14,16 @@ from grpo_jax import hosts
 from grpo_jax.errors import require
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.attention import Kernel
-from grpo_jax.models.sharding import TENSOR, make_mesh
+from grpo_jax.models.machines import GIB, Machine, parse_machine
+from grpo_jax.models.sharding import FSDP, TENSOR, make_mesh
 from grpo_jax.models.stream import stream_size
-
-GIB = 2**30
 
 
 @dataclass(frozen=True, kw_only=True)
 class HardwareConfig:
     """A setting left at None is chosen for the devices that are found. Sizes are for one device."""
 
+    machine: str | None = None
     devices: int | None = None
     fsdp: int | None = None
     tensor: int = 1
@@ -57,6 +57,8 @@ class HardwareConfig:
 class Hardware:
     """`micro_batch_tokens` and `remat` are starting points: `memory.size_update` fits them to a model."""
 
+    platform: str
+    device_kind: str
     mesh: Mesh
     sampler_mesh: Mesh
     dtype: str
@@ -68,10 +70,6 @@ class Hardware:
     memory_bytes: int
 
     @property
-    def platform(self) -> str:
-        return self.mesh.devices.flat[0].platform
-
-    @property
     def on_cpu(self) -> bool:
         return self.platform == "cpu"
 
@@ -79,9 +77,14 @@ class Hardware:
     def rows(self) -> int:
         return self.mesh.size // self.mesh.shape[TENSOR]
 
+    @property
+    def shards(self) -> int:
+        """How many devices share one copy of the training weights."""
+        return self.mesh.shape[FSDP] * self.mesh.shape[TENSOR]
+
     def __str__(self) -> str:
         axes = " × ".join(f"{size} {axis}" for axis, size in self.mesh.shape.items() if size > 1)
-        return f"{self.mesh.size} × {self.mesh.devices.flat[0].device_kind}{axes and f' ({axes})'}, {self.dtype}"
+        return f"{self.mesh.size} × {self.device_kind}{axes and f' ({axes})'}, {self.dtype}"
 
 
 def find_hardware(config: HardwareConfig) -> Hardware:
@@ -89,12 +92,23 @@ def find_hardware(config: HardwareConfig) -> Hardware:
     require((config.devices or 1) <= len(own), f"hardware.devices is {config.devices}, but JAX sees {own}.")
     by_host = [jax.local_devices(host) for host in range(config.hosts)] if config.hosts > 1 else [own]
     memory = min(hosts.on_each(lambda: (own[0].memory_stats() or {}).get("bytes_limit") or _host_memory()))
-    return arrange(config, [device for devices in by_host for device in devices[: config.devices]], memory)
+    devices = [device for devices in by_host for device in devices[: config.devices]]
+    if config.machine:
+        named = parse_machine(config.machine)
+        require(
+            (own[0].platform, len(devices)) == (named.platform, named.chips),
+            f"hardware.machine is {config.machine}, but JAX sees {len(devices)} × {own[0].device_kind}. Install the "
+            "cuda or tpu extra, or use hardware=auto. To size a run for it from here, use python -m grpo_jax.fit.",
+        )
+    return arrange(config, devices, memory)
 
 
-def arrange(config: HardwareConfig, devices: Sequence[jax.Device], memory_bytes: int) -> Hardware:
-    """`devices` are listed host by host."""
-    platform, sampler_tensor = devices[0].platform, config.sampler_tensor or config.tensor
+def arrange(
+    config: HardwareConfig, devices: Sequence[jax.Device], memory_bytes: int, *, machine: Machine | None = None
+) -> Hardware:
+    """`devices` are listed host by host. With a `machine`, they only stand in for its chips."""
+    chip = machine or devices[0]
+    platform, sampler_tensor = chip.platform, config.sampler_tensor or config.tensor
     on_cpu, a_host = platform == "cpu", len(devices) // config.hosts
     for key, size, among in (
         ("tensor", config.tensor, a_host),
@@ -111,6 +125,8 @@ def arrange(config: HardwareConfig, devices: Sequence[jax.Device], memory_bytes:
     )
     require(attention != "splash" or platform != "gpu", "hardware.attention=splash is for TPUs.")
     return Hardware(
+        platform=platform,
+        device_kind=chip.device_kind,
         mesh=make_mesh(devices, fsdp=config.fsdp, tensor=config.tensor),
         sampler_mesh=make_mesh(devices, fsdp=1, tensor=sampler_tensor),
         dtype=dtype,

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int
 
 from grpo_jax.models.blockwise import MASKED
 from grpo_jax.models.decoder import Hidden
-from grpo_jax.models.products import product
+from grpo_jax.models.products import product, summed_outer
 from grpo_jax.models.sharding import first_own_row, join_over_tensor, sum_over_tensor
 
 VOCAB_CHUNK = 2048
@@ -74,7 +74,6 @@ def _backward(softmax: Softmax, saved: tuple[Array, ...], cotangent: Scored) -> 
     hidden, head, sources, targets, log_normaliser = saved
     cotangent = sum_over_tensor(cotangent) / softmax.temperature
     by_source = jax.ops.segment_sum(cotangent, sources, len(hidden))
-    times = partial(product, dtype=softmax.dtype)
 
     def add_chunk(index: Array, totals: tuple[Hidden, Head]) -> tuple[Hidden, Head]:
         d_hidden, d_head = totals
@@ -82,9 +81,9 @@ def _backward(softmax: Softmax, saved: tuple[Array, ...], cotangent: Scored) -> 
         # One-hot minus softmax is formed in float32: for a confident token, bfloat16 would lose the difference.
         d_logits = -jnp.exp(logits - log_normaliser[:, None]) * by_source[:, None]
         d_logits = d_logits.at[sources, columns].add(cotangent, mode="drop")
-        d_rows = jax.lax.dynamic_slice_in_dim(d_head, start, len(rows)) + times("tv,td->vd", d_logits, hidden)
+        d_rows = jax.lax.dynamic_slice_in_dim(d_head, start, len(rows)) + summed_outer(d_logits, hidden, softmax.dtype)
         d_head = jax.lax.dynamic_update_slice_in_dim(d_head, d_rows.astype(head.dtype), start, axis=0)
-        return d_hidden + times("tv,vd->td", d_logits, rows), d_head
+        return d_hidden + product("tv,vd->td", d_logits, rows, softmax.dtype), d_head
 
     d_hidden, d_head = jax.lax.fori_loop(0, _chunks(head), add_chunk, (jnp.zeros_like(hidden), jnp.zeros_like(head)))
     return d_hidden, d_head, None, None

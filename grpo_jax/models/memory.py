@@ -9,7 +9,7 @@ from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.hardware import Hardware, HardwareConfig
 from grpo_jax.models.log_probs import VOCAB_CHUNK
 from grpo_jax.models.lora import LoraConfig, abstract_trainable
-from grpo_jax.models.sharding import FSDP, TENSOR
+from grpo_jax.models.sharding import TENSOR
 from grpo_jax.models.stream import SMALLEST_STREAM, stream_size
 
 FLOAT32 = 4
@@ -34,7 +34,7 @@ class Footprint:
 
 def footprint(architecture: Architecture, hardware: Hardware, lora: LoraConfig, *, reference: bool = True) -> Footprint:
     compute, tensor = jnp.dtype(hardware.dtype).itemsize, hardware.mesh.shape[TENSOR]
-    shards, parameters = hardware.mesh.shape[FSDP] * tensor, architecture.matrix_parameters
+    shards, parameters = hardware.shards, architecture.matrix_parameters
     trained = FLOAT32 * sum(leaf.size for leaf in jax.tree.leaves(abstract_trainable(architecture, lora))) / shards
     # The vocabulary's tables and their gradients are gathered whole, as is one layer at a time.
     tables = architecture.vocab_size * architecture.width * (1 if architecture.tied_head else 2)

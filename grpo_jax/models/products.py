@@ -1,5 +1,6 @@
 """Matrix products whose operands are in the compute type and whose sums are in float32."""
 
+import math
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ from jaxtyping import Array, Float
 from grpo_jax.models.sharding import compiling_for_cpu
 
 FEW_ROWS = 64
+TILE = 64
 
 
 def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
@@ -23,7 +25,7 @@ def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Arr
 @jax.custom_vjp
 def project(x: Float[Array, "tokens inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "tokens outputs"]:
     """x Wᵀ in the weight's type. Autodiff would run the backward products in float32, the cotangent's type."""
-    if len(x) <= FEW_ROWS and compiling_for_cpu():
+    if len(x) <= FEW_ROWS and weight.dtype == jnp.float32 and compiling_for_cpu():
         # A CPU repacks the right operand for every product, which in decoding costs more than the product does.
         return _transposed(jax.lax.optimization_barrier(product("oi,it->ot", weight, _transposed(x), weight.dtype)))
     return product("ti,oi->to", x, weight, weight.dtype)
@@ -37,16 +39,27 @@ def _project_backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Arr
     x, weight = saved
     return (
         product("to,oi->ti", cotangent, weight, weight.dtype),
-        product("ot,ti->oi", _transposed(cotangent), x, weight.dtype).astype(weight.dtype),
+        summed_outer(cotangent, x, weight.dtype).astype(weight.dtype),
     )
 
 
 project.defvjp(_project_forward, _project_backward)
 
 
+def summed_outer(
+    left: Float[Array, "tokens outputs"], right: Float[Array, "tokens inputs"], dtype: DTypeLike
+) -> Float[Array, "outputs inputs"]:
+    """leftᵀ right, the gradient of a weight."""
+    if not compiling_for_cpu():
+        return product("to,ti->oi", left, right, dtype)
+    # XLA folds a plain transposition into the product, which then runs in float32. One by tiles stays, and is quicker.
+    tiles = left.reshape(-1, math.gcd(len(left), TILE), left.shape[1])
+    return product("ot,ti->oi", tiles.transpose(2, 0, 1).reshape(-1, len(left)), right, dtype)
+
+
 def _transposed(x: Array) -> Array:
-    """On a CPU, really transposed: XLA would fold the transposition into the product and take a slower kernel."""
-    return jax.lax.optimization_barrier(x.T) if compiling_for_cpu() else x.T
+    """Really transposed: XLA would fold the transposition into the product and take a slower kernel."""
+    return jax.lax.optimization_barrier(x.T)
 
 
 def large_product_options(dtype: str, platform: str) -> dict[str, Any]:

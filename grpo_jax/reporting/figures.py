@@ -15,7 +15,7 @@ from grpo_jax.reporting import stress_figures
 from grpo_jax.reporting.drawing import ROLE_COLOURS, STYLE, WIDTH, band, in_per_cent, ramp, with_legend
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title, visible
-from grpo_jax.storage import write_text
+from grpo_jax.storage import remove_file, write_bytes
 
 
 def write_figures(report: Report, folder: Path) -> dict[str, bytes]:
@@ -35,16 +35,16 @@ def write_figures(report: Report, folder: Path) -> dict[str, bytes]:
             pdf, svg = folder / f"{name}.pdf", folder / f"{name}.svg"
             figure = draw(report)
             if figure is None:
-                pdf.unlink(missing_ok=True)
-                svg.unlink(missing_ok=True)
+                remove_file(pdf)
+                remove_file(svg)
                 continue
             for_paper, for_page = BytesIO(), BytesIO()
             figure.savefig(for_paper, format="pdf", metadata={"CreationDate": None})
             figure.set_layout_engine("none")
             figure.savefig(for_page, format="svg", metadata={"Date": None})
             images[name] = for_page.getvalue()
-            write_text(svg, images[name].decode())
-            pdf.write_bytes(for_paper.getvalue())
+            write_bytes(svg, images[name])
+            write_bytes(pdf, for_paper.getvalue())
     return images
 
 

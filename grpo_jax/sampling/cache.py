@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int, Num
 
 from grpo_jax.models.blockwise import MASKED
 from grpo_jax.models.decoder import Heads, KeyValues
@@ -18,8 +19,15 @@ PAGE = 64
 
 
 class Cache(NamedTuple):
-    keys: Float[Array, "entries pages kv_heads dim page"]
-    values: Float[Array, "entries pages kv_heads page dim"]
+    """In the `stored_type` of the compute type."""
+
+    keys: Num[Array, "entries pages kv_heads dim page"]
+    values: Num[Array, "entries pages kv_heads page dim"]
+
+
+def stored_type(dtype: DTypeLike) -> DTypeLike:
+    """bfloat16 is held as its bits: to write one token of it, a CPU would convert the whole cache there and back."""
+    return jnp.uint16 if dtype == jnp.bfloat16 else dtype
 
 
 class Seating(NamedTuple):
@@ -94,31 +102,33 @@ def attend_cached(
     rows, kv_heads, dim = keys.shape
     seating, page, place = view.seating, view.written // PAGE, view.written % PAGE
     own = Cache(
-        own.keys.at[seating.slot, page, :, :, place].set(keys),
-        own.values.at[seating.slot, page, :, place].set(values),
+        own.keys.at[seating.slot, page, :, :, place].set(keys.view(own.keys.dtype)),
+        own.values.at[seating.slot, page, :, place].set(values.view(own.values.dtype)),
     )
     queries = queries.reshape(rows, kv_heads, -1, dim) * dim**-0.5
-    own_output, own_mass = _attend(queries, own, view.own_pages)
+    own_output, own_mass = _attend(queries, own, view.own_pages, keys.dtype)
 
     # The queries go to their prompt, rather than a copy of its cache to each slot.
     entries, samples = seating.row.shape
     grouped = queries[seating.row].swapaxes(1, 2).reshape(entries, kv_heads, -1, dim)
     prompt_output, prompt_mass = (
         x.reshape(entries, kv_heads, samples, -1, x.shape[-1])[seating.prompt, :, seating.sample]
-        for x in _attend(grouped, prompts, view.prompt_pages)
+        for x in _attend(grouped, prompts, view.prompt_pages, keys.dtype)
     )
     own_share = jax.nn.sigmoid(own_mass - prompt_mass)
     return (own_share * own_output + (1 - own_share) * prompt_output).reshape(rows, -1, dim), own
 
 
 def _attend(
-    queries: Float[Array, "rows kv_heads queries dim"], cache: Cache, live: LivePages
+    queries: Float[Array, "rows kv_heads queries dim"], cache: Cache, live: LivePages, dtype: DTypeLike
 ) -> tuple[Float[Array, "rows kv_heads queries dim"], Float[Array, "rows kv_heads queries 1"]]:
     """The attention output, and the log of its softmax's denominator."""
     rounds, at_once = live.row.shape
 
     def visit(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
-        keys, values = (x.at[live.entry[index], live.page[index]].get(mode="promise_in_bounds") for x in cache)
+        keys, values = (
+            x.at[live.entry[index], live.page[index]].get(mode="promise_in_bounds").view(dtype) for x in cache
+        )
         scores = product("phqd,phdk->phqk", queries[live.row[index]], keys, keys.dtype)
         scores = jnp.where(jnp.arange(PAGE) < live.filled[index, :, None, None, None], scores, MASKED)
         peak = scores.max(axis=-1, keepdims=True)

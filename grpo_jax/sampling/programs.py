@@ -16,7 +16,7 @@ from grpo_jax.models.products import project
 from grpo_jax.models.rope import Rotation, rotation_at
 from grpo_jax.models.sharding import join_over_tensor, spec, weight_specs
 from grpo_jax.models.stream import Stream
-from grpo_jax.sampling.cache import PAGE, Cache, Seating, View, attend_cached, view_of
+from grpo_jax.sampling.cache import PAGE, Cache, Seating, View, attend_cached, stored_type, view_of
 from grpo_jax.sampling.layout import SamplerWeights
 from grpo_jax.sampling.tokens import Decoding, choose_token
 
@@ -59,7 +59,7 @@ def abstract_state(
 
     def cache(entries: int, length: int) -> list[Cache]:
         pages, dim = (entries, -(-length // PAGE), architecture.kv_heads), architecture.head_dim
-        array = partial(jax.ShapeDtypeStruct, dtype=dtype, sharding=NamedSharding(mesh, CACHE))
+        array = partial(jax.ShapeDtypeStruct, dtype=stored_type(dtype), sharding=NamedSharding(mesh, CACHE))
         layer: Any = (array((*pages, dim, PAGE)), array((*pages, PAGE, dim)))
         return [Cache(*layer)] * architecture.layers
 
@@ -103,7 +103,8 @@ def prefill_layer(
 
         def attend(q: Heads, k: KeyValues, v: KeyValues) -> tuple[Heads, Cache]:
             pages = places.reshape(len(places), -1, PAGE)
-            fresh = Cache(k[pages].transpose(0, 1, 3, 4, 2), v[pages].swapaxes(2, 3))
+            keys, values = (x.view(old.keys.dtype)[pages] for x in (k, v))
+            fresh = Cache(keys.transpose(0, 1, 3, 4, 2), values.swapaxes(2, 3))
             stored = jax.tree.map(partial(jnp.where, new[:, None, None, None, None]), fresh, old)
             return blockwise_attention(q, k, v, reach), stored
 

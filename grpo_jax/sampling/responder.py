@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from grpo_jax import hosts
+from grpo_jax import hosts, preemption
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.stream import Ids
 from grpo_jax.models.tokenizer import Tokenizer
@@ -57,6 +57,7 @@ class Responder:
             requests = [Request(prompt=self.encode(problems[index]), noise=noise[index]) for index in share]
             found: dict[tuple[int, int], Response] = {}
             for batch in self.sampler.stream(decoder, requests, decoding, samples):
+                preemption.check()
                 texts = [self.prompt.reply_start + self._text(completion) for _, _, completion in batch]
                 asked = [problems[share[request]] for request, _, _ in batch]
                 finished = [completion.finish_reason == "stop" for _, _, completion in batch]

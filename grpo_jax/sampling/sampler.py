@@ -50,10 +50,11 @@ class Sampler:
         shape = self.shape(decoder.architecture, longest, queued, decoding, samples)
         news: SimpleQueue[list[Finished] | Future[None]] = SimpleQueue()
         abandoned = threading.Event()
+        views = [on_replica(weights, replica) for replica in replicas]  # Listing an array's shards is not thread-safe.
 
         def drain(shard: int) -> None:
             queue = Queue(
-                on_replica(weights, replicas[shard]),
+                views[shard],
                 requests[shard :: len(replicas)],
                 samples=samples,
                 shape=shape,

@@ -1,6 +1,5 @@
 """One arm, from wherever its folder left off to its records."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from grpo_jax.errors import InputError
 from grpo_jax.evaluation.records import ArmResult, Effort, Record
 from grpo_jax.evaluation.store import is_finished, read_records, write_records, write_result
 from grpo_jax.models.decoder import Decoder
+from grpo_jax.storage import remove_folder
 from grpo_jax.studies.models import SAMPLED_TARGETS, count_updates, load_trained, load_untrained, train_arm
 from grpo_jax.studies.pair_scoring import score_pairs
 from grpo_jax.studies.plan import Arm
@@ -22,7 +22,7 @@ def run_arm(arm: Arm, folder: Path, test: Sequence[Problem], pairs: Sequence[Pai
     if pairs:
         score_pairs(decoder, arm, folder, pairs, workspace)
     if arm.training and not workspace.settings.checkpoint.keep_finished:
-        shutil.rmtree(folder / "checkpoints")
+        remove_folder(folder / "checkpoints")
 
 
 def catch_up(arm: Arm, folder: Path, pairs: Sequence[Pair], workspace: Workspace) -> None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 import jax
@@ -15,6 +14,7 @@ from grpo_jax.models.lora import LoraConfig, abstract_trainable, merge
 from grpo_jax.models.sharding import make_mesh
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder, save_adapters, save_decoder
+from grpo_jax.storage import in_bucket, locate
 from grpo_jax.studies.display import Display
 from grpo_jax.studies.identity import read_identity
 from grpo_jax.training.checkpoints import Checkpoints
@@ -33,14 +33,15 @@ class ExportConfig:
 
 
 def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) -> None:
-    run_dir = Path(config.run_dir).expanduser()
+    run_dir = locate(config.run_dir)
     trained = {entry.name: entry for entry in read_run(run_dir).arms if entry.algorithm in ("grpo", "sft")}
     require(trained, f"{run_dir} has no trained arm.")
     name = config.arm or next(iter(trained))
     require(name in trained, f"{run_dir} has no trained arm {name}. Choose one of {', '.join(trained)}.")
     seed = trained[name].seeds[0] if config.seed is None else config.seed
     require(seed in trained[name].seeds, f"{name} has the seeds {list(trained[name].seeds)}, not {seed}.")
-    out = Path(config.out).expanduser() if config.out else run_dir / "export" / f"{name}-seed{seed}"
+    out = locate(config.out) if config.out else run_dir / "export" / f"{name}-seed{seed}"
+    require(not in_bucket(out), "An export is written to a disk. Set out to a folder on this machine.")
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty. Choose another out.")
     folder = arm_folder(run_dir, name, seed)
     checkpoints = Checkpoints(folder)

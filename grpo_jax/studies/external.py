@@ -30,7 +30,8 @@ def lacking_tests(settings: EvaluateSettings) -> dict[StressTest, str]:
         lacking["distribution"] = "No model trained on the core was given: models.core=[M], and models.random=[M]."
     if settings.data.name == "files" and not settings.data.train:
         no_train = "Its design is drawn from the train split: add data.train=FILE."
-        return {"difficulty": no_train, "distribution": no_train} | lacking
+        lacking.setdefault("difficulty", no_train)
+        lacking.setdefault("distribution", no_train)
     return lacking
 
 

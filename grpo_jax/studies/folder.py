@@ -30,24 +30,21 @@ class Job:
     pairs: Sequence[Pair]
 
 
-def find_jobs(
-    run_dir: Path,
-    arms: Sequence[Arm],
-    test: Sequence[Problem],
-    pairs: Sequence[Pair],
-    workspace: Workspace,
-    notes: list[str],
-) -> list[Job]:
-    folders = [arm_folder(run_dir, arm.entry.name, arm.seed) for arm in arms]
+def check_arms(
+    run_dir: Path, arms: Sequence[Arm], test: Sequence[Problem], pairs: Sequence[Pair], workspace: Workspace
+) -> dict[str, dict[str, Any]]:
+    """Each arm's identity, by its label. It reads only what other launches replace whole, so it needs no lock."""
     identities = _identities(arms, test, pairs, workspace)
-    _require_own_folder(run_dir, folders, identities)
-    jobs = []
-    for arm, folder, described in zip(arms, folders, identities, strict=True):
-        unfinished = _is_unfinished(arm, folder)
-        to_score = bool(pairs) and arm.takes_pairs and (unfinished or _can_catch_up(arm, folder, pairs, notes))
-        owed = pairs if to_score else ()
-        jobs.append(Job(arm=arm, folder=folder, identity=described, unfinished=unfinished, pairs=owed))
-    return jobs
+    _require_own_folder(run_dir, [arm_folder(run_dir, arm.entry.name, arm.seed) for arm in arms], identities)
+    return {arm.label: described for arm, described in zip(arms, identities, strict=True)}
+
+
+def find_job(run_dir: Path, arm: Arm, described: dict[str, Any], pairs: Sequence[Pair], notes: list[str]) -> Job:
+    """The caller holds the arm's lock."""
+    folder = arm_folder(run_dir, arm.entry.name, arm.seed)
+    unfinished = _is_unfinished(arm, folder)
+    to_score = bool(pairs) and arm.takes_pairs and (unfinished or _can_catch_up(arm, folder, pairs, notes))
+    return Job(arm=arm, folder=folder, identity=described, unfinished=unfinished, pairs=pairs if to_score else ())
 
 
 def require_no_training_run(run_dir: Path) -> None:
@@ -73,9 +70,9 @@ def _identities(
 
 
 def _require_own_folder(run_dir: Path, folders: list[Path], identities: list[dict]) -> None:
+    begun = (run_dir / "run.json").exists()  # Asked first: another launch writes it after the identities.
     existing = [path.parent for path in sorted(run_dir.glob(f"arms/*/*/{identity.FILE}"))]
-    if (run_dir / "run.json").exists():
-        require(existing, f"{run_dir} holds imported predictions. Choose another run_dir.")
+    require(existing or not begun, f"{run_dir} holds imported predictions. Choose another run_dir.")
     by_arm = {folder.parent: described for folder, described in zip(folders, identities, strict=True)}
     shared = {key: identities[0][key] for key in ("test problems", "prompt", "evaluation")}
     # An arm that failed before it stored anything does not bind its folder: the user may mend a setting and go on.

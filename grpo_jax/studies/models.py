@@ -58,6 +58,8 @@ def train_arm(
     points = settings.evaluation.curve_points
     curve_steps = {-(-training.steps * point // points) for point in range(1, points)} - {training.steps}
 
+    if progress.step in curve_steps:
+        score_curve(learner.decoder, progress.step)  # SIGTERM may have cut it short.
     with workspace.display.training(arm.label, progress.step, training.steps) as show:
 
         def after_step(step: int, metrics: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from grpo_jax.evaluation.imported import import_predictions
 from grpo_jax.evaluation.store import read_run
 from grpo_jax.reporting.report import ReportConfig, write_report
 from grpo_jax.reporting.table import write_table
+from grpo_jax.storage import locate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +42,13 @@ class RebuildConfig:
 
 
 def rebuild(config: RebuildConfig, command: Sequence[str], console: Console) -> None:
-    run_dir, files = Path(config.run_dir).expanduser(), config.predictions
+    run_dir, files = locate(config.run_dir), config.predictions
     changes = {key: value for key, value in asdict(config.report).items() if value is not None}
     report = ReportConfig(**changes)
     importing = files != PredictionFiles()
     if config.runs:
         require(not importing, "Give either runs=[...] for a table or predictions for an OPG, not both.")
-        write_table(_paths(config.runs), run_dir, report, console)
+        write_table([locate(run) for run in config.runs], run_dir, report, console)
         return
     if importing:
         import_predictions(

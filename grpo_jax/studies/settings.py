@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from grpo_jax import storage
 from grpo_jax.errors import require
 from grpo_jax.judge.client import JudgeConfig
 from grpo_jax.models.hardware import HardwareConfig
@@ -89,11 +90,21 @@ class StudyConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
+class OnlyConfig:
+    """The part of a study that this launch runs. `job` counts from 0 through what `arms` and `seeds` leave."""
+
+    arms: tuple[str, ...] = ()
+    seeds: tuple[int, ...] = ()
+    job: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
     run_dir: str = "runs/default"
     dry_run: bool = False
     splits_only: bool = False
     seeds: tuple[int, ...] = (0,)
+    only: OnlyConfig = field(default_factory=OnlyConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=lambda: DataConfig(name="arithmetic"))
     prompt: PromptConfig = field(default_factory=PromptConfig)
@@ -116,7 +127,10 @@ class Settings:
     def __post_init__(self) -> None:
         require(0 < len(self.seeds) == len(set(self.seeds)), "seeds must list one or more seeds, each once.")
         require(all(0 <= seed < 2**32 for seed in self.seeds), "seeds must lie between 0 and 2^32 - 1.")
-        require("://" not in self.run_dir, "run_dir must be a folder on this machine, not a URL.")
+        require(
+            "://" not in self.run_dir or self.run_dir.startswith(storage.BUCKETS),
+            "run_dir must be a folder or a gs:// bucket, not a URL of another kind.",
+        )
         sources = self.difficulty.sources if "difficulty" in self.study.stress_tests else ()
         rewrites = self.counterfactual.rewrite and "counterfactual" in self.study.stress_tests
         require(

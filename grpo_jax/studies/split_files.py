@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from grpo_jax.errors import require
-from grpo_jax.storage import write_jsonl
-from grpo_jax.tasks.files import load_problems
+from grpo_jax.evaluation.store import read_problem_file
+from grpo_jax.storage import remove_file, write_jsonl
 from grpo_jax.tasks.problem import Problem
 
 FORMAT_VERSION = 1
@@ -29,9 +29,9 @@ def write_splits(run_dir: Path, files: Mapping[str, Rows], tests: Iterable[str])
         write_jsonl(split_path(run_dir, name), ({**row, "format_version": FORMAT_VERSION} for row in rows))
     for test in tests:
         for part in ("level", "bin"):
-            for path in (run_dir / "splits").glob(f"{test}-{part}*.jsonl"):
+            for path in sorted((run_dir / "splits").glob(f"{test}-{part}*.jsonl")):
                 if path.stem not in files and path.stem.removeprefix(f"{test}-{part}").isdigit():
-                    path.unlink(missing_ok=True)
+                    remove_file(path)
 
 
 def require_same_split(run_dir: Path, name: str, problems: Sequence[Problem]) -> None:
@@ -42,6 +42,6 @@ def require_same_split(run_dir: Path, name: str, problems: Sequence[Problem]) ->
 
     path = split_path(run_dir, name)
     require(
-        not path.exists() or content(load_problems(path)) == content(problems),
+        not path.exists() or content(read_problem_file(path)) == content(problems),
         f"{path} holds other problems than these settings give. Use the settings that wrote it, or another run_dir.",
     )

@@ -1,5 +1,7 @@
 """Orbax checkpoints: weights, Adam's moments and how far the run has come."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +13,7 @@ from jax.sharding import Mesh
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.lora import Trainable
 from grpo_jax.models.sharding import weight_name, weight_shardings
+from grpo_jax.storage import in_bucket, unwritable
 from grpo_jax.training.update import TrainState, zero_moments
 
 FORMAT_VERSION = 1
@@ -45,16 +48,22 @@ class Progress:
 
 
 class Checkpoints:
-    """Saving goes on in the background, and `close` waits for it. Every host takes part in every call."""
+    """Saving goes on in the background, and `close` waits for it. Every host takes part in every call.
+
+    With no `config` it only reads, and so is safe beside a launch that is saving.
+    """
 
     def __init__(self, arm_folder: Path, config: CheckpointConfig | None = None) -> None:
-        self._folder, config = arm_folder.resolve() / "checkpoints", config or CheckpointConfig()
-        options = ocp.CheckpointManagerOptions(max_to_keep=config.keep, keep_period=config.keep_every, create=False)
+        self._folder = (arm_folder if in_bucket(arm_folder) else arm_folder.resolve()) / "checkpoints"
+        options = ocp.CheckpointManagerOptions(create=False)
+        if config:
+            options = ocp.CheckpointManagerOptions(
+                max_to_keep=config.keep, keep_period=config.keep_every, cleanup_tmp_directories=True
+            )
         # Float32 weights hardly compress.
         handlers = {name: ocp.PyTreeCheckpointHandler(use_compression=False) for name in ("weights", "moments")}
-        self._folder.mkdir(parents=True, exist_ok=True)
         self._manager = ocp.CheckpointManager(
-            self._folder, options=options, item_handlers={**handlers, "progress": ocp.JsonCheckpointHandler()}
+            str(self._folder), options=options, item_handlers={**handlers, "progress": ocp.JsonCheckpointHandler()}
         )
 
     def progress(self) -> Progress | None:
@@ -72,10 +81,8 @@ class Checkpoints:
             moments=ocp.args.PyTreeSave(_by_name(state.moments)),
             progress=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **asdict(progress)}),
         )
-        try:
+        with self._saving():
             saved = self._manager.save(progress.step, args=items, force=True)
-        except (OSError, ValueError) as error:
-            raise InputError(f"Step {progress.step} could not be saved in {self._folder}: {error}") from error
         require(saved, f"Step {progress.step} was not saved in {self._folder}.")
 
     def weights(self, abstract: Trainable, mesh: Mesh) -> Trainable:
@@ -85,8 +92,21 @@ class Checkpoints:
         weights = self.weights(abstract, mesh)
         return TrainState(weights, self._restore_tree("moments", zero_moments.eval_shape(weights, mesh), mesh))
 
+    def check(self) -> None:
+        """Raise the fault of a save that has failed in the background."""
+        with self._saving():
+            self._manager.check_for_errors()
+
     def close(self) -> None:
-        self._manager.close()
+        with self._saving():
+            self._manager.close()
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore's faults are ValueErrors, with a long trail in brackets.
+            raise unwritable(self._folder, str(error).partition(" [source locations")[0]) from error
 
     def _restore_tree(self, item: str, abstract: Tree, mesh: Mesh) -> Tree:
         wanted, shardings = _by_name(abstract), _by_name(weight_shardings(abstract, mesh))

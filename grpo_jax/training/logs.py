@@ -1,37 +1,73 @@
-"""What training writes as it goes: metrics.jsonl, samples.jsonl and TensorBoard events."""
+"""What training writes as it goes: metrics.jsonl, samples.jsonl and TensorBoard events. Only the first host writes."""
 
 import json
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from tensorboardX import SummaryWriter
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.summary import scalar
 
-from grpo_jax.storage import write_text
+from grpo_jax import hosts
+from grpo_jax.storage import in_bucket, unwritable, write_bytes
 
 FORMAT_VERSION = 1
+METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 
 
 class Logs:
+    """A bucket cannot be appended to, so its logs grow in a temporary folder until `publish` copies them."""
+
     def __init__(self, folder: Path, resumed_step: int) -> None:
-        """Rows past the checkpoint are dropped, since those steps will run again."""
-        self._metrics, self._samples = folder / "metrics.jsonl", folder / "samples.jsonl"
-        for path in (self._metrics, self._samples):
-            # What follows the last line end is empty, or a row that a kill cut short.
-            lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
-            write_text(path, "".join(f"{line}\n" for line in lines if json.loads(line)["step"] <= resumed_step))
-        self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=resumed_step + 1)
+        self._folder, self._open = folder, ExitStack()
+        self._local = Path(self._open.enter_context(TemporaryDirectory())) if in_bucket(folder) else folder
+        self._on_first(lambda: self._start(resumed_step))
 
     def write(self, step: int, metrics: Mapping[str, Any], samples: Iterable[Mapping[str, Any]]) -> None:
-        for path, rows in ((self._metrics, [metrics]), (self._samples, samples)):
-            with path.open("a", encoding="utf-8") as file:
-                file.writelines(
-                    json.dumps({"step": step, **row, "format_version": FORMAT_VERSION}) + "\n" for row in rows
-                )
-        for name, value in metrics.items():
-            if value is not None:
-                self._board.add_scalar(name, value, step)
-        self._board.flush()
+        def append() -> None:
+            for name, rows in ((METRICS, [metrics]), (SAMPLES, samples)):
+                with (self._local / name).open("a", encoding="utf-8") as file:
+                    file.writelines(
+                        json.dumps({"step": step, **row, "format_version": FORMAT_VERSION}) + "\n" for row in rows
+                    )
+            for name, value in metrics.items():
+                if value is not None:
+                    self._board.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
+            self._board.flush()
+
+        self._on_first(append)
+
+    def publish(self) -> None:
+        def copy() -> None:
+            for path in filter(Path.is_file, self._local.rglob("*")):
+                write_bytes(self._folder / path.relative_to(self._local).as_posix(), path.read_bytes())
+
+        if in_bucket(self._folder):
+            self._on_first(copy)
 
     def close(self) -> None:
-        self._board.close()
+        with suppress(OSError):  # Every row was flushed, so this would only repeat a fault that has been raised.
+            self._open.close()
+
+    def _start(self, resumed_step: int) -> None:
+        """Rows past the checkpoint are dropped, since those steps will run again."""
+        for name in (METRICS, SAMPLES):
+            stored = self._folder / name
+            # What follows the last line end is empty, or a row that a kill cut short.
+            lines = stored.read_bytes().split(b"\n")[:-1] if stored.exists() else []
+            kept = [line + b"\n" for line in lines if json.loads(line)["step"] <= resumed_step]
+            write_bytes(self._local / name, b"".join(kept))
+        (self._local / "tensorboard").mkdir(exist_ok=True)
+        # SummaryWriter writes from a thread, which a full disk would kill in silence.
+        self._board = self._open.enter_context(closing(EventsWriter(str(self._local / "tensorboard" / "events"))))
+        self._board.write_event(Event(step=resumed_step + 1, session_log=SessionLog(status=SessionLog.START)))
+
+    def _on_first(self, action: Callable[[], None]) -> None:
+        try:
+            hosts.on_first(action)
+        except OSError as error:
+            raise unwritable(self._folder, error.strerror or error) from error

@@ -81,6 +81,18 @@ def pack(examples: Sequence[Example], budget: int, rows: int, *, gathered: bool 
     return batches
 
 
+def largest_inputs(budget: int, longest: int, rows: int, gathered: bool) -> Inputs:
+    """A micro-batch of the largest shape that `pack` makes of sequences of up to `longest` tokens."""
+    size = max(budget, stream_size(longest))
+    stream, _ = build_stream([], size)
+    if gathered:
+        length = max(SMALLEST_STREAM, power_of_two(longest))
+        members = power_of_two(max(1, GATHERED_PER_TOKEN * size // length))
+        stream = stream._replace(sequences=as_sequences([], size, (members, length)))
+    scored = np.zeros(SCORED_PER_TOKEN * size, np.int32)
+    return jax.tree.map(lambda row: np.stack([row] * rows), Inputs(stream, scored, scored))
+
+
 def _fill_rows(sequences: list[list[int]], least: list[float], budget: int, rows: int) -> list[tuple[list[int], int]]:
     """Full streams; and for a last micro-batch that would leave rows empty, the smallest that still hold it."""
     streams = fill_streams(sequences, budget, least)

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 
 from pydantic import TypeAdapter
 
+from grpo_jax import hosts
 from grpo_jax.evaluation.designs import CounterfactualDesign
 from grpo_jax.evaluation.store import problems_fingerprint, read_designs
 from grpo_jax.judge.client import Judge
@@ -65,7 +67,8 @@ def _rewritten(planning: Planning) -> Sequence[Pair]:
     def rewrite() -> list[dict]:
         client, grader = Judge(judge, planning.run_dir / "judge"), planning.workspace.grader
         with planning.workspace.display.working("judge's rewrites", len(problems)) as advance:
-            pairs = rewrite_pairs(problems, client, grader, solutions=config.solutions, on_done=advance)
+            ask = partial(rewrite_pairs, problems, client, grader, solutions=config.solutions, on_done=advance)
+            pairs = hosts.on_first(ask)
         return [asdict(pair) for pair in pairs]
 
     key = [judge.model, problems_fingerprint(problems), config.solutions]

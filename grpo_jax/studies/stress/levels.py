@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import cache, partial
 
+from grpo_jax import hosts
 from grpo_jax.evaluation.designs import LevelSource
 from grpo_jax.evaluation.store import problems_fingerprint, read_designs
 from grpo_jax.judge.client import Judge
 from grpo_jax.judge.levels import judge_levels
-from grpo_jax.studies.fit import check_fit
+from grpo_jax.studies.capacity import check_fit
 from grpo_jax.studies.models import load_untrained
 from grpo_jax.studies.scoring import describe_scoring
 from grpo_jax.studies.stress.planning import Planning, in_parts
@@ -61,7 +62,7 @@ def _by_judge(problems: Sequence[Problem], split: str, planning: Planning) -> li
 
     def ask() -> dict[str, int | None]:
         with planning.workspace.display.working(f"judge's levels of {split} problems", len(problems)) as advance:
-            levels = judge_levels(problems, Judge(config, planning.run_dir / "judge"), advance)
+            levels = hosts.on_first(lambda: judge_levels(problems, Judge(config, planning.run_dir / "judge"), advance))
         return {problem.id: level for problem, level in zip(problems, levels, strict=True)}
 
     # Until a design rests on them, the problems that got no label are asked about again.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from grpo_jax import hosts
 from grpo_jax.errors import InputError, require
 from grpo_jax.storage import fingerprint, write_json
 from grpo_jax.studies.plan import Subset
@@ -83,7 +84,7 @@ class Planning:
             return value
         value = compute()
         write_json(path, {"format_version": FORMAT_VERSION, "value": value})
-        return value
+        return hosts.on_first(lambda: value)
 
 
 def in_parts(items: Sequence[Item]) -> list[Sequence[Item]]:

@@ -1,0 +1,2 @@
+# One H100 with 80 GB.
+machine: h100-1

@@ -1,0 +1,54 @@
+"""A study as separate jobs: which arms one launch takes, and whether the others have finished."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from grpo_jax.errors import require
+from grpo_jax.evaluation.store import arm_folder, is_finished, read_effort
+from grpo_jax.studies.plan import Arm
+from grpo_jax.studies.settings import OnlyConfig, Settings
+
+# These say which process does the work, and not what the work is.
+LAUNCH_KEYS = (
+    "only.",
+    "hardware.hosts=",
+    "hardware.host=",
+    "hardware.coordinator=",
+    "hydra/",
+    "hydra.",
+)
+
+
+def choose_arms(arms: Sequence[Arm], only: OnlyConfig) -> list[Arm]:
+    names, seeds = list(dict.fromkeys(arm.entry.name for arm in arms)), sorted({arm.seed for arm in arms})
+    for key, wanted, known in (("arms", only.arms, names), ("seeds", only.seeds, seeds)):
+        require(set(wanted) <= set(known), f"only.{key}={list(wanted)} names what this study lacks. It has {known}.")
+    chosen = [arm for arm in arms if arm.entry.name in (only.arms or names) and arm.seed in (only.seeds or seeds)]
+    if only.job is None:
+        return chosen
+    require(0 <= only.job < len(chosen), f"only.job must be from 0 to {len(chosen) - 1}, not {only.job}.")
+    return [chosen[only.job]]
+
+
+def unfinished_arms(run_dir: Path, arms: Sequence[Arm]) -> list[Arm]:
+    def is_done(arm: Arm) -> bool:
+        folder = arm_folder(run_dir, arm.entry.name, arm.seed)
+        effort = read_effort(folder) if is_finished(folder) else None
+        return is_finished(folder) and (effort and effort.steps) == (arm.training and arm.training.steps)
+
+    return [arm for arm in arms if not is_done(arm)]
+
+
+def whole_command(command: Sequence[str]) -> tuple[str, ...]:
+    """The command that would run the whole study in one process."""
+    return tuple(word for word in command if word not in ("-m", "--multirun") and not word.startswith(LAUNCH_KEYS))
+
+
+def whole_config(settings: Settings) -> dict[str, Any]:
+    config = asdict(settings)
+    del config["only"]
+    for key in ("hosts", "host", "coordinator"):
+        del config["hardware"][key]
+    return config
