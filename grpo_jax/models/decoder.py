@@ -27,12 +27,24 @@ Hidden = Float[Array, "tokens width"]
 Heads = Float[Array, "tokens heads dim"]
 KeyValues = Float[Array, "tokens kv_heads dim"]
 Cache = TypeVar("Cache")
+Carry = TypeVar("Carry")
 Weights = TypeVar("Weights")
 Attend = Callable[[Heads, KeyValues, KeyValues], tuple[Heads, Cache]]
 
 
 def _abstract(*shape: int) -> nnx.Param[Any]:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
+
+
+@jax.custom_jvp
+def _saved_as_bfloat16(x: Array) -> Array:
+    """Rounded, and kept for the backward pass as its bits, since a CPU would widen bfloat16 to store it."""
+    return checkpoint_name(x.astype(jnp.bfloat16).view(jnp.uint16), SAVED).view(jnp.bfloat16).astype(x.dtype)
+
+
+@_saved_as_bfloat16.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _saved_as_bfloat16.fun(*primals), tangents[0]
 
 
 class Adapter(nnx.Module):
@@ -60,7 +72,8 @@ class Linear(nnx.Module):
         """With `split_inputs`, each device of the tensor axis holds a share of the inputs."""
         y = project(x, self.weight[...])
         y = y if self.adapter is None else y + self.adapter(x)
-        y = checkpoint_name(sum_over_tensor(y) if split_inputs else y, SAVED)
+        y = sum_over_tensor(y) if split_inputs else y
+        y = _saved_as_bfloat16(y) if self.weight.dtype == jnp.bfloat16 else checkpoint_name(y, SAVED)
         return y if self.bias is None else y + self.bias[...]
 
 
@@ -139,27 +152,37 @@ class Decoder(nnx.Module):
         rows = jnp.asarray(table).at[own].get(mode="fill", fill_value=0, wrap_negative_indices=False)
         return sum_over_tensor(rows.astype(self.norm.weight.dtype).astype(jnp.float32))
 
-    def __call__(
+    def __call__(self, stream: Stream) -> Hidden:
+        """Final hidden states."""
+        return self.run(stream, None, lambda carry, layer, _: (carry, layer), remat=False, kernel="blockwise")[0]
+
+    def run(
         self,
         stream: Stream,
+        carry: Carry,
+        prepare: Callable[[Carry, Layer, Int[Array, ""]], tuple[Carry, Layer]],
         *,
-        remat: bool = False,
-        kernel: Kernel = "blockwise",
-        prepare: Callable[[Layer], Layer] = lambda layer: layer,
-    ) -> Hidden:
-        """Final hidden states. `prepare` casts and gathers each layer's weights just before they are used.
+        remat: bool,
+        kernel: Kernel,
+    ) -> tuple[Hidden, Carry]:
+        """`prepare` gets each layer and its index just before it is used, and passes `carry` on.
 
         For the backward pass, a layer keeps the results of its products or, with `remat`, only its input.
         """
         rotation = rotation_at(jnp.asarray(stream.positions), self.architecture)
 
-        def apply(x: Hidden, layer: Layer) -> tuple[Hidden, None]:
-            return prepare(layer)(x, rotation, lambda q, k, v: (stream_attention(q, k, v, stream, kernel), None))
+        def apply(state: tuple[Hidden, Carry], numbered: tuple[Layer, Array]) -> tuple[tuple[Hidden, Carry], None]:
+            carry, layer = prepare(state[1], *numbered)
+            x, _ = layer(state[0], rotation, lambda q, k, v: (stream_attention(q, k, v, stream, kernel), None))
+            return (x, carry), None
 
         policy = None if remat else jax.checkpoint_policies.save_only_these_names(SAVED)
-        embedded = self.embed(jnp.asarray(stream.ids))
-        x, _ = jax.lax.scan(jax.checkpoint(apply, policy=policy, prevent_cse=False), embedded, self.layers)
-        return self.norm(x)
+        start, numbered = (
+            (self.embed(jnp.asarray(stream.ids)), carry),
+            (self.layers, jnp.arange(self.architecture.layers)),
+        )
+        (x, carry), _ = jax.lax.scan(jax.checkpoint(apply, policy=policy, prevent_cse=False), start, numbered)
+        return self.norm(x), carry
 
 
 def cast(weights: Weights, dtype: DTypeLike) -> Weights:

@@ -36,17 +36,17 @@ def footprint(architecture: Architecture, hardware: Hardware, lora: LoraConfig, 
     compute, tensor = jnp.dtype(hardware.dtype).itemsize, hardware.mesh.shape[TENSOR]
     shards, parameters = hardware.shards, architecture.matrix_parameters
     trained = FLOAT32 * sum(leaf.size for leaf in jax.tree.leaves(abstract_trainable(architecture, lora))) / shards
-    # The vocabulary's tables and their gradients are gathered whole, as is one layer at a time.
+    # The vocabulary's tables and their gradients are held whole, as is one layer at a time.
     tables = architecture.vocab_size * architecture.width * (1 if architecture.tied_head else 2)
-    gathered = 2 * FLOAT32 * (tables + (parameters - tables) / architecture.layers) / tensor * (shards > tensor)
+    gathered = 2 * FLOAT32 * (tables + (parameters - tables) / architecture.layers) / tensor
     attention = 2 * (architecture.heads + architecture.kv_heads) * architecture.head_dim
-    layer = FLOAT32 * (2 * architecture.width + (attention + 2 * architecture.mlp_width) / tensor)
-    kept = FLOAT32 * architecture.width if hardware.remat else layer
+    layer = 2 * architecture.width + (attention + 2 * architecture.mlp_width) / tensor
+    kept = FLOAT32 * architecture.width + (0 if hardware.remat else compute * layer)
     return Footprint(
         held=3 * trained + (compute * parameters / shards if reference or lora.rank else 0),
         sampler_weights=compute * parameters / hardware.sampler_mesh.shape[TENSOR],
-        update_weights=2 * trained + gathered,
-        update_a_token=architecture.layers * kept + 3 * layer + 3 * FLOAT32 * VOCAB_CHUNK,
+        update_weights=trained + gathered,
+        update_a_token=architecture.layers * kept + 3 * FLOAT32 * (layer + VOCAB_CHUNK),
     )
 
 

@@ -17,6 +17,7 @@ from grpo_jax.models.log_probs import Softmax, token_log_probs
 from grpo_jax.models.lora import Trainable, assemble
 from grpo_jax.models.products import large_product_options
 from grpo_jax.models.sharding import ROWS, TENSOR, gather_width, sharded, spec, sum_over_copies, weight_specs
+from grpo_jax.training.accumulation import apart_from_layers, route_gradient, with_layers
 from grpo_jax.training.losses import Objective, Targets, policy_loss
 from grpo_jax.training.packing import Inputs
 
@@ -71,7 +72,7 @@ def _score(decoder: Decoder, inputs: Inputs, scorer: Scorer) -> Scored:
     layout = weight_specs(decoder, scorer.mesh)
 
     def on_device(decoder: Decoder, inputs: Inputs) -> Array:
-        return jax.lax.all_gather(_log_probs(decoder, layout, _own_row(inputs), scorer), ROWS)
+        return jax.lax.all_gather(_log_probs(decoder, layout, _own_row(inputs), scorer)[0], ROWS)
 
     program = jax.shard_map(on_device, mesh=scorer.mesh, in_specs=(layout, BY_ROW), out_specs=WHOLE, check_vma=False)
     return program(decoder, inputs)
@@ -90,18 +91,22 @@ def _add_gradient(
     """`on_policy` says that the weights are those that sampled, so their log-probs are also the old ones."""
     layout, frozen_layout = weight_specs((weights, frozen), scorer.mesh)
 
-    def loss(weights: Trainable, frozen: Decoder | None, inputs: Inputs, targets: Targets, on_policy: Array) -> Any:
-        log_probs = _log_probs(assemble(weights, frozen), assemble(layout, frozen_layout), inputs, scorer)
-        old = jnp.where(on_policy, jax.lax.stop_gradient(log_probs), targets.old_log_probs)
-        value, clipped = policy_loss(log_probs, targets._replace(old_log_probs=old), objective)
-        # The gradient is that of the sum over all devices, and those of the tensor axis hold the same row.
-        return value / scorer.mesh.shape[TENSOR], Outputs(value, log_probs, clipped)
-
     def on_device(total: Trainable, weights: Trainable, frozen: Decoder | None, row: Any, on_policy: Array) -> Any:
         inputs, targets = _own_row(row)
-        gradient, outputs = jax.grad(loss, has_aux=True)(weights, frozen, inputs, targets, on_policy)
-        gradient = jax.tree.map(sum_over_copies, gradient, layout)
-        return jax.tree.map(jnp.add, total, gradient), jax.lax.all_gather(outputs, ROWS)
+
+        def loss(rest: Trainable, layers: Layer | None) -> tuple[tuple[Array, Layer | None], Outputs]:
+            decoder = assemble(with_layers(rest, jax.lax.stop_gradient(layers)), frozen)
+            log_probs, layers = _log_probs(decoder, assemble(layout, frozen_layout), inputs, scorer, layers)
+            old = jnp.where(on_policy, jax.lax.stop_gradient(log_probs), targets.old_log_probs)
+            value, clipped = policy_loss(log_probs, targets._replace(old_log_probs=old), objective)
+            # The gradient is that of the sum over all devices, and those of the tensor axis hold the same row.
+            return (value / scorer.mesh.shape[TENSOR], layers), Outputs(value, log_probs, clipped)
+
+        _, pull_back, outputs = jax.vjp(loss, *apart_from_layers(weights), has_aux=True)
+        rest_total, layers_total = apart_from_layers(total)
+        rest, layers_total = pull_back((jnp.float32(1), layers_total))
+        rest = jax.tree.map(sum_over_copies, rest, apart_from_layers(layout)[0])
+        return with_layers(jax.tree.map(jnp.add, rest_total, rest), layers_total), jax.lax.all_gather(outputs, ROWS)
 
     return jax.shard_map(
         on_device,
@@ -137,15 +142,21 @@ def apply_gradient(
     return sharded(TrainState(weights, moments), mesh)
 
 
-def _log_probs(shards: Decoder, layout: Any, inputs: Inputs, scorer: Scorer) -> Float[Array, " scored"]:
-    def prepare(layer: Layer) -> Layer:
-        return jax.tree.map(gather_width, cast(layer, scorer.softmax.dtype), layout.layers)
+def _log_probs(
+    shards: Decoder, layout: Any, inputs: Inputs, scorer: Scorer, stack: Layer | None = None
+) -> tuple[Float[Array, " scored"], Layer | None]:
+    """With a `stack`, the layers' gradients go to it by `route_gradient`."""
+
+    def prepare(stack: Layer | None, layer: Layer, index: Array) -> tuple[Layer | None, Layer]:
+        if stack is not None:
+            stack, layer = route_gradient(stack, layer, index, layout.layers)
+        return stack, jax.tree.map(gather_width, cast(layer, scorer.softmax.dtype), layout.layers)
 
     # The embedding stays float32: its gradient is a sum over many tokens, which bfloat16 would round away.
     decoder = jax.tree.map(gather_width, shards.without_layers(), layout.without_layers())
     decoder.layers, decoder.norm = shards.layers, cast(decoder.norm, scorer.softmax.dtype)
-    hidden = decoder(inputs.stream, remat=scorer.remat, kernel=scorer.kernel, prepare=prepare)
-    return token_log_probs(hidden, decoder.head, inputs.sources, inputs.targets, scorer.softmax)
+    hidden, stack = decoder.run(inputs.stream, stack, prepare, remat=scorer.remat, kernel=scorer.kernel)
+    return token_log_probs(hidden, decoder.head, inputs.sources, inputs.targets, scorer.softmax), stack
 
 
 def _own_row(tree: Any) -> Any:

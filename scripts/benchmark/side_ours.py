@@ -14,6 +14,7 @@ from workload import Step, read_workload, varying_reward, write_result
 
 from grpo_jax.cli.command import run_command
 from grpo_jax.models.hardware import find_hardware
+from grpo_jax.models.runtime import start_runtime
 from grpo_jax.studies.display import Display
 from grpo_jax.studies.models import train_arm
 from grpo_jax.studies.plan import plan_training
@@ -43,6 +44,7 @@ class Recorder(Display):
 
 
 def train(settings: Settings, _command: Sequence[str], console: Console) -> None:
+    start_runtime(settings.hardware)
     problems = [Problem(id=str(index), question=question, answer="0") for index, question in enumerate(work.questions)]
     (arm,) = plan_training(settings, {"grpo": Splits(problems, [], [])})
     assert arm.training is not None
