@@ -27,3 +27,7 @@ def flat_for_sums(responses, problems):
 
 def not_a_number(responses, problems):
     return [float("nan")] * len(responses)
+
+
+def flat_for_even_answers(responses, problems):
+    return [int(p.answer) % 2 * r for r, p in zip(varying(responses, problems), problems, strict=True)]

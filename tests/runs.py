@@ -1,6 +1,11 @@
 """Reading a run folder in tests."""
 
 import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import contextmanager
 
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
@@ -27,3 +32,45 @@ def report(run_dir):
 
 def weights(run_dir, model, arm="grpo-standard"):
     return Checkpoints(folder(run_dir, arm)).weights(Decoder(ModelSource(model).architecture), tiny.hardware().mesh)
+
+
+def findings(run_dir):
+    """The report without timings, and without the command and settings, which name the folder."""
+
+    def kept(value):
+        if isinstance(value, dict):
+            return {key: kept(part) for key, part in value.items() if not re.search("second|command|config", key)}
+        return list(map(kept, value)) if isinstance(value, list) else value
+
+    return kept(report(run_dir))
+
+
+def assert_same_arm(first, second, model, arm="grpo-standard"):
+    for name in ("metrics", "samples", "predictions", "curve"):
+        assert rows(first, name, arm) == rows(second, name, arm)
+    tiny.assert_trees_close(weights(first, model, arm), weights(second, model, arm), 0)
+
+
+@contextmanager
+def launched(*arguments, **variables):
+    """A training run in a process of its own, whose output can be read as it comes."""
+    with subprocess.Popen(
+        [sys.executable, "-u", "-m", "grpo_jax.train", *arguments],
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_until(process, text):
+    seen = []
+    for line in process.stdout:
+        seen.append(line)
+        if text in line:
+            return
+    raise AssertionError(f"{text!r} was never printed:\n{''.join(seen)}")

@@ -59,11 +59,11 @@ def test_a_users_experiment_is_used_unless_a_bundled_one_would_hide_it(command, 
     assert len(runs.rows(tmp_path / "run", seed=7)) == 2
 
 
-def test_a_machine_far_too_small_is_told_before_anything_is_fetched(refusal, monkeypatch):
-    monkeypatch.setattr("grpo_jax.models.hardware._host_memory", lambda: 16 * 2**30)
-    monkeypatch.delattr(ModelSource, "_fetch")
-    message = refusal("train", "+exp=oracle_math", "hardware.devices=1")
-    assert "has 16 GiB" in message and "+exp=quickstart" in message
+def test_a_machine_far_too_small_is_told_before_any_weights_are_fetched(refusal, small_run, monkeypatch):
+    monkeypatch.setattr("grpo_jax.models.hardware._host_memory", lambda: 2**16)
+    monkeypatch.delattr(ModelSource, "weight_files")
+    message = refusal("train", *small_run)
+    assert "needs at least" in message and "lora.rank=16" in message and "+exp=quickstart" in message
 
 
 @pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: f"{file.parent.name}/{file.stem}")
@@ -83,7 +83,7 @@ def test_the_papers_presets_follow_its_protocol(benchmark):
     assert (settings.algo.kl_coef, settings.algo.group_size, settings.algo.kl_estimator) == (0.01, 8, "k3")
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "report", "export"])
+@pytest.mark.parametrize("name", ["train", "evaluate", "report", "export", "fit"])
 def test_help_shows_an_example_and_the_settings(name, command, capsys):
     with pytest.raises(SystemExit) as stopped:
         command(name, "--help")

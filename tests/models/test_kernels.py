@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo_jax.models.blockwise import blockwise_attention
+from grpo_jax.models.attention import stream_attention
 from grpo_jax.models.filling import fill_streams
 from grpo_jax.models.log_probs import Softmax, token_log_probs
-from grpo_jax.models.stream import build_stream, stream_size
+from grpo_jax.models.stream import as_sequences, build_stream, stream_size
 from tests.checkpoints import random_ids
 
 
@@ -27,17 +27,22 @@ def assert_same_with_gradients(fast, plain, *arguments):
         np.testing.assert_allclose(found, expected, atol=3e-5, rtol=1e-4)
 
 
-def test_blockwise_attention_is_masked_softmax_attention():
+@pytest.mark.parametrize("kernel", ["blockwise", "splash", "cudnn"])
+def test_every_kernel_is_masked_softmax_attention(kernel, monkeypatch):
+    """Splash attention is interpreted. cuDNN needs a GPU, so XLA's form of the same call stands in for it."""
+    plain = jax.nn.dot_product_attention
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, **k: plain(*a, **k | {"implementation": "xla"}))
     prompt = random_ids(70)
     sequences = sorted(
         [prompt + random_ids(length, seed=length) for length in (3, 100, 150)] + [random_ids(20, seed=1)]
     )
-    reach = build_stream(sequences, 384)[0].reach
+    stream, places = build_stream(sequences, 384)
+    stream, used = stream._replace(sequences=as_sequences(places, 384, (4, 256))), places[-1][-1] + 1
     index = np.arange(384)
-    mask = (index <= index[:, None]) & (index[:, None] < reach)
+    mask = (index <= index[:, None]) & (index[:, None] < stream.reach)
     assert_same_with_gradients(
-        lambda q, k, v: blockwise_attention(q, k, v, jnp.asarray(reach)),
-        lambda q, k, v: jax.nn.dot_product_attention(q, k, v, mask=mask[None]),
+        lambda q, k, v: stream_attention(q, k, v, stream, kernel)[:used],
+        lambda q, k, v: plain(q, k, v, mask=mask[None])[:used],
         normal(0, 384, 6, 8),
         normal(1, 384, 2, 8),
         normal(2, 384, 2, 8),

@@ -134,3 +134,22 @@ def test_varying_lengths_and_a_short_last_batch_compile_only_the_ladder(tiny_mod
         requests = [Request(prompt=random_ids(length, seed), noise=(seed,)) for seed in range(count)]
         sampler.generate(decoder, requests, Decoding(max_new_tokens=3), samples=2)
     assert programs.decode._cache_size() - before == 2
+
+
+def test_pages_and_a_shrinking_batch_change_no_token_or_log_prob(tiny_model, monkeypatch):
+    def sample(slots):
+        sampler = Sampler(hardware=tiny.hardware(slots=slots), vocabulary=259, stop_ids=(0, 70, 140))
+        return sampler.generate(tiny.decoder(tiny_model), requests, Decoding(max_new_tokens=200), samples=8)
+
+    prompts = [random_ids(length, seed=length) for length in (64, 65, 150)]
+    requests = [Request(prompt=prompt, noise=(len(prompt),)) for prompt in prompts]
+    one_by_one, decode, batches = sample(slots=1), programs.decode, []
+    monkeypatch.setattr(programs, "decode", lambda *given: batches.append(len(given[3].live)) or decode(*given))
+    groups = sample(slots=16)
+    assert ids_of(groups) == ids_of(one_by_one)
+    assert (batches[0], batches[-1]) == (16, 8)
+    examples = [Example(prompt, one.token_ids) for prompt, group in zip(prompts, groups, strict=True) for one in group]
+    assert max(len(example.completion) for example in examples) > 128
+    learner = tiny.learner(tiny_model, vocabulary=259)
+    trainer = np.concatenate(learner.log_probs(learner.state.weights, examples, 1.0))
+    np.testing.assert_allclose(np.concatenate([one.log_probs for group in groups for one in group]), trainer, atol=2e-5)

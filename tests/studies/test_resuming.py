@@ -5,14 +5,8 @@ import sys
 import pytest
 
 from grpo_jax.training.order import draw
-from tests import runs, tiny
+from tests import runs
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
-
-
-def assert_same_run(first, second, model):
-    for name in ("metrics", "samples", "predictions", "curve"):
-        assert runs.rows(first, name) == runs.rows(second, name)
-    tiny.assert_trees_close(runs.weights(first, model), runs.weights(second, model), 0)
 
 
 def test_a_killed_run_goes_on_as_if_undisturbed(command, small_run, tiny_model, tmp_path):
@@ -30,7 +24,7 @@ def test_a_killed_run_goes_on_as_if_undisturbed(command, small_run, tiny_model, 
 
     assert "resuming from step 3" in command("train", *arguments)
     command("train", *arguments, f"run_dir={tmp_path / 'whole'}")
-    assert_same_run(tmp_path / "run", tmp_path / "whole", tiny_model)
+    runs.assert_same_arm(tmp_path / "run", tmp_path / "whole", tiny_model)
     # Were the restored weights the reference, the KL would start again from 0.
     assert runs.rows(tmp_path / "run")[3]["kl"] > 0.01
 
@@ -39,7 +33,7 @@ def test_a_finished_run_can_be_given_more_steps_but_not_fewer(command, refusal, 
     command("train", *small_run)
     command("train", *small_run, "train.steps=4")
     command("train", *small_run, "train.steps=4", "evaluation.curve_points=2", f"run_dir={tmp_path / 'whole'}")
-    assert_same_run(tmp_path / "run", tmp_path / "whole", tiny_model)
+    runs.assert_same_arm(tmp_path / "run", tmp_path / "whole", tiny_model)
     assert "already trained for 4 steps" in refusal("train", *small_run)
 
 

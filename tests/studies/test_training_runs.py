@@ -143,3 +143,24 @@ def test_an_export_is_the_trained_arm_and_can_be_audited(command, refusal, small
             runs.rows(tmp_path / "audit", "predictions", f"external-{role}"),
         )
         assert [row["response"] for row in here] == [row["response"] for row in there]
+
+
+def test_groups_that_cannot_change_the_gradient_are_skipped(command, small_run, monkeypatch):
+    gradient, advantages = tiny.Learner.gradient, []
+
+    def watching(learner, batch, *rest):
+        advantages.append(batch.advantages)
+        return gradient(learner, batch, *rest)
+
+    monkeypatch.setattr(tiny.Learner, "gradient", watching)
+    command("train", *small_run, "algo.kl_coef=0", "reward.function=tests.rewards:flat_for_even_answers")
+    assert all(step.all() for step in advantages) and 0 < sum(map(len, advantages)) < 2 * 16
+
+
+def test_a_step_can_be_profiled_and_its_time_is_accounted_for(command, small_run, tmp_path):
+    command("train", *small_run, "hardware.profile_step=2")
+    folder = runs.folder(tmp_path / "run")
+    assert len(list(folder.glob("profile/**/*.xplane.pb"))) == 1
+    row = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
+    assert all(row[f"{phase}_seconds"] > 0 for phase in ("sample", "reference", "gradient", "optimiser"))
+    assert row["mfu"] > 0 and 0 <= row["padding"] < 1

@@ -14,6 +14,7 @@ from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.studies.sizing import gathered_shapes
 from grpo_jax.training.learner import Batch
 from grpo_jax.training.losses import Objective
 from grpo_jax.training.packing import Example
@@ -87,8 +88,7 @@ def test_decoding_gathers_logits_and_no_weights(model, monkeypatch):
     settings = {"devices": 4, "sampler_tensor": 2}
     sampler = Sampler(hardware=tiny.hardware(**settings), vocabulary=259, stop_ids=())
     sampler.generate(tiny.decoder(model, **settings), REQUESTS[:1], Decoding(max_new_tokens=2), samples=3)
-    gathered = re.findall(r"= \w+\[([\d,]+)\]\S* all-gather", texts[0])
-    assert set(gathered) == {"3,272"}
+    assert gathered_shapes(texts[0]) == {(3, 272)}
 
 
 def test_a_mesh_that_does_not_fit_is_refused_with_ones_that_do(tiny_model):

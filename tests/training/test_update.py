@@ -77,9 +77,10 @@ def test_loss_and_gradient_are_those_of_trl(name, golden, tiny_model):
         ({"micro_batch_tokens": 128}, "token_mean", "token"),
         ({"micro_batch_tokens": 128, "devices": 4}, "sequence_mean", "sequence"),
         ({"remat": True}, "sequence_mean", "token"),
+        ({"attention": "splash", "micro_batch_tokens": 256}, "sequence_mean", "token"),
     ],
 )
-def test_micro_batches_devices_and_remat_leave_the_gradient_alone(settings, aggregation, level, tiny_model):
+def test_micro_batches_devices_remat_and_kernels_leave_the_gradient_alone(settings, aggregation, level, tiny_model):
     batch, objective = batch_of(aggregation), Objective(ratio_level=level)
     whole, split = (tiny.learner(tiny_model, **each).gradient(batch, objective, 1.0) for each in ({}, settings))
     assert split.loss == pytest.approx(whole.loss, abs=1e-6)
@@ -113,6 +114,23 @@ def test_a_groups_prompt_is_computed_once():
     (micro,) = pack([Example(prompt, [first, 7, 7]) for first in range(8)], budget=1024, rows=1)
     assert micro.inputs.stream.ids.shape == (1, 128)
     assert micro.inputs.stream.reach[0, 0] == 100 + 8 * 2
+
+
+@pytest.mark.parametrize(
+    ("groups", "longest", "budget", "rows"), [(4, 128, 1536, 1), (4, 512, 1536, 1), (32, 1024, 4096, 8)]
+)
+def test_padding_is_under_five_per_cent(groups, longest, budget, rows):
+    for seed in range(5):
+        random = np.random.default_rng(seed)
+        prompts = [random.integers(9999, size=random.integers(60, 140)).tolist() for _ in range(groups)]
+        lengths = np.minimum(longest, random.gamma(3, 80, (groups, 8)).astype(int) + 1)
+        examples = [
+            Example(prompt, random.integers(9999, size=length).tolist())
+            for prompt, group in zip(prompts, lengths, strict=True)
+            for length in group
+        ]
+        micros = pack(examples, budget, rows)
+        assert sum(micro.tokens for micro in micros) > 0.95 * sum(micro.inputs.stream.ids.size for micro in micros)
 
 
 ids = st.lists(st.integers(0, 1), min_size=1, max_size=90)
