@@ -29,8 +29,8 @@ class Stream(NamedTuple):
 
 
 def stream_size(tokens: int) -> int:
-    """The next rung of the ladder 128, 256, ..., 1024, 1280, ..., 2048, 2560, ...; each rung is one compiled shape."""
-    step = max(SMALLEST_STREAM, power_of_two(tokens) // 8)
+    """The next rung of the ladder 128, 256, ..., 2048, 2560, ..., 4096, 5120, ...; each rung is one compiled shape."""
+    step = SMALLEST_STREAM if tokens <= 2048 else power_of_two(tokens) // 8
     return max(1, -(-tokens // step)) * step
 
 

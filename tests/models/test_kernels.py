@@ -86,12 +86,12 @@ def test_a_token_in_a_stream_sees_its_own_prefix_and_nothing_else(sequences, bud
 
 
 def test_the_ladder_of_sizes_is_short():
-    assert sorted({stream_size(tokens) for tokens in range(1, 2049)}) == [
-        *range(128, 1025, 128),
-        1280,
-        1536,
-        1792,
-        2048,
+    assert sorted({stream_size(tokens) for tokens in range(1, 4097)}) == [
+        *range(128, 2049, 128),
+        2560,
+        3072,
+        3584,
+        4096,
     ]
     assert all(stream_size(tokens) >= tokens for tokens in range(1, 9000))
 

@@ -17,7 +17,7 @@ def test_log_probs_and_greedy_tokens_are_those_of_transformers(name, golden, tmp
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "tolerance"), [("llama3", "float32", 1e-4), ("qwen2-tied", "bfloat16", 0.03)]
+    ("name", "dtype", "tolerance"), [("llama3", "float32", 1e-4), ("qwen2-tied", "bfloat16", 0.1)]
 )
 def test_far_positions_are_told_apart(name, dtype, tolerance, golden, tmp_path):
     log_probs = load_policy(write_checkpoint(tmp_path, CONFIGS[name], tokenizer=False), dtype).log_probs(

@@ -127,13 +127,13 @@ def test_what_is_not_a_list_of_known_ids_is_refused(prompts, tiny_model):
         load_policy(tiny_model).generate(prompts, max_new_tokens=1)
 
 
-def test_varying_lengths_and_a_short_last_batch_compile_only_the_ladder(tiny_model):
+def test_varying_lengths_and_a_short_last_batch_compile_only_the_ladder(tiny_model, caplog):
     sampler, decoder = Sampler(hardware=tiny.hardware(slots=2), vocabulary=259, stop_ids=()), tiny.decoder(tiny_model)
-    before = programs.decode._cache_size()
     for count, length in [(2, 3), (5, 64), (7, 20), (3, 65), (6, 250), (4, 130)]:
         requests = [Request(prompt=random_ids(length, seed), noise=(seed,)) for seed in range(count)]
-        sampler.generate(decoder, requests, Decoding(max_new_tokens=3), samples=2)
-    assert programs.decode._cache_size() - before == 2
+        with caplog.at_level("DEBUG", logger="jax._src.interpreters.pxla"):
+            sampler.generate(decoder, requests, Decoding(max_new_tokens=3), samples=2)
+    assert caplog.text.count("Compiling jit(decode)") == 2
 
 
 def test_pages_and_a_shrinking_batch_change_no_token_or_log_prob(tiny_model, monkeypatch):

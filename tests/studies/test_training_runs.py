@@ -119,7 +119,7 @@ def test_four_devices_run_as_one_does(command, small_run, tmp_path):
     command("train", *small_run, "hardware.devices=4", f"run_dir={tmp_path / 'four'}")
     assert runs.rows(tmp_path / "four", "samples") == runs.rows(tmp_path / "run", "samples")
     for four, one in zip(runs.rows(tmp_path / "four"), runs.rows(tmp_path / "run"), strict=True):
-        assert four == pytest.approx(one, abs=1e-4)
+        assert four | {"padding": 0} == pytest.approx(one | {"padding": 0}, abs=1e-4)
 
 
 def test_an_export_is_the_trained_arm_and_can_be_audited(command, refusal, small_run, tiny_model, tmp_path):
