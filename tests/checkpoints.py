@@ -32,6 +32,7 @@ CONFIGS = {
         "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
         "tie_word_embeddings": False,
     },
+    "qwen3": SMALL | {"model_type": "qwen3", "rope_theta": 1e6, "tie_word_embeddings": True, "head_dim": 16},
     "llama-biased": SMALL
     | {"model_type": "llama", "rope_theta": 1e5, "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True},
     "llama3": SMALL
@@ -78,6 +79,8 @@ def random_tensors(config, seed=0):
     for layer in range(config["num_hidden_layers"]):
         for norm in ("input_layernorm", "post_attention_layernorm"):
             tensors[f"model.layers.{layer}.{norm}.weight"] = vector(width, 1)
+        for norm in ("q_norm", "k_norm") if config["model_type"] == "qwen3" else ():
+            tensors[f"model.layers.{layer}.self_attn.{norm}.weight"] = vector(dim, 1)
         for name, (outputs, inputs, bias) in linears.items():
             tensors[f"model.layers.{layer}.{name}.weight"] = matrix(outputs, inputs)
             if bias:

@@ -17,7 +17,7 @@ def read_embeddings(path: str | Path, count: int) -> Float[np.ndarray, "count wi
     try:
         # Mapped, so that a wrong shape is refused unread. It cannot unpickle.
         stored = np.lib.format.open_memmap(file, mode="r")
-    except ValueError as error:
+    except Exception as error:  # NumPy parses the header as Python, so a damaged one can raise anything.
         raise InputError(f"{path} is not a whole .npy file of numbers ({error}). {_ADVICE}") from None
     require(stored.dtype.kind in "fiu", f"{path} holds values of type {stored.dtype}, not real numbers. {_ADVICE}")
     require(

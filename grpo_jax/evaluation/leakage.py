@@ -53,6 +53,15 @@ def find_repeats(train: Sequence[Problem], test: Sequence[Problem]) -> list[Repe
     return repeats
 
 
+def repeats_within(problems: Sequence[Problem]) -> list[Problem]:
+    """Those with the question and the choices of an earlier one."""
+    first: dict[Words, Problem] = {}
+    keys = ((_plain(problem.question), *sorted(map(_plain, problem.choices))) for problem in problems)
+    return [
+        problem for key, problem in zip(keys, problems, strict=True) if first.setdefault(key, problem) is not problem
+    ]
+
+
 def _plain(text: str) -> str:
     spaced = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return SPACE_BESIDE_SYMBOL.sub("", spaced)

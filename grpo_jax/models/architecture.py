@@ -32,6 +32,7 @@ class Architecture:
     output_bias: bool
     mlp_bias: bool
     tied_head: bool
+    qk_norm: bool
 
     @property
     def matrix_parameters(self) -> int:
@@ -46,13 +47,16 @@ class Architecture:
 
 def parse_architecture(config: Mapping[str, Any]) -> Architecture:
     family = config.get("model_type")
-    require(family in ("qwen2", "llama"), f"Model type {family!r} is not supported. Use a Qwen2.5 or Llama model.")
+    require(
+        family in ("qwen2", "qwen3", "llama"),
+        f"Model type {family!r} is not supported. Use a dense Qwen2.5, Qwen3 or Llama model.",
+    )
     require(not config.get("quantization_config"), "Quantised weights are not supported. Use the unquantised model.")
-    require(not config.get("use_sliding_window"), "Sliding-window attention is not supported.")
+    require(not config.get("use_sliding_window"), "Sliding-window attention is not supported. Use a model without it.")
     require(config.get("hidden_act", "silu") == "silu", f"Activation {config.get('hidden_act')!r} is not supported.")
     # transformers 5 moved rope_theta and rope_scaling into rope_parameters.
     rope = {**(config.get("rope_parameters") or {}), **(config.get("rope_scaling") or {})}
-    attention_bias = family == "llama" and bool(config.get("attention_bias"))
+    attention_bias = family != "qwen2" and bool(config.get("attention_bias"))
     try:
         heads = config["num_attention_heads"]
         return Architecture(
@@ -62,7 +66,7 @@ def parse_architecture(config: Mapping[str, Any]) -> Architecture:
             layers=config["num_hidden_layers"],
             heads=heads,
             kv_heads=config.get("num_key_value_heads") or heads,
-            head_dim=config.get("head_dim") or config["hidden_size"] // heads,
+            head_dim=config.get("head_dim") or (128 if family == "qwen3" else config["hidden_size"] // heads),
             context=config["max_position_embeddings"],
             norm_eps=config["rms_norm_eps"],
             # Configs older than the setting leave it out, and mean the original RoPE's base.
@@ -72,6 +76,7 @@ def parse_architecture(config: Mapping[str, Any]) -> Architecture:
             output_bias=attention_bias,
             mlp_bias=bool(config.get("mlp_bias")),
             tied_head=bool(config.get("tie_word_embeddings")),
+            qk_norm=family == "qwen3",
         )
     except KeyError as error:
         raise InputError(f"The model's config.json has no {error}.") from None
@@ -81,7 +86,7 @@ def _parse_scaling(rope: Mapping[str, Any]) -> Llama3Scaling | None:
     kind = rope.get("rope_type", rope.get("type", "default"))
     if kind == "default":
         return None
-    require(kind == "llama3", f"RoPE scaling {kind!r} is not supported; only Llama 3's is.")
+    require(kind == "llama3", f"RoPE scaling {kind!r} is not supported; only Llama 3's is. Use the model without it.")
     return Llama3Scaling(
         factor=rope["factor"],
         low_freq_factor=rope["low_freq_factor"],

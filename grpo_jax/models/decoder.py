@@ -1,4 +1,4 @@
-"""The decoder that Qwen2.5 and Llama share. Attribute names are those of the Hugging Face tensors.
+"""The decoder that Qwen and Llama share. Attribute names are those of the Hugging Face tensors.
 
 Modules are built abstract, with shapes for weights, and are pytrees: `weights.py` fills them in. Activations are
 float32; matrix products run in the type that the weights have been cast to. Under tensor parallelism a module holds
@@ -78,11 +78,11 @@ class Linear(nnx.Module):
 
 
 class RMSNorm(nnx.Module):
-    def __init__(self, architecture: Architecture, stack: tuple[int, ...] = ()) -> None:
+    def __init__(self, architecture: Architecture, stack: tuple[int, ...] = (), size: int | None = None) -> None:
         self.eps = architecture.norm_eps
-        self.weight = _abstract(*stack, architecture.width)
+        self.weight = _abstract(*stack, size or architecture.width)
 
-    def __call__(self, x: Hidden) -> Hidden:
+    def __call__(self, x: Float[Array, "*tokens size"]) -> Float[Array, "*tokens size"]:
         return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.eps) * self.weight[...]
 
 
@@ -94,9 +94,13 @@ class SelfAttention(nnx.Module):
         self.k_proj = Linear(width, key_width, bias=bias, stack=stack)
         self.v_proj = Linear(width, key_width, bias=bias, stack=stack)
         self.o_proj = Linear(query_width, width, bias=architecture.output_bias, stack=stack)
+        self.q_norm = RMSNorm(architecture, stack, self.head_dim) if architecture.qk_norm else None
+        self.k_norm = RMSNorm(architecture, stack, self.head_dim) if architecture.qk_norm else None
 
     def __call__(self, x: Hidden, rotation: Rotation, attend: Attend[Cache]) -> tuple[Hidden, Cache]:
         q, k, v = (linear(x).reshape(len(x), -1, self.head_dim) for linear in (self.q_proj, self.k_proj, self.v_proj))
+        if self.q_norm and self.k_norm:
+            q, k = self.q_norm(q), self.k_norm(k)
         dtype = self.k_proj.weight.dtype
         attended, cache = attend(rotate(q, rotation), rotate(k, rotation).astype(dtype), v.astype(dtype))
         return self.o_proj(attended.reshape(len(x), -1), split_inputs=True), cache

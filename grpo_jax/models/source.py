@@ -36,7 +36,11 @@ class ModelSource:
     def folder(self) -> Path:
         """Holds the config and the tokenizer."""
         folder = self._fetch(list(DESCRIPTION_FILES))
-        require((folder / "config.json").is_file(), f"{self.path} has no config.json, so it is not a model's folder.")
+        require(
+            (folder / "config.json").is_file(),
+            f"{self.path} has no config.json. Name a whole model in safetensors: merge a PEFT adapter into its base "
+            "first, and for a GGUF file use the model that it was made from.",
+        )
         return folder
 
     @cached_property
@@ -62,7 +66,10 @@ class ModelSource:
         if not (folder / SINGLE_FILE).is_file() and (folder / INDEX_FILE).is_file():
             names = sorted(set(_read_json(folder / INDEX_FILE)["weight_map"].values()))
         for name in names:
-            require((folder / name).is_file(), f"{self.path} has no {name}. Weights must be complete safetensors.")
+            require(
+                (folder / name).is_file(),
+                f"{self.path} has no {name}. Download the rest, or convert it to safetensors.",
+            )
         return [folder / name for name in names]
 
     @cached_property

@@ -3,6 +3,7 @@
 Both are cut into pages, and attention visits only the pages that hold a live token.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
@@ -16,6 +17,7 @@ from grpo_jax.models.products import product
 from grpo_jax.models.sharding import compiling_for_cpu
 
 PAGE = 64
+FEW_PAGES = 8
 
 
 class Cache(NamedTuple):
@@ -144,5 +146,16 @@ def _attend(
     # One more than the pages: the last stays empty, for a row's pages that are not live.
     empty = jnp.zeros((rounds * at_once + 1, *queries.shape[1:]))
     outputs, masses = jax.lax.fori_loop(0, live.rounds, visit, (empty, empty[..., :1] + MASKED))
-    mass = jax.nn.logsumexp(masses[live.of_row], axis=1)
-    return (outputs[live.of_row] * jnp.exp(masses[live.of_row] - mass[:, None])).sum(axis=1), mass
+    return _merged(outputs, masses, live.of_row)
+
+
+def _merged(outputs: Array, masses: Array, of_row: Int[Array, "rows pages"]) -> tuple[Array, Array]:
+    if compiling_for_cpu() and of_row.shape[1] <= FEW_PAGES:
+        # Written out, it is one fused loop; a CPU's reduction over a middle axis is several times slower.
+        peak = reduce(jnp.maximum, (masses[page] for page in of_row.T))
+        shares = [jnp.exp(masses[page] - peak) for page in of_row.T]
+        total = reduce(jnp.add, shares)
+        output = reduce(jnp.add, (outputs[page] * share for page, share in zip(of_row.T, shares, strict=True)))
+        return output / total, peak + jnp.log(total)
+    mass = jax.nn.logsumexp(masses[of_row], axis=1)
+    return (outputs[of_row] * jnp.exp(masses[of_row] - mass[:, None])).sum(axis=1), mass

@@ -62,7 +62,7 @@ class Policy:
 
 
 def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
-    """Load a Qwen2.5 or Llama model from a hub id or a folder, to compute in "float32" or "bfloat16"."""
+    """Load a Qwen2.5, Qwen3 or Llama model from a hub id or a folder, to compute in "float32" or "bfloat16"."""
     require(dtype in ("float32", "bfloat16"), f'dtype must be "float32" or "bfloat16", not {dtype!r}.')
     checked_dtype: Any = dtype
     source, hardware = ModelSource(path), find_hardware(HardwareConfig(dtype=checked_dtype))

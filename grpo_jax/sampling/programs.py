@@ -152,6 +152,9 @@ def _decode(
     rules: Rules,
 ) -> tuple[list[Cache], Rows]:
     ends, index = weights.ends, jnp.arange(len(rows.live))
+    # A table, or the compiler would work out the sines again for every head of every layer.
+    longest = PAGE * (prompts.cache[0].keys.shape[1] + cache[0].keys.shape[1])
+    cosines, sines = rotation_at(jnp.arange(longest), ends.architecture)
 
     def append(rows: Rows, hidden: Hidden, where: Bool[Array, " rows"]) -> Rows:
         logits = join_over_tensor(project(hidden, ends.head), axis=1)[:, : rules.vocabulary]
@@ -171,7 +174,8 @@ def _decode(
         cache, rows = state
         written = jnp.maximum(rows.lengths - 1, 0)
         view = view_of(seating, written, rows.live, prompts.cache[0], cache[0])
-        rotation = rotation_at(seating.prompt_lengths[seating.prompt] + written, ends.architecture)
+        positions = seating.prompt_lengths[seating.prompt] + written
+        rotation = (cosines[positions], sines[positions])
         x, updated = ends.embed(rows.ids[index, written]), []
         for layer, shared, own in zip(weights.layers, prompts.cache, cache, strict=True):
             x, own = _decode_layer(layer, x, rotation, shared, own, view)

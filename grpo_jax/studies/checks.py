@@ -63,7 +63,7 @@ def trainable(
     )
     if long:
         notes.append(
-            f"{len(long)} {split} prompts are over {limit} tokens and are not trained on: {_named(list(long))}."
+            f"{len(long)} {split} prompts are over {limit} tokens and are not trained on: {named(list(long))}."
         )
     return [problem for problem in problems if problem.id not in long]
 
@@ -82,7 +82,7 @@ def with_solutions(
     )
     if lacking:
         notes.append(
-            f"SFT leaves out {len(lacking)} {split} problems with no solution that fits: {_named(list(lacking))}."
+            f"SFT leaves out {len(lacking)} {split} problems with no solution that fits: {named(list(lacking))}."
         )
     return [problem for problem in problems if problem.id not in lacking]
 
@@ -92,9 +92,9 @@ def check_scorable(problems: Sequence[Problem], responder: Responder, max_new_to
     require(
         not long,
         f"{len(long)} test prompts leave no room for {max_new_tokens} new tokens in the model's context of {context}: "
-        f"{_named(long)}. Test problems are never cut or dropped: lower sampling.max_new_tokens, or remove them.",
+        f"{named(long)}. Test problems are never cut or dropped: lower sampling.max_new_tokens, or remove them.",
     )
 
 
-def _named(ids: Sequence[str], most: int = 20) -> str:
+def named(ids: Sequence[str], most: int = 20) -> str:
     return ", ".join(ids[:most]) + (f" and {len(ids) - most:,} more" if len(ids) > most else "")

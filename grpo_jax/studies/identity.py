@@ -67,5 +67,5 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], prefix: s
     for key, value in wanted.items():
         if isinstance(value, dict) and isinstance(stored.get(key), dict):
             yield from _differences(stored[key], value, f"{prefix}{key}.")
-        elif stored.get(key) != value:
+        elif stored.get(key) != value and (key in stored or value):  # A key added since is off in older folders.
             yield f"{prefix}{key} was {stored.get(key)!r} and is now {value!r}"

@@ -43,7 +43,9 @@ def unfinished_arms(run_dir: Path, arms: Sequence[Arm]) -> list[Arm]:
 
 def whole_command(command: Sequence[str]) -> tuple[str, ...]:
     """The command that would run the whole study in one process."""
-    return tuple(word for word in command if word not in ("-m", "--multirun") and not word.startswith(LAUNCH_KEYS))
+    python_m_module, arguments = command[:3], command[3:]
+    kept = [word for word in arguments if word not in ("-m", "--multirun") and not word.startswith(LAUNCH_KEYS)]
+    return (*python_m_module, *kept)
 
 
 def whole_config(settings: Settings) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import abstract_trainable, assemble, new_adapters
 from grpo_jax.models.memory import size_update
 from grpo_jax.models.weights import load_decoder
-from grpo_jax.storage import write_json
+from grpo_jax.storage import fingerprint, write_json
 from grpo_jax.studies.plan import Arm, Training
 from grpo_jax.studies.workspace import Workspace
 from grpo_jax.tasks.problem import Problem
@@ -23,6 +23,7 @@ from grpo_jax.training.grpo import GRPO
 from grpo_jax.training.learner import Learner
 from grpo_jax.training.loop import train
 from grpo_jax.training.step import Algorithm
+from grpo_jax.training.tracking import tracking
 from grpo_jax.training.update import TrainState, zero_moments
 
 SAMPLED_TARGETS = "sampled_targets.json"
@@ -60,10 +61,17 @@ def train_arm(
 
     if progress.step in curve_steps:
         score_curve(learner.decoder, progress.step)  # SIGTERM may have cut it short.
-    with workspace.display.training(arm.label, progress.step, training.steps) as show:
+    run_id = fingerprint([str(folder.absolute()), asdict(training.algo), training.train.learning_rate])
+    with (
+        tracking(
+            settings.wandb, group=settings.run_dir, name=arm.label, run_id=run_id, settings=asdict(settings)
+        ) as log,
+        workspace.display.training(arm.label, progress.step, training.steps) as show,
+    ):
 
         def after_step(step: int, metrics: dict[str, Any]) -> None:
             show(step, metrics)
+            log(step, metrics)
             if step in curve_steps:
                 score_curve(learner.decoder, step)
 

@@ -23,6 +23,7 @@ from grpo_jax.training.checkpoints import CheckpointConfig
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import TrainConfig
 from grpo_jax.training.sft import SFTConfig
+from grpo_jax.training.tracking import WandbConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +123,7 @@ class Settings:
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     hardware: HardwareConfig = field(default_factory=HardwareConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """Problems from a user's own file. docs/data.md lists the columns."""
 
 import ast
+import datetime
 import re
 from pathlib import Path
 from string import ascii_uppercase
@@ -28,7 +29,7 @@ _ESCAPE_LETTERS = {"\f": "f", "\b": "b", "\t": "t", "\r": "r", "\n": "n"}
 
 
 def load_problems(path: str | Path) -> list[Problem]:
-    """The problems of a CSV, TSV, JSON, JSONL or parquet file. Without an id column they are numbered from 1."""
+    """The problems of a CSV, TSV, Excel, JSON, JSONL or parquet file. Without an id column they are numbered from 1."""
     return [problem for _, problem in read_problems(path)]
 
 
@@ -104,6 +105,11 @@ def _text(value: Any, name: str) -> str:
         value = value[0]
     if isinstance(value, list | dict | bytes):
         raise InputError(f"the {name} is a {type(value).__name__}. Write it as one piece of text.")
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        raise InputError(
+            f"the {name} is stored as the date or time {value}, as Excel does to 1/2 or 3:4. "
+            "Format the column as text, and type it again."
+        )
     if value is None or value != value:  # NaN is how pandas writes an empty cell.
         return ""
     text = str(value).lower() if isinstance(value, bool) else str(value)

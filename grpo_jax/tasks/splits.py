@@ -110,7 +110,7 @@ def _load(config: DataConfig, split: str, grader: Grader | None, notes: list[str
     else:
         source = f"{config.name} {split}"
         rows = _benchmark_rows(config, split, notes)
-        if bad := _ungradable(rows, grader):
+        if bad := ungradable(rows, grader):
             notes.append(f"{source}: left out {_name_rows(bad)}, where the gold answer is empty or cannot be graded.")
             rows = _without(rows, bad)
     if config.levels:
@@ -124,7 +124,7 @@ def _load(config: DataConfig, split: str, grader: Grader | None, notes: list[str
 
 def _file_rows(path: str, grader: Grader | None, notes: list[str]) -> _Rows:
     rows = read_problems(path)
-    if bad := _ungradable(rows, grader):
+    if bad := ungradable(rows, grader):
         raise InputError(
             f"{path}, {_name_rows(bad)}: the answer is not graded right even against itself. "
             "Write only the final answer, with its braces balanced."
@@ -160,7 +160,7 @@ def _deepscaler_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
     return [row for index, row in enumerate(distinct) if (index in held_out) == (split == "test")]
 
 
-def _ungradable(rows: _Rows, grader: Grader | None) -> list[int]:
+def ungradable(rows: _Rows, grader: Grader | None) -> list[int]:
     if grader is None:
         return []
     problems = [problem for _, problem in rows]

@@ -1,4 +1,4 @@
-"""CSV, TSV, JSON, JSONL and parquet files as numbered rows, with every value left as it was typed."""
+"""CSV, TSV, Excel, JSON, JSONL and parquet files as numbered rows, with every value left as it was typed."""
 
 import csv
 import io
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.tasks.workbooks import read_sheets
 
 MAX_FILE_BYTES = 1_000_000_000
 MAX_ROWS = 2_000_000
@@ -29,19 +30,21 @@ _NOT_SPACE = re.compile(r"\S")
 def read_rows(path: Path, is_header: Callable[[list[str]], bool], *, needs: str = "") -> list[tuple[int, Row]]:
     """Each row that is not blank, with its number and keyed by lower-cased column name.
 
-    The number is a spreadsheet's row for CSV and TSV, the line for JSONL and the position for JSON and parquet. Numbers
+    The number is a spreadsheet's row for a table, the line for JSONL and the position for JSON and parquet. Numbers
     in JSON stay text. `needs` describes the header to a user whose file has none.
     """
     suffix = path.suffix.lower()
     require(path.is_file(), f"{path} is {'a folder, not a file' if path.is_dir() else 'not there: check the path'}.")
     require(
-        suffix in (*_TEXT_TABLES, *_JSON_FILES, ".parquet"),
-        f"{path}: cannot read this kind of file. Save it as .csv, .tsv, .json, .jsonl or .parquet.",
+        suffix in (*_TEXT_TABLES, *_JSON_FILES, ".xlsx", ".parquet"),
+        f"{path}: cannot read this kind of file. Save it as .csv, .tsv, .xlsx, .json, .jsonl or .parquet.",
     )
     try:
         _require_size(path, path.stat().st_size)
         if suffix == ".parquet":
             rows = _parquet_rows(path)
+        elif suffix == ".xlsx":
+            rows = _workbook_rows(path, is_header, needs)
         elif suffix in _JSON_FILES:
             rows = _json_rows(path, _read_text(path))
         else:
@@ -124,6 +127,32 @@ def _find_header(
     )
 
 
+def _workbook_rows(path: Path, is_header: Callable[[list[str]], bool], needs: str) -> _Numbered:
+    found = None
+    for title, rows in read_sheets(path, MAX_FILE_BYTES):
+        numbered = enumerate(rows, start=1)
+        heads = (
+            (n, [str(cell).lower() for cell in cells]) for n, cells in itertools.islice(numbered, HEADER_SEARCH_LINES)
+        )
+        if header := next(((number, cells) for number, cells in heads if is_header(cells)), None):
+            require(
+                not found, f"{path}: the sheets {found!r} and {title!r} both hold a table. Save one as its own file."
+            )
+            found, names = title, _column_names(path, *header)
+            for number, cells in numbered:
+                require(number <= MAX_ROWS + HEADER_SEARCH_LINES, f"{path} has more than {MAX_ROWS:,} rows.")
+                if any(cells) and [str(cell).lower() for cell in cells[: len(names)]] != names:
+                    yield (
+                        number,
+                        {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name},
+                    )
+    require(
+        found,
+        f"{path}: no sheet has a header in its first {HEADER_SEARCH_LINES} rows. "
+        f"Add one that names {needs or 'the columns'}.",
+    )
+
+
 def _json_rows(path: Path, text: str) -> _Numbered:
     values = list(itertools.islice(_json_values(path, text), MAX_ROWS + 1))
     if len(values) == 1 and (records := _records_within(values[0][1])) is not None:
@@ -195,5 +224,5 @@ def _parquet_rows(path: Path) -> _Numbered:
                 _require_size(path, size)
                 for row in batch.rename_columns(names).to_pylist():
                     yield next(numbers), row
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, UnicodeDecodeError, OverflowError) as error:
         raise InputError(f"{path} is not a whole parquet file ({error}). Save or download it again.") from error

@@ -83,7 +83,7 @@ def test_the_papers_presets_follow_its_protocol(benchmark):
     assert (settings.algo.kl_coef, settings.algo.group_size, settings.algo.kl_estimator) == (0.01, 8, "k3")
 
 
-@pytest.mark.parametrize("name", ["train", "evaluate", "report", "export", "fit"])
+@pytest.mark.parametrize("name", ["train", "evaluate", "report", "export", "fit", "check"])
 def test_help_shows_an_example_and_the_settings(name, command, capsys):
     with pytest.raises(SystemExit) as stopped:
         command(name, "--help")

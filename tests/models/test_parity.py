@@ -16,9 +16,7 @@ def test_log_probs_and_greedy_tokens_are_those_of_transformers(name, golden, tmp
     assert policy.generate([IDS[:9]], max_new_tokens=12, temperature=0.0)[0][0].token_ids == expected["greedy"]
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype", "tolerance"), [("llama3", "float32", 1e-4), ("qwen2-tied", "bfloat16", 0.1)]
-)
+@pytest.mark.parametrize(("name", "dtype", "tolerance"), [("llama3", "float32", 1e-4), ("qwen2-tied", "bfloat16", 0.1)])
 def test_far_positions_are_told_apart(name, dtype, tolerance, golden, tmp_path):
     log_probs = load_policy(write_checkpoint(tmp_path, CONFIGS[name], tokenizer=False), dtype).log_probs(
         IDS[:1], IDS[1:]

@@ -3,6 +3,8 @@
 import socket
 from contextlib import contextmanager
 
+import pytest
+
 from tests import runs
 
 
@@ -18,6 +20,7 @@ def two_hosts(arguments):
         yield first, second
 
 
+@pytest.mark.slow
 def test_two_hosts_survive_a_loss_and_a_signal_and_report_as_one_does(command, small_run, tmp_path):
     # With two prompts a step each host has one, so at times all of one host's rewards are equal.
     flat_at_times = ["reward.function=tests.rewards:flat_for_even_answers", "train.prompts_per_step=2"]

@@ -40,6 +40,7 @@ def test_separate_jobs_give_the_plain_runs_report(command, small_run, tmp_path):
 def test_hydras_launcher_runs_the_jobs(command, small_run, tmp_path):
     command("train", "-m", *small_run, "only.job=range(2)", f"hydra.sweep.dir={tmp_path / 'sweep'}")
     assert set(runs.report(tmp_path / "run")["accuracy"]) == {"base", "grpo-standard"}
+    assert runs.report(tmp_path / "run")["command"] == ["python", "-m", "grpo_jax.train", *small_run]
 
 
 @pytest.mark.parametrize(

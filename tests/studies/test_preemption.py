@@ -19,6 +19,7 @@ def saved_step(run_dir):
     return Checkpoints(runs.folder(run_dir)).progress().step
 
 
+@pytest.mark.slow
 def test_a_study_killed_at_random_moments_ends_as_an_undisturbed_one(command, small_run, tiny_model, tmp_path):
     # With a save at every step, one is under way at most moments.
     arguments = [*small_run, "study=opg", f"train.steps={3 * KILLS}", "checkpoint.every=1", "evaluation.curve_points=3"]

@@ -1,7 +1,9 @@
 import csv
+import datetime
 import io
 import json
 
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -108,7 +110,8 @@ REFUSED = [
     ("a.json", "[1]", "row 1: a row must be an object"),
     ("a.json", "[" * 200_000, "nested too deeply"),
     ("a.parquet", "PAR1", "not a whole parquet file"),
-    ("a.xlsx", "PK", "Save it as .csv"),
+    ("a.xls", "PK", "Save it as .csv"),
+    ("a.xlsx", "PK", "not a whole Excel workbook"),
 ]
 
 
@@ -151,3 +154,34 @@ def test_a_damaged_file_is_read_or_refused_by_name(write, name, place, damage):
         assert name in str(error)
     else:
         assert all(problem.question and problem.answer for problem in problems)
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+        sheet["B8"].number_format = "0%"
+    book.save(path)
+    return path
+
+
+def test_an_excel_workbook_is_read_as_it_is_shown(tmp_path):
+    added = datetime.date(2026, 1, 2)
+    rows = [["My set"], [], ["Question", "Answer", "Added"], ["a", 12.0, added], ["b", "007"], [], ["c", 0.1 + 0.2]]
+    path = workbook(tmp_path / "a.xlsx", notes=[["Read me"]], problems=[*rows, ["d", 0.07]])
+    assert [(p.question, p.answer) for p in load_problems(path)] == [
+        ("a", "12"),
+        ("b", "007"),
+        ("c", "0.3"),
+        ("d", "7%"),
+    ]
+
+
+def test_what_excel_made_ambiguous_is_refused(tmp_path):
+    header = ["question", "answer"]
+    with pytest.raises(InputError, match="row 2: the answer is stored as the date"):
+        load_problems(workbook(tmp_path / "a.xlsx", one=[header, ["Half?", datetime.date(2026, 1, 2)]]))
+    with pytest.raises(InputError, match="'train' and 'test' both hold a table"):
+        load_problems(workbook(tmp_path / "b.xlsx", train=[header, ["a", 1]], test=[header, ["b", 2]]))

@@ -36,7 +36,12 @@ MESHES = {
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    config = CONFIGS["llama-biased"] | {"num_attention_heads": 8, "num_key_value_heads": 4}
+    config = CONFIGS["llama-biased"] | {
+        "model_type": "qwen3",
+        "head_dim": 4,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 4,
+    }
     return write_checkpoint(tmp_path_factory.mktemp("four_kv_heads"), config)
 
 

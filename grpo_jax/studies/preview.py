@@ -1,0 +1,79 @@
+"""What a run would read, for a person to look over before it starts."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from grpo_jax.errors import require
+from grpo_jax.evaluation.leakage import find_repeats, repeats_within
+from grpo_jax.models.source import ModelSource
+from grpo_jax.models.tokenizer import Tokenizer
+from grpo_jax.studies.checks import named
+from grpo_jax.studies.display import Display
+from grpo_jax.studies.settings import Settings
+from grpo_jax.tasks.grading import Grader
+from grpo_jax.tasks.problem import Problem
+from grpo_jax.tasks.prompts import user_message
+from grpo_jax.tasks.splits import load_splits, ungradable
+
+SHOWN_PROBLEMS = 3
+SHOWN_CHARACTERS = 200
+
+
+def preview_data(settings: Settings, _command: Sequence[str], console: Console) -> None:
+    require(settings.model.path, "Name the model whose tokenizer to use: model.path=<hub id or folder>.")
+    display, data, prompt = Display(console), settings.data, settings.prompt
+    splits = load_splits(data, None, with_train=data.name != "files" or bool(data.train))
+    source = ModelSource(str(settings.model.path))
+    tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
+    framing: dict[str, Any] = {"system": prompt.system, "reply_start": prompt.reply_start}
+    faults = []
+    with Grader() as grader:
+        for name, problems in (("train", splits.train), ("test", splits.test)):
+            if not problems:
+                continue
+            lengths = [len(tokenizer.encode_prompt(user_message(one, prompt), **framing)) for one in problems]
+            limit = min(room, settings.sampling.max_prompt_tokens)
+            bad = [problems[index].id for index in ungradable(list(enumerate(problems)), grader)]
+            display.say(f"{name}: {len(problems):,} problems", "bold")
+            for line in (*map(_described, problems[:SHOWN_PROBLEMS]), *_findings(problems, lengths, limit, bad)):
+                display.say(f"  {line}")
+            if bad and data.name == "files":
+                faults.append(f"{len(bad):,} {name} answers cannot be graded")
+            if name == "test" and max(lengths) > room:
+                faults.append(f"a test prompt of {max(lengths):,} tokens leaves no room for sampling.max_new_tokens")
+    if splits.train:
+        leaked = [repeat.test.id for repeat in find_repeats(splits.train, splits.test) if repeat.kind != "stem"]
+        display.say(f"Test problems that repeat a train problem: {_counted(leaked)}")
+    display.say("The first test problem, as the model sees it:", "bold")
+    display.say(tokenizer.render(user_message(splits.test[0], prompt), **framing))
+    display.warn(splits.notes)
+    require(not faults, f"A run would stop: {'; '.join(faults)}.")
+
+
+def _described(problem: Problem) -> str:
+    question = " ".join(problem.question.split())
+    choices = f" ({len(problem.choices)} choices)" if problem.choices else ""
+    cut = "…" * (len(question) > SHOWN_CHARACTERS)
+    return f"{problem.id}: {question[:SHOWN_CHARACTERS]}{cut}{choices}  →  {problem.answer[:SHOWN_CHARACTERS]}"
+
+
+def _findings(problems: Sequence[Problem], lengths: Sequence[int], limit: int, bad: Sequence[str]) -> list[str]:
+    levels = Counter(problem.level for problem in problems)
+    by_level = [f"{level}: {levels[level]:,}" for level in sorted(level for level in levels if level is not None)]
+    long = [problem.id for problem, length in zip(problems, lengths, strict=True) if length > limit]
+    return [
+        f"Prompt tokens: least {min(lengths):,}, median {np.median(lengths):,.0f}, most {max(lengths):,}",
+        f"Over {limit:,} tokens, and so not trained on: {_counted(long)}",
+        f"Levels: {', '.join(by_level + [f'none: {levels[None]:,}'] * (None in levels)) if by_level else 'none'}",
+        f"With a worked solution: {sum(bool(problem.solution) for problem in problems):,}",
+        f"Repeats of an earlier problem: {_counted([problem.id for problem in repeats_within(problems)])}",
+        f"Answers that cannot be graded: {_counted(bad)}",
+    ]
+
+
+def _counted(ids: Sequence[str]) -> str:
+    return f"{len(ids):,} ({named(ids)})" if ids else "0"

@@ -1,0 +1,41 @@
+"""Metrics to Weights & Biases, as one run for each seed of an arm."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from grpo_jax import hosts
+from grpo_jax.errors import InputError, require
+
+
+@dataclass(frozen=True, kw_only=True)
+class WandbConfig:
+    """With no project, nothing is sent. The team, the key and offline mode are set by W&B's own variables."""
+
+    project: str | None = None
+
+    def __post_init__(self) -> None:
+        require(not self.project or find_spec("wandb"), "wandb.project needs the wandb extra: pip install wandb")
+
+
+@contextmanager
+def tracking(
+    config: WandbConfig, *, group: str, name: str, run_id: str, settings: Mapping[str, Any]
+) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
+    """With the same `run_id`, a resumed arm goes on in the same run."""
+    if not config.project or not hosts.is_first():
+        yield lambda step, metrics: None
+        return
+    import wandb
+
+    options: Any = {"group": group, "name": name, "id": run_id, "config": dict(settings), "resume": "allow"}
+    try:
+        run = wandb.init(project=config.project, settings=wandb.Settings(console="off", quiet=True), **options)
+    except wandb.Error as error:
+        raise InputError(f"W&B did not start ({error}). Run `wandb login`, or set WANDB_MODE=offline.") from error
+    with run:
+        # Our step as the axis: W&B's own may not go back, as a run does when it resumes from a checkpoint.
+        run.define_metric("*", step_metric="step")
+        yield lambda step, metrics: run.log({"step": step, **metrics})

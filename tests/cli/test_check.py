@@ -1,0 +1,30 @@
+from grpo_jax.models.source import ModelSource
+
+
+def files(tmp_path, train, test):
+    for name, text in (("train", train), ("test", test)):
+        (tmp_path / f"{name}.csv").write_text(text)
+    return ["data=files", f"data.train={tmp_path / 'train.csv'}", f"data.test={tmp_path / 'test.csv'}"]
+
+
+def test_it_shows_what_was_read_and_loads_no_weights(command, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.delattr(ModelSource, "weight_files")
+    train = f"Question;Answer;Level\nWhat is 1+1?;2;1\nwhat is 1 + 1?;2;1\n{'Long. ' * 200};007;\n"
+    test = "question,answer\n[red]Two\x1b[2J and two?,4\nWhat is 1+1?,2\n"
+    output = command("check", f"model.path={tiny_model}", *files(tmp_path, train, test))
+    for line in (
+        "train: 3 problems",
+        "…  →  007",
+        "Levels: 1: 2, none: 1",
+        "Repeats of an earlier problem: 1 (2)",
+        "Over 1,024 tokens, and so not trained on: 1 (3)",
+        "repeat a train problem: 1 (2)",
+        "<|im_start|>user\n[red]Two",
+    ):
+        assert line in output
+    assert "\x1b" not in output
+
+
+def test_it_fails_where_a_run_would(refusal, tiny_model, tmp_path):
+    data = files(tmp_path, "question,answer\na,1\n", "question,answer\nb,\\frac{1\n")
+    assert "1 test answers cannot be graded" in refusal("check", f"model.path={tiny_model}", *data)

@@ -1,0 +1,103 @@
+"""The manual's commands, in its order and in one folder, with a tiny model and tiny data in place of the real ones."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SMALL = [
+    "train.steps=1",
+    "train.prompts_per_step=4",
+    "algo.group_size=4",
+    "sampling.max_new_tokens=4",
+    "evaluation.curve_points=1",
+    "prompt.instruction=''",
+    "counterfactual.pairs=2",
+    "distribution.bins=2",
+    "distribution.clusters=2",
+    "hardware.dtype=float32",
+    "hardware.devices=1",
+]
+
+
+def blocks(language):
+    fenced = [block for page in PAGES for block in re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.M | re.S)]
+    return [text for tag, text in fenced if tag == language]
+
+
+def commands():
+    lines = "".join(blocks("")).replace("\\\n", " ").splitlines()
+    found = [re.search(r"(?:^|bin/)python -m grpo_jax\.(.*)", line) for line in lines]
+    return [shlex.split(match[1], comments=True) for match in found if match]
+
+
+@pytest.fixture
+def desk(tiny_model, tmp_path, monkeypatch):
+    """A folder that holds the files and models that the manual names."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT)
+    for name in ("M", "M1", "M2", "M3", "M4", "M5"):
+        Path(name).symlink_to(tiny_model)
+    for split, start in (("train", 0), ("test", 100)):
+        sums = [(f"What is {n} + 1?", n + 1, 1 + n % 5) for n in range(start, start + 20)]
+        Path(f"{split}.csv").write_text("question,answer,level\n" + "".join("{},{},{}\n".format(*row) for row in sums))
+        for benchmark, rows in {
+            "gsm8k": [{"question": q, "answer": f"Add.\n#### {a}"} for q, a, _ in sums],
+            "math": [
+                {"problem": q, "solution": f"\\boxed{{{a}}}", "level": f"Level {k}", "type": ""} for q, a, k in sums
+            ],
+        }.items():
+            Path("DIR", benchmark).mkdir(parents=True, exist_ok=True)
+            Path("DIR", benchmark, f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for name in ("base", "standard0", "standard1", "oracle0", "oracle1"):
+        Path(f"{name}.csv").write_text("id,correct\nq1,1\nq2,0\nq3,1\n")
+
+
+def made_small(name, arguments):
+    text = " ".join(arguments)
+    if name in ("report", "export"):
+        return arguments
+    extra = ["model.path=M", *SMALL] if name != "fit" else ["model.path=M"]
+    if re.search("gsm8k|_math", text):
+        extra.append("data.path=DIR")
+    elif "data=files" not in text:
+        extra += ["data.train_size=20", "data.test_size=15"]
+    return [*arguments, *extra, *(["hardware.machine=null"] if name == "train" else [])]
+
+
+@pytest.mark.slow
+def test_every_command_of_the_manual_runs(desk, command, encoded, judge):
+    stand_in = judge(lambda system, user: f"Level: {1 + int(re.search(r'What is ([0-9]+)', user)[1]) % 5}")
+    subprocess.run([sys.executable, ROOT / "examples" / "custom_benchmark.py", "letters"], check=True)
+    assert len(commands()) > 25
+    for name, *arguments in commands():
+        if name == "fit" and "hardware=v5e-8" in arguments:
+            continue  # It needs the TPU compiler.
+        assert command(name, *made_small(name, arguments), *(stand_in if "judge.url=URL" in arguments else []))
+        for listing in Path().glob("runs/*/splits/t*.jsonl"):
+            rows = len(listing.read_text().splitlines())
+            np.save(listing.with_suffix(".npy"), np.random.default_rng(rows).normal(size=(rows, 4)))
+
+
+def test_every_python_example_runs(desk):
+    examples = blocks("python")
+    assert examples
+    for example in examples:
+        exec(example.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "M"), {})
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for page in PAGES:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], page.name

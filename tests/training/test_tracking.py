@@ -1,0 +1,24 @@
+import pytest
+
+
+@pytest.fixture
+def wandb(monkeypatch, tmp_path):
+    for name in ("WANDB_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    module = pytest.importorskip("wandb")
+    yield module
+    module.teardown()
+
+
+def test_each_trained_arm_is_an_offline_run_with_its_metrics(wandb, command, small_run, tmp_path):
+    command("train", *small_run, "study=opg", "wandb.project=audit")
+    logs = [path.read_bytes() for path in sorted(tmp_path.glob("wandb/offline-run-*/*.wandb"))]
+    assert sorted((b"grpo-standard" in log, b"grpo-oracle" in log) for log in logs) == [(False, True), (True, False)]
+    assert all(log.count(b"logprob_gap") >= 2 for log in logs)
+
+
+def test_without_the_extra_the_run_is_refused_at_once(refusal, small_run, monkeypatch):
+    monkeypatch.setattr("grpo_jax.training.tracking.find_spec", lambda _: None)
+    assert "pip install wandb" in refusal("train", *small_run, "wandb.project=audit")
