@@ -7,5 +7,5 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
-class Preempted(Exception):
-    """SIGTERM came, and training has to stop."""
+class Preempted(BaseException):
+    """SIGTERM came, and training has to stop. After a mere Exception, Hydra would start a sweep's next job."""

@@ -42,7 +42,7 @@ def on_each(action: Callable[[], Result]) -> list[Result]:
     """Every host's result. A fault that the user can mend is raised on all of them, so none is left waiting."""
     if _hosts.count == 1:
         return [action()]
-    outcome: tuple[Any, Exception | None]
+    outcome: tuple[Any, BaseException | None]
     try:
         outcome = (action(), None)
     except (InputError, OSError, Preempted) as error:

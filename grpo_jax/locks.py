@@ -35,6 +35,10 @@ def holding(path: Path, *, refusal: str | None = None, on_wait: Callable[[], Non
                 on_wait()
             waited = True
             time.sleep(POLL_SECONDS)
+        require(
+            all(hosts.on_each(path.exists)),
+            f"Not every host sees {path.parent}. Set run_dir to a bucket or a disk that all of them share.",
+        )
         yield
 
 
@@ -63,7 +67,7 @@ def _take_lease(path: Path, held: ExitStack) -> bool:
 
     def renew() -> None:
         while not released.wait(LEASE_SECONDS / 4):
-            with suppress(OSError):  # The next try comes well before the lease lapses.
+            with suppress(Exception):  # A bucket's client has errors of its own. A retry comes in good time.
                 if read().get("owner") != owner:
                     print(f"Error: {path} lapsed and another launch took it, so this one stops.", file=sys.stderr)
                     os._exit(1)
@@ -72,7 +76,8 @@ def _take_lease(path: Path, held: ExitStack) -> bool:
     def release() -> None:
         released.set()
         renewer.join()
-        path.unlink(missing_ok=True)
+        if read().get("owner") == owner:
+            path.unlink(missing_ok=True)
 
     found = read()
     if found.get("until", 0) > time.time():

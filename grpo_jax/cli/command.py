@@ -4,7 +4,8 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
@@ -34,18 +35,25 @@ OUT_OF_MEMORY = (
 
 def run_command(name: str, kind: type[Config], action: Callable[[Config, list[str], Console], object]) -> None:
     """Run `action` with the config, the command line that would repeat it, and the console."""
-    defaults = register_defaults(kind)
+    defaults, command = register_defaults(kind), ["python", "-m", f"grpo_jax.{name}", *sys.argv[1:]]
 
     @hydra.main(config_path=str(CONF), config_name=name, version_base="1.3")
     def main(composed: DictConfig) -> None:
         prepare_process()  # In here, since a launcher may run this in another process.
-        _refuse_shadowed_files()
-        values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-        action(parse_config(kind, values), ["python", "-m", f"grpo_jax.{name}", *sys.argv[1:]], Console())
+        with _one_message(defaults):  # Ahead of Hydra, which would add a line of its own.
+            _refuse_shadowed_files()
+            values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+            action(parse_config(kind, values), command, Console())
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors and leaves the printing to us.
-    try:
+    with _one_message(defaults):
         main()
+
+
+@contextmanager
+def _one_message(defaults: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
     except KeyboardInterrupt:
         _fail("Interrupted. The same command goes on from the last checkpoint.", status=130)
     except Preempted:
@@ -60,6 +68,8 @@ def run_command(name: str, kind: type[Config], action: Callable[[Config, list[st
     except Exception as error:
         if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" in str(error)):
             _fail(OUT_OF_MEMORY)
+        if type(error).__module__.startswith("gcsfs"):
+            _fail(f"The bucket did not answer as it should: {error}. Check its name and your credentials.")
         if hosts.count() > 1:
             traceback.print_exc()
             _fail("This host failed or lost another, so all stop. The same command goes on from the last checkpoint.")

@@ -1,6 +1,7 @@
 """Process-wide settings. The commands make them; the library leaves its host's process alone."""
 
 import ctypes
+import logging
 import os
 import platform
 
@@ -12,6 +13,8 @@ def prepare_process() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
     # transformers would say that it misses torch.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    # Orbax logs a failed save with hundreds of lines of tracebacks, and then raises it too.
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
     if platform.libc_ver()[0] == "glibc":
         # glibc hands each large buffer back to the system, and a step on a CPU then spends its time on page faults.
         for setting, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1), (M_ARENA_MAX, 1)):

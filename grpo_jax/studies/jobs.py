@@ -7,8 +7,10 @@ from typing import Any
 
 from grpo_jax.errors import require
 from grpo_jax.evaluation.store import arm_folder, is_finished, read_effort
+from grpo_jax.studies.pair_scoring import has_pair_result
 from grpo_jax.studies.plan import Arm
 from grpo_jax.studies.settings import OnlyConfig, Settings
+from grpo_jax.tasks.pair import Pair
 
 # These say which process does the work, and not what the work is.
 LAUNCH_KEYS = (
@@ -26,19 +28,31 @@ def choose_arms(arms: Sequence[Arm], only: OnlyConfig) -> list[Arm]:
     for key, wanted, known in (("arms", only.arms, names), ("seeds", only.seeds, seeds)):
         require(set(wanted) <= set(known), f"only.{key}={list(wanted)} names what this study lacks. It has {known}.")
     chosen = [arm for arm in arms if arm.entry.name in (only.arms or names) and arm.seed in (only.seeds or seeds)]
+    require(chosen, "only.arms and only.seeds leave no arm. The base model has only the first seed.")
     if only.job is None:
         return chosen
     require(0 <= only.job < len(chosen), f"only.job must be from 0 to {len(chosen) - 1}, not {only.job}.")
     return [chosen[only.job]]
 
 
-def unfinished_arms(run_dir: Path, arms: Sequence[Arm]) -> list[Arm]:
+def unfinished_arms(run_dir: Path, arms: Sequence[Arm], pairs: Sequence[Pair]) -> list[Arm]:
+    """Those with no result, with one of another number of steps, or with one on other pairs."""
+
     def is_done(arm: Arm) -> bool:
         folder = arm_folder(run_dir, arm.entry.name, arm.seed)
-        effort = read_effort(folder) if is_finished(folder) else None
-        return is_finished(folder) and (effort and effort.steps) == (arm.training and arm.training.steps)
+        if not is_finished(folder) or (pairs and has_pair_result(folder) and not has_pair_result(folder, pairs)):
+            return False
+        effort = read_effort(folder)
+        return (effort and effort.steps) == (arm.training and arm.training.steps)
 
     return [arm for arm in arms if not is_done(arm)]
+
+
+def outgrown_folders(run_dir: Path, arms: Sequence[Arm]) -> list[Path]:
+    """Those whose result is of fewer steps than are now asked for."""
+    steps = {arm_folder(run_dir, arm.entry.name, arm.seed): arm.training.steps for arm in arms if arm.training}
+    efforts = {folder: read_effort(folder) for folder in steps if is_finished(folder)}
+    return [folder for folder, effort in efforts.items() if effort and effort.steps < steps[folder]]
 
 
 def whole_command(command: Sequence[str]) -> tuple[str, ...]:

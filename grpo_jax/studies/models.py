@@ -14,6 +14,7 @@ from grpo_jax.models.lora import abstract_trainable, assemble, new_adapters
 from grpo_jax.models.memory import size_update
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.storage import fingerprint, write_json
+from grpo_jax.studies.identity import read_identity
 from grpo_jax.studies.plan import Arm, Training
 from grpo_jax.studies.workspace import Workspace
 from grpo_jax.tasks.problem import Problem
@@ -61,7 +62,7 @@ def train_arm(
 
     if progress.step in curve_steps:
         score_curve(learner.decoder, progress.step)  # SIGTERM may have cut it short.
-    run_id = fingerprint([str(folder.absolute()), asdict(training.algo), training.train.learning_rate])
+    run_id = fingerprint([str(folder.absolute()), read_identity(folder)["key"]]) if settings.wandb.project else ""
     with (
         tracking(
             settings.wandb, group=settings.run_dir, name=arm.label, run_id=run_id, settings=asdict(settings)

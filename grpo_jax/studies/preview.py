@@ -14,6 +14,7 @@ from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.studies.checks import named
 from grpo_jax.studies.display import Display
 from grpo_jax.studies.settings import Settings
+from grpo_jax.tasks.files import load_problems
 from grpo_jax.tasks.grading import Grader
 from grpo_jax.tasks.problem import Problem
 from grpo_jax.tasks.prompts import user_message
@@ -26,22 +27,27 @@ SHOWN_CHARACTERS = 200
 def preview_data(settings: Settings, _command: Sequence[str], console: Console) -> None:
     require(settings.model.path, "Name the model whose tokenizer to use: model.path=<hub id or folder>.")
     display, data, prompt = Display(console), settings.data, settings.prompt
-    splits = load_splits(data, None, with_train=data.name != "files" or bool(data.train))
     source = ModelSource(str(settings.model.path))
     tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
     framing: dict[str, Any] = {"system": prompt.system, "reply_start": prompt.reply_start}
     faults = []
     with Grader() as grader:
+        # A run refuses a user's file for one bad answer, drawn or not. Here the rest is shown first.
+        own = data.name == "files"
+        splits = load_splits(data, None if own else grader, with_train=not own or bool(data.train))
         for name, problems in (("train", splits.train), ("test", splits.test)):
             if not problems:
                 continue
             lengths = [len(tokenizer.encode_prompt(user_message(one, prompt), **framing)) for one in problems]
             limit = min(room, settings.sampling.max_prompt_tokens)
-            bad = [problems[index].id for index in ungradable(list(enumerate(problems)), grader)]
+            whole = load_problems(getattr(data, name)) if own else problems
+            bad = [whole[index].id for index in ungradable(list(enumerate(whole)), grader)]
             display.say(f"{name}: {len(problems):,} problems", "bold")
             for line in (*map(_described, problems[:SHOWN_PROBLEMS]), *_findings(problems, lengths, limit, bad)):
                 display.say(f"  {line}")
-            if bad and data.name == "files":
+            if name == "train" and min(lengths) > limit:
+                faults.append("every train prompt is too long")
+            if bad:
                 faults.append(f"{len(bad):,} {name} answers cannot be graded")
             if name == "test" and max(lengths) > room:
                 faults.append(f"a test prompt of {max(lengths):,} tokens leaves no room for sampling.max_new_tokens")

@@ -21,10 +21,10 @@ from grpo_jax.studies.arms import catch_up, has_stored_work, run_arm
 from grpo_jax.studies.display import Display
 from grpo_jax.studies.estimate import print_estimate
 from grpo_jax.studies.folder import Job, check_arms, find_job, require_no_training_run
-from grpo_jax.studies.jobs import choose_arms, unfinished_arms, whole_command, whole_config
+from grpo_jax.studies.jobs import choose_arms, outgrown_folders, unfinished_arms, whole_command, whole_config
 from grpo_jax.studies.pair_scoring import forget_pair_result
 from grpo_jax.studies.plan import Arm, Subset, plan_base, plan_training
-from grpo_jax.studies.settings import EvaluateSettings, Settings
+from grpo_jax.studies.settings import EvaluateSettings, OnlyConfig, Settings
 from grpo_jax.studies.stress.counterfactual import with_control_targets
 from grpo_jax.studies.stress.planning import Planning
 from grpo_jax.studies.stress.suite import Outlines, Suite, outline_suite, plan_suite
@@ -131,7 +131,9 @@ def _run(study: str, plan: Planner, planning: Planning, outlines: Outlines, comm
         for job in jobs:
             _do(job, planning)
     with _whole_folder(planning):
-        if left := hosts.on_first(lambda: [arm.label for arm in unfinished_arms(run_dir, arms)]):
+        if settings.only != OnlyConfig():
+            check_arms(run_dir, arms, test, suite.pairs, workspace)  # Another job may have had other settings.
+        if left := hosts.on_first(lambda: [arm.label for arm in unfinished_arms(run_dir, arms, suite.pairs)]):
             display.say(f"Left to other jobs: {', '.join(left)}. The last to finish writes the report.")
         else:
             hosts.on_first(lambda: write_report(run_dir, settings.report, display.console))
@@ -170,6 +172,8 @@ def _begin(
         notes=tuple(dict.fromkeys(planning.notes)),
     )
     _claim(jobs)
+    for folder in hosts.on_first(lambda: outgrown_folders(planning.run_dir, arms)):  # Those left to other jobs.
+        mark_unfinished(folder)
     _save(suite, planning)
     write_run(planning.run_dir, run, planning.train, planning.test)
 

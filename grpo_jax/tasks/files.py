@@ -13,6 +13,7 @@ from grpo_jax.tasks.comparison import chosen_letter
 from grpo_jax.tasks.extraction import last_box
 from grpo_jax.tasks.problem import Problem
 from grpo_jax.tasks.tables import MAX_CELL_CHARACTERS, Row, read_rows
+from grpo_jax.tasks.workbooks import FormulaError
 
 # The names of one tier must agree where a row has several. A later tier is read only without an earlier one.
 QUESTION_NAMES = (("question", "questions", "problem", "question_text"), ("prompt", "messages", "input", "query"))
@@ -110,6 +111,8 @@ def _text(value: Any, name: str) -> str:
             f"the {name} is stored as the date or time {value}, as Excel does to 1/2 or 3:4. "
             "Format the column as text, and type it again."
         )
+    if isinstance(value, FormulaError) and name != "level":
+        raise InputError(f"the {name} is Excel's error {value}. Mend the formula, or format the cell as text.")
     if value is None or value != value:  # NaN is how pandas writes an empty cell.
         return ""
     text = str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,6 +1,7 @@
 """The cells of an Excel workbook, as text."""
 
 import datetime
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -10,6 +11,10 @@ from typing import Any
 from grpo_jax.errors import InputError, require
 
 MAX_COLUMNS = 1000
+
+
+class FormulaError(str):
+    """Such as #DIV/0!. Like a date, it is refused only where it would be read."""
 
 
 def read_sheets(path: Path, most_bytes: int) -> Iterator[tuple[str, Iterator[list[Any]]]]:
@@ -43,10 +48,12 @@ def _shown(cell: Any) -> Any:
     value = cell.value
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         return value
+    if cell.data_type == "e":
+        return FormulaError(value)
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        if "%" in cell.number_format:
+        if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):  # A quoted sign is only printed, and scales nothing.
             return f"{value * 100:.15g}%"
         return f"{value:.15g}" if isinstance(value, float) else str(value)
     return "" if value is None else str(value).strip()

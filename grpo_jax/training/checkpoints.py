@@ -1,5 +1,7 @@
 """Orbax checkpoints: weights, Adam's moments and how far the run has come."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -105,8 +107,9 @@ class Checkpoints:
     def _saving(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:  # TensorStore's faults are ValueErrors, with a long trail in brackets.
-            raise unwritable(self._folder, str(error).partition(" [source locations")[0]) from error
+        except (OSError, ValueError) as error:  # TensorStore's faults are long ValueErrors that name the OS's.
+            code = re.search(r"os_error_code='(\d+)'", str(error))
+            raise unwritable(self._folder, os.strerror(int(code[1])) if code else error) from error
 
     def _restore_tree(self, item: str, abstract: Tree, mesh: Mesh) -> Tree:
         wanted, shardings = _by_name(abstract), _by_name(weight_shardings(abstract, mesh))

@@ -4,10 +4,12 @@ import json
 import time
 
 import pytest
+from hydra.core.global_hydra import GlobalHydra
 from upath import UPath
 
 from grpo_jax import InputError, locks
 from grpo_jax.storage import fingerprint
+from grpo_jax.studies import runner
 from grpo_jax.training.checkpoints import Checkpoints
 from tests import runs
 
@@ -37,6 +39,26 @@ def test_separate_jobs_give_the_plain_runs_report(command, small_run, tmp_path):
     assert "only" not in (run_dir / "run.json").read_text().replace("splits_only", "")
 
 
+def test_more_steps_for_one_job_outdate_the_other_arms(command, small_run, tmp_path):
+    command("train", *small_run, "study=opg")
+    assert "Left to other" in command("train", *small_run, "study=opg", "train.steps=3", "only.arms=[grpo-oracle]")
+    command("report", f"run_dir={tmp_path / 'run'}")
+    assert runs.report(tmp_path / "run")["missing"] == {"grpo-standard": [0]}
+
+
+def test_jobs_with_different_settings_get_no_report(command, refusal, small_run, tmp_path, monkeypatch):
+    def after_a_rival(*arguments):
+        monkeypatch.setattr(runner, "run_arm", run_arm)
+        GlobalHydra.instance().clear()
+        command("train", *small_run, "study=opg", "only.arms=[grpo-oracle]", "train.learning_rate=0.5")
+        run_arm(*arguments)
+
+    run_arm = runner.run_arm
+    monkeypatch.setattr(runner, "run_arm", after_a_rival)
+    assert "learning_rate was 0.5" in refusal("train", *small_run, "study=opg", "only.arms=[base,grpo-standard]")
+    assert not (tmp_path / "run" / "report.json").exists()
+
+
 def test_hydras_launcher_runs_the_jobs(command, small_run, tmp_path):
     command("train", "-m", *small_run, "only.job=range(2)", f"hydra.sweep.dir={tmp_path / 'sweep'}")
     assert set(runs.report(tmp_path / "run")["accuracy"]) == {"base", "grpo-standard"}
@@ -48,6 +70,7 @@ def test_hydras_launcher_runs_the_jobs(command, small_run, tmp_path):
     [("only.job=2", "from 0 to 1"), ("only.arms=[oracle]", "grpo-standard"), ("only.seeds=[3]", "It has [0]")],
 )
 def test_a_filter_that_matches_nothing_is_refused(argument, message, refusal, small_run, tmp_path):
+    assert "leave no arm" in refusal("train", *small_run, "seeds=[0,1]", "only.arms=[base]", "only.seeds=[1]")
     assert message in refusal("train", *small_run, argument)
     assert not (tmp_path / "run").exists()
 

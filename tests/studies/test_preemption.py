@@ -72,7 +72,7 @@ def test_a_save_that_fails_ends_the_run_and_spares_the_last_one(steps, command, 
         message = refusal("train", *arguments)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert "checkpoints cannot be written" in message.splitlines()[-1]
+    assert "checkpoints cannot be written: File too large." in message
     assert saved_step(tmp_path / "run") == 2
     assert "resuming from step 2" in command("train", *arguments)
     assert runs.rows(tmp_path / "run") == runs.rows(tmp_path / "whole")

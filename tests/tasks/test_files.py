@@ -162,7 +162,7 @@ def workbook(path, **sheets):
         sheet = book.create_sheet(title)
         for row in rows:
             sheet.append(row)
-        sheet["B8"].number_format = "0%"
+        sheet["B4"].number_format, sheet["B8"].number_format = '0"%"', "0%"
     book.save(path)
     return path
 
@@ -183,5 +183,7 @@ def test_what_excel_made_ambiguous_is_refused(tmp_path):
     header = ["question", "answer"]
     with pytest.raises(InputError, match="row 2: the answer is stored as the date"):
         load_problems(workbook(tmp_path / "a.xlsx", one=[header, ["Half?", datetime.date(2026, 1, 2)]]))
+    with pytest.raises(InputError, match="row 2: the answer is Excel's error #DIV/0!"):
+        load_problems(workbook(tmp_path / "a.xlsx", one=[header, ["Half?", "#DIV/0!"]]))
     with pytest.raises(InputError, match="'train' and 'test' both hold a table"):
         load_problems(workbook(tmp_path / "b.xlsx", train=[header, ["a", 1]], test=[header, ["b", 2]]))
