@@ -1,9 +1,11 @@
 """Process-wide settings. The commands make them; the library leaves its host's process alone."""
 
 import ctypes
+import io
 import logging
 import os
 import platform
+import sys
 
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
@@ -13,6 +15,8 @@ def prepare_process() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_MEM_FRACTION", "0.92")
     # transformers would say that it misses torch.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Where the locale is ASCII, a problem's text must not end the run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Orbax logs a failed save with hundreds of lines of tracebacks, and then raises it too.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     if platform.libc_ver()[0] == "glibc":
