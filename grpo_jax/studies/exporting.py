@@ -22,13 +22,13 @@ from grpo_jax.training.checkpoints import Checkpoints
 
 @dataclass(frozen=True, kw_only=True)
 class ExportConfig:
-    """None means the run's first trained arm, its first seed, and run_dir/export/<arm>-seed<k>."""
+    """None means the run's first trained arm, its first seed, run_dir/export/<arm>-seed<k>, and the scored weights."""
 
     run_dir: str = "runs/default"
     arm: str | None = None
     seed: int | None = None
     out: str | None = None
-    dtype: Literal["float32", "bfloat16"] = "float32"
+    dtype: Literal["float32", "bfloat16"] | None = None
     adapter: bool = False
 
 
@@ -52,10 +52,13 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
     source, lora = ModelSource(stored["model_path"]), LoraConfig(**stored["identity"].get("lora") or {})
     require(lora.rank or not config.adapter, f"{name} was trained in full, so it has no adapter.")
     weights = checkpoints.weights(abstract_trainable(source.architecture, lora), mesh)
+    # A bfloat16 run samples and scores its rounded weights, and after small updates the master ones answer otherwise.
+    # Adapters were never rounded into their base.
+    dtype = config.dtype or ("float32" if lora.rank else stored["identity"]["evaluation"]["dtype"])
     if isinstance(weights, Decoder):
-        save_decoder(cast(weights, config.dtype), source, out)
+        save_decoder(cast(weights, dtype), source, out)
     elif config.adapter:
-        save_adapters(cast(weights, config.dtype), source.path, out)
+        save_adapters(cast(weights, dtype), source.path, out)
     else:
-        save_decoder(cast(merge(weights, load_decoder(source, mesh, "float32")), config.dtype), source, out)
+        save_decoder(cast(merge(weights, load_decoder(source, mesh, "float32")), dtype), source, out)
     Display(console).say(f"Wrote {name}, seed {seed}, step {progress.step} to {out}")

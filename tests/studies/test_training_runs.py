@@ -164,3 +164,10 @@ def test_a_step_can_be_profiled_and_its_time_is_accounted_for(command, small_run
     row = json.loads((folder / "metrics.jsonl").read_text().splitlines()[-1])
     assert all(row[f"{phase}_seconds"] > 0 for phase in ("sample", "reference", "gradient", "optimiser"))
     assert row["mfu"] > 0 and 0 <= row["padding"] < 1
+
+
+def test_a_bfloat16_run_exports_the_weights_that_it_scored(command, small_run, tmp_path):
+    command("train", *small_run, "hardware.dtype=bfloat16", "hardware.remat=true")
+    for expected, asked in (("bfloat16", "null"), ("float32", "float32")):
+        command("export", f"run_dir={tmp_path / 'run'}", f"out={tmp_path / expected}", f"dtype={asked}")
+        assert json.loads((tmp_path / expected / "config.json").read_text())["dtype"] == expected
