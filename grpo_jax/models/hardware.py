@@ -133,7 +133,7 @@ def arrange(
         attention=attention,
         remat=bool(config.remat),
         micro_batch_tokens=stream_size(config.micro_batch_tokens or (1536 if on_cpu else 8192)),
-        slots=config.slots or (64 if on_cpu else 256),
+        slots=config.slots or (128 if on_cpu else 256),
         cache_bytes=int(config.cache_gib * GIB) if config.cache_gib else memory_bytes // 8,
         memory_bytes=memory_bytes,
     )

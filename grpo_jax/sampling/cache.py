@@ -18,6 +18,7 @@ from grpo_jax.models.sharding import compiling_for_cpu
 
 PAGE = 64
 FEW_PAGES = 8
+FEW_QUERIES = 8
 
 
 class Cache(NamedTuple):
@@ -126,17 +127,19 @@ def _attend(
 ) -> tuple[Float[Array, "rows kv_heads queries dim"], Float[Array, "rows kv_heads queries 1"]]:
     """The attention output, and the log of its softmax's denominator."""
     rounds, at_once = live.row.shape
+    # On a CPU, the bfloat16 kernel is the slower one for a few queries to a page.
+    operands = jnp.float32 if compiling_for_cpu() and queries.shape[2] <= FEW_QUERIES else dtype
 
     def visit(index: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
         keys, values = (
             x.at[live.entry[index], live.page[index]].get(mode="promise_in_bounds").view(dtype) for x in cache
         )
-        scores = product("phqd,phdk->phqk", queries[live.row[index]], keys, keys.dtype)
+        scores = product("phqd,phdk->phqk", queries[live.row[index]], keys, operands)
         scores = jnp.where(jnp.arange(PAGE) < live.filled[index, :, None, None, None], scores, MASKED)
         peak = scores.max(axis=-1, keepdims=True)
         weights = jnp.exp(scores - peak)
         total = weights.sum(axis=-1, keepdims=True)
-        output = product("phqk,phkd->phqd", weights, values, values.dtype) / total
+        output = product("phqk,phkd->phqd", weights, values, operands) / total
         return jax.tree.map(
             lambda x, new: jax.lax.dynamic_update_slice_in_dim(x, new, index * at_once, 0),
             found,
