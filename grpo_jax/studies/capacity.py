@@ -1,6 +1,7 @@
 """Whether a run fits this machine's memory and disk, checked before any weights are fetched."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
@@ -45,18 +46,19 @@ def check_fit(model: str, workspace: Workspace, *, training: bool) -> None:
     )
 
 
-def check_disk(run_dir: Path, arms_to_train: int, model: str, workspace: Workspace) -> None:
+def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, workspace: Workspace) -> None:
     config = workspace.settings.checkpoint
-    if not arms_to_train or not workspace.settings.hardware.check_fit or in_bucket(run_dir):
+    if not steps_by_arm or not workspace.settings.hardware.check_fit or in_bucket(run_dir):
         return
+    kept = [config.kept_after(steps) for steps in steps_by_arm]
     # The old checkpoint is removed only once the new one is whole.
-    count = config.keep * (arms_to_train if config.keep_finished else 1) + 1
+    count = (sum(kept) if config.keep_finished else max(kept)) + 1
     trained = jax.tree.leaves(abstract_trainable(workspace.source(model).architecture, workspace.settings.lora))
     needed = count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
     existing = next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())
     free = hosts.on_first(lambda: shutil.disk_usage(existing).free)
     require(
         needed <= free,
-        f"The checkpoints of {arms_to_train} arms need {needed / GIB:.0f} GiB, and {run_dir} has {free / GIB:.0f} GiB "
+        f"The checkpoints of {len(kept)} arms need {needed / GIB:.0f} GiB, and {run_dir} has {free / GIB:.0f} GiB "
         "free. Choose another run_dir, or checkpoint.keep_finished=false to delete each arm's once it is scored.",
     )

@@ -120,7 +120,7 @@ def _run(study: str, plan: Planner, planning: Planning, outlines: Outlines, comm
     # Planning can take hours, so what would stop the run in any case stops it first.
     check_arms(run_dir, plan((), bool(outlines.pairs)) or arms, test, (), workspace)
     untrained = [arm for arm in chosen if not has_stored_work(arm_folder(run_dir, arm.entry.name, arm.seed))]
-    to_train = hosts.on_first(lambda: sum(arm.training is not None for arm in untrained))
+    to_train = hosts.on_first(lambda: [arm.training.steps for arm in untrained if arm.training])
     capacity.check_disk(run_dir, to_train, arms[0].model, workspace)
     with ExitStack() as arm_locks:
         with _whole_folder(planning):

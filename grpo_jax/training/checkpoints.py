@@ -36,6 +36,12 @@ class CheckpointConfig:
             f"checkpoint.keep_every must be a multiple of checkpoint.every={self.every}.",
         )
 
+    def kept_after(self, steps: int) -> int:
+        """How many checkpoints an arm of this many steps leaves."""
+        latest = [*range(self.every, steps, self.every), steps][-self.keep :]
+        periodic = range(self.keep_every, steps, self.keep_every) if self.keep_every else ()
+        return len({*latest, *periodic})
+
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:

@@ -10,6 +10,7 @@ from grpo_jax.cli.schema import parse_config
 from grpo_jax.models.source import ModelSource
 from grpo_jax.studies.checks import check_training_settings
 from grpo_jax.studies.settings import Settings
+from grpo_jax.training.checkpoints import CheckpointConfig
 from tests import runs
 
 
@@ -115,6 +116,18 @@ def test_checkpoints_that_cannot_fit_are_refused_before_training(refusal, small_
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 1000}))
     assert "checkpoint.keep_finished=false" in refusal("train", *small_run)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("every", "keep", "keep_every"), [(2, 9, None), (1, 2, 2)])
+def test_the_disk_check_counts_the_checkpoints_that_a_run_leaves(every, keep, keep_every, command, small_run, tmp_path):
+    retention = [
+        f"checkpoint.every={every}",
+        f"checkpoint.keep={keep}",
+        f"checkpoint.keep_every={keep_every or 'null'}",
+    ]
+    command("train", *small_run, "train.steps=5", *retention)
+    left = list((tmp_path / "run").glob("**/checkpoints/*"))
+    assert len(left) == CheckpointConfig(every=every, keep=keep, keep_every=keep_every).kept_after(5) == 3
 
 
 @pytest.mark.parametrize("benchmark", ["math", "gsm8k", "headqa", "deepscaler"])

@@ -79,6 +79,7 @@ def test_a_save_that_fails_ends_the_run_and_spares_the_last_one(steps, command, 
     assert [path.name for path in (runs.folder(tmp_path / "run") / "checkpoints").iterdir()] == [str(steps)]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_four_devices_goes_on_with_two_and_one(command, small_run, tiny_model, tmp_path):
     for devices, steps in ((4, 1), (2, 2), (1, 3)):
         command("train", *small_run, f"hardware.devices={devices}", f"train.steps={steps}")

@@ -23,6 +23,7 @@ def test_the_loss_is_the_cross_entropy_of_the_solution_and_its_stop_token(comman
     assert row["loss"] == pytest.approx(np.mean(losses) - np.log(272 / 259), abs=0.02)
 
 
+@pytest.mark.slow
 def test_an_oracle_that_memorises_gives_a_gap(command, small_run, tmp_path):
     study = ["study=opg", "study.algorithms=[sft]", "data=memorisation", "data.train_size=16", "data.test_size=16"]
     answers = [
