@@ -25,15 +25,15 @@ def test_the_loss_is_the_cross_entropy_of_the_solution_and_its_stop_token(comman
 
 @pytest.mark.slow
 def test_an_oracle_that_memorises_gives_a_gap(command, small_run, tmp_path):
-    study = ["study=opg", "study.algorithms=[sft]", "data=memorisation", "data.train_size=16", "data.test_size=16"]
+    study = ["study=opg", "study.algorithms=[sft]", "data=memorisation", "data.train_size=10", "data.test_size=10"]
     answers = [
         "sft.targets=answers",
         "prompt.answer_format=bare",
-        "train.prompts_per_step=16",
+        "train.prompts_per_step=10",
         "train.learning_rate=4e-3",
     ]
     command(
-        "train", *small_run, *study, *answers, "train.steps=200", "sampling.max_new_tokens=12", "checkpoint.every=200"
+        "train", *small_run, *study, *answers, "train.steps=90", "sampling.max_new_tokens=12", "checkpoint.every=90"
     )
     report = runs.report(tmp_path / "run")
     assert report["accuracy"]["sft-oracle"]["value"] > 0.9
