@@ -48,6 +48,23 @@ def golden():
 
 
 @pytest.fixture
+def without_kernels(monkeypatch):
+    """Programs are traced in XLA's own operations, as for an accelerator or a machine with no compiler."""
+    import jax
+
+    monkeypatch.setattr("grpo_jax.models.native.library._load", frozenset)
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture(params=["kernels", "xla"])
+def either_path(request):
+    if request.param == "xla":
+        request.getfixturevalue("without_kernels")
+
+
+@pytest.fixture
 def command(monkeypatch, capsys):
     """Runs `python -m grpo_jax.<name>` in this process, which keeps its compiled programs, and returns its output."""
 

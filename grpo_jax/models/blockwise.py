@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
-from grpo_jax.models.products import product
+from grpo_jax.models.native.library import has_kernels
+from grpo_jax.models.native.stream_attention import stream_attention
+from grpo_jax.models.products import SAVED, product
 from grpo_jax.models.sharding import compiling_for_cpu
 
 # Finite, so that a row with nothing visible yet gives no NaN.
 MASKED = -1e30
-SAVED = "saved"
 
 Queries = Float[Array, "blocks kv_heads rows dim"]
 Keys = Float[Array, "blocks kv_heads block dim"]
@@ -28,6 +29,8 @@ def blockwise_attention(
 ) -> Float[Array, "tokens heads dim"]:
     """Token i attends to each token j with j <= i < reach[j]. Products run in the type of the keys."""
     tokens, heads, dim = queries.shape
+    if has_kernels(keys.dtype):
+        return stream_attention(queries * dim**-0.5, keys, values, reach)
     kv_heads = keys.shape[1]
     # A CPU wants blocks that stay in its cache; an accelerator wants few loop iterations.
     block = math.gcd(tokens, 128 if compiling_for_cpu() else 512)

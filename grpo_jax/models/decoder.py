@@ -17,8 +17,7 @@ from jaxtyping import Array, Float, Int
 
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.attention import Kernel, stream_attention
-from grpo_jax.models.blockwise import SAVED
-from grpo_jax.models.products import project
+from grpo_jax.models.products import SAVED, project
 from grpo_jax.models.rope import Rotation, rotate, rotation_at
 from grpo_jax.models.sharding import first_own_row, sum_over_tensor
 from grpo_jax.models.stream import Stream

@@ -8,15 +8,22 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from grpo_jax.models.native.calls import matrix_product
+from grpo_jax.models.native.library import has_kernels
 from grpo_jax.models.sharding import compiling_for_cpu
 
 FEW_ROWS = 64
 TILE = 64
+# The name of the results that a layer keeps for the backward pass.
+SAVED = "saved"
 
 
 def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
+    """An einsum with one sum, whose result has the left operand's axes first."""
+    if left.ndim == right.ndim == 2 and has_kernels(dtype):
+        return matrix_product(subscripts, left, right, dtype)
     # Without HIGHEST, accelerators round float32 operands to fewer bits.
-    precision = jax.lax.Precision.HIGHEST if dtype == jnp.float32 else None
+    precision = jax.lax.Precision.HIGHEST if jnp.dtype(dtype) == jnp.float32 else None
     return jnp.einsum(
         subscripts, left.astype(dtype), right.astype(dtype), precision=precision, preferred_element_type=jnp.float32
     )
@@ -25,7 +32,7 @@ def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Arr
 @jax.custom_vjp
 def project(x: Float[Array, "tokens inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "tokens outputs"]:
     """x Wᵀ in the weight's type. Autodiff would run the backward products in float32, the cotangent's type."""
-    if len(x) <= FEW_ROWS and weight.dtype == jnp.float32 and compiling_for_cpu():
+    if len(x) <= FEW_ROWS and weight.dtype == jnp.float32 and compiling_for_cpu() and not has_kernels():
         # A CPU repacks the right operand for every product, which in decoding costs more than the product does.
         return _transposed(jax.lax.optimization_barrier(product("oi,it->ot", weight, _transposed(x), weight.dtype)))
     return product("ti,oi->to", x, weight, weight.dtype)
@@ -50,7 +57,7 @@ def summed_outer(
     left: Float[Array, "tokens outputs"], right: Float[Array, "tokens inputs"], dtype: DTypeLike
 ) -> Float[Array, "outputs inputs"]:
     """leftᵀ right, the gradient of a weight."""
-    if not compiling_for_cpu():
+    if not compiling_for_cpu() or has_kernels(dtype):
         return product("to,ti->oi", left, right, dtype)
     # XLA folds a plain transposition into the product, which then runs in float32. One by tiles stays, and is quicker.
     tiles = left.reshape(-1, math.gcd(len(left), TILE), left.shape[1])
@@ -64,7 +71,7 @@ def _transposed(x: Array) -> Array:
 
 def large_product_options(dtype: str, platform: str) -> dict[str, Any]:
     """On a CPU, XLA's older kernels run large float32 products a tenth faster than its default ones, YNNPACK's."""
-    if dtype != "float32" or platform != "cpu":
+    if dtype != "float32" or platform != "cpu" or has_kernels():
         return {}
     options = {"xla_cpu_experimental_ynn_fusion_type": ""}
     try:

@@ -13,6 +13,8 @@ from jaxtyping import Array, Bool, Float, Int, Num
 
 from grpo_jax.models.blockwise import MASKED
 from grpo_jax.models.decoder import Heads, KeyValues
+from grpo_jax.models.native.calls import Pages, paged_attention
+from grpo_jax.models.native.library import has_kernels
 from grpo_jax.models.products import product
 from grpo_jax.models.sharding import compiling_for_cpu
 
@@ -59,6 +61,7 @@ class View(NamedTuple):
 
     seating: Seating
     written: Int[Array, " rows"]
+    live: Bool[Array, " rows"]
     prompt_pages: LivePages
     own_pages: LivePages
 
@@ -76,6 +79,7 @@ def view_of(
     return View(
         seating=seating,
         written=written,
+        live=live,
         prompt_pages=_live_pages(jnp.arange(entries), seating.prompt_lengths * in_use, prompt_pages, at_once[0]),
         own_pages=_live_pages(seating.slot, (written + 1) * live, own_pages, at_once[1]),
     )
@@ -109,6 +113,10 @@ def attend_cached(
         own.values.at[seating.slot, page, :, place].set(values.view(own.values.dtype)),
     )
     queries = queries.reshape(rows, kv_heads, -1, dim) * dim**-0.5
+    if has_kernels():
+        of_prompt = Pages(*prompts, seating.prompt, seating.prompt_lengths[seating.prompt] * view.live)
+        of_slot = Pages(*own, seating.slot, (view.written + 1) * view.live)
+        return paged_attention(queries, of_prompt, of_slot).reshape(rows, -1, dim), own
     own_output, own_mass = _attend(queries, own, view.own_pages, keys.dtype)
 
     # The queries go to their prompt, rather than a copy of its cache to each slot.

@@ -54,7 +54,10 @@ def peak_flops(device: jax.Device, dtype: str) -> float:
     if listed and dtype == "bfloat16":
         return listed[0]
     size = 1024 if device.platform == "cpu" else 8192
-    matrix, multiply = jnp.ones((size, size), dtype, device=device), jax.jit(lambda x: product("ij,jk", x, x, dtype))
+    matrix, multiply = (
+        jnp.ones((size, size), dtype, device=device),
+        jax.jit(lambda x: product("ij,jk->ik", x, x, dtype)),
+    )
 
     def seconds() -> float:
         started = time.perf_counter()

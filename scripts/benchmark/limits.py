@@ -15,6 +15,7 @@ import numpy as np
 from arithmetic import Machine
 
 from grpo_jax.models.hardware import HardwareConfig, find_hardware
+from grpo_jax.models.products import product as own_product
 
 SECONDS_A_TRIAL = 0.5
 # XLA has two sets of CPU kernels, and which is faster depends on the processor and the type.
@@ -39,6 +40,7 @@ def product_rates(dtype: str, on_cpu: bool) -> Iterator[float]:
     operands = [jnp.asarray(matrix, dtype) for matrix in on_host]
     precision = "highest" if dtype == "float32" else None
     for subscripts in ("ik,kj->ij", "ik,jk->ij"):
+        yield flops / best_seconds(jax.jit(partial(own_product, subscripts, dtype=dtype)), *operands, calls=calls)
         for result in dict.fromkeys(("float32", dtype)):
             product = partial(jnp.einsum, subscripts, precision=precision, preferred_element_type=result)
             for options in ({}, OLDER_CPU_KERNELS) if on_cpu else ({},):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from grpo_jax.models.attention import stream_attention
 from grpo_jax.models.filling import fill_streams
 from grpo_jax.models.log_probs import Softmax, token_log_probs
+from grpo_jax.models.products import product
 from grpo_jax.models.stream import as_sequences, build_stream, stream_size
 from tests.checkpoints import random_ids
 
@@ -28,7 +29,7 @@ def assert_same_with_gradients(fast, plain, *arguments):
 
 
 @pytest.mark.parametrize("kernel", ["blockwise", "splash", "cudnn"])
-def test_every_kernel_is_masked_softmax_attention(kernel, monkeypatch):
+def test_every_kernel_is_masked_softmax_attention(kernel, monkeypatch, without_kernels):
     """Splash attention is interpreted. cuDNN needs a GPU, so XLA's form of the same call stands in for it."""
     plain = jax.nn.dot_product_attention
     monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, **k: plain(*a, **k | {"implementation": "xla"}))
@@ -50,7 +51,7 @@ def test_every_kernel_is_masked_softmax_attention(kernel, monkeypatch):
 
 
 @pytest.mark.parametrize("vocabulary", [100, 4096, 4999])
-def test_chunked_log_probs_are_the_log_softmax_over_the_vocabulary(vocabulary):
+def test_chunked_log_probs_are_the_log_softmax_over_the_vocabulary(vocabulary, either_path):
     sources, targets = np.array([0, 0, 3, 6]), np.array([0, vocabulary - 1, 50, 7])
     assert_same_with_gradients(
         lambda h, w: token_log_probs(
@@ -60,6 +61,12 @@ def test_chunked_log_probs_are_the_log_softmax_over_the_vocabulary(vocabulary):
         normal(0, 7, 4),
         normal(1, 5000, 4),
     )
+
+
+@pytest.mark.parametrize("dtype", ["float32", jnp.float32, np.dtype("float32")])
+def test_float32_products_ask_an_accelerator_for_all_their_bits(dtype):
+    x = jnp.ones((2, 2, 2))
+    assert "HIGHEST" in jax.jit(lambda x: product("bij,bjk->bik", x, x, dtype)).lower(x).as_text()
 
 
 def test_temperature_is_in_the_trainers_log_prob():

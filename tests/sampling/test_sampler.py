@@ -136,7 +136,7 @@ def test_varying_lengths_and_a_short_last_batch_compile_only_the_ladder(tiny_mod
     assert caplog.text.count("Compiling jit(decode)") == 2
 
 
-def test_pages_and_a_shrinking_batch_change_no_token_or_log_prob(tiny_model, monkeypatch):
+def test_pages_and_a_shrinking_batch_change_no_token_or_log_prob(tiny_model, monkeypatch, either_path):
     def sample(slots):
         sampler = Sampler(hardware=tiny.hardware(slots=slots), vocabulary=259, stop_ids=(0, 70, 140))
         return sampler.generate(tiny.decoder(tiny_model), requests, Decoding(max_new_tokens=200), samples=8)

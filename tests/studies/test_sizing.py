@@ -43,6 +43,7 @@ def test_every_program_of_a_7b_step_lowers(name, platform, tensor, seven_billion
     assert {"prefill", "decode rollouts", "reference", "gradient", "optimiser"} <= set(texts)
     assert ("tpu_custom_call" in texts["gradient"]) == (platform == "tpu")
     assert "reduce_scatter" in texts["gradient"]
+    assert not any("@grpo_jax_" in text for text in texts.values())
 
 
 def test_a_gpu_gets_an_estimate_that_is_called_one(command, refusal, seven_billion):

@@ -87,7 +87,7 @@ def test_micro_batches_devices_remat_and_kernels_leave_the_gradient_alone(settin
     tiny.assert_trees_close(split.value, whole.value, 2e-6)
 
 
-def test_bfloat16_products_give_nearly_the_same_float32_gradient(tiny_model):
+def test_bfloat16_products_give_nearly_the_same_float32_gradient(tiny_model, either_path):
     batch = replace(batch_of(), old_log_probs=None)
     exact, rounded = (
         np.concatenate(

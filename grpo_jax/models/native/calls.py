@@ -1,0 +1,37 @@
+"""The kernels that have no gradient of their own, as JAX functions."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, Num
+
+Grouped = Float[Array, "rows kv_heads group dim"]
+
+
+def matrix_product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Float[Array, "rows columns"]:
+    """For einsum subscripts of two matrices whose result has the left one's axis first."""
+    first, second, result = subscripts.replace("->", ",").split(",")
+    rows, columns = first.index(result[0]), second.index(result[1])
+    return jax.ffi.ffi_call("grpo_jax_product", floats(left.shape[rows], right.shape[columns]))(
+        left, right, left_axis=1 - rows, right_axis=1 - columns, bfloat16=bool(jnp.dtype(dtype) == jnp.bfloat16)
+    )
+
+
+class Pages(NamedTuple):
+    """Row r sees the first `lengths[r]` tokens of entry `entries[r]`."""
+
+    keys: Num[Array, "entries pages kv_heads dim page"]
+    values: Num[Array, "entries pages kv_heads page dim"]
+    entries: Int[Array, " rows"]
+    lengths: Int[Array, " rows"]
+
+
+def paged_attention(queries: Grouped, *caches: Pages) -> Grouped:
+    """One softmax over what each row sees of all the caches. The queries are already scaled."""
+    return jax.ffi.ffi_call("grpo_jax_paged_attention", floats(*queries.shape))(queries, *jax.tree.leaves(caches))
+
+
+def floats(*shape: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.float32)

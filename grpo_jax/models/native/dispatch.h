@@ -1,0 +1,30 @@
+// From the types of XLA's buffers to those of C++.
+#pragma once
+
+#include "threads.h"
+
+// Calls `body` with the buffer's elements. Whatever is not float32 is bfloat16, or its bits.
+template <class Body>
+void with_elements(ffi::AnyBuffer buffer, const Body& body) {
+  if (buffer.element_type() == ffi::F32)
+    body(static_cast<const float*>(buffer.untyped_data()));
+  else
+    body(static_cast<const BFloat16*>(buffer.untyped_data()));
+}
+
+template <class Body>
+ffi::Error multiplying_in(bool bfloat16, const Body& body) {
+  if (bfloat16) {
+#ifdef __AVX512BF16__
+    body(InBFloat16{});
+#else
+    return ffi::Error::InvalidArgument("This processor has no bfloat16 products.");
+#endif
+  } else {
+    body(InFloat32{});
+  }
+  return ffi::Error::Success();
+}
+
+using Floats = ffi::Buffer<ffi::F32>;
+using Indices = ffi::Buffer<ffi::S32>;
