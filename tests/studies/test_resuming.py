@@ -17,7 +17,8 @@ def test_a_killed_run_goes_on_as_if_undisturbed(command, small_run, tiny_model, 
         "train.schedule=cosine",
         "evaluation.curve_points=3",
     ]
-    killed = subprocess.run([sys.executable, "-m", "grpo_jax.train", *arguments], env=os.environ | {"DIE_AT_CALL": "5"})
+    death = {"DIE_AT_CALL": "5", "DIE_ONCE_SAVED": str(runs.folder(tmp_path / "run") / "checkpoints" / "3")}
+    killed = subprocess.run([sys.executable, "-m", "grpo_jax.train", *arguments], env=os.environ | death)
     assert killed.returncode == 9 and len(runs.rows(tmp_path / "run")) == 4
     with (runs.folder(tmp_path / "run") / "metrics.jsonl").open("a") as metrics:
         metrics.write('{"step": 5, "rew')
