@@ -7,10 +7,13 @@
 #include "vectors.h"
 
 constexpr Index PANEL = 2 * LANES;
-// A tile's sums fill half of the registers.
-constexpr Index TILE_ROWS = LANES / 2;
+// A tile's sums stay in registers. There must be more of them than the processor has multiplications in flight.
+constexpr Index TILE_ROWS = LANES == 16 ? 8 : 6;
+constexpr Index TILES = (PANEL + TILE_ROWS - 1) / TILE_ROWS, LAST_TILE_ROWS = PANEL - (TILES - 1) * TILE_ROWS;
 // Two panels of this many steps stay in the first-level cache.
 constexpr Index STEPS_AT_ONCE = 96;
+// A step of AVX2 is so short that the loop's own instructions would take a seventh of the time.
+constexpr int STEPS_UNROLLED = LANES == 16 ? 1 : 4;
 // How many terms ahead to fetch where they lie too far apart for the processor to guess.
 constexpr Index LOOK_AHEAD = 16;
 
@@ -101,28 +104,39 @@ struct Upcoming {
   void fetch_some() { prefetch(next), prefetch(next + pace / 2), next += pace; }
 };
 
+// `add_block` for ROWS rows from `top` on.
+template <class In, Index ROWS>
+inline void add_tile(const Step* left, const Step* right, Index steps, Block& block, Index top, Upcoming& upcoming) {
+  Vector sums[ROWS][2];
+#pragma GCC unroll 8
+  for (Index row = 0; row < ROWS; ++row)
+    for (Index half : {0, 1}) sums[row][half] = block[top + row].halves[half];
+#pragma GCC unroll STEPS_UNROLLED
+  for (Index step = 0; step < steps; ++step) {
+    if (upcoming.pace) upcoming.fetch_some();
+#pragma GCC unroll 8
+    for (Index row = 0; row < ROWS; ++row) {
+      const Vector term = splat(left[step].lines[top + row]);
+      for (Index half : {0, 1}) sums[row][half] = In::add_product(sums[row][half], term, right[step].halves[half]);
+    }
+  }
+#pragma GCC unroll 8
+  for (Index row = 0; row < ROWS; ++row)
+    for (Index half : {0, 1}) block[top + row].halves[half] = sums[row][half];
+}
+
 // block[i].lines[j] += the product of line i of `left` and line j of `right`, for the first `rows` of i or a few more.
 template <class In>
 void add_block(const Step* left, const Step* right, Index steps, Block& block, Index rows = PANEL,
                Upcoming upcoming = {}) {
+  rows = std::min(rows, PANEL);
   for (Index first = 0; first < steps; first += STEPS_AT_ONCE) {
-    const Index last = std::min(first + STEPS_AT_ONCE, steps);
-    for (Index top = 0; top < std::min(rows, PANEL); top += TILE_ROWS) {
-      Vector sums[TILE_ROWS][2];
-#pragma GCC unroll 8
-      for (Index row = 0; row < TILE_ROWS; ++row)
-        for (Index half : {0, 1}) sums[row][half] = block[top + row].halves[half];
-      for (Index step = first; step < last; ++step) {
-        if (upcoming.pace) upcoming.fetch_some();
-#pragma GCC unroll 8
-        for (Index row = 0; row < TILE_ROWS; ++row) {
-          const Vector term = splat(left[step].lines[top + row]);
-          for (Index half : {0, 1}) sums[row][half] = In::add_product(sums[row][half], term, right[step].halves[half]);
-        }
-      }
-#pragma GCC unroll 8
-      for (Index row = 0; row < TILE_ROWS; ++row)
-        for (Index half : {0, 1}) block[top + row].halves[half] = sums[row][half];
+    const Index count = std::min(STEPS_AT_ONCE, steps - first);
+    for (Index top = 0; top < rows; top += TILE_ROWS) {
+      if (rows - top > LAST_TILE_ROWS)
+        add_tile<In, TILE_ROWS>(left + first, right + first, count, block, top, upcoming);
+      else
+        add_tile<In, LAST_TILE_ROWS>(left + first, right + first, count, block, top, upcoming);
     }
   }
 }

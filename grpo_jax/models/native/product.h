@@ -8,6 +8,8 @@
 
 // A band of the left operand stays in the cache while the right one streams past.
 constexpr Index BAND_BYTES = 600 << 10;
+// Each band packs all of the right operand, which would outweigh the arithmetic of fewer rows than this.
+constexpr Index LEAST_BAND_ROWS = 256;
 
 // The output's columns for the first panel of `right`.
 template <class In, class Right>
@@ -17,7 +19,7 @@ void multiply_panel(const Panels<In>& left, Index rows, Lines<Right> right, floa
   const Index bytes = right.term_stride == 1 ? PANEL * right.terms * sizeof(Right) : 0;
   Upcoming upcoming{reinterpret_cast<const char*>(right.data) + bytes,
                     ceil_div(bytes, ceil_div(rows, TILE_ROWS) * left.steps)};
-  for (Index row = 0; row < rows; row += PANEL, upcoming.next += upcoming.pace * left.steps * (PANEL / TILE_ROWS)) {
+  for (Index row = 0; row < rows; row += PANEL, upcoming.next += upcoming.pace * left.steps * TILES) {
     for (Index next = row; next < std::min(row + PANEL, rows); ++next)
       for (Index half : {0, 1}) __builtin_prefetch(output + next * output_stride + half * LANES, /*for writing*/ 1);
     Block block{};
@@ -31,7 +33,8 @@ void multiply_panel(const Panels<In>& left, Index rows, Lines<Right> right, floa
 template <class In, class Left, class Right>
 void multiply(ffi::ThreadPool& pool, Lines<Left> left, Lines<Right> right, float* output) {
   const Index row_panels = ceil_div(left.count, PANEL), column_panels = ceil_div(right.count, PANEL);
-  const Index bands = std::min(row_panels, ceil_div(row_panels * steps_for<In>(left.terms) * sizeof(Step), BAND_BYTES));
+  const Index bands = std::min(ceil_div(left.count, LEAST_BAND_ROWS),
+                               ceil_div(row_panels * steps_for<In>(left.terms) * sizeof(Step), BAND_BYTES));
   const Index strips = std::clamp<Index>(pool.num_threads(), 1, column_panels);
   std::vector<std::atomic<Index>> taken(bands * strips);
   in_parallel(pool, bands * strips, [&](Index task) {
