@@ -4,6 +4,7 @@ import os
 import time
 import zlib
 from itertools import count
+from pathlib import Path
 
 _calls = count(1)
 
@@ -12,7 +13,7 @@ def varying(responses, problems):
     if next(_calls) == int(os.environ.get("DIE_AT_CALL", 0)):
         # Checkpoints are written in the background, and the steps after one can outrun it.
         deadline = time.monotonic() + 60
-        while not os.path.exists(os.environ["DIE_ONCE_SAVED"]) and time.monotonic() < deadline:
+        while not Path(os.environ["DIE_ONCE_SAVED"]).exists() and time.monotonic() < deadline:
             time.sleep(0.05)
         os._exit(9)
     return [zlib.crc32(response.encode()) / 2**32 for response in responses]
