@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.evaluation.fields import identifying
 from grpo_jax.evaluation.records import Scoring
 from grpo_jax.models.source import ModelSource
 from grpo_jax.storage import fingerprint, write_json
@@ -19,23 +19,23 @@ FILE = "arm.json"
 
 def describe_arm(arm: Arm, source: ModelSource, scoring: Scoring, settings: Settings) -> dict[str, Any]:
     identity: dict[str, Any] = {
-        "model": {"weights": source.fingerprint, "architecture": asdict(source.architecture)},
+        "model": {"weights": source.fingerprint, "architecture": identifying(source.architecture)},
         "test problems": scoring.problems,
         "prompt": scoring.prompt,
         "evaluation": {**scoring.decoding, "samples": scoring.samples, "grader": scoring.grader},
     }
     if training := arm.training:
-        identity["training problems"] = fingerprint([asdict(problem) for problem in training.problems])
+        identity["training problems"] = fingerprint([identifying(problem) for problem in training.problems])
         # At a constant rate a longer run begins as a shorter one did, so more steps can be asked for later.
         steps = None if training.train.schedule == "constant" else training.steps
-        identity["train"] = asdict(training.train) | {"steps": steps, "epochs": None}
-        identity["lora"] = asdict(settings.lora) if settings.lora.rank else None
+        identity["train"] = identifying(training.train) | {"steps": steps, "epochs": None}
+        identity["lora"] = identifying(settings.lora) if settings.lora.rank else None
         if training.algorithm == "grpo":
-            identity |= {"algo": asdict(training.algo), "reward": asdict(settings.reward)}
+            identity |= {"algo": identifying(training.algo), "reward": identifying(settings.reward)}
         else:
-            identity["sft"] = asdict(settings.sft)
+            identity["sft"] = identifying(settings.sft)
         if training.algorithm == "grpo" or settings.sft.targets == "sampled":
-            identity["sampling"] = asdict(settings.sampling)
+            identity["sampling"] = identifying(settings.sampling)
     return json.loads(json.dumps(identity))
 
 
@@ -66,6 +66,6 @@ def require_same(folder: Path, identity: Mapping[str, Any]) -> None:
 def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key, value in wanted.items():
         if isinstance(value, dict) and isinstance(stored.get(key), dict):
-            yield from _differences(stored[key], value, f"{prefix}{key}.")
-        elif stored.get(key) != value and (key in stored or value):  # A key added since is off in older folders.
+            yield from _differences(stored[key], dict.fromkeys(stored[key]) | value, f"{prefix}{key}.")
+        elif stored.get(key) != value:
             yield f"{prefix}{key} was {stored.get(key)!r} and is now {value!r}"

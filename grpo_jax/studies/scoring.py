@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
 
+from grpo_jax.evaluation.fields import identifying
 from grpo_jax.evaluation.records import Record, Scoring
 from grpo_jax.evaluation.store import problems_fingerprint
 from grpo_jax.models.decoder import Decoder
@@ -22,8 +22,8 @@ def describe_scoring(problems: Sequence[Problem], responder: Responder, settings
         problems=problems_fingerprint(problems),
         problem_count=len(problems),
         samples=settings.evaluation.samples,
-        prompt=asdict(settings.prompt) | {"chat_template": fingerprint(template)},
-        decoding=asdict(settings.scoring_decoding) | {"dtype": responder.sampler.hardware.dtype},
+        prompt=identifying(settings.prompt) | {"chat_template": fingerprint(template)},
+        decoding=identifying(settings.scoring_decoding) | {"dtype": responder.sampler.hardware.dtype},
         grader=GRADER_VERSION,
     )
 

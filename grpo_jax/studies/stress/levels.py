@@ -2,11 +2,11 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import cache, partial
 
 from grpo_jax import hosts
 from grpo_jax.evaluation.designs import LevelSource
+from grpo_jax.evaluation.fields import identifying
 from grpo_jax.evaluation.store import problems_fingerprint, read_designs
 from grpo_jax.judge.client import Judge
 from grpo_jax.judge.levels import judge_levels
@@ -51,7 +51,7 @@ def _by_pass_rate(problems: Sequence[Problem], split: str, planning: Planning) -
     for part in in_parts(sorted(problems, key=lambda problem: len(problem.question))):
         scoring = describe_scoring(part, responder, settings)
         # The type of the products is not in the key, so that another machine scores models on the same levels.
-        sampling = [scoring.prompt, scoring.grader, asdict(settings.sampling), samples, seed]
+        sampling = [scoring.prompt, scoring.grader, identifying(settings.sampling), samples, seed]
         key = [workspace.source(model).fingerprint, scoring.problems, sampling]
         right |= planning.kept("pass-rates", key, partial(count_right, part))
     return [pass_rate_level(right[problem.id], samples) for problem in problems]
