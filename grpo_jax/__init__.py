@@ -4,23 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from grpo_jax.data.files import load_problems
+    from grpo_jax.data.problem import Problem
     from grpo_jax.errors import InputError
-    from grpo_jax.evaluation.opg import oracle_performance_gap
+    from grpo_jax.grading.grader import grade
     from grpo_jax.sampling.policy import load_policy
-    from grpo_jax.tasks.files import load_problems
-    from grpo_jax.tasks.grading import grade
-    from grpo_jax.tasks.problem import Problem
+    from grpo_jax.stats.opg import oracle_performance_gap
 
 __all__ = ["InputError", "Problem", "grade", "load_policy", "load_problems", "oracle_performance_gap"]
 
 # Imported on first use, so that grading and statistics never load JAX.
 _MODULES = {
     "InputError": "errors",
-    "Problem": "tasks.problem",
-    "grade": "tasks.grading",
+    "Problem": "data.problem",
+    "grade": "grading.grader",
     "load_policy": "sampling.policy",
-    "load_problems": "tasks.files",
-    "oracle_performance_gap": "evaluation.opg",
+    "load_problems": "data.files",
+    "oracle_performance_gap": "stats.opg",
 }
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool
 from scipy.stats import norm
 
-from grpo_jax.evaluation.opg import oracle_performance_gap
+from grpo_jax.stats.opg import oracle_performance_gap
 
 SEED_SDS = (0.0, 0.005, 0.01, 0.03)
 PROBLEM_COUNTS = (100, 500, 1319, 5000)

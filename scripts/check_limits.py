@@ -16,10 +16,10 @@ from typing import Any
 from rich.console import Console
 
 from grpo_jax import InputError, grade, load_problems
-from grpo_jax.evaluation.imported import import_predictions
-from grpo_jax.evaluation.leakage import find_repeats
+from grpo_jax.data import tables
 from grpo_jax.reporting.report import ReportConfig, write_report
-from grpo_jax.tasks import tables
+from grpo_jax.runs.imported import import_predictions
+from grpo_jax.stats.leakage import find_repeats
 
 MEMORY_CAP = 6 * 2**30
 

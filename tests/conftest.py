@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from grpo_jax.grading.grader import Grader
 from tests.checkpoints import write_checkpoint
 
 # Before JAX starts: eight virtual devices, for the tests of sharding.
@@ -52,7 +53,7 @@ def without_kernels(monkeypatch):
     """Programs are traced in XLA's own operations, as for an accelerator or a machine with no compiler."""
     import jax
 
-    monkeypatch.setattr("grpo_jax.models.native.library._load", frozenset)
+    monkeypatch.setattr("grpo_jax.kernels.cpu.library._load", frozenset)
     jax.clear_caches()
     yield
     jax.clear_caches()
@@ -108,3 +109,20 @@ def small_run(tiny_model, tmp_path):
         "hardware.devices=1",
         "hardware.dtype=float32",
     ]
+
+
+@pytest.fixture(scope="session")
+def grader():
+    with Grader(workers=1, timeout=30) as shared:
+        yield shared
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write_file

@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 
-from grpo_jax.models.hardware import HardwareConfig, find_hardware
-from grpo_jax.models.sharding import weight_name
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder
+from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
+from grpo_jax.runtime.sharding import weight_name
 from grpo_jax.training.learner import Learner, TrainConfig
 from grpo_jax.training.update import TrainState, zero_moments
 

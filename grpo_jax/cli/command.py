@@ -18,11 +18,11 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from rich.console import Console
 
-from grpo_jax import hosts
 from grpo_jax.cli.process import prepare_process
 from grpo_jax.cli.schema import Config, dotted_keys, parse_config, unknown_key
 from grpo_jax.errors import InputError, Preempted
 from grpo_jax.reporting.text import visible
+from grpo_jax.runtime import hosts
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries conf/ inside the package; a checkout has it alongside.

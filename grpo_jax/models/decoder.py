@@ -15,12 +15,12 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from grpo_jax.kernels.attention import Kernel, stream_attention
+from grpo_jax.kernels.products import SAVED, project
 from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.attention import Kernel, stream_attention
-from grpo_jax.models.products import SAVED, project
 from grpo_jax.models.rope import Rotation, rotate, rotation_at
-from grpo_jax.models.sharding import first_own_row, sum_over_tensor
 from grpo_jax.models.stream import Stream
+from grpo_jax.runtime.sharding import first_own_row, sum_over_tensor
 
 Hidden = Float[Array, "tokens width"]
 Heads = Float[Array, "tokens heads dim"]

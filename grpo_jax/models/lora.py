@@ -9,10 +9,10 @@ from jax.sharding import Mesh
 from jax.tree_util import KeyPath
 
 from grpo_jax.errors import require
+from grpo_jax.kernels.products import product
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.decoder import Adapter, Decoder
-from grpo_jax.models.products import product
-from grpo_jax.models.sharding import sharded, weight_name
+from grpo_jax.runtime.sharding import sharded, weight_name
 
 PROJECTIONS = {"self_attn": ("q_proj", "k_proj", "v_proj", "o_proj"), "mlp": ("gate_proj", "up_proj", "down_proj")}
 

@@ -10,7 +10,7 @@ import huggingface_hub
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.architecture import Architecture, parse_architecture
-from grpo_jax.storage import fingerprint
+from grpo_jax.runtime.storage import fingerprint
 
 DESCRIPTION_FILES = (
     "config.json",

@@ -18,8 +18,8 @@ from safetensors.numpy import save_file
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import PROJECTIONS, Adapters
-from grpo_jax.models.sharding import weight_name, weight_shardings
 from grpo_jax.models.source import DESCRIPTION_FILES, SINGLE_FILE, ModelSource
+from grpo_jax.runtime.sharding import weight_name, weight_shardings
 
 STACKED = "model.layers."
 

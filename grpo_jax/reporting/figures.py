@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from grpo_jax.evaluation.audit import OPG_ROLES
 from grpo_jax.reporting import stress_figures
 from grpo_jax.reporting.drawing import ROLE_COLOURS, STYLE, WIDTH, band, in_per_cent, ramp, with_legend
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title, visible
-from grpo_jax.storage import remove_file, write_bytes
+from grpo_jax.runtime.storage import remove_file, write_bytes
+from grpo_jax.stats.audit import OPG_ROLES
 
 
 def write_figures(report: Report, folder: Path) -> dict[str, bytes]:

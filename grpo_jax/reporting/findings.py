@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from grpo_jax.evaluation.scorecard import ONE_SEED
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title, percent, unfinished, with_bounds
+from grpo_jax.stress.scorecard import ONE_SEED
 
 Section = Mapping[str, Any]
 

@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from grpo_jax.evaluation.records import Run
+from grpo_jax.runs.records import Run
 
 SOURCE = "the authors' project page of Chen et al., Rethinking RL Evaluation (arXiv 2510.10541)"
 

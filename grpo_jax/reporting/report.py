@@ -6,13 +6,13 @@ from pathlib import Path
 from rich.console import Console
 
 from grpo_jax.errors import require
-from grpo_jax.evaluation.arms import load_run
 from grpo_jax.reporting.figures import write_figures
 from grpo_jax.reporting.page import render_page
 from grpo_jax.reporting.summary import Report, summarise
 from grpo_jax.reporting.terminal import print_report
 from grpo_jax.reporting.terminal_parts import plain
-from grpo_jax.storage import write_json, write_text
+from grpo_jax.runtime.storage import write_json, write_text
+from grpo_jax.stats.arms import load_run
 
 
 @dataclass(frozen=True, kw_only=True)

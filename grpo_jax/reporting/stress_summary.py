@@ -7,13 +7,13 @@ from itertools import chain, zip_longest
 from math import ceil
 from typing import Any
 
-from grpo_jax.evaluation import store
-from grpo_jax.evaluation.arms import Arm, StoredRun
-from grpo_jax.evaluation.designs import DistributionDesign
-from grpo_jax.evaluation.records import Record
-from grpo_jax.evaluation.scorecard import build_scorecard
-from grpo_jax.evaluation.stress import TESTS, analyse_stress_tests
-from grpo_jax.tasks.pair import Pair
+from grpo_jax.runs import store
+from grpo_jax.runs.designs import DistributionDesign
+from grpo_jax.runs.records import Record
+from grpo_jax.stats.arms import Arm, StoredRun
+from grpo_jax.stress.analysis import TESTS, analyse_stress_tests
+from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.scorecard import build_scorecard
 
 MOST_POINTS = 1000
 

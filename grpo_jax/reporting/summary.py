@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from grpo_jax.evaluation import store
-from grpo_jax.evaluation.arms import Arm, StoredRun, pass_at_k
-from grpo_jax.evaluation.audit import audit_algorithm
-from grpo_jax.evaluation.intervals import accuracy, difference
-from grpo_jax.evaluation.leakage import Repeat, find_repeats
-from grpo_jax.evaluation.records import FORMAT_VERSION
-from grpo_jax.evaluation.separation import compare_pairs
-from grpo_jax.evaluation.verdict import WHOLESALE_LEAK
 from grpo_jax.reporting.stress_summary import summarise_stress_tests
+from grpo_jax.runs import store
+from grpo_jax.runs.records import FORMAT_VERSION
+from grpo_jax.stats.arms import Arm, StoredRun, pass_at_k
+from grpo_jax.stats.audit import audit_algorithm
+from grpo_jax.stats.intervals import accuracy, difference
+from grpo_jax.stats.leakage import Repeat, find_repeats
+from grpo_jax.stats.separation import compare_pairs
+from grpo_jax.stats.verdict import WHOLESALE_LEAK
 
 Report = dict[str, Any]
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from grpo_jax.evaluation.records import EXTERNAL
+from grpo_jax.runs.records import EXTERNAL
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

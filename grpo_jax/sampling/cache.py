@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, Num
 
-from grpo_jax.models.blockwise import MASKED
+from grpo_jax.kernels.blockwise import MASKED
+from grpo_jax.kernels.cpu.calls import Pages, paged_attention
+from grpo_jax.kernels.cpu.library import has_kernels
+from grpo_jax.kernels.products import product
 from grpo_jax.models.decoder import Heads, KeyValues
-from grpo_jax.models.native.calls import Pages, paged_attention
-from grpo_jax.models.native.library import has_kernels
-from grpo_jax.models.products import product
-from grpo_jax.models.sharding import compiling_for_cpu
+from grpo_jax.runtime.sharding import compiling_for_cpu
 
 PAGE = 64
 FEW_PAGES = 8

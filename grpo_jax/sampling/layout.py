@@ -7,7 +7,7 @@ import jax
 from jax.sharding import Mesh
 
 from grpo_jax.models.decoder import Decoder, Layer, cast
-from grpo_jax.models.sharding import TENSOR, make_mesh, sharded, weight_shardings
+from grpo_jax.runtime.sharding import TENSOR, make_mesh, sharded, weight_shardings
 
 
 class SamplerWeights(NamedTuple):

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from grpo_jax.kernels.blockwise import blockwise_attention
+from grpo_jax.kernels.products import project
 from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.blockwise import blockwise_attention
 from grpo_jax.models.decoder import Decoder, Heads, Hidden, KeyValues, Layer
-from grpo_jax.models.products import project
 from grpo_jax.models.rope import Rotation, rotation_at
-from grpo_jax.models.sharding import join_over_tensor, spec, weight_specs
 from grpo_jax.models.stream import Stream
+from grpo_jax.runtime.sharding import join_over_tensor, spec, weight_specs
 from grpo_jax.sampling.cache import PAGE, Cache, Seating, View, attend_cached, stored_type, view_of
 from grpo_jax.sampling.layout import SamplerWeights
 from grpo_jax.sampling.tokens import Decoding, choose_token

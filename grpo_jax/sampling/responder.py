@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from grpo_jax import hosts, preemption
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import PromptConfig, user_message
+from grpo_jax.grading.grader import Grade, Grader
+from grpo_jax.grading.replies import grade_replies
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.stream import Ids
 from grpo_jax.models.tokenizer import Tokenizer
+from grpo_jax.runtime import hosts, preemption
 from grpo_jax.sampling.queue import Completion, Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import Decoding
-from grpo_jax.tasks.grading import Grade, Grader
-from grpo_jax.tasks.problem import Problem
-from grpo_jax.tasks.prompts import PromptConfig, user_message
-from grpo_jax.tasks.replies import grade_replies
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from grpo_jax.errors import require
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.hardware import Hardware
-from grpo_jax.models.sharding import TENSOR
 from grpo_jax.models.stream import power_of_two
+from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.sampling.cache import PAGE
 from grpo_jax.sampling.layout import lay_out, local_replicas, on_replica
 from grpo_jax.sampling.programs import Rules, Shape

@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 
 from grpo_jax.models.decoder import Decoder, Layer
 from grpo_jax.models.lora import Trainable
-from grpo_jax.models.sharding import sum_over_copies
+from grpo_jax.runtime.sharding import sum_over_copies
 
 
 def route_gradient(stack: Layer, layer: Layer, index: Int[Array, ""], layout: Any) -> tuple[Layer, Layer]:

@@ -14,8 +14,8 @@ from jax.sharding import Mesh
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.lora import Trainable
-from grpo_jax.models.sharding import weight_name, weight_shardings
-from grpo_jax.storage import in_bucket, unwritable
+from grpo_jax.runtime.sharding import weight_name, weight_shardings
+from grpo_jax.runtime.storage import in_bucket, unwritable
 from grpo_jax.training.update import TrainState, zero_moments
 
 FORMAT_VERSION = 1

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from grpo_jax import hosts
+from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
+from grpo_jax.grading.rewards import RewardFunction
 from grpo_jax.models.decoder import Decoder
+from grpo_jax.runtime import hosts
 from grpo_jax.sampling.responder import Responder, Response
 from grpo_jax.sampling.tokens import Decoding
-from grpo_jax.tasks.problem import Problem
-from grpo_jax.tasks.rewards import RewardFunction
 from grpo_jax.training.advantages import Advantage, Rewards, group_advantages, varies
 from grpo_jax.training.learner import Batch, Learner, LogProbs
 from grpo_jax.training.losses import LARGEST_LOG_RATIO, Aggregation, Objective, token_weights

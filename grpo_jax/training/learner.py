@@ -11,8 +11,8 @@ from jaxtyping import Float
 
 from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.hardware import Hardware
 from grpo_jax.models.lora import Trainable, assemble
+from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.training import update
 from grpo_jax.training.losses import Objective, Targets
 from grpo_jax.training.meter import Meter

@@ -12,8 +12,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar
 
-from grpo_jax import hosts
-from grpo_jax.storage import in_bucket, unwritable, write_bytes
+from grpo_jax.runtime import hosts
+from grpo_jax.runtime.storage import in_bucket, unwritable, write_bytes
 
 FORMAT_VERSION = 1
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"

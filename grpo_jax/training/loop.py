@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from grpo_jax import hosts, preemption
 from grpo_jax.errors import Preempted
+from grpo_jax.runtime import hosts, preemption
 from grpo_jax.training.checkpoints import Checkpoints, Progress
 from grpo_jax.training.learner import Learner
 from grpo_jax.training.logs import Logs

@@ -9,8 +9,8 @@ from functools import cache
 import jax
 import jax.numpy as jnp
 
-from grpo_jax.models.hardware import Hardware
-from grpo_jax.models.products import product
+from grpo_jax.kernels.products import product
+from grpo_jax.runtime.hardware import Hardware
 
 PHASES = ("reference", "gradient", "optimiser")
 # The makers' dense bfloat16 figures for one chip, by the start of JAX's name for it.

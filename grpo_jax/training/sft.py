@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
+from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
+from grpo_jax.grading.replies import answer_text
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.sampling.responder import Responder
 from grpo_jax.sampling.tokens import Decoding
-from grpo_jax.tasks.problem import Problem
-from grpo_jax.tasks.replies import answer_text
 from grpo_jax.training.learner import Batch, Learner
 from grpo_jax.training.losses import Objective, token_weights
 from grpo_jax.training.order import draw

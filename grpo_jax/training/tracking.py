@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from grpo_jax import hosts
 from grpo_jax.errors import InputError, require
+from grpo_jax.runtime import hosts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,13 +10,13 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
-from grpo_jax.models.attention import Kernel
+from grpo_jax.kernels.attention import Kernel
+from grpo_jax.kernels.products import large_product_options
 from grpo_jax.models.decoder import Decoder, Layer, cast
-from grpo_jax.models.hardware import Hardware
 from grpo_jax.models.log_probs import Softmax, token_log_probs
 from grpo_jax.models.lora import Trainable, assemble
-from grpo_jax.models.products import large_product_options
-from grpo_jax.models.sharding import ROWS, TENSOR, gather_width, sharded, spec, sum_over_copies, weight_specs
+from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.sharding import ROWS, TENSOR, gather_width, sharded, spec, sum_over_copies, weight_specs
 from grpo_jax.training.accumulation import apart_from_layers, route_gradient, with_layers
 from grpo_jax.training.losses import Objective, Targets, policy_loss
 from grpo_jax.training.packing import Inputs

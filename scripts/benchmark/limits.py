@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from arithmetic import Machine
 
-from grpo_jax.models.hardware import HardwareConfig, find_hardware
-from grpo_jax.models.products import product as own_product
+from grpo_jax.kernels.products import product as own_product
+from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
 
 SECONDS_A_TRIAL = 0.5
 # XLA has two sets of CPU kernels, and which is faster depends on the processor and the type.

@@ -26,11 +26,11 @@ from arithmetic import Figures, Machine, compare, medians, restart_delays, step_
 from rich.console import Console
 from workload import Workload
 
+from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
-from grpo_jax.storage import write_json
-from grpo_jax.tasks.splits import DataConfig, load_splits
+from grpo_jax.runtime.storage import write_json
 
 FORMAT_VERSION = 1
 SIDES = ("ours", *processes.ENVIRONMENT_OF)

@@ -13,16 +13,16 @@ from rich.console import Console
 from workload import Step, read_workload, varying_reward, write_result
 
 from grpo_jax.cli.command import run_command
-from grpo_jax.models.hardware import find_hardware
-from grpo_jax.models.runtime import start_runtime
-from grpo_jax.studies.display import Display
-from grpo_jax.studies.models import train_arm
-from grpo_jax.studies.plan import plan_training
-from grpo_jax.studies.settings import Settings
-from grpo_jax.studies.workspace import Workspace
-from grpo_jax.tasks.grading import Grader
-from grpo_jax.tasks.problem import Problem
-from grpo_jax.tasks.splits import Splits
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.splits import Splits
+from grpo_jax.grading.grader import Grader
+from grpo_jax.runtime.hardware import find_hardware
+from grpo_jax.runtime.start import start_runtime
+from grpo_jax.study.display import Display
+from grpo_jax.study.models import train_arm
+from grpo_jax.study.plan import plan_training
+from grpo_jax.study.settings import Settings
+from grpo_jax.study.workspace import Workspace
 
 
 class Timed(Exception):

@@ -8,8 +8,8 @@ from omegaconf import OmegaConf
 from grpo_jax.cli.command import CONF, register_defaults
 from grpo_jax.cli.schema import parse_config
 from grpo_jax.models.source import ModelSource
-from grpo_jax.studies.checks import check_training_settings
-from grpo_jax.studies.settings import Settings
+from grpo_jax.study.checks import check_training_settings
+from grpo_jax.study.settings import Settings
 from grpo_jax.training.checkpoints import CheckpointConfig
 from tests import runs
 
@@ -61,7 +61,7 @@ def test_a_users_experiment_is_used_unless_a_bundled_one_would_hide_it(command, 
 
 
 def test_a_machine_far_too_small_is_told_before_any_weights_are_fetched(refusal, small_run, monkeypatch):
-    monkeypatch.setattr("grpo_jax.models.hardware._host_memory", lambda: 2**16)
+    monkeypatch.setattr("grpo_jax.runtime.hardware._host_memory", lambda: 2**16)
     monkeypatch.delattr(ModelSource, "weight_files")
     message = refusal("train", *small_run)
     assert "needs at least" in message and "lora.rank=16" in message and "+exp=quickstart" in message
@@ -107,7 +107,7 @@ def test_the_table_presets_cover_the_papers_grid(benchmark):
 
 
 def test_a_large_model_is_not_started_on_a_cpu(refusal, monkeypatch):
-    monkeypatch.setattr("grpo_jax.models.hardware._host_memory", lambda: 2**40)
+    monkeypatch.setattr("grpo_jax.runtime.hardware._host_memory", lambda: 2**40)
     monkeypatch.delattr(ModelSource, "_fetch")
     assert "JAX sees no accelerator" in refusal("train", "+exp=oracle_math")
 

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from grpo_jax.judge.client import Judge, JudgeConfig
+from grpo_jax.grading.judge.client import Judge, JudgeConfig
 
 
 class Endpoint(ThreadingHTTPServer):

@@ -3,11 +3,11 @@ from dataclasses import replace
 
 import pytest
 
+from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
-from grpo_jax.judge.rewrites import WRITER, rewrite_pairs
-from grpo_jax.tasks.grading import Grade, Grader
-from grpo_jax.tasks.pair import Pair
-from grpo_jax.tasks.problem import Problem
+from grpo_jax.grading.grader import Grade, Grader
+from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.rewrites import WRITER, rewrite_pairs
 
 PROBLEM = Problem(id="w", question="How many days are in 3 weeks?", answer="21", solution="3 * 7", level=2)
 RULE = "<rule>Here a week has [BLANK] days.</rule>\n<ordinary>7</ordinary>\n<changed>9</changed>"

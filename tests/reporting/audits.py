@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from grpo_jax.evaluation import store
-from grpo_jax.evaluation.designs import CounterfactualDesign, Designs, DifficultyDesign, DistributionDesign
-from grpo_jax.evaluation.records import COUNTERFACTUAL, ArmEntry, ArmResult, Effort, Record, Run, Scoring
-from grpo_jax.tasks.pair import Pair
-from grpo_jax.tasks.problem import Problem
+from grpo_jax.data.problem import Problem
+from grpo_jax.runs import store
+from grpo_jax.runs.designs import CounterfactualDesign, Designs, DifficultyDesign, DistributionDesign
+from grpo_jax.runs.records import COUNTERFACTUAL, ArmEntry, ArmResult, Effort, Record, Run, Scoring
+from grpo_jax.stress.counterfactual.pair import Pair
 
 BY_LEVEL = np.array([0.8, 0.7, 0.5, 0.4, 0.2])
 

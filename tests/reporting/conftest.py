@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from grpo_jax.evaluation import store
-from grpo_jax.evaluation.records import ArmEntry, ArmResult, Effort, Record, Run, Scoring
-from grpo_jax.tasks.problem import Problem
+from grpo_jax.data.problem import Problem
+from grpo_jax.runs import store
+from grpo_jax.runs.records import ArmEntry, ArmResult, Effort, Record, Run, Scoring
 
 STEPS_BETWEEN_SCORES = 100
 

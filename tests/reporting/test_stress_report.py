@@ -7,14 +7,14 @@ import pytest
 from rich.console import Console
 
 from grpo_jax.errors import InputError
-from grpo_jax.evaluation import store
-from grpo_jax.evaluation.arms import load_run
-from grpo_jax.evaluation.records import COUNTERFACTUAL
 from grpo_jax.reporting.page import render_page
 from grpo_jax.reporting.report import ReportConfig, write_report
 from grpo_jax.reporting.summary import summarise
 from grpo_jax.reporting.table import write_table
 from grpo_jax.reporting.terminal import print_report
+from grpo_jax.runs import store
+from grpo_jax.runs.records import COUNTERFACTUAL
+from grpo_jax.stats.arms import load_run
 from tests.reporting.audits import BY_LEVEL, FULL, build_audit, specialists
 from tests.reporting.test_report import HOSTILE, Page
 

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError
-from grpo_jax.models.hardware import check_mesh
+from grpo_jax.cli.fit import gathered_shapes
 from grpo_jax.models.lora import LoraConfig, new_adapters
 from grpo_jax.models.source import ModelSource
+from grpo_jax.runtime.hardware import check_mesh
 from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import Decoding
-from grpo_jax.studies.sizing import gathered_shapes
 from grpo_jax.training.learner import Batch
 from grpo_jax.training.losses import Objective
 from grpo_jax.training.packing import Example

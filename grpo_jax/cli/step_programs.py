@@ -1,0 +1,113 @@
+"""A training step's programs, traced at their largest shapes with no weights, for devices that need not be there."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding
+
+from grpo_jax.models.architecture import Architecture
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.lora import abstract_trainable, assemble
+from grpo_jax.models.rope import rotation_at
+from grpo_jax.models.stream import stream_size
+from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.sharding import spec, weight_shardings
+from grpo_jax.sampling import layout, programs
+from grpo_jax.sampling.queue import empty_rows
+from grpo_jax.sampling.sampler import Sampler
+from grpo_jax.study.settings import Settings
+from grpo_jax.training import update
+from grpo_jax.training.losses import Targets
+from grpo_jax.training.packing import largest_inputs
+
+
+@dataclass(frozen=True, kw_only=True)
+class Program:
+    """`live` are all the arrays that a device holds as the program starts, its arguments among them."""
+
+    name: str
+    traced: Any
+    live: Any
+
+    @property
+    def live_bytes(self) -> int:
+        arrays = jax.tree.leaves(self.live)
+        return sum(int(np.prod(x.sharding.shard_shape(x.shape))) * x.dtype.itemsize for x in arrays)
+
+
+def step_programs(settings: Settings, model: Architecture, hardware: Hardware, replica: Mesh) -> Iterator[Program]:
+    """`replica` is the mesh of one group of devices that decodes together."""
+    mesh, lora = hardware.mesh, settings.lora
+    weights = _weights(abstract_trainable(model, lora), mesh, "float32")
+    base = _weights(Decoder(model), mesh, hardware.dtype)
+    frozen, reference = base if lora.rank else None, base if settings.algo.kl_coef else None
+    moments = update.zero_moments.eval_shape(weights, mesh)
+    state = update.TrainState(weights, _weights(moments, mesh))
+    held = (state, frozen or reference)
+    yield from _sampling(settings, assemble(weights, frozen), hardware, replica, held)
+
+    passes = update.passes(hardware.dtype, hardware.platform)
+    scorer = update.Scorer.on(hardware, temperature=settings.sampling.temperature, vocabulary=model.vocab_size)
+    gathered = hardware.attention != "blockwise"
+    inputs = _placed(largest_inputs(hardware.micro_batch_tokens, settings.longest, hardware.rows, gathered), mesh)
+    if reference:
+        yield Program(name="reference", traced=passes.score.trace(reference, inputs, scorer), live=held)
+    values = np.zeros(inputs.targets.shape, np.float32)
+    targets = _placed(Targets._make([values, values, values.astype(np.int32), values, values]), mesh)
+    gradient = passes.add_gradient.trace(
+        weights, weights, frozen, inputs, targets, True, scorer, settings.algo.objective
+    )
+    yield Program(name="gradient", traced=gradient, live=(held, weights))
+    rates = {"scale": 1.0, "learning_rate": 1.0, "weight_decay": 0.0}
+    optimiser = update.apply_gradient.trace(state, weights, **rates, mesh=mesh)
+    yield Program(name="optimiser", traced=optimiser, live=(held, weights))
+
+
+def _sampling(settings: Settings, decoder: Decoder, hardware: Hardware, replica: Mesh, held: Any) -> Iterator[Program]:
+    model, dtype, mesh = decoder.architecture, hardware.dtype, hardware.sampler_mesh
+    one_layer = layout.one_layer.trace(decoder.layers, 0, dtype, mesh)
+    ends = layout.relaid_ends.trace(decoder.without_layers(), dtype, mesh)
+    weights = _weights(layout.SamplerWeights(ends.out_info, [one_layer.out_info] * model.layers), replica)
+    yield Program(name="copy a layer", traced=one_layer, live=(held, weights.layers))
+    yield Program(name="copy the tables", traced=ends, live=(held, weights.layers))
+
+    sampler = Sampler(hardware=hardware, vocabulary=model.vocab_size, stop_ids=(0,))
+    rules = programs.Rules(decoding=settings.sampling, vocabulary=sampler.vocabulary, stop_ids=sampler.stop_ids)
+    length, replicas = settings.sampling.max_new_tokens, mesh.size // replica.size
+    # Scoring has a prompt for each slot, and so the larger cache unless the slots are few.
+    for work, queued, samples in (
+        ("rollouts", -(-settings.train.prompts_per_step // replicas), settings.algo.group_size),
+        ("scoring", hardware.slots, settings.evaluation.samples),
+    ):
+        shape = sampler.shape(model, settings.sampling.max_prompt_tokens, queued, settings.sampling, samples)
+        prompts, cache = programs.abstract_state(model, jnp.dtype(dtype), shape, length, replica)
+        live = (held, weights, prompts, cache)
+        rows, seating = _placed(empty_rows(shape, length, samples), replica)
+        decode = programs.decode.trace(weights, prompts, cache, rows, seating, 0, rules, replica)
+        yield Program(name=f"decode {work}", traced=decode, live=live)
+    size = stream_size(max(hardware.micro_batch_tokens, settings.sampling.max_prompt_tokens))
+    reach = np.zeros(size, np.int32)
+    stream = (
+        np.zeros((size, model.width), np.float32),
+        jax.eval_shape(lambda positions: rotation_at(positions, model), reach),
+        reach,
+        np.zeros((shape.prompts, shape.prompt_length), np.int32),
+        np.zeros(shape.prompts, bool),
+    )
+    prefill = programs.prefill_layer.trace(weights.layers[0], prompts.cache[0], *_placed(stream, replica), replica)
+    yield Program(name="prefill", traced=prefill, live=live)
+
+
+def _weights(tree: Any, mesh: Mesh, dtype: str | None = None) -> Any:
+    def place(leaf: Any, sharding: NamedSharding) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(leaf.shape, jnp.dtype(dtype or leaf.dtype), sharding=sharding)
+
+    return jax.tree.map(place, tree, weight_shardings(tree, mesh))
+
+
+def _placed(tree: Any, mesh: Mesh) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(mesh, spec())), tree)

@@ -1,0 +1,113 @@
+"""The public benchmarks, from the Hugging Face hub or a local copy with the same columns."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_uppercase
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.tables import Row, read_rows
+from grpo_jax.errors import InputError, require
+from grpo_jax.grading.extraction import last_box
+
+_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
+
+
+def gsm8k_answer_and_solution(text: str) -> tuple[str, str]:
+    working, _, answer = text.rpartition("####")
+    answer = answer.strip()
+    return answer, f"{_CALCULATOR_NOTE.sub('', working).strip()}\nThe answer is \\boxed{{{answer}}}."
+
+
+def _gsm8k(row: Row, problem_id: str) -> Problem:
+    answer, solution = gsm8k_answer_and_solution(row["answer"])
+    return Problem(id=problem_id, question=row["question"].strip(), answer=answer, solution=solution)
+
+
+def _mathematics(row: Row, problem_id: str) -> Problem:
+    solution = (row["solution"] or "").strip()
+    answer = row["answer"] if "answer" in row else last_box(solution)
+    level = re.search(r"\d+", str(row.get("level")))
+    return Problem(
+        id=problem_id,
+        question=row["problem"].strip(),
+        answer="" if answer is None else str(answer).strip(),
+        solution=solution,
+        level=int(level[0]) if level else None,
+    )
+
+
+def _headqa(row: Row, problem_id: str) -> Problem:
+    option_ids = [int(option["aid"]) for option in row["answers"]]
+    right = int(row["ra"])
+    return Problem(
+        id=problem_id,
+        question=row["qtext"].strip(),
+        answer=ascii_uppercase[option_ids.index(right)] if right in option_ids else "",
+        choices=tuple(option["atext"].strip() for option in row["answers"]),
+    )
+
+
+@dataclass(frozen=True)
+class _Benchmark:
+    hub_id: str
+    hub_config: str | None
+    to_problem: Callable[[Row, str], Problem]
+
+
+BENCHMARKS = {
+    "gsm8k": _Benchmark("openai/gsm8k", "main", _gsm8k),
+    "math": _Benchmark("DigitalLearningGmbH/MATH-lighteval", "default", _mathematics),
+    "math500": _Benchmark("HuggingFaceH4/MATH-500", None, _mathematics),
+    "headqa": _Benchmark("EleutherAI/headqa", "en", _headqa),
+    "deepscaler": _Benchmark("agentica-org/DeepScaleR-Preview-Dataset", None, _mathematics),
+}
+
+
+def read_benchmark(name: str, split: str, path: str | None) -> list[tuple[int, Problem]]:
+    """Every problem of a split with its row number, from which its id is made."""
+    benchmark = BENCHMARKS[name]
+    rows = _hub_rows(name, split) if path is None else _local_rows(name, split, Path(path).expanduser())
+    problems = []
+    for number, row in enumerate(rows, start=1):
+        try:
+            problems.append((number, benchmark.to_problem(row, f"{name}-{split}-{number}")))
+        except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
+            raise InputError(
+                f"{path or benchmark.hub_id}, {split} row {number}: not a row of {name} ({error!r}). A copy needs the "
+                f"columns of {benchmark.hub_id}; for other files use data=files."
+            ) from error
+    return problems
+
+
+def _hub_rows(name: str, split: str) -> Iterable[Row]:
+    import datasets
+
+    benchmark = BENCHMARKS[name]
+    try:
+        dataset = datasets.load_dataset(benchmark.hub_id, benchmark.hub_config, split=split)
+    except Exception as error:  # datasets, the hub client and its HTTP library share no base class.
+        raise InputError(
+            f"Cannot load {benchmark.hub_id} from the Hugging Face hub ({type(error).__name__}: {error!s:.200}). "
+            "Check the network, or give a local copy with data.path=DIR."
+        ) from error
+    # Decoding HeadQA's pictures would need Pillow.
+    return dataset.select_columns([column for column in dataset.column_names if column != "image"])
+
+
+def _local_rows(name: str, split: str, path: Path) -> Iterable[Row]:
+    require(path.is_dir(), f"data.path={path} is not a folder. For single files use data=files.")
+    benchmark = BENCHMARKS[name]
+    if (path / name).is_dir():
+        folder = path / name
+    elif path.resolve().name in BENCHMARKS:
+        # math500 takes its training split from math, so each is also looked for beside the other.
+        folder = path.resolve().parent / name
+    else:
+        folder = path
+    for place in (folder, folder / (benchmark.hub_config or "data"), folder / "data"):
+        for pattern in (f"{split}.jsonl", f"{split}.json", f"{split}.parquet", f"{split}-*.parquet"):
+            if files := sorted(place.glob(pattern)):
+                return [row for file in files for _, row in read_rows(file, any)]
+    raise InputError(f"data.path={path} has no {split} split of {name}: expected {folder / split}.jsonl or .parquet.")

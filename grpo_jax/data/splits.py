@@ -1,0 +1,204 @@
+"""The train and test problems of a run, from any source."""
+
+import dataclasses
+import random
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from grpo_jax.data.arithmetic import DEFAULT_LEVELS, LEVELS, generate_arithmetic
+from grpo_jax.data.benchmarks import read_benchmark
+from grpo_jax.data.files import read_problems
+from grpo_jax.data.memorisation import generate_memorisation
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.tables import MAX_ROWS
+from grpo_jax.errors import InputError, require
+from grpo_jax.grading.grader import Grader
+
+_KEYS_READ = {
+    "arithmetic": ("levels",),
+    "memorisation": (),
+    "files": ("train", "test", "levels"),
+    "math": ("path", "levels"),
+    "math500": ("path", "levels"),
+    "gsm8k": ("path",),
+    "headqa": ("path",),
+    "deepscaler": ("path",),
+}
+_GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (12, 12)}
+_NEEDS_PICTURE = re.compile(r"linked to (the )?image", re.I)
+_DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")
+
+_Rows = list[tuple[int, Problem]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataConfig:
+    name: str
+    path: str | None = None
+    train: str | None = None
+    test: str | None = None
+    train_size: int | None = None
+    test_size: int | None = None
+    levels: tuple[int, ...] | None = None
+    leak: float = 0.0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require(self.name in _KEYS_READ, f"data.name={self.name} is not one of {', '.join(_KEYS_READ)}.")
+        for key in ("path", "train", "test", "levels"):
+            readers = [name for name, keys in _KEYS_READ.items() if key in keys]
+            require(
+                getattr(self, key) is None or self.name in readers,
+                f"data={self.name} does not read data.{key}. Remove it, or choose data={' or '.join(readers)}.",
+            )
+        require(self.name != "files" or self.test, "data=files needs data.test=FILE, and data.train=FILE to train.")
+        for key in ("train_size", "test_size"):
+            size = getattr(self, key)
+            require(size is None or 1 <= size <= MAX_ROWS, f"data.{key} must be from 1 to {MAX_ROWS:,}, not {size}.")
+        require(0 <= self.leak <= 1, f"data.leak is a share of the test problems, from 0 to 1, not {self.leak}.")
+        if self.name == "files" and not self.train:
+            require(self.train_size is None and not self.leak, "data.train_size and data.leak need data.train=FILE.")
+        if self.levels is not None:
+            require(0 < len(self.levels) == len(set(self.levels)), "data.levels must list levels, each once.")
+            require(
+                self.name == "files" or set(self.levels) <= set(LEVELS),
+                f"data={self.name} has levels 1 to 5, not {list(self.levels)}.",
+            )
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`notes` tell the user what was left out or changed."""
+
+    train: list[Problem]
+    test: list[Problem]
+    notes: list[str]
+
+
+def load_splits(config: DataConfig, grader: Grader | None, *, with_train: bool = True) -> Splits:
+    """With a grader, gold answers that it cannot grade are left out of a benchmark and refused in a user's file."""
+    notes: list[str] = []
+    if config.name in _GENERATED_SIZES:
+        train, test = _generate(config, with_train)
+    else:
+        require(
+            config.name != "files" or config.train or not with_train,
+            "Training on data=files needs data.train=FILE as well as data.test=FILE.",
+        )
+        train = _load(config, "train", grader, notes) if with_train else []
+        test = _load(config, "test", grader, notes)
+    if with_train and config.leak:
+        train = _leak(train, test, config, notes)
+    return Splits(train, test, notes)
+
+
+def _generate(config: DataConfig, with_train: bool) -> tuple[list[Problem], list[Problem]]:
+    default_train, default_test = _GENERATED_SIZES[config.name]
+    train_size, test_size = (config.train_size or default_train) if with_train else 0, config.test_size or default_test
+    if config.name == "memorisation":
+        return generate_memorisation(train_size=train_size, test_size=test_size, seed=config.seed)
+    levels = config.levels or DEFAULT_LEVELS
+    return generate_arithmetic(train_size=train_size, test_size=test_size, levels=levels, seed=config.seed)
+
+
+def _load(config: DataConfig, split: str, grader: Grader | None, notes: list[str]) -> list[Problem]:
+    if config.name == "files":
+        source = getattr(config, split)
+        rows = _file_rows(source, grader, notes)
+    else:
+        source = f"{config.name} {split}"
+        rows = _benchmark_rows(config, split, notes)
+        if bad := ungradable(rows, grader):
+            notes.append(f"{source}: left out {_name_rows(bad)}, where the gold answer is empty or cannot be graded.")
+            rows = _without(rows, bad)
+    if config.levels:
+        rows = [(number, problem) for number, problem in rows if problem.level in config.levels]
+        require(rows, f"{source} has no problems at data.levels={list(config.levels)}. Change or remove that key.")
+    require(rows, f"{source} has no usable problems.")
+    size = getattr(config, f"{split}_size") or len(rows)
+    require(size <= len(rows), f"data.{split}_size={size}, but {source} has only {len(rows):,} problems. Lower it.")
+    return [rows[index][1] for index in _draw(size, len(rows), f"{split} {config.seed}")]
+
+
+def _file_rows(path: str, grader: Grader | None, notes: list[str]) -> _Rows:
+    rows = read_problems(path)
+    if bad := ungradable(rows, grader):
+        raise InputError(
+            f"{path}, {_name_rows(bad)}: the answer is not graded right even against itself. "
+            "Write only the final answer, with its braces balanced."
+        )
+    if commas := [number for number, problem in rows if _DECIMAL_COMMA.fullmatch(problem.answer)]:
+        notes.append(f"{path}, {_name_rows(commas)}: an answer like 3,5 is a list of two. For a decimal, write 3.5.")
+    return rows
+
+
+def _benchmark_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
+    if config.name == "deepscaler":
+        return _deepscaler_rows(config, split, notes)
+    rows = read_benchmark("math" if (config.name, split) == ("math500", "train") else config.name, split, config.path)
+    if config.name == "headqa" and (pictures := [n for n, problem in rows if _NEEDS_PICTURE.search(problem.question)]):
+        notes.append(f"headqa {split}: left out {len(pictures)} questions that need a picture.")
+        return _without(rows, pictures)
+    return rows
+
+
+def _deepscaler_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
+    """DeepScaleR has no test split, and repeats that would fall on both sides of one."""
+    rows = read_benchmark("deepscaler", "train", config.path)
+    copies = defaultdict(list)
+    for number, problem in rows:
+        copies["".join(problem.question.split()).casefold()].append((number, problem))
+    distinct = [same[0] for same in copies.values() if len({"".join(p.answer.split()) for _, p in same}) == 1]
+    if split == "test" and len(distinct) < len(rows):
+        notes.append(
+            f"deepscaler: left out {len(rows) - len(copies):,} repeated rows, and {len(copies) - len(distinct):,} "
+            "problems whose copies give different answers."
+        )
+    held_out = set(_draw(len(distinct) // 10, len(distinct), f"held out {config.seed}"))
+    return [row for index, row in enumerate(distinct) if (index in held_out) == (split == "test")]
+
+
+def ungradable(rows: _Rows, grader: Grader | None) -> list[int]:
+    if grader is None:
+        return []
+    problems = [problem for _, problem in rows]
+    grades = grader.grade([f"\\boxed{{{problem.answer}}}" for problem in problems], problems)
+    return [number for (number, _), grade in zip(rows, grades, strict=True) if not grade.correct]
+
+
+def _leak(train: list[Problem], test: list[Problem], config: DataConfig, notes: list[str]) -> list[Problem]:
+    count = round(config.leak * len(test))
+    require(
+        1 <= count <= len(train),
+        f"data.leak={config.leak} asks to put {count} of {len(test)} test problems into a train split of "
+        f"{len(train)}. Change data.leak or the sizes.",
+    )
+    places = _draw(count, len(train), f"replaced {config.seed}")
+    replacements = dict(zip(places, _draw(count, len(test), f"leaked {config.seed}"), strict=True))
+    taken = {problem.id for place, problem in enumerate(train) if place not in replacements}
+    mixed = list(train)
+    for place, index in replacements.items():
+        problem_id = test[index].id
+        while problem_id in taken:
+            problem_id = f"leaked-{problem_id}"
+        taken.add(problem_id)
+        mixed[place] = dataclasses.replace(test[index], id=problem_id)
+    notes.append(f"data.leak={config.leak}: {count} of the {len(test)} test problems are in train on purpose.")
+    return mixed
+
+
+def _draw(count: int, total: int, seed: str) -> list[int]:
+    """Sorted indices. With one seed, a smaller draw lies inside a larger one."""
+    return sorted(random.Random(seed).sample(range(total), total)[:count])
+
+
+def _without(rows: _Rows, numbers: Sequence[int]) -> _Rows:
+    unwanted = set(numbers)
+    return [(number, problem) for number, problem in rows if number not in unwanted]
+
+
+def _name_rows(numbers: Sequence[int], most: int = 20) -> str:
+    more = f" and {len(numbers) - most:,} more" if len(numbers) > most else ""
+    return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:most]))}{more}"

@@ -1,0 +1,119 @@
+"""Attention over a stream, block by block with a running softmax. Blocks that are wholly masked are skipped."""
+
+import math
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Bool, Float, Int
+
+from grpo_jax.kernels.cpu.library import has_kernels
+from grpo_jax.kernels.cpu.stream_attention import stream_attention
+from grpo_jax.kernels.products import SAVED, product
+from grpo_jax.runtime.sharding import compiling_for_cpu
+
+# Finite, so that a row with nothing visible yet gives no NaN.
+MASKED = -1e30
+
+Queries = Float[Array, "blocks kv_heads rows dim"]
+Keys = Float[Array, "blocks kv_heads block dim"]
+Reach = Int[Array, "blocks block"]
+
+
+def blockwise_attention(
+    queries: Float[Array, "tokens heads dim"],
+    keys: Float[Array, "tokens kv_heads dim"],
+    values: Float[Array, "tokens kv_heads dim"],
+    reach: Int[Array, " tokens"],
+) -> Float[Array, "tokens heads dim"]:
+    """Token i attends to each token j with j <= i < reach[j]. Products run in the type of the keys."""
+    tokens, heads, dim = queries.shape
+    if has_kernels(keys.dtype):
+        return stream_attention(queries * dim**-0.5, keys, values, reach)
+    kv_heads = keys.shape[1]
+    # A CPU wants blocks that stay in its cache; an accelerator wants few loop iterations.
+    block = math.gcd(tokens, 128 if compiling_for_cpu() else 512)
+
+    def in_blocks(x: Array) -> Array:
+        return x.reshape(-1, block, kv_heads, x.shape[1] // kv_heads, dim).transpose(0, 2, 3, 1, 4)
+
+    blocked = (in_blocks(x).reshape(tokens // block, kv_heads, -1, dim) for x in (queries * dim**-0.5, keys, values))
+    output = _attend(*blocked, reach.reshape(-1, block))
+    return output.reshape(-1, heads, block, dim).transpose(0, 2, 1, 3).reshape(tokens, heads, dim)
+
+
+def _visible_blocks(reach: Reach) -> tuple[Int[Array, "blocks blocks"], Int[Array, " blocks"]]:
+    """For each block of queries, the blocks of keys with the visible ones first, and how many are visible."""
+    index = jnp.arange(len(reach))
+    visible = (index <= index[:, None]) & (reach.max(axis=1) > index[:, None] * reach.shape[1])
+    return jnp.argsort(~visible, axis=1), visible.sum(axis=1)
+
+
+def _seen(reach: Reach, rows: int, row: Array, column: Array) -> Bool[Array, "rows block"]:
+    block = reach.shape[1]
+    i = (row * block + jnp.arange(rows) % block)[:, None]
+    return (column * block + jnp.arange(block) <= i) & (i < reach[column])
+
+
+@jax.custom_vjp
+def _attend(queries: Queries, keys: Keys, values: Keys, reach: Reach) -> Queries:
+    return _attend_forward(queries, keys, values, reach)[0]
+
+
+def _attend_forward(queries: Queries, keys: Keys, values: Keys, reach: Reach) -> tuple[Queries, tuple[Array, ...]]:
+    columns, counts = _visible_blocks(reach)
+
+    def attend_row(row: Array) -> tuple[Array, Array]:
+        query = queries[row]
+
+        def add_block(nth: Array, running: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            peak, total, output = running
+            column = columns[row, nth]
+            scores = product("hqd,hkd->hqk", query, keys[column], keys.dtype)
+            scores = jnp.where(_seen(reach, query.shape[1], row, column), scores, MASKED)
+            new_peak = jnp.maximum(peak, scores.max(axis=-1, keepdims=True))
+            weights, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
+            output = output * decay + product("hqk,hkd->hqd", weights, values[column], keys.dtype)
+            return new_peak, total * decay + weights.sum(axis=-1, keepdims=True), output
+
+        zeros = jnp.zeros_like(query[..., :1])
+        peak, total, output = jax.lax.fori_loop(0, counts[row], add_block, (zeros + MASKED, zeros, zeros * query))
+        return output / total, peak + jnp.log(total)
+
+    output, log_total = map(partial(checkpoint_name, name=SAVED), jax.lax.map(attend_row, jnp.arange(len(queries))))
+    return output, (queries, keys, values, reach, output, log_total)
+
+
+def _attend_backward(saved: tuple[Array, ...], cotangent: Queries) -> tuple[Queries, Keys, Keys, None]:
+    """Scores are held transposed, so that every product sums over its left operand's last axis, as a CPU needs."""
+    queries, keys, values, reach, output, log_total = saved
+    columns, counts = _visible_blocks(reach)
+    expected, log_total = (cotangent * output).sum(axis=-1)[:, :, None], log_total.swapaxes(2, 3)
+    times, turned_keys = partial(product, dtype=keys.dtype), keys.swapaxes(2, 3)
+
+    def differentiate_row(totals: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], Array]:
+        query, d_output = queries[row], cotangent[row]
+
+        def add_block(nth: Array, running: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            d_query, d_keys, d_values = running
+            column = columns[row, nth]
+            scores = times("hkd,hqd->hkq", keys[column], query)
+            weights = jnp.exp(jnp.where(_seen(reach, query.shape[1], row, column).T, scores, MASKED) - log_total[row])
+            d_scores = weights * (times("hkd,hqd->hkq", values[column], d_output) - expected[row])
+            return (
+                d_query + times("hdk,hkq->hdq", turned_keys[column], d_scores),
+                d_keys.at[column].add(times("hkq,hqd->hkd", d_scores, query)),
+                d_values.at[column].add(times("hkq,hqd->hkd", weights, d_output)),
+            )
+
+        start = (jnp.zeros_like(query).swapaxes(1, 2), *totals)
+        d_query, d_keys, d_values = jax.lax.fori_loop(0, counts[row], add_block, start)
+        return (d_keys, d_values), d_query
+
+    zeros = jnp.zeros(keys.shape, jnp.float32)
+    (d_keys, d_values), d_queries = jax.lax.scan(differentiate_row, (zeros, zeros), jnp.arange(len(queries)))
+    return d_queries.swapaxes(2, 3), d_keys.astype(keys.dtype), d_values.astype(values.dtype), None
+
+
+_attend.defvjp(_attend_forward, _attend_backward)

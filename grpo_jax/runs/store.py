@@ -1,0 +1,182 @@
+"""The run folder's files. Readers check what they read, so a damaged file never becomes a wrong score."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.errors import InputError, require
+from grpo_jax.runs.designs import Designs
+from grpo_jax.runs.records import FORMAT_VERSION, ArmResult, Effort, Record, Run, Scoring
+from grpo_jax.runtime.storage import fingerprint, remove_file, write_json, write_jsonl
+
+Stored = TypeVar("Stored")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Summary:
+    """The contents of result.json: enough to tell whether the files beside it are whole."""
+
+    scoring: Scoring
+    effort: Effort | None
+    curve_steps: list[int]
+
+
+def arm_folder(run_dir: Path, arm: str, seed: int) -> Path:
+    return run_dir / "arms" / arm / f"seed{seed}"
+
+
+def set_folder(folder: Path, name: str) -> Path:
+    """Where an arm keeps its result on a set other than the test split."""
+    return folder / "sets" / name
+
+
+def problems_fingerprint(problems: Iterable[Problem]) -> str:
+    """Covers what a score depends on, so neither the order of the problems nor their solutions change it."""
+    return fingerprint(sorted((problem.id, problem.question, problem.answer, problem.choices) for problem in problems))
+
+
+def write_run(run_dir: Path, run: Run, train: Sequence[Problem], test: Sequence[Problem]) -> None:
+    for split, problems in (("train", train), ("test", test)):
+        write_jsonl(problems_path(run_dir, split), map(_versioned, problems))
+    write_json(run_dir / "run.json", _versioned(run))
+
+
+def read_run(run_dir: Path) -> Run:
+    path = run_dir / "run.json"
+    require(path.is_file(), f"{run_dir} is not a run folder: it has no run.json.")
+    return _parse(Run, _read_bytes(path), str(path))
+
+
+def write_designs(run_dir: Path, designs: Designs) -> None:
+    write_json(run_dir / "designs.json", _versioned(designs))
+
+
+def read_designs(run_dir: Path) -> Designs:
+    path = run_dir / "designs.json"
+    return _parse(Designs, _read_bytes(path), str(path)) if path.exists() else Designs()
+
+
+def problems_path(run_dir: Path, split: str) -> Path:
+    return run_dir / "problems" / f"{split}.jsonl"
+
+
+def read_problems(run_dir: Path, split: str) -> list[Problem]:
+    return read_problem_file(problems_path(run_dir, split))
+
+
+def read_problem_file(path: Path) -> list[Problem]:
+    return [problem for _, problem in _parse_lines(Problem, path)]
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    write_jsonl(path, map(_versioned, records))
+
+
+def read_records(path: Path) -> list[Record]:
+    records = []
+    first_line: dict[tuple[str, int, str, int], int] = {}
+    for line, record in _parse_lines(Record, path):
+        earlier = first_line.setdefault((record.set, record.step, record.id, record.sample), line)
+        if earlier != line:
+            raise InputError(f"{path}, line {line}: id {record.id!r}, sample {record.sample}, repeats line {earlier}.")
+        records.append(record)
+    return records
+
+
+def write_result(folder: Path, result: ArmResult) -> None:
+    write_records(folder / "predictions.jsonl", result.predictions)
+    write_records(folder / "curve.jsonl", result.curve)
+    steps = sorted({record.step for record in result.curve})
+    summary = _Summary(scoring=result.scoring, effort=result.effort, curve_steps=steps)
+    write_json(folder / "result.json", _versioned(summary))
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / "result.json").is_file()
+
+
+def mark_unfinished(folder: Path) -> None:
+    remove_file(folder / "result.json")
+
+
+def read_result(folder: Path) -> ArmResult:
+    summary = _read_summary(folder)
+    predictions = read_records(folder / "predictions.jsonl")
+    _require_whole(predictions, summary.scoring, str(folder / "predictions.jsonl"))
+    curve = read_records(folder / "curve.jsonl")
+    for step in sorted({*summary.curve_steps, *(record.step for record in curve)}):
+        at_step = [record for record in curve if record.step == step]
+        _require_whole(at_step, summary.scoring, f"{folder / 'curve.jsonl'} at step {step}")
+    return ArmResult(scoring=summary.scoring, effort=summary.effort, predictions=predictions, curve=curve)
+
+
+def read_scoring(folder: Path) -> Scoring:
+    return _read_summary(folder).scoring
+
+
+def read_effort(folder: Path) -> Effort | None:
+    return _read_summary(folder).effort
+
+
+def _read_summary(folder: Path) -> _Summary:
+    path = folder / "result.json"
+    return _parse(_Summary, _read_bytes(path), str(path))
+
+
+def _require_whole(records: Sequence[Record], scoring: Scoring, where: str) -> None:
+    expected = scoring.problem_count * scoring.samples
+    shape = f"{scoring.problem_count} problems × {scoring.samples} samples"
+    require(len(records) >= expected, f"{where} is cut short: it has {len(records)} of {expected} records ({shape}).")
+    ids = {record.id for record in records}
+    require(
+        len(records) == len({(record.id, record.sample) for record in records}) == expected
+        and len(ids) == scoring.problem_count
+        and all(0 <= record.sample < scoring.samples for record in records),
+        f"{where} does not match result.json: it has {len(records)} records of {len(ids)} problems, not {shape}.",
+    )
+
+
+def _versioned(value: Any) -> dict[str, Any]:
+    return {**asdict(value), "format_version": FORMAT_VERSION}
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or 'no such file'}.") from error
+
+
+def _parse_lines(kind: type[Stored], path: Path) -> Iterator[tuple[int, Stored]]:
+    for number, line in enumerate(_read_bytes(path).splitlines(), start=1):
+        if line.strip():
+            yield number, _parse(kind, line, f"{path}, line {number}")
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _parse(kind: type[Stored], text: bytes, where: str) -> Stored:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise InputError(f"{where} is cut short or is not JSON ({error}).") from error
+    require(isinstance(value, dict), f"{where} is not a JSON object.")
+    version = value.get("format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise InputError(
+            f"{where} has format version {version!r}, and this grpo_jax reads up to {FORMAT_VERSION}. Upgrade grpo_jax."
+        )
+    try:
+        return _adapter(kind).validate_python(value)  # type: ignore[arg-type]
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{where}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from error

@@ -1,0 +1,96 @@
+"""Locks between launches that share a run folder. None outlives its holder for long."""
+
+import json
+import os
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from grpo_jax.errors import require
+from grpo_jax.runtime import hosts
+from grpo_jax.runtime.storage import in_bucket
+
+FORMAT_VERSION = 1
+LEASE_SECONDS = 120.0
+POLL_SECONDS = 1.0
+
+
+@contextmanager
+def holding(path: Path, *, refusal: str | None = None, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """The first host holds the lock for all. If it is taken, raise `refusal` or, with none, wait."""
+    with ExitStack() as held:
+        take = _take_lease if in_bucket(path) else _take_file_lock
+        waited = False
+        while not hosts.on_first(lambda: take(path, held)):
+            if refusal and in_bucket(path):
+                refusal += f" If it was killed, its lock lapses within {LEASE_SECONDS:.0f} s."
+            require(refusal is None, str(refusal))
+            if not waited:
+                on_wait()
+            waited = True
+            time.sleep(POLL_SECONDS)
+        require(
+            all(hosts.on_each(path.exists)),
+            f"Not every host sees {path.parent}. Set run_dir to a bucket or a disk that all of them share.",
+        )
+        yield
+
+
+def _take_file_lock(path: Path, held: ExitStack) -> bool:
+    try:
+        held.enter_context(FileLock(path, blocking=False))
+    except Timeout:
+        return False
+    return True
+
+
+def _take_lease(path: Path, held: ExitStack) -> bool:
+    """A bucket has no locks. The holder keeps renewing an object that says until when it is held."""
+    owner, released = uuid.uuid4().hex, threading.Event()
+
+    def write(mode: str) -> None:
+        lease = {"format_version": FORMAT_VERSION, "owner": owner, "until": time.time() + LEASE_SECONDS}
+        with path.open(mode) as file:
+            file.write(json.dumps(lease).encode())
+
+    def read() -> dict:
+        try:
+            return json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def renew() -> None:
+        while not released.wait(LEASE_SECONDS / 4):
+            with suppress(Exception):  # A bucket's client has errors of its own. A retry comes in good time.
+                if read().get("owner") != owner:
+                    print(f"Error: {path} lapsed and another launch took it, so this one stops.", file=sys.stderr)
+                    os._exit(1)
+                write("wb")
+
+    def release() -> None:
+        released.set()
+        renewer.join()
+        if read().get("owner") == owner:
+            path.unlink(missing_ok=True)
+
+    found = read()
+    if found.get("until", 0) > time.time():
+        return False
+    try:
+        write("wb" if found else "xb")
+    except FileExistsError:
+        return False
+    if found:
+        time.sleep(POLL_SECONDS)  # Of two launches that take over a lapsed lease at once, the later write stands.
+    if read().get("owner") != owner:
+        return False
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    held.callback(release)
+    return True

@@ -1,0 +1,50 @@
+"""JAX's process-wide state: the compilation cache and the link between hosts. Only the commands set it."""
+
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import process_allgather
+
+from grpo_jax.errors import InputError
+from grpo_jax.models.stream import power_of_two
+from grpo_jax.runtime import hosts
+from grpo_jax.runtime.hardware import HardwareConfig
+
+HEARTBEAT_SECONDS = 60
+SMALLEST_MESSAGE = 1024
+
+
+def start_runtime(config: HardwareConfig) -> None:
+    if config.compilation_cache and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(Path(config.compilation_cache).expanduser()))
+    if config.hosts == 1 or jax.distributed.is_initialized():
+        return
+    # The training loop handles SIGTERM, on one host and on several alike.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            config.coordinator,
+            config.hosts if config.coordinator else None,
+            config.host,
+            cluster_detection_method="deactivate" if config.coordinator else None,
+            coordinator_bind_address=config.coordinator if _is_loopback(config.coordinator) else None,
+            heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
+        )
+    except ValueError as error:
+        raise InputError(f"The hosts cannot be found ({error}). Set hardware.coordinator and hardware.host.") from error
+    if jax.process_count() != config.hosts:
+        raise InputError(f"hardware.hosts is {config.hosts}, but {jax.process_count()} hosts were started.")
+    hosts.join(hosts.Hosts(index=jax.process_index(), count=config.hosts, exchange=_exchange))
+
+
+def _is_loopback(address: str | None) -> bool:
+    return address is not None and address.startswith(("127.", "localhost:", "[::1]:"))
+
+
+def _exchange(own: bytes) -> list[bytes]:
+    sizes = process_allgather(np.int32(len(own))).tolist()
+    padded = own.ljust(max(SMALLEST_MESSAGE, power_of_two(max(sizes))), b"\0")
+    messages = process_allgather(np.frombuffer(padded, np.uint8))
+    return [message[:size].tobytes() for message, size in zip(messages, sizes, strict=True)]

@@ -1,0 +1,83 @@
+"""A run's files, on a disk or in a bucket. A killed process leaves the old file or the new one, and one host writes."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from upath import UPath
+
+from grpo_jax.errors import InputError, require
+from grpo_jax.runtime import hosts
+
+BUCKETS = ("gs://",)
+
+
+def locate(name: str) -> Path:
+    """A folder or a bucket, with the interface of pathlib."""
+    require("://" not in name or name.startswith(BUCKETS), f"{name} is neither a folder nor a gs:// bucket.")
+    # Other launches write there too, so a listing must not be remembered.
+    path: Any = UPath(name, use_listings_cache=False) if "://" in name else Path(name).expanduser()
+    return path
+
+
+def in_bucket(path: Path) -> bool:
+    return not isinstance(path, Path)
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    def write() -> None:
+        if in_bucket(path):
+            path.write_bytes(content)  # An object appears whole or not at all.
+            return
+        partial = path.with_name(f"{path.name}.partial")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial.write_bytes(content)
+            partial.replace(path)
+        except OSError as error:
+            raise unwritable(path, error.strerror) from error
+
+    hosts.on_first(write)
+
+
+def unwritable(path: Path, reason: object) -> InputError:
+    return InputError(
+        f"{path} cannot be written: {reason}. Free some space or check the permissions, and run the same command. "
+        "What was saved before is whole."
+    )
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+
+def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def remove_file(path: Path) -> None:
+    hosts.on_first(lambda: path.unlink(missing_ok=True))
+
+
+def remove_folder(folder: Path) -> None:
+    """On a disk it is moved aside first, so that a kill cannot leave half of it in place."""
+
+    def remove() -> None:
+        aside = UPath(folder if in_bucket(folder) else folder.absolute().with_name(f"{folder.name}.removed"))
+        if aside.exists():
+            aside.fs.rm(aside.path, recursive=True)
+        if not in_bucket(folder):
+            folder.rename(aside.path)
+            aside.fs.rm(aside.path, recursive=True)
+
+    hosts.on_first(remove)
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

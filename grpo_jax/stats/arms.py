@@ -1,0 +1,144 @@
+"""A run's finished arms as arrays, after checking that they can be compared."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.errors import InputError, require
+from grpo_jax.runs import store
+from grpo_jax.runs.records import ArmEntry, Effort, Record, Role, Run, Scoring
+from grpo_jax.stats.intervals import Scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arm:
+    """The finished seeds of one arm. Scores are each problem's share of samples, in the order of the test set.
+
+    `recited` is NaN for a problem that has no recited answer.
+    """
+
+    entry: ArmEntry
+    seeds: tuple[int, ...]
+    scoring: Scoring
+    correct: Scores
+    lenient: Scores | None
+    cut_off: Scores | None
+    recited: Scores | None
+    curve: dict[int, Scores]
+    efforts: list[Effort]
+    predictions: list[list[Record]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRun:
+    """`missing` maps an arm to its unfinished seeds."""
+
+    folder: Path
+    run: Run
+    test: list[Problem]
+    arms: dict[str, Arm]
+    missing: dict[str, list[int]]
+
+    def find(self, algorithm: str | None, role: Role) -> Arm | None:
+        """The arm in this role that was trained on the whole of its split."""
+        wanted = (algorithm, role, 1.0)
+        matches = (a for a in self.arms.values() if (a.entry.algorithm, a.entry.role, a.entry.fraction) == wanted)
+        return next(matches, None)
+
+    def in_role(self, algorithm: str, role: Role) -> list[Arm]:
+        return [arm for arm in self.arms.values() if (arm.entry.algorithm, arm.entry.role) == (algorithm, role)]
+
+    @property
+    def algorithms(self) -> list[str]:
+        return list(dict.fromkeys(entry.algorithm for entry in self.run.arms if entry.algorithm))
+
+
+def load_run(run_dir: Path) -> StoredRun:
+    run = store.read_run(run_dir)
+    test = store.read_problems(run_dir, "test")
+    folders = {entry: {seed: store.arm_folder(run_dir, entry.name, seed) for seed in entry.seeds} for entry in run.arms}
+    finished = {
+        entry: {seed: folder for seed, folder in by_seed.items() if store.is_finished(folder)}
+        for entry, by_seed in folders.items()
+    }
+    arms = load_arms(finished, test, store.problems_path(run_dir, "test"))
+    unfinished = {entry.name: [seed for seed in entry.seeds if seed not in finished[entry]] for entry in run.arms}
+    missing = {name: seeds for name, seeds in unfinished.items() if seeds}
+    return StoredRun(folder=run_dir, run=run, test=test, arms=arms, missing=missing)
+
+
+def load_arms(folders: dict[ArmEntry, dict[int, Path]], problems: Sequence[Problem], source: Path) -> dict[str, Arm]:
+    """From each arm's finished folders, by seed. All must be scored alike, on the problems listed in `source`."""
+    _require_comparable([folder for by_seed in folders.values() for folder in by_seed.values()], problems, source)
+    columns = {problem.id: column for column, problem in enumerate(problems)}
+    return {entry.name: _load_arm(entry, by_seed, columns) for entry, by_seed in folders.items() if by_seed}
+
+
+def require_same_scoring(scoring: Scoring, path: Path, reference: Scoring, reference_path: Path) -> None:
+    expected = asdict(reference)
+    for name, value in asdict(scoring).items():
+        require(
+            value == expected[name],
+            f"{path} cannot be compared with {reference_path}: they differ in {name.replace('_', ' ')} "
+            f"({value!r} against {expected[name]!r}). Score both in the same way.",
+        )
+
+
+def pass_at_k(correct: Scores, samples: int, k: int) -> Scores:
+    """The unbiased chance that k of a problem's samples hold a right one: 1 − C(wrong, k) / C(samples, k)."""
+    wrong: Float[np.ndarray, "seeds problems 1"] = np.rint((1 - correct) * samples)[..., None]
+    drawn = np.arange(k)
+    return 1 - np.prod(np.maximum(wrong - drawn, 0) / (samples - drawn), axis=-1)
+
+
+def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], source: Path) -> None:
+    if not folders:
+        return
+    scorings = [(store.read_scoring(folder), folder / "result.json") for folder in folders]
+    for scoring, path in scorings[1:]:
+        require_same_scoring(scoring, path, *scorings[0])
+    first, first_path = scorings[0]
+    listed = replace(first, problem_count=len(problems), problems=store.problems_fingerprint(problems))
+    require(
+        first == listed,
+        f"{first_path} was scored on other problems than those in {source} "
+        f"({first.problem_count} with fingerprint {first.problems}, against {len(problems)} with {listed.problems}).",
+    )
+
+
+def _load_arm(entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int]) -> Arm:
+    predictions, efforts = [], []
+    curve = defaultdict(list)
+    for folder in folders.values():
+        result = store.read_result(folder)
+        for name, records in (("predictions.jsonl", result.predictions), ("curve.jsonl", result.curve)):
+            if strangers := {record.id for record in records} - columns.keys():
+                raise InputError(f"{folder / name} holds other problems than the run's, such as id {min(strangers)!r}.")
+        predictions.append(sorted(result.predictions, key=lambda record: (columns[record.id], record.sample)))
+        efforts += [result.effort] if result.effort else []
+        for step in {record.step for record in result.curve}:
+            right = [columns[record.id] for record in result.curve if record.step == step and record.correct]
+            curve[step].append(np.bincount(right, minlength=len(columns)) / result.scoring.samples)
+
+    def shares(field: str) -> Scores:
+        flags = np.array([[getattr(record, field) for record in records] for records in predictions], dtype=np.float64)
+        return flags.reshape(len(folders), len(columns), -1).mean(axis=-1)
+
+    lenient, cut_off, recited = shares("lenient"), shares("cut_off"), shares("recited")
+    return Arm(
+        entry=entry,
+        seeds=tuple(folders),
+        scoring=result.scoring,
+        correct=shares("correct"),
+        lenient=None if np.isnan(lenient).any() else lenient,
+        cut_off=None if np.isnan(cut_off).any() else cut_off,
+        recited=None if np.isnan(recited).all() else recited,
+        curve={step: np.stack(rows) for step, rows in sorted(curve.items()) if len(rows) == len(folders)},
+        efforts=efforts,
+        predictions=predictions,
+    )

@@ -1,0 +1,71 @@
+"""The Oracle Performance Gap: (P(oracle) − P(standard)) / P(oracle), both scored on the test split."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from grpo_jax.errors import InputError, require
+from grpo_jax.stats.intervals import Scores, Spread, spread_of_sum
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gap:
+    """A gap and its 95% interval, as fractions. All three are None where the oracle scores 0."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+
+    def __str__(self) -> str:
+        if self.value is None or self.low is None or self.high is None:
+            return "undefined"
+        return f"{100 * self.value:+z.1f}% [{100 * self.low:+z.1f}, {100 * self.high:+z.1f}]"
+
+
+UNDEFINED = Gap(value=None, low=None, high=None)
+
+
+def oracle_performance_gap(standard: ArrayLike, oracle: ArrayLike) -> Gap:
+    """The OPG of two arms, each given as [seeds, problems] or [problems] scores between 0 and 1.
+
+    Column j of both arms is the same problem. The arms' seeds are independent, and may differ in number.
+    """
+    standard_scores, oracle_scores = _as_scores(standard, "standard"), _as_scores(oracle, "oracle")
+    require(
+        standard_scores.shape[1] == oracle_scores.shape[1],
+        f"The standard arm has {standard_scores.shape[1]} problems and the oracle {oracle_scores.shape[1]}. "
+        "Both must be scored on the same problems, as [seeds, problems].",
+    )
+    return relative_gap(standard_scores, oracle_scores)
+
+
+def relative_gap(lower: Scores, upper: Scores, *, same_seeds: bool = False) -> Gap:
+    """(upper − lower) / upper. With `same_seeds`, row i of both comes from one training run."""
+    if not upper.any():
+        return UNDEFINED
+    value = float((upper.mean() - lower.mean()) / upper.mean())
+    half_width = gap_spread(lower, upper, same_seeds=same_seeds).half_width
+    return Gap(value=value, low=value - half_width, high=min(1.0, value + half_width))
+
+
+def linearised(lower: Scores, upper: Scores) -> list[Scores]:
+    """Two terms whose summed means vary as the gap does, to first order."""
+    reference = upper.mean()
+    return [lower * (-1 / reference), upper * (lower.mean() / reference**2)]
+
+
+def gap_spread(lower: Scores, upper: Scores, *, same_seeds: bool = False) -> Spread:
+    terms = linearised(lower, upper)
+    spread = spread_of_sum([terms[0] + terms[1]] if same_seeds else terms)
+    return spread.with_floor(upper.shape[1], float(1 / upper.mean()))
+
+
+def _as_scores(values: ArrayLike, arm: str) -> Scores:
+    try:
+        scores = np.atleast_2d(np.asarray(values, dtype=np.float64))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The {arm} scores must be numbers, with as many problems in every seed.") from error
+    require(scores.ndim == 2 and scores.size, f"The {arm} scores have shape {scores.shape}, not [seeds, problems].")
+    require(scores.min() >= 0 and scores.max() <= 1, f"The {arm} scores must lie between 0 and 1, with no NaN.")
+    return scores

@@ -1,0 +1,63 @@
+"""How small a gap a run can see, and how large a run a given gap needs."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from grpo_jax.stats.intervals import Scores, Spread, residual_variance
+from grpo_jax.stats.opg import gap_spread, linearised
+
+POWER = 0.8
+MOST_PROBLEMS = 1_000_000
+
+
+def _detectable(spread: Spread) -> float:
+    return spread.half_width + float(stdtrit(spread.degrees, POWER)) * spread.error
+
+
+def detectable_gap(standard: Scores, oracle: Scores) -> float:
+    """The smallest true OPG whose interval would exclude zero in 80% of runs like this one."""
+    return _detectable(gap_spread(standard, oracle))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Components:
+    """The OPG's variance is problem / n + seed / s + residual / (n s), for n problems and s seeds an arm."""
+
+    problem: float
+    seed: float
+    residual: float
+    oracle_accuracy: float
+
+    def spread(self, problems: int, seeds: int) -> Spread:
+        residual = self.residual / (problems * seeds)
+        variance = self.problem / problems + self.seed / seeds + residual
+        uncertainty = (self.problem / problems + residual) ** 2 / (problems - 1)
+        if seeds > 1:
+            uncertainty += (self.seed / seeds + residual) ** 2 / (2 * (seeds - 1))
+        degrees = variance**2 / uncertainty if uncertainty else problems - 1
+        return Spread(error=variance**0.5, degrees=degrees).with_floor(problems, 1 / self.oracle_accuracy)
+
+    def problems_needed(self, gap: float, seeds: int) -> int | None:
+        """None where no test set is large enough, which happens when the seeds alone vary by too much."""
+        sizes = range(2, MOST_PROBLEMS + 1)
+        index = bisect_left(sizes, True, key=lambda problems: _detectable(self.spread(problems, seeds)) <= gap)
+        return sizes[index] if index < len(sizes) else None
+
+
+def components(standard: Scores, oracle: Scores) -> Components:
+    """With one seed, `seed` is unknown and left at 0, and `residual` is part of `problem`. Needs two problems."""
+    terms = linearised(standard, oracle)
+    problems = oracle.shape[1]
+    between_problems = float(np.sum([term.mean(axis=0) for term in terms], axis=0).var(ddof=1))
+    between_seeds = sum(float(term.mean(axis=1).var(ddof=1)) for term in terms if len(term) > 1)
+    residuals = [residual_variance(term) for term in terms]
+    averaged_residual = sum(residual / len(term) for residual, term in zip(residuals, terms, strict=True))
+    return Components(
+        problem=max(0.0, between_problems - averaged_residual),
+        seed=max(0.0, between_seeds - sum(residuals) / problems),
+        residual=sum(residuals),
+        oracle_accuracy=float(oracle.mean()),
+    )

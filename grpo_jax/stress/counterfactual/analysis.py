@@ -1,0 +1,139 @@
+"""The counterfactual test: problems under a changed rule, beside their twins. See docs/stress_statistics.md."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from grpo_jax.stats.arms import Arm
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference, spread_of_sum
+from grpo_jax.stress.counterfactual.pair import Pair
+
+# Getting a seventh of the answers right takes no more than guessing a weekday.
+LEAST_ORDINARY_ACCURACY = 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwinScores:
+    """Columns are pairs. Row i of all three comes from one model."""
+
+    ordinary: Scores
+    changed: Scores
+    recited: Scores
+
+    @classmethod
+    def of(cls, arm: Arm) -> "TwinScores":
+        """From an arm whose columns are each pair's changed twin and then its ordinary one."""
+        assert arm.recited is not None
+        return cls(ordinary=arm.correct[:, 1::2], changed=arm.correct[:, ::2], recited=arm.recited[:, ::2])
+
+    def on(self, columns: Sequence[int]) -> "TwinScores":
+        return TwinScores(**{name: scores[:, columns] for name, scores in vars(self).items()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """`drop` is ordinary less changed accuracy; `recitation` the share of changed twins given the recited answer."""
+
+    ordinary: Estimate
+    changed: Estimate
+    drop: Estimate
+    recitation: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Figures):
+    """`too_weak`: the model is not shown to solve enough ordinary twins for a drop, or its absence, to tell."""
+
+    pairs: int
+    too_weak: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmOutcome(Outcome):
+    """`change` is each figure less the base model's. `cut_off` is the share of changed twins that hit the limit."""
+
+    role: str
+    seeds: list[int]
+    cut_off: float | None
+    change: Figures | None
+    by_family: dict[str, Outcome]
+    by_level: dict[str, Outcome]
+    by_origin: dict[str, Outcome]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Counterfactual:
+    """`origins` counts the pairs by who wrote them. `missing` maps an arm to its seeds that are not yet scored."""
+
+    pairs: int
+    origins: dict[str, int]
+    model_written_families: list[str]
+    least_ordinary_accuracy: float
+    arms: dict[str, ArmOutcome]
+    missing: dict[str, list[int]]
+
+
+def analyse_counterfactual(
+    pairs: Sequence[Pair], arms: dict[str, Arm], missing: dict[str, list[int]]
+) -> Counterfactual:
+    base = next((TwinScores.of(arm) for arm in arms.values() if arm.entry.role == "base"), None)
+    return Counterfactual(
+        pairs=len(pairs),
+        origins=dict(Counter(pair.origin for pair in pairs)),
+        model_written_families=sorted({pair.family for pair in pairs if pair.origin == "model-written"}),
+        least_ordinary_accuracy=LEAST_ORDINARY_ACCURACY,
+        arms={name: _arm_outcome(pairs, arm, base) for name, arm in arms.items()},
+        missing=missing,
+    )
+
+
+def outcome(scores: TwinScores) -> Outcome:
+    ordinary = accuracy(scores.ordinary)
+    return Outcome(
+        ordinary=ordinary,
+        changed=accuracy(scores.changed),
+        drop=_paired([scores.ordinary - scores.changed]),
+        recitation=accuracy(scores.recited),
+        pairs=scores.ordinary.shape[1],
+        too_weak=ordinary.low < LEAST_ORDINARY_ACCURACY,
+    )
+
+
+def change(scores: TwinScores, base: TwinScores) -> Figures:
+    return Figures(
+        ordinary=difference(scores.ordinary, base.ordinary),
+        changed=difference(scores.changed, base.changed),
+        drop=_paired([scores.ordinary - scores.changed, base.changed - base.ordinary]),
+        recitation=difference(scores.recited, base.recited),
+    )
+
+
+def _arm_outcome(pairs: Sequence[Pair], arm: Arm, base: TwinScores | None) -> ArmOutcome:
+    scores = TwinScores.of(arm)
+
+    def by(attribute: str) -> dict[str, Outcome]:
+        values = [getattr(pair, attribute) for pair in pairs]
+        return {
+            str(group): outcome(scores.on([column for column, value in enumerate(values) if value == group]))
+            for group in sorted(set(values) - {None})
+        }
+
+    return ArmOutcome(
+        **vars(outcome(scores)),
+        role=arm.entry.role,
+        seeds=list(arm.seeds),
+        cut_off=None if arm.cut_off is None else float(arm.cut_off[:, ::2].mean()),
+        change=change(scores, base) if base and arm.entry.role != "base" else None,
+        by_family=by("family"),
+        by_level=by("level"),
+        by_origin=by("origin"),
+    )
+
+
+def _paired(drops: Sequence[Scores]) -> Estimate:
+    """The sum of the terms' means. A term is one arm's difference between twins, which so share their seeds."""
+    value, most = float(np.sum([drop.mean() for drop in drops])), float(len(drops))
+    half_width = spread_of_sum(drops).with_floor(drops[0].shape[1], 1.0).half_width
+    return Estimate(value=value, low=max(-most, value - half_width), high=min(most, value + half_width))

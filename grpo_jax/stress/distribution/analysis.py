@@ -1,0 +1,132 @@
+"""The distribution test: gain by distance from a core training set. docs/stress_statistics.md defines its figures."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+
+from grpo_jax.errors import require
+from grpo_jax.runs.designs import DistributionDesign
+from grpo_jax.stats.arms import StoredRun
+from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference_spread
+from grpo_jax.stats.opg import Gap, relative_gap
+from grpo_jax.stats.strata import Strata, slope_weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bin:
+    problems: int
+    distance: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trend:
+    """An arm's gain over the base model. `slope` is its change from one bin to the next.
+
+    `beyond_half` is the gain in the farthest bin less half of that in the nearest. `losing_bins`, counted from 1, are
+    those where the arm is shown to be worse than the base model, allowing for the number of bins.
+    """
+
+    gain: list[Estimate]
+    slope: Estimate
+    beyond_half: Estimate
+    losing_bins: list[int]
+    inversion: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Control:
+    """One algorithm's arms, by name. `slope_difference` is the core arm's slope less the random arm's."""
+
+    core: str | None
+    random: str | None
+    slope_difference: Estimate | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distribution:
+    """Lists run from near to far: `opg` over `train_bins`, by distance from the train split; the rest over `bins`."""
+
+    embeddings: str
+    space: str
+    core_problems: int
+    bins: list[Bin]
+    accuracy: dict[str, list[Estimate]]
+    trends: dict[str, Trend]
+    algorithms: dict[str, Control]
+    train_bins: list[Bin]
+    opg: dict[str, list[Gap]]
+
+
+def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distribution:
+    require(len(design.bins) > 1, "designs.json has fewer than the two bins that the distribution test needs.")
+    bins = Strata.of(design.bins, stored.test, "bin")
+    unplaced = {id for ids in design.bins for id in ids} - design.distance_from_core.keys()
+    require(not unplaced, f"designs.json has no distance for id {min(unplaced, default='')!r}, which is in a bin.")
+    base = stored.find(None, "base")
+    from_train = _by_distance(design.distance_from_train, len(design.bins))
+    controls, gaps = {}, {}
+    for algorithm in stored.algorithms:
+        core, random = (next(iter(stored.in_role(algorithm, role)), None) for role in ("core", "random"))
+        if core or random:
+            controls[algorithm] = Control(
+                core=core.entry.name if core else None,
+                random=random.entry.name if random else None,
+                slope_difference=slope(bins, core.correct, random.correct) if core and random else None,
+            )
+        standard, oracle = stored.find(algorithm, "standard"), stored.find(algorithm, "oracle")
+        if standard and oracle and from_train:
+            gaps[algorithm] = [
+                relative_gap(standard.correct[:, columns], oracle.correct[:, columns])
+                for columns in Strata.of(from_train, stored.test, "bin").columns
+            ]
+    return Distribution(
+        embeddings=design.embeddings,
+        space=design.space,
+        core_problems=len(design.core),
+        bins=[_bin(ids, design.distance_from_core) for ids in design.bins],
+        accuracy={name: bins.accuracies(arm.correct) for name, arm in stored.arms.items()},
+        trends={
+            name: trend(bins, arm.correct, base.correct)
+            for name, arm in stored.arms.items()
+            if base and arm is not base
+        },
+        algorithms=controls,
+        train_bins=[_bin(ids, design.distance_from_train) for ids in from_train],
+        opg=gaps,
+    )
+
+
+def slope(bins: Strata, scores: Scores, reference: Scores) -> Estimate:
+    weights = slope_weights(len(bins.columns))
+    return bins.contrast((scores, weights), (reference, -weights))
+
+
+def trend(bins: Strata, scores: Scores, base: Scores) -> Trend:
+    gains, change = bins.gains(scores, base), slope(bins, scores, base)
+    losing = [
+        number
+        for number, (gain, columns) in enumerate(zip(gains, bins.columns, strict=True), start=1)
+        if gain.value < 0
+        and difference_spread(scores[:, columns], base[:, columns]).p_value(gain.value) < 2 * TAIL / len(gains)
+    ]
+    ends = np.array([-0.5, *[0] * (len(gains) - 2), 1])
+    return Trend(
+        gain=gains,
+        slope=change,
+        beyond_half=bins.contrast((scores, ends), (base, -ends)),
+        losing_bins=losing,
+        # An arm that loses in the nearest bin too has only got worse.
+        inversion=bool(losing) and gains[0].high >= 0 and change.high < 0,
+    )
+
+
+def _by_distance(distances: dict[str, float], count: int) -> list[tuple[str, ...]]:
+    ids = sorted(distances, key=distances.__getitem__)
+    if len(ids) < count:
+        return []
+    return [tuple(ids[index] for index in part) for part in np.array_split(np.arange(len(ids)), count)]
+
+
+def _bin(ids: tuple[str, ...], distances: dict[str, float]) -> Bin:
+    return Bin(problems=len(ids), distance=fmean(distances[id] for id in ids))

@@ -1,0 +1,84 @@
+"""Each problem's embedding, from the encoder or from the user's own arrays."""
+
+import base64
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from grpo_jax.data.files import load_problems
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import PromptConfig, user_message
+from grpo_jax.errors import require
+from grpo_jax.models.embedder.encoder import embed
+from grpo_jax.stress.distribution.embedding_files import read_embeddings
+from grpo_jax.stress.planning import Planning, in_parts
+
+Vectors = Float[np.ndarray, "problems width"]
+
+
+def find_embeddings(planning: Planning) -> tuple[Vectors, Vectors]:
+    """Unit vectors for the train and for the test split."""
+    if planning.settings.distribution.train_embeddings:
+        return read_own_embeddings(planning)
+    return _encode(planning.train, "train", planning), _encode(planning.test, "test", planning)
+
+
+def read_own_embeddings(planning: Planning) -> tuple[Vectors, Vectors]:
+    """An array has a row for each problem of a file. Rows are found by text, so no draw or filter can shift them."""
+    config, data = planning.settings.distribution, planning.settings.data
+    by_text: dict[str, np.ndarray] = {}
+    listings, widths = [], []
+    for name, data_file in ((config.train_embeddings, data.train), (config.test_embeddings, data.test)):
+        path = Path(str(name)).expanduser()
+        listing = Path(data_file).expanduser() if data_file else path.with_suffix(".jsonl")
+        require(
+            listing.exists(),
+            f"{path} needs {listing} beside it, to say which problem each row belongs to. Write the splits with "
+            "study=opg splits_only=true, and save each one's embeddings beside it.",
+        )
+        problems = load_problems(listing)
+        vectors = read_embeddings(path, len(problems))
+        by_text |= zip(map(_bare_text, problems), vectors, strict=True)
+        listings.append(listing)
+        widths.append(vectors.shape[1])
+    require(
+        widths[0] == widths[1],
+        f"{config.train_embeddings} has {widths[0]} columns and {config.test_embeddings} has {widths[1]}. "
+        "Embed both splits with one model.",
+    )
+
+    def look_up(problems: Sequence[Problem], listing: Path) -> Vectors:
+        lacking = [problem.id for problem in problems if _bare_text(problem) not in by_text]
+        require(
+            not lacking,
+            f"{len(lacking):,} problems of this run, such as {''.join(lacking[:1])}, are not in {listing} and so have "
+            "no embedding. Use the data settings that wrote that file, or embed the splits again.",
+        )
+        return np.stack([by_text[_bare_text(problem)] for problem in problems])
+
+    return look_up(planning.train, listings[0]), look_up(planning.test, listings[1])
+
+
+def _encode(problems: Sequence[Problem], split: str, planning: Planning) -> Vectors:
+    encoder = planning.settings.distribution.encoder
+
+    def encode(texts: Sequence[str]) -> list[str]:
+        with planning.workspace.display.working(f"embedding {split} problems", len(texts)) as advance:
+            vectors = embed(texts, encoder, advance)
+        return [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
+
+    parts = in_parts([_text(problem) for problem in problems])
+    rows = [row for texts in parts for row in planning.kept("embeddings", [encoder, texts], partial(encode, texts))]
+    return np.stack([np.frombuffer(base64.b64decode(row), "<f4") for row in rows])
+
+
+def _text(problem: Problem) -> str:
+    return user_message(problem, PromptConfig(instruction=""))
+
+
+def _bare_text(problem: Problem) -> str:
+    """Reading a file tidies its white space."""
+    return "".join(_text(problem).split())

@@ -1,0 +1,64 @@
+"""Whether a run fits this machine's memory and disk, checked before any weights are fetched."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from grpo_jax.errors import require
+from grpo_jax.models.lora import abstract_trainable
+from grpo_jax.runtime import hosts
+from grpo_jax.runtime.hardware import check_mesh
+from grpo_jax.runtime.machines import GIB
+from grpo_jax.runtime.storage import in_bucket
+from grpo_jax.study.workspace import Workspace
+from grpo_jax.training.memory import footprint
+
+# The presets' models are known without asking the hub.
+PRESET_PARAMETERS = {"Qwen/Qwen2.5-3B-Instruct": 3_085_697_024, "Qwen/Qwen2.5-7B-Instruct": 7_615_283_200}
+MOST_CPU_PARAMETERS = 2e9
+CHECKPOINT_BYTES = 12
+SMALLER = "a smaller model (model=qwen2.5-0.5b or model=smollm2-135m), or +exp=quickstart, which runs on a CPU"
+
+
+def check_fit(model: str, workspace: Workspace, *, training: bool) -> None:
+    """The memory is a floor, from the copies of the weights that a device holds."""
+    hardware, settings = workspace.hardware, workspace.settings
+    if settings.hardware.check_fit and training and hardware.on_cpu:
+        parameters = PRESET_PARAMETERS.get(model) or workspace.source(model).architecture.matrix_parameters
+        require(
+            parameters <= MOST_CPU_PARAMETERS,
+            f"JAX sees no accelerator, and {model} is too large to train on a CPU in useful time. Install the cuda or "
+            f"tpu extra, or choose {SMALLER}. hardware.check_fit=false goes on all the same.",
+        )
+    architecture = workspace.source(model).architecture
+    check_mesh(hardware, architecture)
+    needs = footprint(architecture, hardware, settings.lora, reference=bool(settings.algo.kl_coef))
+    loaded = jnp.dtype(hardware.dtype).itemsize * architecture.matrix_parameters / hardware.shards
+    needed = needs.floor if training else loaded + needs.sampler_weights
+    require(
+        needed <= hardware.memory_bytes or not settings.hardware.check_fit,
+        f"{'Training' if training else 'Scoring'} {model} needs at least {needed / GIB:.0f} GiB a device, and this "
+        f"machine ({hardware}) has {hardware.memory_bytes / GIB:.0f} GiB. Use larger or more accelerators, "
+        f"{'lora.rank=16, ' * (training and not settings.lora.rank)}{SMALLER}.",
+    )
+
+
+def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, workspace: Workspace) -> None:
+    config = workspace.settings.checkpoint
+    if not steps_by_arm or not workspace.settings.hardware.check_fit or in_bucket(run_dir):
+        return
+    kept = [config.kept_after(steps) for steps in steps_by_arm]
+    # The old checkpoint is removed only once the new one is whole.
+    count = (sum(kept) if config.keep_finished else max(kept)) + 1
+    trained = jax.tree.leaves(abstract_trainable(workspace.source(model).architecture, workspace.settings.lora))
+    needed = count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
+    existing = next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())
+    free = hosts.on_first(lambda: shutil.disk_usage(existing).free)
+    require(
+        needed <= free,
+        f"The checkpoints of {len(kept)} arms need {needed / GIB:.0f} GiB, and {run_dir} has {free / GIB:.0f} GiB "
+        "free. Choose another run_dir, or checkpoint.keep_finished=false to delete each arm's once it is scored.",
+    )

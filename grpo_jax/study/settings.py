@@ -1,0 +1,198 @@
+"""Everything that a run can be told. The defaults here are the commands' defaults."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.data.splits import DataConfig
+from grpo_jax.errors import require
+from grpo_jax.grading.judge.client import JudgeConfig
+from grpo_jax.models.lora import LoraConfig
+from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.runtime import storage
+from grpo_jax.runtime.hardware import HardwareConfig
+from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.stress.settings import (
+    STRESS_TESTS,
+    CounterfactualConfig,
+    DifficultyConfig,
+    DistributionConfig,
+    StressTest,
+)
+from grpo_jax.training.checkpoints import CheckpointConfig
+from grpo_jax.training.grpo import AlgoConfig
+from grpo_jax.training.learner import TrainConfig
+from grpo_jax.training.sft import SFTConfig
+from grpo_jax.training.tracking import WandbConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    path: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardConfig:
+    function: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SamplingConfig(Decoding):
+    """Training rollouts. A training problem with a longer prompt is left out and named; a test problem never is."""
+
+    max_prompt_tokens: int = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationConfig:
+    """`curve_points` counts the times that an arm is scored in training, the last step included."""
+
+    samples: int = 1
+    temperature: float = 0.0
+    top_p: float = 1.0
+    curve_points: int = 1
+
+    def __post_init__(self) -> None:
+        require(min(self.samples, self.curve_points) >= 1, "evaluation.samples and curve_points must be at least 1.")
+        require(
+            self.samples == 1 or self.temperature > 0,
+            "Greedy samples are all the same: evaluation.samples above 1 needs an evaluation.temperature above 0.",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyConfig:
+    name: Literal["single", "opg", "difficulty", "distribution", "counterfactual", "audit"] = "opg"
+    algorithms: tuple[Literal["grpo", "sft"], ...] = ("grpo",)
+    budget: Literal["epochs", "steps"] = "epochs"
+    fractions: tuple[float, ...] = ()
+    long_oracle: bool = False
+    long_oracle_factor: float = 4.0
+    long_oracle_kl_coef: float = 0.001
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.algorithms) == len(set(self.algorithms)), "study.algorithms must list each once.")
+        require(all(0 < share <= 1 for share in self.fractions), "study.fractions must be above 0 and at most 1.")
+        require(not self.long_oracle or self.has_oracle, "study.long_oracle needs study=opg or study=audit.")
+        require(not self.fractions or self.has_standard, f"study={self.name} has no standard arm for study.fractions.")
+        require(self.long_oracle_factor > 1, "study.long_oracle_factor must be above 1.")
+
+    @property
+    def has_standard(self) -> bool:
+        return self.name not in ("difficulty", "distribution")
+
+    @property
+    def has_oracle(self) -> bool:
+        return self.name in ("opg", "audit")
+
+    @property
+    def stress_tests(self) -> tuple[StressTest, ...]:
+        return tuple(test for test in STRESS_TESTS if self.name in (test, "audit"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlyConfig:
+    """The part of a study that this launch runs. `job` counts from 0 through what `arms` and `seeds` leave."""
+
+    arms: tuple[str, ...] = ()
+    seeds: tuple[int, ...] = ()
+    job: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    run_dir: str = "runs/default"
+    dry_run: bool = False
+    splits_only: bool = False
+    seeds: tuple[int, ...] = (0,)
+    only: OnlyConfig = field(default_factory=OnlyConfig)
+    model: ModelConfig = field(default_factory=ModelConfig)
+    data: DataConfig = field(default_factory=lambda: DataConfig(name="arithmetic"))
+    prompt: PromptConfig = field(default_factory=PromptConfig)
+    reward: RewardConfig = field(default_factory=RewardConfig)
+    study: StudyConfig = field(default_factory=StudyConfig)
+    difficulty: DifficultyConfig = field(default_factory=DifficultyConfig)
+    distribution: DistributionConfig = field(default_factory=DistributionConfig)
+    counterfactual: CounterfactualConfig = field(default_factory=CounterfactualConfig)
+    judge: JudgeConfig = field(default_factory=JudgeConfig)
+    algo: AlgoConfig = field(default_factory=AlgoConfig)
+    sft: SFTConfig = field(default_factory=SFTConfig)
+    lora: LoraConfig = field(default_factory=LoraConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+    sampling: SamplingConfig = field(default_factory=SamplingConfig)
+    evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
+    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
+    hardware: HardwareConfig = field(default_factory=HardwareConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
+    report: ReportConfig = field(default_factory=ReportConfig)
+
+    def __post_init__(self) -> None:
+        require(0 < len(self.seeds) == len(set(self.seeds)), "seeds must list one or more seeds, each once.")
+        require(all(0 <= seed < 2**32 for seed in self.seeds), "seeds must lie between 0 and 2^32 - 1.")
+        require(
+            "://" not in self.run_dir or self.run_dir.startswith(storage.BUCKETS),
+            "run_dir must be a folder or a gs:// bucket, not a URL of another kind.",
+        )
+        sources = self.difficulty.sources if "difficulty" in self.study.stress_tests else ()
+        rewrites = self.counterfactual.rewrite and "counterfactual" in self.study.stress_tests
+        require(
+            self.judge.configured or not ("judge" in sources or rewrites),
+            "Levels or rewrites from the judge need its endpoint: set judge.url and judge.model.",
+        )
+        require(
+            self.sampling.temperature > 0 or "pass_rate" not in sources,
+            "A pass rate needs samples that differ: set sampling.temperature above 0.",
+        )
+
+    @property
+    def longest(self) -> int:
+        """The most tokens in a sampled sequence that is trained on."""
+        return self.sampling.max_prompt_tokens + self.sampling.max_new_tokens
+
+    @property
+    def runs_arms(self) -> bool:
+        return not (self.dry_run or self.splits_only)
+
+    @property
+    def adds_sft_control(self) -> bool:
+        wanted = "counterfactual" in self.study.stress_tests and self.counterfactual.sft_control
+        return wanted and "sft" not in self.study.algorithms
+
+    @property
+    def scoring_decoding(self) -> Decoding:
+        return Decoding(
+            max_new_tokens=self.sampling.max_new_tokens,
+            temperature=self.evaluation.temperature,
+            top_p=self.evaluation.top_p,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExternalModels:
+    """Models trained elsewhere, one for each seed. `specialists` has a model, or such a list, for each level."""
+
+    standard: tuple[str, ...] = ()
+    oracle: tuple[str, ...] = ()
+    specialists: tuple[tuple[str, ...] | str, ...] = ()
+    core: tuple[str, ...] = ()
+    random: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(Settings):
+    """A study's own settings are accepted, so that a preset scores a model just as it scores its arms."""
+
+    models: ExternalModels = field(default_factory=ExternalModels)
+
+    @property
+    def model_paths(self) -> list[str]:
+        models = self.models
+        groups = (
+            self.model.path or (),
+            models.standard,
+            models.oracle,
+            *models.specialists,
+            models.core,
+            models.random,
+        )
+        return [path for group in groups for path in ([group] if isinstance(group, str) else group)]

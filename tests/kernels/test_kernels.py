@@ -1,0 +1,110 @@
+"""Each fast path against the plain formula, in values and gradients."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from grpo_jax.kernels.attention import stream_attention
+from grpo_jax.kernels.products import product
+from grpo_jax.models.filling import fill_streams
+from grpo_jax.models.log_probs import Softmax, token_log_probs
+from grpo_jax.models.stream import as_sequences, build_stream, stream_size
+from tests.checkpoints import random_ids
+
+
+def normal(seed, *shape):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def assert_same_with_gradients(fast, plain, *arguments):
+    results = []
+    for function in (fast, plain):
+        value, pull_back = jax.vjp(jax.jit(function), *arguments)
+        results.append((value, *pull_back(normal(9, *value.shape))))
+    for found, expected in zip(*results, strict=True):
+        np.testing.assert_allclose(found, expected, atol=3e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", ["blockwise", "splash", "cudnn"])
+def test_every_kernel_is_masked_softmax_attention(kernel, monkeypatch, without_kernels):
+    """Splash attention is interpreted. cuDNN needs a GPU, so XLA's form of the same call stands in for it."""
+    plain = jax.nn.dot_product_attention
+    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, **k: plain(*a, **k | {"implementation": "xla"}))
+    prompt = random_ids(70)
+    sequences = sorted(
+        [prompt + random_ids(length, seed=length) for length in (3, 100, 150)] + [random_ids(20, seed=1)]
+    )
+    stream, places = build_stream(sequences, 384)
+    stream, used = stream._replace(sequences=as_sequences(places, 384, (4, 256))), places[-1][-1] + 1
+    index = np.arange(384)
+    mask = (index <= index[:, None]) & (index[:, None] < stream.reach)
+    assert_same_with_gradients(
+        lambda q, k, v: stream_attention(q, k, v, stream, kernel)[:used],
+        lambda q, k, v: plain(q, k, v, mask=mask[None])[:used],
+        normal(0, 384, 6, 8),
+        normal(1, 384, 2, 8),
+        normal(2, 384, 2, 8),
+    )
+
+
+@pytest.mark.parametrize("vocabulary", [100, 4096, 4999])
+def test_chunked_log_probs_are_the_log_softmax_over_the_vocabulary(vocabulary, either_path):
+    sources, targets = np.array([0, 0, 3, 6]), np.array([0, vocabulary - 1, 50, 7])
+    assert_same_with_gradients(
+        lambda h, w: token_log_probs(
+            h, w, sources, targets, Softmax(temperature=0.7, vocabulary=vocabulary, dtype="float32")
+        ),
+        lambda h, w: jax.nn.log_softmax(h @ w[:vocabulary].T / 0.7)[sources, targets],
+        normal(0, 7, 4),
+        normal(1, 5000, 4),
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", jnp.float32, np.dtype("float32")])
+def test_float32_products_ask_an_accelerator_for_all_their_bits(dtype):
+    x = jnp.ones((2, 2, 2))
+    assert "HIGHEST" in jax.jit(lambda x: product("bij,bjk->bik", x, x, dtype)).lower(x).as_text()
+
+
+def test_temperature_is_in_the_trainers_log_prob():
+    head, zero = jnp.array([[0.0], [np.log(3)]]), jnp.zeros(1, int)
+    found = token_log_probs(
+        jnp.ones((1, 1)), head, zero, zero + 1, Softmax(temperature=0.5, vocabulary=2, dtype="float32")
+    )
+    assert found[0] == pytest.approx(-0.10536, abs=1e-5)
+
+
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=9), min_size=1, max_size=30), st.integers(9, 40))
+def test_a_token_in_a_stream_sees_its_own_prefix_and_nothing_else(sequences, budget):
+    streams = fill_streams(sequences, budget)
+    assert sorted(index for members, _ in streams for index in members) == list(range(len(sequences)))
+    for members, tokens in streams:
+        held = [sequences[index] for index in members]
+        assert tokens == len({tuple(ids[: end + 1]) for ids in held for end in range(len(ids))}) <= budget
+        stream, places = build_stream(held, 128)
+        for ids, place in zip(held, places, strict=True):
+            assert stream.ids[place].tolist() == ids
+            for position, i in enumerate(place):
+                assert stream.positions[i] == position
+                assert [j for j in range(i + 1) if i < stream.reach[j]] == place[: position + 1].tolist()
+
+
+def test_the_ladder_of_sizes_is_short():
+    assert sorted({stream_size(tokens) for tokens in range(1, 4097)}) == [
+        *range(128, 2049, 128),
+        2560,
+        3072,
+        3584,
+        4096,
+    ]
+    assert all(stream_size(tokens) >= tokens for tokens in range(1, 9000))
+
+
+def test_a_confident_tokens_small_gradient_survives_bfloat16():
+    head, zero = jnp.array([[9.0], [0.0]]), jnp.zeros(1, int)
+    softmax = Softmax(temperature=1.0, vocabulary=2, dtype="bfloat16")
+    slope = jax.grad(lambda hidden: 0.3 * token_log_probs(hidden, head, zero, zero, softmax)[0])(jnp.ones((1, 1)))
+    assert slope.item() == pytest.approx(0.3 * 9 / (1 + np.exp(9)), rel=0.02)

@@ -1,0 +1,121 @@
+"""The C++ kernels against the plain formulas, at sizes that end inside a vector, a panel and a page."""
+
+import os
+import platform
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from grpo_jax.kernels.cpu import library
+from grpo_jax.kernels.cpu.calls import Pages, matrix_product, paged_attention
+from grpo_jax.kernels.cpu.stream_attention import stream_attention
+from grpo_jax.models.stream import build_stream
+from grpo_jax.sampling.cache import PAGE, stored_type
+from tests.checkpoints import random_ids
+
+pytestmark = pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64") or os.environ.get(library.SWITCH) == "0",
+    reason="there are no CPU kernels here",
+)
+SIZES = st.integers(1, 70)
+
+
+@pytest.fixture(scope="module", params=["float32", "bfloat16"])
+def dtype(request):
+    assert library.has_kernels()
+    if not library.has_kernels(request.param):
+        pytest.skip("this processor has no bfloat16 products")
+    return jnp.dtype(request.param)
+
+
+def normal(seed, *shape, dtype=np.float32):
+    return np.random.default_rng(seed).normal(size=shape).astype(dtype)
+
+
+@given(SIZES, SIZES, SIZES, st.sampled_from(["ik,jk->ij", "ik,kj->ij", "ki,kj->ij", "ki,jk->ij"]), st.booleans())
+@example(300, 100, 2001, "ik,jk->ij", True)
+@example(300, 100, 2001, "ki,kj->ij", False)
+def test_a_product_is_that_of_the_rounded_operands(dtype, i, j, k, subscripts, rounded):
+    sizes = {"i": i, "j": j, "k": k}
+    left = normal(0, *map(sizes.get, subscripts[:2]))
+    right = normal(1, *map(sizes.get, subscripts[3:5]), dtype=dtype if rounded else np.float32)
+    expected = np.einsum(subscripts, *(x.astype(dtype).astype(float) for x in (left, right)), optimize=True)
+    np.testing.assert_allclose(matrix_product(subscripts, left, right, dtype), expected, atol=1e-6 * k, rtol=1e-5)
+
+
+def test_threads_and_other_rows_change_no_bit_of_a_product(dtype):
+    left, right = normal(0, 200, 300), normal(1, 500, 300)
+    multiply = jax.jit(lambda rows: matrix_product("ik,jk->ij", rows, right, dtype))
+    with ThreadPoolExecutor(4) as pool:
+        parts = list(pool.map(lambda rows: np.asarray(multiply(rows)), np.split(left, 40)))
+    np.testing.assert_array_equal(np.concatenate(parts), multiply(left))
+
+
+@pytest.mark.parametrize(("tokens", "heads", "kv_heads", "dim"), [(384, 6, 2, 64), (349, 7, 1, 8), (345, 2, 2, 80)])
+def test_stream_attention_and_its_gradient_are_masked_softmax_attention(dtype, tokens, heads, kv_heads, dim):
+    sequences = [random_ids(70) + random_ids(length, seed=length) for length in (3, 100, 150)] + [random_ids(20, 1)]
+    reach, index = build_stream(sorted(sequences), tokens)[0].reach, np.arange(tokens)
+    mask = (index <= index[:, None]) & (index[:, None] < reach)
+
+    def plain(*arrays):
+        return jax.nn.dot_product_attention(*(x.astype(jnp.float32) for x in arrays), mask=mask[None], scale=1.0)
+
+    queries, cotangent = normal(0, tokens, heads, dim) * 2 * dim**-0.5, normal(3, tokens, heads, dim)
+    keys, values = (normal(seed, tokens, kv_heads, dim, dtype=dtype) for seed in (1, 2))
+
+    def with_gradients(attend):
+        output, pull_back = jax.vjp(attend, queries, keys, values)
+        return [x.astype(jnp.float32) for x in (output, *pull_back(cotangent))]
+
+    results = jax.jit(lambda: (with_gradients(lambda *qkv: stream_attention(*qkv, reach)), with_gradients(plain)))()
+    for found, expected in zip(*jax.device_get(results), strict=True):
+        np.testing.assert_allclose(found, expected, atol=(1e-5 if dtype == "float32" else 2e-2) * abs(expected).max())
+
+
+@pytest.mark.parametrize(("group", "dim"), [(3, 64), (7, 8), (1, 136)])
+def test_paged_attention_is_one_softmax_over_the_live_tokens_of_both_caches(dtype, group, dim):
+    seen = [([1, 1, 0, 0], [1, 64, 130, 0]), ([2, 0, 1, 1], [65, 192, 1, 0])]
+    queries, shape = normal(0, 4, 2, group, dim) * 3 * dim**-0.5, (2, 2, 3, 3 * PAGE, 2, dim)
+    tokens = normal(1, *shape, dtype=dtype)
+    paged = tokens.view(stored_type(dtype)).reshape(2, 2, 3, 3, PAGE, 2, dim)
+    caches = [
+        Pages(keys.transpose(0, 1, 3, 4, 2), values.swapaxes(2, 3), *np.int32(places))
+        for (keys, values), places in zip(paged, seen, strict=True)
+    ]
+    found = np.asarray(paged_attention(queries, *caches))
+    for row in range(3):
+        parts = [cache[:, entries[row], : lengths[row]] for cache, (entries, lengths) in zip(tokens, seen, strict=True)]
+        keys, values = np.concatenate(parts, axis=1).astype(float)
+        weights = np.exp(np.einsum("hqd,khd->hqk", queries[row], keys))
+        expected = np.einsum("hqk,khd->hqd", weights / weights.sum(axis=-1, keepdims=True), values)
+        np.testing.assert_allclose(found[row], expected, atol=2e-5)
+    assert not found[3].any()
+
+
+@pytest.mark.parametrize(("compiler", "cause"), [("no-such-compiler", "no-such-compiler"), ("c++ -mno-avx2", "AVX2")])
+def test_a_machine_that_cannot_build_them_is_told_why_and_does_without(compiler, cause, monkeypatch, tmp_path):
+    monkeypatch.setenv("CXX", compiler)
+    monkeypatch.setattr(library, "BUILT", tmp_path)
+    with pytest.warns(UserWarning, match=f"will be slower: .*{cause}.*{library.SWITCH}=0"):
+        assert not library._load.__wrapped__()
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_switch_turns_them_off_in_silence(monkeypatch, recwarn):
+    monkeypatch.setenv(library.SWITCH, "0")
+    assert not library._load.__wrapped__()
+    assert not recwarn
+
+
+@pytest.mark.slow
+def test_the_kernels_are_right_with_avx2_alone():
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "float32"]
+    done = subprocess.run(command, env=os.environ | {"CXX": "c++ -mno-avx512f"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

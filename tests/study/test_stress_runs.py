@@ -1,0 +1,147 @@
+"""The stress tests from the command to the stored records."""
+
+import pytest
+
+from grpo_jax.runs.records import COUNTERFACTUAL
+from grpo_jax.runs.store import is_finished, read_designs, read_result, read_run, set_folder
+from tests import runs
+
+LEVELS = ["data.levels=[1,2]", "data.test_size=10", "distribution.bins=2"]
+SPECIALISTS = ["grpo-level1", "grpo-level2"]
+AUDIT = ["base", "grpo-standard", "grpo-oracle", *SPECIALISTS, "grpo-core", "grpo-random", "sft-standard"]
+
+
+@pytest.fixture
+def pairs(write_rows):
+    """Two pairs. Always saying 7 recites the first, and solves the second."""
+
+    def arguments(first_recited="7"):
+        rows = [
+            {
+                "question": "a'",
+                "answer": "1",
+                "ordinary_question": "a",
+                "ordinary_answer": "7",
+                "recited": first_recited,
+            },
+            {"question": "b'", "answer": "7", "ordinary_question": "b", "ordinary_answer": "2"},
+        ]
+        return [f"counterfactual.file={write_rows('pairs', rows)}"]
+
+    return arguments
+
+
+def pair_folder(run_dir, arm):
+    return set_folder(runs.folder(run_dir, arm), COUNTERFACTUAL)
+
+
+def pair_records(run_dir, arm="grpo-standard"):
+    return read_result(pair_folder(run_dir, arm)).predictions
+
+
+def names(run_dir):
+    return [arm.name for arm in read_run(run_dir).arms]
+
+
+def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(command, small_run, pairs, encoded, tmp_path):
+    run, settings = tmp_path / "run", [*small_run, *LEVELS, *pairs()]
+    command("train", *settings, "study=opg")
+    table = command("train", *settings, "study=audit", "dry_run=true").partition("As separate jobs")[0]
+    output = command("train", *settings, "study=audit")
+    assert output.startswith(table) and output.count("already finished") == 3 and "grpo-standard  step" not in output
+    assert names(run) == AUDIT and read_designs(run).not_run == {}
+    assert [arm for arm in AUDIT if is_finished(pair_folder(run, arm))] == ["base", "grpo-standard", "sft-standard"]
+    for level, arm in enumerate(SPECIALISTS, start=1):
+        assert {row["id"].partition("-")[0] for row in runs.rows(run, "samples", arm)} == {f"level{level}"}
+        assert len(runs.rows(run, "predictions", arm)) == 10
+    assert {row["id"] for row in runs.rows(run, "samples", "grpo-core")} <= set(read_designs(run).distribution.core)
+    assert {"difficulty", "distribution", "counterfactual"} <= runs.report(run).keys()
+
+    again = command("train", *settings, "study=audit")
+    assert again.count("already finished") == len(AUDIT) and "under the changed ones" not in again
+    fresh = ["study=counterfactual", "counterfactual.sft_control=false", "checkpoint.keep_finished=false"]
+    command("train", *settings, *fresh, f"run_dir={tmp_path / 'fresh'}")
+    assert pair_records(tmp_path / "fresh") == pair_records(run) != pair_records(run, "base")
+
+
+def test_more_steps_leave_no_stale_result_on_the_pairs(command, small_run, pairs, tmp_path):
+    run, study = tmp_path / "run", ["study=counterfactual", "counterfactual.sft_control=false", *pairs()]
+    command("train", *small_run, *study)
+    command("train", *small_run, "train.steps=3")
+    assert not is_finished(pair_folder(run, "grpo-standard")) and read_designs(run).counterfactual is None
+    command("train", *small_run, *study, "train.steps=3")
+    assert {record.step for record in pair_records(run)} == {3}
+
+
+def test_an_arm_with_no_checkpoint_is_neither_trained_again_nor_robbed_of_its_result(
+    command, refusal, small_run, pairs, tmp_path
+):
+    settings = [*small_run, "checkpoint.keep_finished=false", "prompt.answer_format=bare"]
+    command("train", *settings)
+    output = command("train", *settings, "study=counterfactual", *pairs())
+    assert "grpo-standard is not scored on the counterfactual pairs" in output
+    assert "The SFT control learns answers alone" in output
+    before = pair_records(tmp_path / "run", "sft-standard")
+    assert "was scored on other pairs" in refusal("train", *settings, "study=counterfactual", *pairs("3"))
+    assert pair_records(tmp_path / "run", "sft-standard") == before
+
+
+def test_reciting_is_graded_like_the_gold_and_again_when_the_pairs_change(
+    command, small_run, says_seven, pairs, tmp_path
+):
+    settings = [*small_run, "study=counterfactual", "model.path=null", f"models.standard=[{says_seven}]"]
+
+    def graded(*arguments):
+        command("evaluate", *settings, "prompt.answer_format=bare", *arguments)
+        return [(one.set, one.correct, one.recited) for one in pair_records(tmp_path / "run", "external-standard")]
+
+    expected = [(False, True), (True, None), (True, False), (False, None)]
+    assert graded(*pairs()) == [(COUNTERFACTUAL, *outcome) for outcome in expected]
+    assert graded(*pairs("3"))[0] == (COUNTERFACTUAL, False, False)
+
+
+def test_models_trained_elsewhere_are_scored_on_the_saved_design(
+    command, refusal, small_run, tiny_model, pairs, encoded, tmp_path
+):
+    run, settings, model = tmp_path / "run", [*small_run, *LEVELS, *pairs(), "study=audit"], tiny_model
+    command("train", *settings, "splits_only=true")
+    saved = read_designs(run)
+    models = [f"models.specialists=[[{model},{model}],{model}]", f"models.core=[{model}]", f"models.random=[{model}]"]
+    assert "holds other problems" in refusal("evaluate", *settings, *models, "difficulty.problems=2")
+    assert "the levels are [1, 2]" in refusal("evaluate", *settings, f"models.specialists=[{model}]")
+    command("evaluate", *settings, *models)
+    assert read_designs(run) == saved
+    assert [(arm.name, arm.role, arm.level, arm.seeds) for arm in read_run(run).arms[1:]] == [
+        ("external-level1", "specialist", 1, (0, 1)),
+        ("external-level2", "specialist", 2, (0,)),
+        ("external-core", "core", None, (0,)),
+        ("external-random", "random", None, (0,)),
+    ]
+    command("evaluate", *settings)
+    assert "models.core" in read_designs(run).not_run["distribution"]
+    assert "models.specialists" in refusal("evaluate", *settings, "study=difficulty")
+    assert "needs study=difficulty" in refusal("evaluate", *settings, *models, "study=opg")
+
+
+def test_a_dry_run_counts_with_no_weights_no_judge_and_no_files(command, small_run, judge, tmp_path, monkeypatch):
+    monkeypatch.delattr("grpo_jax.models.source.ModelSource.weight_files")
+    monkeypatch.delattr("grpo_jax.stress.distribution.embeddings.embed")
+    slow = ["difficulty.source=pass_rate", "difficulty.compare=[judge]", "counterfactual.rewrite=true", *judge(None)]
+    budget = ["data.train_size=40", "data.test_size=30", "train.steps=null", "seeds=[0,1]", "evaluation.curve_points=2"]
+    output = command("train", *small_run, "study=audit", "dry_run=true", *slow, *budget)
+    rows = {line.split()[0]: line.split()[1:] for line in output.splitlines() if line.strip()}
+    # 2 seeds × 10 steps × 4 prompts × 4 samples × 4 tokens, and 2 seeds × (2 × 30 problems + 60 twins) × 4 tokens.
+    assert rows["grpo-standard"] == ["2", "40", "10", "1,280", "960"]
+    assert rows["grpo-level5"] == rows["grpo-core"] == ["2", "8", "2", "256", "240"]
+    assert "sft-standard" in rows and "sft-oracle" not in rows
+    assert "The judge labels 30 problems" in output and "at most 2,240 tokens" in output
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("study", ["difficulty", "distribution", "counterfactual", "audit"])
+def test_the_math_presets_plan_on_the_real_problems(study, command, tiny_model, real_data, encoded, tmp_path):
+    few = [f"data.path={real_data}", "data.train_size=100", "data.test_size=100", "counterfactual.pairs=6"]
+    command("train", f"+exp={study}_math", f"model.path={tiny_model}", f"run_dir={tmp_path}", "splits_only=true", *few)
+    designs = read_designs(tmp_path)
+    planned = [test for test in ("difficulty", "distribution", "counterfactual") if getattr(designs, test)]
+    assert planned == ([study] if study != "audit" else ["difficulty", "distribution", "counterfactual"])
