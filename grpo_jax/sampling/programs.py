@@ -47,6 +47,7 @@ class Rows(NamedTuple):
 
     ids: Int[Array, "rows max_new_tokens"]
     log_probs: Float[Array, "rows max_new_tokens"]
+    entropy_sums: Float[Array, " rows"]
     lengths: Int[Array, " rows"]
     live: Bool[Array, " rows"]
     seeds: UInt32[Array, "rows 2"]
@@ -159,13 +160,14 @@ def _decode(
     def append(rows: Rows, hidden: Hidden, where: Bool[Array, " rows"]) -> Rows:
         logits = join_over_tensor(project(hidden, ends.head), axis=1)[:, : rules.vocabulary]
         keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(rows.seeds, impl="threefry2x32"), rows.lengths)
-        ids, log_probs = jax.vmap(partial(choose_token, decoding=rules.decoding))(logits, keys)
+        ids, log_probs, entropies = jax.vmap(partial(choose_token, decoding=rules.decoding))(logits, keys)
         column = jnp.where(where, rows.lengths, rules.decoding.max_new_tokens)
         lengths = rows.lengths + where
         ended = jnp.isin(ids, jnp.array(rules.stop_ids, jnp.int32)) | (lengths == rules.decoding.max_new_tokens)
         return rows._replace(
             ids=rows.ids.at[index, column].set(ids, mode="drop"),
             log_probs=rows.log_probs.at[index, column].set(log_probs, mode="drop"),
+            entropy_sums=rows.entropy_sums + jnp.where(where, entropies, 0),
             lengths=lengths,
             live=jnp.where(where, ~ended, rows.live),
         )

@@ -33,11 +33,12 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Completion:
-    """The sampled ids, with the stop token if there was one, and their log-probs."""
+    """The sampled ids, with the stop token if there was one, their log-probs, and the mean entropy at them."""
 
     token_ids: list[int]
     log_probs: list[float]
     finish_reason: Literal["stop", "length"]
+    entropy: float
 
 
 Finished = tuple[int, int, Completion]
@@ -46,7 +47,8 @@ Finished = tuple[int, int, Completion]
 def empty_rows(shape: Shape, max_new_tokens: int, samples: int) -> tuple[Any, Any]:
     """The Rows and Seating of a full batch, on the host."""
     slots, outputs = shape.slots, (shape.slots, max_new_tokens)
-    rows = [(outputs, np.int32), (outputs, np.float32), (slots, np.int32), (slots, bool), ((slots, 2), np.uint32)]
+    by_token, by_row = [np.int32, np.float32], [np.float32, np.int32, bool]
+    rows = [*((outputs, dtype) for dtype in by_token), *((slots, dtype) for dtype in by_row), ((slots, 2), np.uint32)]
     seating = Seating._make(
         np.zeros(size, np.int32) for size in (slots, slots, slots, (shape.prompts, samples), shape.prompts)
     )
@@ -128,7 +130,7 @@ class Queue:
                 unfilled.append(request)
             self._running[slot] = self._waiting.popleft()
             self._seating.prompt[slot], self._seating.sample[slot] = self._entry_of[request], sample
-            self._rows.lengths[slot], self._rows.live[slot] = 0, True
+            self._rows.lengths[slot], self._rows.entropy_sums[slot], self._rows.live[slot] = 0, 0, True
             self._rows.seeds[slot] = np.random.SeedSequence([sample, *self._requests[request].noise]).generate_state(2)
         self._prefill(unfilled)
 
@@ -154,4 +156,5 @@ class Queue:
             ids = rows.ids[slot, : rows.lengths[slot]].tolist()
             reason: Literal["stop", "length"] = "stop" if ids[-1] in self._rules.stop_ids else "length"
             log_probs = rows.log_probs[slot, : len(ids)].tolist()
-            yield request, sample, Completion(token_ids=ids, log_probs=log_probs, finish_reason=reason)
+            entropy = float(rows.entropy_sums[slot]) / len(ids)
+            yield request, sample, Completion(token_ids=ids, log_probs=log_probs, finish_reason=reason, entropy=entropy)

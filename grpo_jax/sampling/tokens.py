@@ -2,14 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from grpo_jax.errors import require
 
 BUCKET = 128
+DIGIT_BITS = 2
+DIGITS = range(1, 2**DIGIT_BITS)
+# Its exponential is 0, and unlike -inf it can be multiplied by that.
+NEGLIGIBLE_LOG_PROB = -200.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,23 +34,45 @@ class Decoding:
         require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}.")
 
 
-def choose_token(
-    logits: Float[Array, " vocab"], key: PRNGKeyArray, decoding: Decoding
-) -> tuple[Int[Array, ""], Float[Array, ""]]:
-    """A token and its log-prob at the temperature (1 if greedy) before top-k and top-p, as the trainer scores it."""
+class Choice(NamedTuple):
+    """The log-prob and the entropy are at the temperature (1 if greedy) and before top-k and top-p."""
+
+    token: Int[Array, ""]
+    log_prob: Float[Array, ""]
+    entropy: Float[Array, ""]
+
+
+def choose_token(logits: Float[Array, " vocab"], key: PRNGKeyArray, decoding: Decoding) -> Choice:
     logits = logits.astype(jnp.float32) / (decoding.temperature or 1.0)
     token = _draw(_truncate(logits, decoding), key) if decoding.temperature else jnp.argmax(logits)
-    return token, logits[token] - jax.nn.logsumexp(jax.nn.logsumexp(_in_buckets(logits), axis=1))
+    buckets = _in_buckets(logits)
+    log_normaliser = jax.nn.logsumexp(jax.nn.logsumexp(buckets, axis=1))
+    log_probs = jnp.maximum(buckets - log_normaliser, NEGLIGIBLE_LOG_PROB)
+    return Choice(token, logits[token] - log_normaliser, -(jnp.exp(log_probs) * log_probs).sum(axis=1).sum())
 
 
 def _truncate(logits: Float[Array, " vocab"], decoding: Decoding) -> Float[Array, " vocab"]:
-    if not decoding.top_k and decoding.top_p == 1:
-        return logits
-    best = jax.lax.top_k(logits, min(decoding.top_k or len(logits), len(logits)))[0]
+    if 0 < decoding.top_k < len(logits):
+        logits = _keep_best(logits, jnp.ones_like(logits), decoding.top_k)
     if decoding.top_p < 1:
-        probabilities = jax.nn.softmax(best)
-        best = jnp.where(jnp.cumsum(probabilities) - probabilities < decoding.top_p, best, jnp.inf)
-    return jnp.where(logits >= best.min(), logits, -jnp.inf)
+        logits = _keep_best(logits, jax.nn.softmax(logits), decoding.top_p)
+    return logits
+
+
+def _keep_best(logits: Float[Array, " vocab"], weights: Float[Array, " vocab"], total: float) -> Float[Array, " vocab"]:
+    """The fewest best tokens whose weights reach `total`, and any that tie with the last.
+
+    The last one's logit is found digit by digit, in a fixed number of passes. A sort costs more than a decoding step.
+    """
+    bits = jnp.where(logits == 0, 0, logits).view(jnp.uint32)
+    ranks = jnp.where(logits < 0, ~bits, bits | np.uint32(1 << 31))  # Integers in the order of the logits.
+
+    def add_digit(index: Array, least: Array) -> Array:
+        unit = jnp.uint32(1) << (32 - DIGIT_BITS * (index + 1)).astype(jnp.uint32)
+        reached = [jnp.where(ranks >= least + digit * unit, weights, 0).sum() >= total for digit in DIGITS]
+        return least + unit * jnp.sum(jnp.array(reached), dtype=jnp.uint32)
+
+    return jnp.where(ranks >= jax.lax.fori_loop(0, 32 // DIGIT_BITS, add_digit, jnp.uint32(0)), logits, -jnp.inf)
 
 
 def _draw(logits: Float[Array, " vocab"], key: PRNGKeyArray) -> Int[Array, ""]:
