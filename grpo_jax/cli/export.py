@@ -18,6 +18,7 @@ from grpo_jax.runtime.sharding import make_mesh
 from grpo_jax.runtime.storage import in_bucket, locate
 from grpo_jax.study.display import Display
 from grpo_jax.training.checkpoints import Checkpoints
+from grpo_jax.training.starting import float32_weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,9 +53,10 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
     source, lora = ModelSource(stored["model_path"]), LoraConfig(**stored["identity"].get("lora") or {})
     require(lora.rank or not config.adapter, f"{name} was trained in full, so it has no adapter.")
     weights = checkpoints.weights(abstract_trainable(source.architecture, lora), mesh)
-    # A bfloat16 run samples and scores its rounded weights, and after small updates the master ones answer otherwise.
-    # Adapters were never rounded into their base.
+    # A bfloat16 run samples and scores its rounded weights. Adapters were never rounded into their base.
     dtype = config.dtype or ("float32" if lora.rank else stored["identity"]["evaluation"]["dtype"])
+    if dtype == "float32":
+        weights = float32_weights(weights, progress, source)
     if isinstance(weights, Decoder):
         save_decoder(cast(weights, dtype), source, out)
     elif config.adapter:

@@ -2,16 +2,14 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.lora import abstract_trainable, assemble, new_adapters
+from grpo_jax.models.lora import abstract_trainable, assemble
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runs.identity import read_identity
 from grpo_jax.runtime.storage import fingerprint, write_json
@@ -20,12 +18,10 @@ from grpo_jax.study.workspace import Workspace
 from grpo_jax.training import sft
 from grpo_jax.training.checkpoints import Checkpoints, Progress
 from grpo_jax.training.grpo import GRPO
-from grpo_jax.training.learner import Learner
 from grpo_jax.training.loop import train
-from grpo_jax.training.memory import size_update
+from grpo_jax.training.starting import start_learner
 from grpo_jax.training.step import Algorithm
 from grpo_jax.training.tracking import tracking
-from grpo_jax.training.update import TrainState, zero_moments
 
 SAMPLED_TARGETS = "sampled_targets.json"
 
@@ -34,29 +30,28 @@ def train_arm(
     arm: Arm, training: Training, folder: Path, workspace: Workspace, score_curve: Callable[[Decoder, int], None]
 ) -> tuple[Decoder, Progress, int]:
     """The trained weights, what they took, and how many problems there were to learn from."""
-    settings, source, mesh = workspace.settings, workspace.source(arm.model), workspace.hardware.mesh
+    settings, source = workspace.settings, workspace.source(arm.model)
     frozen = load_untrained(arm.model, workspace) if settings.lora.rank else None
     if training.algorithm == "grpo":
         algorithm, problems = _grpo(arm, training, frozen, workspace)
     else:
         algorithm, problems = _sft(arm, training, folder, workspace)
-    hardware = size_update(workspace.hardware, settings.hardware, source.architecture, settings.lora, settings.longest)
     checkpoints = Checkpoints(folder, settings.checkpoint)
-    if progress := checkpoints.progress():
+    learner, progress = start_learner(
+        source,
+        checkpoints,
+        hardware=workspace.hardware,
+        hardware_config=settings.hardware,
+        train=training.train,
+        lora=settings.lora,
+        frozen=frozen,
+        longest=settings.longest,
+        vocabulary=workspace.responder(arm.model).tokenizer.size,
+        total_updates=count_updates(training),
+        seed=arm.noise,
+    )
+    if progress.step:
         workspace.display.say(f"{arm.label}: resuming from step {progress.step}")
-        state = checkpoints.state(abstract_trainable(source.architecture, settings.lora), mesh)
-        if settings.hardware.micro_batch_tokens is None:
-            tokens = min(hardware.micro_batch_tokens, progress.micro_batch_tokens)
-            hardware = replace(hardware, micro_batch_tokens=tokens)
-    else:
-        progress = Progress(micro_batch_tokens=hardware.micro_batch_tokens)
-        if settings.lora.rank:
-            weights = new_adapters(source.architecture, settings.lora, np.uint32(arm.noise), mesh)
-        else:
-            weights = load_decoder(source, mesh, "float32")
-        state = TrainState(weights, zero_moments(weights, mesh))
-    vocabulary, updates = workspace.responder(arm.model).tokenizer.size, count_updates(training)
-    learner = Learner(state, training.train, hardware, vocabulary=vocabulary, total_updates=updates, frozen=frozen)
     points = settings.evaluation.curve_points
     curve_steps = {-(-training.steps * point // points) for point in range(1, points)} - {training.steps}
 
@@ -79,7 +74,7 @@ def train_arm(
         progress = train(
             algorithm,
             learner,
-            replace(progress, micro_batch_tokens=hardware.micro_batch_tokens),
+            progress,
             steps=training.steps,
             folder=folder,
             checkpoints=checkpoints,

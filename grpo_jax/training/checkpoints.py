@@ -18,7 +18,7 @@ from grpo_jax.runtime.sharding import weight_name, weight_shardings
 from grpo_jax.runtime.storage import in_bucket, unwritable
 from grpo_jax.training.update import TrainState, zero_moments
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Tree = TypeVar("Tree")
 
 
@@ -45,9 +45,13 @@ class CheckpointConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Progress:
-    """The micro-batch size is kept because it sets the order of sums, and so the last bits of the weights."""
+    """The micro-batch size is kept because it sets the order of sums, and so the last bits of the weights.
+
+    `offset_seed` is None where the master weights began without offsets, as all of format 1 did.
+    """
 
     micro_batch_tokens: int
+    offset_seed: int | None = None
     step: int = 0
     cursor: int = 0
     tokens: int = 0

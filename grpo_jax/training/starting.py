@@ -1,0 +1,61 @@
+"""A learner at its first step, or at the step of its last checkpoint."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.lora import LoraConfig, Trainable, abstract_trainable, new_adapters
+from grpo_jax.models.source import ModelSource
+from grpo_jax.models.weights import load_decoder
+from grpo_jax.runtime.hardware import Hardware, HardwareConfig
+from grpo_jax.training.checkpoints import Checkpoints, Progress
+from grpo_jax.training.learner import Learner, TrainConfig
+from grpo_jax.training.memory import size_update
+from grpo_jax.training.offsets import with_offsets, without_offsets
+from grpo_jax.training.update import TrainState, zero_moments
+
+
+def start_learner(
+    source: ModelSource,
+    checkpoints: Checkpoints | None,
+    *,
+    hardware: Hardware,
+    hardware_config: HardwareConfig,
+    train: TrainConfig,
+    lora: LoraConfig,
+    frozen: Decoder | None,
+    longest: int,
+    vocabulary: int,
+    total_updates: int,
+    seed: int,
+) -> tuple[Learner, Progress]:
+    """`longest` is the most tokens in a prompt and its completion. `frozen` is the base that adapters are put on."""
+    model, mesh = source.architecture, hardware.mesh
+    hardware = size_update(hardware, hardware_config, model, lora, longest)
+    if checkpoints and (progress := checkpoints.progress()):
+        state = checkpoints.state(abstract_trainable(model, lora), mesh)
+        if hardware_config.micro_batch_tokens is None:
+            tokens = min(hardware.micro_batch_tokens, progress.micro_batch_tokens)
+            hardware = replace(hardware, micro_batch_tokens=tokens)
+        progress = replace(progress, micro_batch_tokens=hardware.micro_batch_tokens)
+    else:
+        # Adapters need no offsets: one half starts off the grid, and the other at zero.
+        offset = hardware.dtype == "bfloat16" and not lora.rank
+        progress = Progress(micro_batch_tokens=hardware.micro_batch_tokens, offset_seed=seed if offset else None)
+        if lora.rank:
+            weights = new_adapters(model, lora, np.uint32(seed), mesh)
+        else:
+            weights = load_decoder(source, mesh, "float32")
+        weights = with_offsets(weights, np.uint32(seed), mesh) if offset else weights
+        state = TrainState(weights, zero_moments(weights, mesh))
+    learner = Learner(state, train, hardware, vocabulary=vocabulary, total_updates=total_updates, frozen=frozen)
+    return learner, progress
+
+
+def float32_weights(weights: Trainable, progress: Progress, source: ModelSource) -> Trainable:
+    """What a float32 export holds. `weights` are on one device, and are used up."""
+    if progress.offset_seed is None or not isinstance(weights, Decoder):
+        return weights
+    base = load_decoder(source, weights.head.sharding.mesh, "float32")  # type: ignore[attr-defined]
+    return without_offsets(weights, base, np.uint32(progress.offset_seed))
