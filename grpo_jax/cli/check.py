@@ -9,7 +9,7 @@ from rich.console import Console
 
 from grpo_jax.data.files import load_problems
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import user_message
+from grpo_jax.data.prompts import as_chat
 from grpo_jax.data.splits import load_splits, ungradable
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
@@ -29,7 +29,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
     display, data, prompt = Display(console), settings.data, settings.prompt
     source = ModelSource(str(settings.model.path))
     tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
-    framing: dict[str, Any] = {"system": prompt.system, "reply_start": prompt.reply_start}
+    framing: dict[str, Any] = {"raw": prompt.raw, "reply_start": prompt.reply_start}
     faults = []
     with Grader() as grader:
         # A run refuses a user's file for one bad answer, drawn or not. Here the rest is shown first.
@@ -38,7 +38,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
         for name, problems in (("train", splits.train), ("test", splits.test)):
             if not problems:
                 continue
-            lengths = [len(tokenizer.encode_prompt(user_message(one, prompt), **framing)) for one in problems]
+            lengths = [len(tokenizer.encode_prompt(as_chat(one, prompt), **framing)) for one in problems]
             limit = min(room, settings.sampling.max_prompt_tokens)
             whole = load_problems(getattr(data, name)) if own else problems
             bad = [whole[index].id for index in ungradable(list(enumerate(whole)), grader)]
@@ -55,7 +55,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
         leaked = [repeat.test.id for repeat in find_repeats(splits.train, splits.test) if repeat.kind != "stem"]
         display.say(f"Test problems that repeat a train problem: {_counted(leaked)}")
     display.say("The first test problem, as the model sees it:", "bold")
-    display.say(tokenizer.render(user_message(splits.test[0], prompt), **framing))
+    display.say(tokenizer.render(as_chat(splits.test[0], prompt), **framing))
     display.warn(splits.notes)
     require(not faults, f"A run would stop: {'; '.join(faults)}.")
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
 
+from grpo_jax.data.boxes import last_box
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import Row, read_rows
 from grpo_jax.errors import InputError, require
-from grpo_jax.grading.extraction import last_box
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
 

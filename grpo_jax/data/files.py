@@ -1,192 +1,132 @@
-"""Problems from a user's own file. docs/data.md lists the columns."""
+"""The user's own problems, from a file or from rows in memory."""
 
-import ast
-import datetime
-import re
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from string import ascii_uppercase
 from typing import Any
 
-from grpo_jax.data.benchmarks import gsm8k_answer_and_solution
+from pydantic import TypeAdapter, ValidationError
+
+from grpo_jax.data import rows as reading
+from grpo_jax.data.columns import other_columns, storable
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.tables import MAX_CELL_CHARACTERS, Row, read_rows
-from grpo_jax.data.workbooks import FormulaError
+from grpo_jax.data.prompts import chat_text, checked_chat
+from grpo_jax.data.tables import NoHeader, Row, read_table
 from grpo_jax.errors import InputError, require
-from grpo_jax.grading.comparison import chosen_letter
-from grpo_jax.grading.extraction import last_box
 
-# The names of one tier must agree where a row has several. A later tier is read only without an earlier one.
-QUESTION_NAMES = (("question", "questions", "problem", "question_text"), ("prompt", "messages", "input", "query"))
-_ANSWER = (("answer", "answers", "final_answer", "correct_answer", "ground_truth"), ("gold", "target", "answerkey"))
-_ID = (("id",), ("unique_id", "problem_id", "question_id"))
-_CHOICES = (("choices", "options"),)
-_NEEDS = "a question column (question, problem or prompt) and an answer column (answer, or solution with a box)"
+# A datasets.Dataset is an iterable of dicts.
+Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Problem]
 
-_OPTION_COLUMN = re.compile(r"(?:option|choice)_?([a-z]|\d\d?)|([a-j])")
-# A leading zero is refused: it is the end of an unquoted 1,000 that has spilt out of the answer column.
-_LEVEL = re.compile(r"(?:level\s*)?(?:((?!0\d)\d{1,6}(?:[.,]0+)?(?:e\+?0?\d)?)|\?)|#?n/?a|nan|none|null|-|", re.I)
-_EATEN_BACKSLASH = re.compile(r"[\f\b][a-z]+|\t(?:imes|heta|frac|riangle|a[nu]\b|ext[a-z]*(?=\{))|\r(?:ight|ho)|\neq\b")
-_ESCAPE_LETTERS = {"\f": "f", "\b": "b", "\t": "t", "\r": "r", "\n": "n"}
+_PROBLEM = TypeAdapter(Problem)
+_WHERE_NO_ANSWER = "If the task has none, bring a grader: grader= in Python, or grading.function=module:name."
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each problem with the number of its row, and whether a prompt column gave their text."""
+
+    rows: list[tuple[int, Problem]]
+    whole_prompts: bool
 
 
 def load_problems(path: str | Path) -> list[Problem]:
     """The problems of a CSV, TSV, Excel, JSON, JSONL or parquet file. Without an id column they are numbered from 1."""
-    return [problem for _, problem in read_problems(path)]
+    return [problem for _, problem in read_problems(path, name=str(path), needs_answers=None).rows]
 
 
-def read_problems(path: str | Path) -> list[tuple[int, Problem]]:
-    """Each problem with the number of its row."""
-    path = Path(path).expanduser()
+def read_problems(source: Source, *, name: str, needs_answers: bool | None) -> Table:
+    """With `needs_answers` None, they are needed if there is a column for them. Rows in memory count from 0."""
+    from_file = isinstance(source, str | os.PathLike)
+    rows = _file_rows(source, needs_answers) if isinstance(source, str | os.PathLike) else _memory_rows(source, name)
+    require(rows, f"{name} holds no problems.")
+    names = {_plain(column) for _, row in rows if isinstance(row, dict) for column in row}
+    if needs_answers is None:
+        needs_answers = reading.names_answer(names) and not any(_is_stored(row) for _, row in rows)
+    lacks_answers = needs_answers and reading.names_question(names) and not reading.names_answer(names)
+    require(not lacks_answers, f"{name}: the answer is missing. Rows need {reading.NEEDS}. {_WHERE_NO_ANSWER}")
     problems = []
     row_of_id: dict[str, int] = {}
-    for position, (number, row) in enumerate(read_rows(path, _is_header, needs=_NEEDS), start=1):
+    for position, (number, row) in enumerate(rows, start=1):
         try:
-            problem = problem_from_row(
-                {snake_case(name): value for name, value in row.items()}, default_id=str(position)
-            )
+            problem = _problem(row, str(position), needs_answers, from_file)
+            require(problem.answer or not needs_answers, f"the answer is missing. {_WHERE_NO_ANSWER}")
             first = row_of_id.setdefault(problem.id, number)
             require(first == number, f"the id {problem.id!r} is also that of row {first}. Give each row its own.")
         except InputError as error:
-            raise InputError(f"{path}, row {number}: {error}") from None
+            raise InputError(f"{name}, row {number}: {error}") from None
         problems.append((number, problem))
-    require(problems, f"{path} holds no problems.")
-    return problems
+    return Table(problems, whole_prompts="prompt" in names or any(problem.messages for _, problem in problems))
 
 
-def snake_case(name: str) -> str:
-    return "_".join(name.replace("-", " ").split()).rstrip(":")
+def _file_rows(path: str | os.PathLike[str], needs_answers: bool | None) -> list[tuple[int, Any]]:
+    file = Path(path).expanduser()
 
+    def has_both(cells: list[str]) -> bool:
+        return has_question(cells) and reading.names_answer(map(reading.snake_case, cells))
 
-def _is_header(cells: list[str]) -> bool:
-    names = set(map(snake_case, cells))
-    return all(any(names.intersection(tier) for tier in tiers) for tiers in (QUESTION_NAMES, (*_ANSWER, ("solution",))))
+    def has_question(cells: list[str]) -> bool:
+        return reading.names_question(map(reading.snake_case, cells))
 
-
-def problem_from_row(row: Row, *, default_id: str) -> Problem:
-    question = _question(_field(row, QUESTION_NAMES))
-    answer, solution = _text(_field(row, _ANSWER), "answer"), _text(row.get("solution"), "solution")
-    if not answer and isinstance(row.get("reward_model"), dict):
-        answer = _text(row["reward_model"].get("ground_truth"), "answer")
-    if "\n#### " in answer:
-        answer, worked = gsm8k_answer_and_solution(answer)
-        solution = solution or worked
-    answer = answer or last_box(solution) or ""
-    if not (question and answer):
-        raise InputError(
-            f"the {'answer' if question else 'question'} is missing. Fill it in or remove the row. "
-            f"A file needs {_NEEDS}; this row has {', '.join(row):.200}."
-        )
-    choices = _choices(row)
-    return Problem(
-        id=text_field(row, _ID) or default_id,
-        question=question,
-        answer=_letter(answer, choices) if choices else answer,
-        choices=choices,
-        solution=solution,
-        level=_level(_text(row.get("level"), "level")),
-    )
-
-
-def text_field(row: Row, tiers: tuple[tuple[str, ...], ...]) -> str:
-    """The text in the first tier of column names that has any, or an empty string."""
-    return _text(_field(row, tiers), tiers[0][0])
-
-
-def _field(row: Row, tiers: tuple[tuple[str, ...], ...]) -> Any:
-    for tier in tiers:
-        if filled := [name for name in tier if row.get(name) not in (None, "")]:
-            if any(row[name] != row[filled[0]] for name in filled[1:]):
-                raise InputError(f"the columns {' and '.join(filled)} differ. Rename the one that should not be read.")
-            return row[filled[0]]
-    return None
-
-
-def _text(value: Any, name: str) -> str:
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    if isinstance(value, list | dict | bytes):
-        raise InputError(f"the {name} is a {type(value).__name__}. Write it as one piece of text.")
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        raise InputError(
-            f"the {name} is stored as the date or time {value}, as Excel does to 1/2 or 3:4. "
-            "Format the column as text, and type it again."
-        )
-    if isinstance(value, FormulaError) and name != "level":
-        raise InputError(f"the {name} is Excel's error {value}. Mend the formula, or format the cell as text.")
-    if value is None or value != value:  # NaN is how pandas writes an empty cell.
-        return ""
-    text = str(value).lower() if isinstance(value, bool) else str(value)
-    if len(text) > MAX_CELL_CHARACTERS:
-        raise InputError(f"the {name} is longer than {MAX_CELL_CHARACTERS:,} characters. Shorten it.")
-    if eaten := _EATEN_BACKSLASH.search(text):
-        command = f"\\{_ESCAPE_LETTERS[eaten[0][0]]}{eaten[0][1:20]}"
-        raise InputError(
-            f"the {name} holds a control character (such as a form feed) where {command} was probably meant. "
-            f"In JSON or Python, write the backslash twice: \\{command}."
-        )
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
-        raise InputError(f"the {name} holds half of a Unicode surrogate pair. Remove that \\ud... escape.")
-    return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").replace("\0", "").strip()
-
-
-def _question(value: Any) -> str:
-    if isinstance(value, str) and re.match(r"""\[\s*\{\s*["'](?:role|content)["']""", value):
-        value = _literal(value, "prompt")
-    if not (isinstance(value, list) and value and all(isinstance(message, dict) for message in value)):
-        return _text(value, "question")
-    roles = [str(message.get("role")).lower() for message in value]
-    require(
-        roles in (["user"], ["system", "user"]),
-        f"the prompt's messages are from {', '.join(roles):.80}. Keep one from the user, after at most one system.",
-    )
-    return "\n\n".join(_text(message.get("content"), "question") for message in value).strip()
-
-
-def _literal(text: str, name: str) -> Any:
-    """A list in a cell, as JSON or pandas writes it."""
+    # A title such as "Questions" would pass for a header of one column, so a fuller one is looked for first.
     try:
-        return ast.literal_eval(text[:MAX_CELL_CHARACTERS])
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        raise InputError(f'cannot read the {name} {text[:60]!r}. Write a JSON list, such as ["one", "two"].') from None
+        return read_table(file, has_both, needs=reading.NEEDS)
+    except NoHeader as error:
+        if needs_answers:
+            raise InputError(f"{error} Answers can be left out only with a grader of your own.") from None
+    try:
+        return read_table(file, lambda cells: has_question(cells) and sum(map(bool, cells)) > 1)
+    except NoHeader:
+        return read_table(file, has_question, needs=reading.NEEDS_QUESTION)
 
 
-def _choices(row: Row) -> tuple[str, ...]:
-    value = _field(row, _CHOICES)
-    if isinstance(value, str):
-        require(not re.search(r"'\s+'", value), "the choices have no commas between them. Write a JSON list.")
-        value = _literal(value, "choices")
-    if value is None:
-        columns = {found[1] or found[2]: row[name] for name in row if (found := _OPTION_COLUMN.fullmatch(name))}
-        value = columns if len(columns) > 1 else []
-    if isinstance(value, dict):
-        by_label = sorted(value, key=lambda label: str(label).lower().zfill(2))
-        value = value["text"] if "text" in value else [value[label] for label in by_label]
-    require(isinstance(value, list | tuple), 'the choices are not a list. Write them as ["one", "two"].')
-    choices = [_text(choice, "choice") for choice in value]
-    while choices and not choices[-1]:
-        choices.pop()
-    require(all(choices), "a choice before the last is empty. Fill it in, or move the later ones up.")
-    require(len(choices) != 1 and len(choices) <= 26, f"a question needs 2 to 26 choices; this has {len(choices)}.")
-    labels = [re.match(rf"\(?{ascii_uppercase[i]}[.)]\s+", choice, re.I) for i, choice in enumerate(choices)]
-    if all(labels):
-        return tuple(label.string[label.end() :] for label in labels if label)
-    return tuple(choices)
+def _memory_rows(source: Iterable[Any], name: str) -> list[tuple[int, Any]]:
+    require(
+        isinstance(source, Iterable) and not isinstance(source, Mapping) and not hasattr(source, "iloc"),
+        f"{name} is a {type(source).__name__}. Give a path, a list of dicts or Problems, or one split of a dataset.",
+    )
+    rows = list(enumerate(source))
+    for number, row in rows:
+        require(isinstance(row, Mapping | Problem), f"{name}, row {number} is a {type(row).__name__}, not a dict.")
+    return [(number, row if isinstance(row, Problem) else {str(key): row[key] for key in row}) for number, row in rows]
 
 
-def _letter(answer: str, choices: tuple[str, ...]) -> str:
-    letter = chosen_letter(answer, choices)
-    if letter is None or letter not in ascii_uppercase[: len(choices)]:
-        cause = "could count the choices from 0 or from 1" if answer.isdigit() else "is not one of the choices"
-        last = ascii_uppercase[len(choices) - 1]
-        raise InputError(
-            f"the answer {answer[:60]!r} {cause}. Write the right choice's letter, A to {last}, or its text; "
-            "or rename the columns that were taken for choices."
+def _problem(row: Row | Problem, default_id: str, needs_answers: bool, from_file: bool) -> Problem:
+    if isinstance(row, Problem):
+        return _checked({field.name: getattr(row, field.name) for field in fields(row)}, from_file)
+    if _is_stored(row):
+        return _checked(row, from_file)
+    if not from_file:
+        row = {name: storable(value, name, from_file=False) for name, value in row.items()}
+    plain, as_written = {_plain(name): value for name, value in row.items()}, not (from_file and needs_answers)
+    if needs_answers:
+        problem = reading.problem_from_row(plain, default_id=default_id, as_written=as_written)
+    else:
+        problem = reading.open_problem_from_row(plain, default_id=default_id)
+    read = (reading.question_column(plain, prompt_first=as_written), "format_version")
+    rest = {name: value for name, value in row.items() if name and _plain(name) not in read}
+    return replace(problem, columns=columns) if (columns := other_columns(rest, problem)) else problem
+
+
+def _is_stored(row: Row | Problem) -> bool:
+    """A row of a run's own problem files."""
+    return isinstance(row, dict) and "format_version" in row and isinstance(row.get("columns"), dict)
+
+
+def _checked(values: Row, from_file: bool) -> Problem:
+    try:
+        problem = _PROBLEM.validate_python(
+            values | {name: str(values[name]) for name in ("id", "answer") if name in values}
         )
-    return letter
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+    columns = {name: storable(value, name, from_file=from_file) for name, value in problem.columns.items()}
+    chat = problem.messages and checked_chat(problem.messages)
+    question = chat_text(chat) if chat else problem.question
+    require(question.strip(), "the question is missing.")
+    return replace(problem, question=question, messages=chat, columns=columns)
 
 
-def _level(text: str) -> int | None:
-    found = _LEVEL.fullmatch(text)
-    if not found:
-        raise InputError(f"the level {text[:60]!r} is not a whole number. Number the levels, or rename the column.")
-    return int(float(found[1].replace(",", "."))) if found[1] else None
+def _plain(name: str) -> str:
+    return reading.snake_case(name.lower())

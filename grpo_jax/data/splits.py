@@ -4,17 +4,17 @@ import dataclasses
 import random
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from grpo_jax.data.arithmetic import DEFAULT_LEVELS, LEVELS, generate_arithmetic
 from grpo_jax.data.benchmarks import read_benchmark
-from grpo_jax.data.files import read_problems
+from grpo_jax.data.files import Source, read_problems
 from grpo_jax.data.memorisation import generate_memorisation
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import MAX_ROWS
 from grpo_jax.errors import InputError, require
-from grpo_jax.grading.grader import Grader
 
 _KEYS_READ = {
     "arithmetic": ("levels",),
@@ -31,6 +31,10 @@ _NEEDS_PICTURE = re.compile(r"linked to (the )?image", re.I)
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")
 
 _Rows = list[tuple[int, Problem]]
+
+
+class AnswerCheck(Protocol):
+    def can_grade(self, problems: Sequence[Problem]) -> list[bool]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +57,6 @@ class DataConfig:
                 getattr(self, key) is None or self.name in readers,
                 f"data={self.name} does not read data.{key}. Remove it, or choose data={' or '.join(readers)}.",
             )
-        require(self.name != "files" or self.test, "data=files needs data.test=FILE, and data.train=FILE to train.")
         for key in ("train_size", "test_size"):
             size = getattr(self, key)
             require(size is None or 1 <= size <= MAX_ROWS, f"data.{key} must be from 1 to {MAX_ROWS:,}, not {size}.")
@@ -70,28 +73,56 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class Splits:
-    """`notes` tell the user what was left out or changed."""
+    """`notes` tell the user what was left out or changed. `whole_prompts` says that rows had a prompt column."""
 
     train: list[Problem]
     test: list[Problem]
     notes: list[str]
+    whole_prompts: bool = False
 
 
-def load_splits(config: DataConfig, grader: Grader | None, *, with_train: bool = True) -> Splits:
-    """With a grader, gold answers that it cannot grade are left out of a benchmark and refused in a user's file."""
+def load_splits(
+    config: DataConfig,
+    grader: AnswerCheck | None,
+    *,
+    with_train: bool = True,
+    with_test: bool = True,
+    needs_answers: bool = True,
+    given: Mapping[str, Source] | None = None,
+) -> Splits:
+    """With a grader, gold answers that it cannot grade are left out of a benchmark and refused in a user's file.
+
+    `given` has, by split, rows in memory that take the place of the user's file.
+    """
     notes: list[str] = []
+    prompts = []
+
+    def load(split: str) -> list[Problem]:
+        if config.name != "files":
+            return _chosen(_gradable_rows(config, split, grader, notes), f"{config.name} {split}", split, config)
+        name = getattr(config, split)
+        table = read_problems((given or {}).get(split, name), name=name, needs_answers=needs_answers)
+        prompts.append(table.whole_prompts)
+        if needs_answers:
+            _check_answers(table.rows, name, grader, notes)
+        return _chosen(table.rows, name, split, config)
+
     if config.name in _GENERATED_SIZES:
         train, test = _generate(config, with_train)
     else:
         require(
+            config.name != "files" or config.test or not (with_test or config.leak),
+            "data=files needs data.test=FILE, and data.train=FILE to train.",
+        )
+        require(
             config.name != "files" or config.train or not with_train,
             "Training on data=files needs data.train=FILE as well as data.test=FILE.",
         )
-        train = _load(config, "train", grader, notes) if with_train else []
-        test = _load(config, "test", grader, notes)
+        train = load("train") if with_train else []
+        test = load("test") if with_test or config.leak else []
     if with_train and config.leak:
         train = _leak(train, test, config, notes)
-    return Splits(train, test, notes)
+    return Splits(train, test, notes, whole_prompts=any(prompts))
 
 
 def _generate(config: DataConfig, with_train: bool) -> tuple[list[Problem], list[Problem]]:
@@ -103,16 +134,15 @@ def _generate(config: DataConfig, with_train: bool) -> tuple[list[Problem], list
     return generate_arithmetic(train_size=train_size, test_size=test_size, levels=levels, seed=config.seed)
 
 
-def _load(config: DataConfig, split: str, grader: Grader | None, notes: list[str]) -> list[Problem]:
-    if config.name == "files":
-        source = getattr(config, split)
-        rows = _file_rows(source, grader, notes)
-    else:
-        source = f"{config.name} {split}"
-        rows = _benchmark_rows(config, split, notes)
-        if bad := ungradable(rows, grader):
-            notes.append(f"{source}: left out {_name_rows(bad)}, where the gold answer is empty or cannot be graded.")
-            rows = _without(rows, bad)
+def _gradable_rows(config: DataConfig, split: str, grader: AnswerCheck | None, notes: list[str]) -> _Rows:
+    rows = _benchmark_rows(config, split, notes)
+    if bad := ungradable(rows, grader):
+        cause = "where the gold answer is empty or cannot be graded"
+        notes.append(f"{config.name} {split}: left out {_name_rows(bad)}, {cause}.")
+    return _without(rows, bad)
+
+
+def _chosen(rows: _Rows, source: str, split: str, config: DataConfig) -> list[Problem]:
     if config.levels:
         rows = [(number, problem) for number, problem in rows if problem.level in config.levels]
         require(rows, f"{source} has no problems at data.levels={list(config.levels)}. Change or remove that key.")
@@ -122,8 +152,7 @@ def _load(config: DataConfig, split: str, grader: Grader | None, notes: list[str
     return [rows[index][1] for index in _draw(size, len(rows), f"{split} {config.seed}")]
 
 
-def _file_rows(path: str, grader: Grader | None, notes: list[str]) -> _Rows:
-    rows = read_problems(path)
+def _check_answers(rows: _Rows, path: str, grader: AnswerCheck | None, notes: list[str]) -> None:
     if bad := ungradable(rows, grader):
         raise InputError(
             f"{path}, {_name_rows(bad)}: the answer is not graded right even against itself. "
@@ -131,7 +160,6 @@ def _file_rows(path: str, grader: Grader | None, notes: list[str]) -> _Rows:
         )
     if commas := [number for number, problem in rows if _DECIMAL_COMMA.fullmatch(problem.answer)]:
         notes.append(f"{path}, {_name_rows(commas)}: an answer like 3,5 is a list of two. For a decimal, write 3.5.")
-    return rows
 
 
 def _benchmark_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
@@ -160,12 +188,11 @@ def _deepscaler_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
     return [row for index, row in enumerate(distinct) if (index in held_out) == (split == "test")]
 
 
-def ungradable(rows: _Rows, grader: Grader | None) -> list[int]:
+def ungradable(rows: _Rows, grader: AnswerCheck | None) -> list[int]:
     if grader is None:
         return []
-    problems = [problem for _, problem in rows]
-    grades = grader.grade([f"\\boxed{{{problem.answer}}}" for problem in problems], problems)
-    return [number for (number, _), grade in zip(rows, grades, strict=True) if not grade.correct]
+    gradable = grader.can_grade([problem for _, problem in rows])
+    return [number for (number, _), fit in zip(rows, gradable, strict=True) if not fit]
 
 
 def _leak(train: list[Problem], test: list[Problem], config: DataConfig, notes: list[str]) -> list[Problem]:

@@ -27,8 +27,24 @@ _JSON_CURE = "Look for a missing end, a trailing comma, a comment or a code fenc
 _NOT_SPACE = re.compile(r"\S")
 
 
+class NoHeader(InputError):
+    pass
+
+
+class Numeral(str):
+    """A JSON number, as it was typed."""
+
+    __slots__ = ()
+
+
 def read_rows(path: Path, is_header: Callable[[list[str]], bool], *, needs: str = "") -> list[tuple[int, Row]]:
-    """Each row that is not blank, with its number and keyed by lower-cased column name.
+    """As `read_table`, keyed by lower-cased column name."""
+    rows = read_table(path, is_header, needs=needs)
+    return [(number, {name.lower(): value for name, value in row.items()}) for number, row in rows]
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool], *, needs: str = "") -> list[tuple[int, Row]]:
+    """Each row that is not blank, with its number.
 
     The number is a spreadsheet's row for a table, the line for JSONL and the position for JSON and parquet. Numbers
     in JSON stay text. `needs` describes the header to a user whose file has none.
@@ -74,13 +90,17 @@ def _read_text(path: Path) -> str:
 
 
 def _column_names(path: Path, number: int, cells: Iterable[str]) -> list[str]:
-    names = [cell.strip().lower() for cell in cells]
+    names = [cell.strip() for cell in cells]
     seen = set()
-    for name in filter(None, names):
+    for name in filter(None, _lowered(names)):
         if name in seen:
             raise InputError(f"{path}, row {number}: two columns are named {name!r}. Rename or remove one.")
         seen.add(name)
     return names
+
+
+def _lowered(cells: Iterable[object]) -> list[str]:
+    return [str(cell).lower() for cell in cells]
 
 
 def _delimited_rows(path: Path, text: str, is_header: Callable[[list[str]], bool], needs: str) -> _Numbered:
@@ -100,7 +120,7 @@ def _delimited_rows(path: Path, text: str, is_header: Callable[[list[str]], bool
                     f"{path}, row {number}: {len(cells)} cells under {len(names)} column names. "
                     f"Put double quotes around a value that holds {delimiter!r}."
                 )
-            if any(cells) and [cell.lower() for cell in cells[: len(names)]] != names:
+            if any(cells) and _lowered(cells[: len(names)]) != _lowered(names):
                 yield number, {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}
     except csv.Error as error:
         if "field limit" in str(error):
@@ -121,7 +141,7 @@ def _find_header(
             cells = next(csv.reader([line[:MAX_CELL_CHARACTERS]], delimiter=delimiter, skipinitialspace=True), [])
             if is_header([cell.strip().lower() for cell in cells]):
                 return number, delimiter, cells
-    raise InputError(
+    raise NoHeader(
         f"{path}: no header in the first {HEADER_SEARCH_LINES} lines; the file begins {first[:80]!r}. "
         f"Add a line that names {needs or 'the columns'}, separated by commas, tabs, semicolons or bars."
     )
@@ -131,26 +151,24 @@ def _workbook_rows(path: Path, is_header: Callable[[list[str]], bool], needs: st
     found = None
     for title, rows in read_sheets(path, MAX_FILE_BYTES):
         numbered = enumerate(rows, start=1)
-        heads = (
-            (n, [str(cell).lower() for cell in cells]) for n, cells in itertools.islice(numbered, HEADER_SEARCH_LINES)
-        )
-        if header := next(((number, cells) for number, cells in heads if is_header(cells)), None):
+        heads = ((n, [str(cell) for cell in cells]) for n, cells in itertools.islice(numbered, HEADER_SEARCH_LINES))
+        if header := next(((number, cells) for number, cells in heads if is_header(_lowered(cells))), None):
             require(
                 not found, f"{path}: the sheets {found!r} and {title!r} both hold a table. Save one as its own file."
             )
             found, names = title, _column_names(path, *header)
             for number, cells in numbered:
                 require(number <= MAX_ROWS + HEADER_SEARCH_LINES, f"{path} has more than {MAX_ROWS:,} rows.")
-                if any(cells) and [str(cell).lower() for cell in cells[: len(names)]] != names:
+                if any(cells) and _lowered(cells[: len(names)]) != _lowered(names):
                     yield (
                         number,
                         {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name},
                     )
-    require(
-        found,
-        f"{path}: no sheet has a header in its first {HEADER_SEARCH_LINES} rows. "
-        f"Add one that names {needs or 'the columns'}.",
-    )
+    if not found:
+        raise NoHeader(
+            f"{path}: no sheet has a header in its first {HEADER_SEARCH_LINES} rows. "
+            f"Add one that names {needs or 'the columns'}.",
+        )
 
 
 def _json_rows(path: Path, text: str) -> _Numbered:
@@ -166,7 +184,7 @@ def _json_rows(path: Path, text: str) -> _Numbered:
 def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Every top-level value with its line, which covers JSON and JSONL under either suffix."""
     decoder = json.JSONDecoder(
-        parse_int=str, parse_float=str, parse_constant=lambda _: None, object_pairs_hook=_object, strict=False
+        parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None, object_pairs_hook=_object, strict=False
     )
     line, start, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):

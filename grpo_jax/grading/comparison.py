@@ -2,22 +2,17 @@
 
 import re
 from fractions import Fraction
-from string import ascii_uppercase
 from typing import NamedTuple
 
+from grpo_jax.data.choices import chosen_letter
+from grpo_jax.data.notation import COMMANDS, plain_number, spelling, split_unit, tidy, unwrap_text
 from grpo_jax.data.problem import Problem
-from grpo_jax.grading.notation import plain_number, split_unit, tidy, unwrap_text
 
 MAX_ANSWER_CHARACTERS = 1_000
 
-_LABEL = re.compile(
-    r"(?i:(?:option|choice|answer):? )?(?:\(([A-Za-z])\)[.:]?|([A-Za-z])(?:$|[.):]| - (?=\w\w)))\s*(.*)"
-)
-_ANOTHER_LABEL = re.compile(r"(?:^|\bor|\band|[,/]) ?\(?[A-Z](?:\)|\.?$|\. (?![a-z]))|\b[A-Z]\) |^(?:or|and)\b")
 _NAME = r"\\?[a-zA-Z]+(?:_\{?\w+\}?)?(?:\([a-z]\))?"
 _VARIABLE = re.compile(rf"{_NAME}(?: ?: ?{_NAME})*|\([a-z](?:, ?[a-z])+\)")
 _IN_BASE = re.compile(r"(-?[\dA-F.]+)_\{(\w+)\}")
-_COMMANDS = re.compile(r"\\(?:begin|end|operatorname)\{\w+\}|\\[a-zA-Z]+")
 _ARITHMETIC = re.compile(r"[+*,;]|[^{^(]-|\\(?:times|cdot|div|pm)|[\d)}] ?\(|\) ?\d")
 # Algebra would misread these: words as products of letters, "1 2" as a sum, a time as a ratio, a base as noise.
 _NOT_ALGEBRA = re.compile(r"[a-zA-Z]{4}|[^\x00-\x7f]|\d \d|\d:\d\d|\d_")
@@ -40,9 +35,9 @@ def compare(answer: str, problem: Problem) -> bool | Algebra:
     gold_letter = re.fullmatch(r"\(?([A-Z])\)?", unwrap_text(gold))
     if gold_letter and (letter := chosen_letter(answer, problem.choices)):
         return letter == gold_letter[1]
-    if problem.choices or not _spelling(answer) or not _spelling(gold):
+    if problem.choices or not spelling(answer) or not spelling(gold):
         return False
-    if _spelling(answer) == _spelling(gold):
+    if spelling(answer) == spelling(gold):
         return True
     (answer, answer_units), (gold, gold_units) = split_unit(answer), split_unit(gold)
     if answer_units and gold_units and not (answer_units <= gold_units or gold_units <= answer_units):
@@ -52,31 +47,6 @@ def compare(answer: str, problem: Problem) -> bool | Algebra:
 
 def is_numeric(gold: str) -> bool:
     return len(gold) <= MAX_ANSWER_CHARACTERS and _number(split_unit(tidy(gold))[0]) is not None
-
-
-def chosen_letter(answer: str, choices: tuple[str, ...]) -> str | None:
-    """The one choice that an answer names by its letter, its text or both."""
-    text = unwrap_text(tidy(answer))
-    label = _LABEL.fullmatch(text)
-    letter, rest = ((label[1] or label[2]).upper(), label[3]) if label else (None, text)
-    if label and not rest:
-        return letter
-    if len(whole := _letters_of_choice(text, choices)) == 1:
-        return whole[0]
-    if named := _letters_of_choice(rest, choices):
-        return letter if letter in named else None
-    return None if _ANOTHER_LABEL.search(rest) else letter
-
-
-def _letters_of_choice(text: str, choices: tuple[str, ...]) -> list[str]:
-    wanted = _spelling(text).casefold()
-    return [ascii_uppercase[i] for i, choice in enumerate(choices) if _spelling(tidy(choice)).casefold() == wanted]
-
-
-def _spelling(text: str) -> str:
-    """Text without the spaces that mean nothing, and for words without letter case."""
-    text = re.sub(r"(?<!\d) | (?!\d)", "", unwrap_text(text))
-    return text.casefold() if re.search(r"[^\W\d]{2}", _COMMANDS.sub(" ", text)) and "\\" not in text else text
 
 
 def _drop_left_side(answer: str, gold: str) -> tuple[str, str]:
@@ -93,7 +63,7 @@ def _drop_left_side(answer: str, gold: str) -> tuple[str, str]:
 
 
 def _compare_values(answer: str, gold: str, *, question: str) -> bool | Algebra:
-    if _spelling(answer) == _spelling(gold):
+    if spelling(answer) == spelling(gold):
         return True
     answer_base, gold_base = _IN_BASE.fullmatch(answer), _IN_BASE.fullmatch(gold)
     if gold_base:
@@ -109,12 +79,12 @@ def _compare_values(answer: str, gold: str, *, question: str) -> bool | Algebra:
                 if answer_number * as_share == gold_number:
                     return True
             return answer_number == gold_number and not undone_division
-        has_variable = re.search("[a-df-hj-zA-Z]", _COMMANDS.sub("", answer))
+        has_variable = re.search("[a-df-hj-zA-Z]", COMMANDS.sub("", answer))
         if has_variable or _ARITHMETIC.search(answer) or _is_quoted(answer, question):
             return False
     answer, gold = (_for_algebra(text) for text in (answer, gold))
     both_words = all(text.replace(" ", "").isalpha() for text in (answer, gold))
-    if both_words or any(not text or _NOT_ALGEBRA.search(_COMMANDS.sub("#", text)) for text in (answer, gold)):
+    if both_words or any(not text or _NOT_ALGEBRA.search(COMMANDS.sub("#", text)) for text in (answer, gold)):
         return False
     return Algebra(answer, gold)
 
@@ -128,7 +98,7 @@ def _is_fraction(text: str) -> bool:
 
 
 def _is_quoted(answer: str, question: str) -> bool:
-    return _spelling(answer).casefold() in _spelling(tidy(question)).casefold()
+    return spelling(answer).casefold() in spelling(tidy(question)).casefold()
 
 
 def _for_algebra(text: str) -> str:

@@ -1,8 +1,7 @@
-"""Finding the final answer in a response, in time linear in its length."""
+"""Finding the final answer in a response that has no box, in time linear in its length."""
 
 import re
 
-_BOX_TOKENS = re.compile(r"(?P<box>\\(?:boxed|fbox)\s*\{)|\\boxed\s+(?P<unbraced>\w)(?![\w{])|\\.|[{}]")
 _STATEMENT = re.compile(r"\b(?:answer|option|choice)(?:\s+is\b|[ *]{0,3}:)[\s:*]*|^(?:####|A:)\s*", re.I | re.M)
 _SENTENCE_END = re.compile(r"\n|(?<!\b[A-Z])\.\s|,? (?:because|since|which)\b")
 _INLINE_MATH = re.compile(r"\$\$?([^$]+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.S)
@@ -11,20 +10,6 @@ _NUMBER = re.compile(
 )
 
 UNBOXED_SEARCH_CHARACTERS = 2_000
-
-
-def last_box(response: str) -> str | None:
-    """What is inside the box that closes last."""
-    content_starts: list[int | None] = []
-    span = None
-    for token in _BOX_TOKENS.finditer(response):
-        if token["unbraced"]:
-            span = token.span("unbraced")
-        elif token["box"] or token[0] == "{":
-            content_starts.append(token.end() if token["box"] else None)
-        elif token[0] == "}" and content_starts and (start := content_starts.pop()) is not None:
-            span = start, token.start()
-    return None if span is None else response[span[0] : span[1]].strip()
 
 
 def unboxed_answer(response: str, *, numeric: bool) -> str:

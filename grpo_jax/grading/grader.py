@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from grpo_jax.data.boxes import last_box
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading.comparison import Algebra, compare, is_numeric
-from grpo_jax.grading.extraction import last_box, unboxed_answer
+from grpo_jax.grading.extraction import unboxed_answer
 from grpo_jax.grading.workers import WorkerPool
 
 # Records carry this, and scores of different versions are not compared: raise it when any verdict can change.
@@ -64,6 +65,10 @@ class Grader:
             )
             for verdict, box in zip(verdicts, boxes, strict=True)
         ]
+
+    def can_grade(self, problems: Sequence[Problem]) -> list[bool]:
+        """Whether each gold answer is right against itself."""
+        return [one.correct for one in self.grade([f"\\boxed{{{problem.answer}}}" for problem in problems], problems)]
 
 
 def grade(responses: Sequence[str], answers: Sequence[str | Problem]) -> list[Grade]:

@@ -1,79 +1,82 @@
-"""Users' own reward functions, checked before their values can reach an update."""
+"""The user's own rewards: their weighted sum, checked before it can reach an update."""
 
-import importlib
 import math
-import sys
-import traceback
-from collections.abc import Callable, Mapping, Set
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
+from jaxtyping import Float
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
+from grpo_jax.grading.functions import Replies, UserFunction
 
-RewardFunction = Callable[[list[str], list[Problem]], list[float]]
+Reward = str | Callable[..., Any]
 
 _LARGEST_FLOAT32 = 3.4e38
 
 
-def load_reward_function(spec: str) -> RewardFunction:
-    function = _import_function(spec)
+@dataclass(frozen=True, kw_only=True)
+class RewardConfig:
+    """Each function as module:name. With none, the grader's verdict is the reward. Weights are 1 unless given."""
 
-    def checked(responses: list[str], problems: list[Problem]) -> list[float]:
-        try:
-            result = function(list(responses), list(problems))
-        except Exception as error:
-            row = _first_failing_row(function, responses, problems)
-            place = "" if row is None else f" for {_describe_row(row, problems)}"
-            raise InputError(f"The reward function {spec} raised {_describe_error(error)}{place}.") from error
-        values = result.tolist() if hasattr(result, "tolist") else result
-        require(
-            hasattr(values, "__len__") and not isinstance(values, str | bytes | Mapping | Set),
-            f"The reward function {spec} returned a {type(values).__name__}. Return a list with one number a response.",
-        )
-        require(
-            len(values) == len(responses),
-            f"The reward function {spec} returned {len(values)} values for {len(responses)} responses. "
-            "Return one number a response.",
-        )
+    function: str | tuple[str, ...] | None = None
+    weights: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class WeightedRewards:
+    functions: dict[str, UserFunction]
+    weights: tuple[float, ...]
+
+    def check_arguments(self, problems: Sequence[Problem]) -> None:
+        for function in self.functions.values():
+            function.check_arguments(problems)
+
+    def __call__(self, replies: Replies) -> Float[np.ndarray, "replies rewards"]:
+        """NaN where a reward does not apply."""
+        started = [(function, function.start(replies)) for function in self.functions.values()]
+        return np.array([self._numbers(function, values(), replies) for function, values in started]).T
+
+    def total(self, values: Float[np.ndarray, "*replies rewards"]) -> Float[np.ndarray, "*replies"]:
+        """NaN where none applies."""
+        return np.where(np.isnan(values).all(axis=-1), np.nan, np.nansum(values * self.weights, axis=-1))
+
+    def _numbers(self, function: UserFunction, values: list[Any], replies: Replies) -> list[float]:
+        may_pass = function.is_trl or len(self.functions) > 1
         for row, value in enumerate(values):
-            if not _is_finite_number(value):
+            if not (_is_finite_number(value) or (value is None and may_pass)):
                 raise InputError(
-                    f"The reward function {spec} returned {value!r:.80} for {_describe_row(row, problems)}. "
-                    "Return a finite number."
+                    f"{function.title} returned {value!r:.80} for {replies.describe(row)}. Return a finite number"
+                    + (", or None where it does not apply." if may_pass else ".")
                 )
-        return [float(value) for value in values]
-
-    return checked
+        return [math.nan if value is None else float(value) for value in values]
 
 
-def _import_function(spec: str) -> Callable[..., Any]:
-    module_name, _, name = spec.partition(":")
+def load_rewards(
+    config: RewardConfig, given: Reward | Sequence[Reward] | None = None, weights: Sequence[float] | None = None
+) -> WeightedRewards | None:
+    """From the settings, or from Python's arguments."""
+    require(not (given and config.function), "Give rewards= or the setting reward.function, not both.")
+    require(weights is None or config.weights is None, "Give reward_weights= or the setting reward.weights, not both.")
+    chosen, weights = given or config.function or (), config.weights if weights is None else weights
+    listed = [chosen] if isinstance(chosen, str) or not isinstance(chosen, Sequence) else chosen
+    weights = [1.0] * len(listed) if weights is None else weights
     require(
-        name.isidentifier() and all(part.isidentifier() for part in module_name.split(".")),
-        f"reward.function={spec} is not of the form module:name. For score() in my_reward.py, write my_reward:score.",
+        np.ndim(weights) == 1 and len(weights) == len(listed) and all(map(_is_finite_number, weights)),
+        f"The reward weights are {weights!r:.80}, for {len(listed)} reward functions. Give one finite number for each.",
     )
-    module_name = module_name.removesuffix(".py")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
-    importlib.invalidate_caches()
-    try:
-        module = importlib.import_module(module_name)
-    except Exception as error:
-        raise InputError(
-            f"reward.function={spec}: cannot import {module_name} from {Path.cwd()} ({type(error).__name__}: {error})."
-        ) from error
-    require(callable(getattr(module, name, None)), f"reward.function={spec}: {module!r} has no function {name}.")
-    return getattr(module, name)
-
-
-def _first_failing_row(function: Callable[..., Any], responses: list[str], problems: list[Problem]) -> int | None:
-    for row, (response, problem) in enumerate(zip(responses, problems, strict=True)):
-        try:
-            function([response], [problem])
-        except Exception:
-            return row
-    return None
+    functions, uses = {}, Counter[str]()
+    for reward in listed:
+        function = UserFunction(reward, role="reward function", key="reward.function")
+        name = function.name
+        while name in functions:
+            uses[function.name] += 1
+            name = f"{function.name}_{uses[function.name] + 1}"
+        functions[name] = function
+    return WeightedRewards(functions, tuple(map(float, weights))) if functions else None
 
 
 def _is_finite_number(value: Any) -> bool:
@@ -81,13 +84,3 @@ def _is_finite_number(value: Any) -> bool:
         return math.isfinite(value) and abs(value) < _LARGEST_FLOAT32
     except (TypeError, ValueError, OverflowError):
         return False
-
-
-def _describe_row(row: int, problems: list[Problem]) -> str:
-    return f"row {row} (problem {problems[row].id})"
-
-
-def _describe_error(error: Exception) -> str:
-    # Frame 0 is the wrapper; frame 1, if the call got that far, is the user's line.
-    frames = traceback.extract_tb(error.__traceback__)[1:2]
-    return f"{type(error).__name__} ({error})" + "".join(f" at {f.filename}, line {f.lineno}" for f in frames)

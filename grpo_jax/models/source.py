@@ -9,12 +9,12 @@ from typing import Any
 import huggingface_hub
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.models import peft
 from grpo_jax.models.architecture import Architecture, parse_architecture
 from grpo_jax.runtime.storage import fingerprint
 
-DESCRIPTION_FILES = (
-    "config.json",
-    "generation_config.json",
+MODEL_FILES = ("config.json", "generation_config.json")
+TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
     "tokenizer.model",
@@ -24,24 +24,48 @@ DESCRIPTION_FILES = (
     "special_tokens_map.json",
     "chat_template.jinja",
 )
+DESCRIPTION_FILES = (*MODEL_FILES, *TOKENIZER_FILES)
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 
 
 class ModelSource:
-    def __init__(self, path: str | Path) -> None:
-        self.path = str(path)
+    """A whole model, or a PEFT adapter, which stands for its base with the adapter merged in."""
+
+    def __init__(self, path: str | Path, adapted_by: tuple[str, ...] = ()) -> None:
+        self.path, self._adapted_by = str(path), adapted_by
+
+    @cached_property
+    def base(self) -> "ModelSource | None":
+        """That of an adapter."""
+        if (self._own_folder / "config.json").is_file() or not (self._own_folder / peft.CONFIG_FILE).is_file():
+            return None
+        name = peft.base_model(_read_json(self._own_folder / peft.CONFIG_FILE), self.path)
+        require(name not in (self.path, *self._adapted_by), f"The adapter {self.path} is named as its own base.")
+        base = ModelSource(name, (*self._adapted_by, self.path))
+        try:
+            _ = base.folder
+        except InputError as error:
+            raise InputError(f"{self.path} is an adapter, whose base is needed too. {error}") from None
+        return base
 
     @cached_property
     def folder(self) -> Path:
-        """Holds the config and the tokenizer."""
-        folder = self._fetch(list(DESCRIPTION_FILES))
+        """Holds the config."""
+        folder = self.base.folder if self.base else self._own_folder
         require(
             (folder / "config.json").is_file(),
-            f"{self.path} has no config.json. Name a whole model in safetensors: merge a PEFT adapter into its base "
-            "first, and for a GGUF file use the model that it was made from.",
+            f"{self.path} has no config.json. Name a model or a PEFT adapter in safetensors: for a GGUF file, "
+            "the model that it was made from.",
         )
         return folder
+
+    @cached_property
+    def tokenizer_folder(self) -> Path:
+        """An adapter may have been trained with another chat template than its base's."""
+        if self.base is None:
+            return self.folder
+        return self._own_folder if holds_tokenizer(self._own_folder) else self.base.tokenizer_folder
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -61,6 +85,8 @@ class ModelSource:
 
     @cached_property
     def weight_files(self) -> list[Path]:
+        if self.base:
+            return self.base.weight_files
         folder = self._fetch(["model*.safetensors", INDEX_FILE])
         names = [SINGLE_FILE]
         if not (folder / SINGLE_FILE).is_file() and (folder / INDEX_FILE).is_file():
@@ -73,13 +99,33 @@ class ModelSource:
         return [folder / name for name in names]
 
     @cached_property
+    def adapter_files(self) -> list[tuple[Path, dict[str, Any]]]:
+        """Each with its config."""
+        if self.base is None:
+            return []
+        file = self._fetch([peft.WEIGHTS_FILE]) / peft.WEIGHTS_FILE
+        require(file.is_file(), f"{self.path} has no {peft.WEIGHTS_FILE}. Save the adapter as safetensors.")
+        return [*self.base.adapter_files, (file, _read_json(self._own_folder / peft.CONFIG_FILE))]
+
+    @cached_property
     def fingerprint(self) -> str:
         """Of the contents, so a folder may move but may not change."""
         digests = []
-        for path in self.weight_files:
+        for path in (*self.weight_files, *(file for file, _ in self.adapter_files)):
             with path.open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-        return fingerprint(digests)
+        scales = [[config.get("lora_alpha"), bool(config.get("use_rslora"))] for _, config in self.adapter_files]
+        return fingerprint([*digests, *scales])
+
+    @property
+    def lasting_path(self) -> str:
+        """One that holds from any directory."""
+        local = Path(self.path).expanduser()
+        return str(local.resolve()) if local.is_dir() else self.path
+
+    @cached_property
+    def _own_folder(self) -> Path:
+        return self._fetch([*DESCRIPTION_FILES, peft.CONFIG_FILE])
 
     def _fetch(self, patterns: list[str]) -> Path:
         local = Path(self.path).expanduser()
@@ -94,6 +140,10 @@ class ModelSource:
                 f"Model {self.path} is not a folder, and the hub did not serve it ({reason}). "
                 "Check the name and the network; for a gated model, run `hf auth login`."
             ) from error
+
+
+def holds_tokenizer(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json", "tokenizer.model"))
 
 
 def _read_json(path: Path) -> dict[str, Any]:

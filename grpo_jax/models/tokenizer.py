@@ -1,21 +1,24 @@
 """Text to ids and back, through the model's own tokenizer and chat template."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jinja2 import TemplateError
 
 from grpo_jax.errors import InputError, require
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelSource, holds_tokenizer
 from grpo_jax.models.stream import Ids
 
 # Llama 3's template would write today's date, and a run resumed tomorrow would see other prompts.
 TEMPLATE_DATE = "26 Jul 2024"
-PLACEHOLDER = "\ue000question\ue000"
+_PLACEHOLDER = re.compile("\ue000(\\d+)\ue000")
+
+Messages = Sequence[Mapping[str, str]]
 
 
 def has_tokenizer(source: ModelSource) -> bool:
-    return any((source.folder / name).is_file() for name in ("tokenizer.json", "vocab.json", "tokenizer.model"))
+    return holds_tokenizer(source.tokenizer_folder)
 
 
 class Tokenizer:
@@ -25,7 +28,7 @@ class Tokenizer:
         from transformers import AutoTokenizer
 
         try:
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(source.folder)
+            self._tokenizer: Any = AutoTokenizer.from_pretrained(source.tokenizer_folder)
         except Exception as error:  # The tokenizers library reports a damaged file with a bare Exception.
             raise InputError(f"The tokenizer of {source.path} cannot be read ({error}). Download it again.") from error
         added = self._tokenizer.added_tokens_decoder.values()
@@ -35,26 +38,43 @@ class Tokenizer:
         # The tokenizer's own end token comes first: it is the one that SFT teaches.
         self.stop_ids = tuple(dict.fromkeys(stop for stop in ends if stop is not None))
 
-    def render(self, question: str, *, system: str | None, reply_start: str) -> str:
+    def render(self, chat: Messages, *, reply_start: str = "", raw: bool = False) -> str:
+        """`raw` leaves out the chat template."""
+        contents = [message["content"] for message in chat]
+        if raw:
+            return "\n\n".join(contents) + reply_start
         if not self._tokenizer.chat_template:
-            start = self._tokenizer.bos_token or ""
-            return start + "\n\n".join([system, question, reply_start] if system else [question, reply_start])
-        messages = [] if system is None else [{"role": "system", "content": system}]
-        messages.append({"role": "user", "content": question})
+            return (self._tokenizer.bos_token or "") + "\n\n".join(
+                [*filter(None, contents[:-1]), contents[-1], reply_start]
+            )
         try:
-            chat = self._tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, date_string=TEMPLATE_DATE
+            text = self._tokenizer.apply_chat_template(
+                list(chat), tokenize=False, add_generation_prompt=True, date_string=TEMPLATE_DATE
             )
         except TemplateError as error:
-            raise InputError(f"The model's chat template refuses the prompt ({error}). Check prompt.system.") from error
-        return chat + reply_start
+            raise InputError(
+                f"The model's chat template refuses the prompt ({error}). Check prompt.system and the messages' roles."
+            ) from error
+        return text + reply_start
 
-    def encode_prompt(self, question: str, *, system: str | None, reply_start: str) -> list[int]:
-        """A control token that is spelled out in the question stays text."""
-        if not self._control.search(question):
-            return self._encode(self.render(question, system=system, reply_start=reply_start))
-        before, after = self.render(PLACEHOLDER, system=system, reply_start=reply_start).split(PLACEHOLDER)
-        return self._encode(before) + self.encode_text(question) + self._encode(after)
+    def encode_prompt(self, chat: Messages, *, reply_start: str = "", raw: bool = False) -> list[int]:
+        """A control token that is spelled out in a message stays text, unless the prompt is raw."""
+        masked = [
+            {**message, "content": f"\ue000{index}\ue000"}
+            if (self.spells_control(message["content"]) or _PLACEHOLDER.search(message["content"])) and not raw
+            else message
+            for index, message in enumerate(chat)
+        ]
+        text = self.render(masked, reply_start=reply_start, raw=raw)
+        parts = [text] if masked == list(chat) else _PLACEHOLDER.split(text)
+        return [
+            token
+            for place, part in enumerate(parts)
+            for token in (self.encode_text(chat[int(part)]["content"]) if place % 2 else self._encode(part))
+        ]
+
+    def spells_control(self, text: str) -> bool:
+        return bool(self._control.search(text))
 
     def encode_text(self, text: str) -> list[int]:
         return self._encode(text, split_special_tokens=True)

@@ -16,9 +16,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.models import peft
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import PROJECTIONS, Adapters
-from grpo_jax.models.source import DESCRIPTION_FILES, SINGLE_FILE, ModelSource
+from grpo_jax.models.source import MODEL_FILES, SINGLE_FILE, TOKENIZER_FILES, ModelSource
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
 
 STACKED = "model.layers."
@@ -36,13 +37,16 @@ def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
                 raise InputError(f"{path} is damaged or incomplete ({error}). Download it again.") from None
             files |= dict.fromkeys(file.keys(), file)
         _check_tensors(source, abstract, files)
+        adapters = _adapter_changes(source, files)
 
         def load(path: KeyPath, leaf: jax.ShapeDtypeStruct, sharding: NamedSharding) -> jax.Array:
             shards = []
             for device, index in sharding.addressable_devices_indices_map(leaf.shape).items():
                 shard = np.empty(sharding.shard_shape(leaf.shape), dtype)
                 for name, part in _tensors(path, shard):
-                    part[...] = files[name].get_slice(name)[tuple(index or ())[-part.ndim :]]
+                    within = tuple(index or ())[-part.ndim :]
+                    value = files[name].get_slice(name)[within]
+                    part[...] = sum((changes[name].part(*within) for changes in adapters if name in changes), value)
                 shards.append(jax.device_put(shard, device).block_until_ready())
             return jax.make_array_from_single_device_arrays(leaf.shape, sharding, shards)
 
@@ -59,9 +63,8 @@ def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
         for name, part in _tensors(path, np.asarray(leaf))
     }
     save_file(tensors, folder / SINGLE_FILE, metadata={"format": "pt"})
-    for name in DESCRIPTION_FILES:
-        if (source.folder / name).is_file():
-            shutil.copyfile(source.folder / name, folder / name)
+    _copy(MODEL_FILES, source.folder, folder)
+    _copy(TOKENIZER_FILES, source.tokenizer_folder, folder)
     # transformers loads weights in the config's type, and the base model's bfloat16 would round the training away.
     dtype = decoder.head.dtype.name
     config = source.config | {"dtype": dtype, "torch_dtype": dtype}
@@ -78,7 +81,7 @@ def save_adapters(adapters: Adapters, base_model: str, folder: Path) -> None:
         for half, stacked in (("lora_A", adapters[name].down), ("lora_B", adapters[name].up))
         for index, layer in enumerate(np.asarray(stacked[...]))
     }
-    save_file(tensors, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+    save_file(tensors, folder / peft.WEIGHTS_FILE, metadata={"format": "pt"})
     rank, scale = adapters["q_proj"].up.shape[-1], adapters["q_proj"].scale
     config = {
         "peft_type": "LORA",
@@ -88,7 +91,22 @@ def save_adapters(adapters: Adapters, base_model: str, folder: Path) -> None:
         "lora_alpha": scale * rank,
         "target_modules": sorted(adapters),
     }
-    (folder / "adapter_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    (folder / peft.CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+
+def _copy(names: tuple[str, ...], source: Path, destination: Path) -> None:
+    for name in names:
+        if (source / name).is_file():
+            shutil.copyfile(source / name, destination / name)
+
+
+def _adapter_changes(source: ModelSource, files: dict[str, Any]) -> list[dict[str, peft.LowRankChange]]:
+    adapters = [peft.read_changes(file, config) for file, config in source.adapter_files]
+    for changes in adapters:
+        for name, change in changes.items():
+            fits = name in files and files[name].get_slice(name).get_shape() == [len(change.up), change.down.shape[1]]
+            require(fits, f"The adapter {source.path} does not fit its base at {name}. Check which base it names.")
+    return adapters
 
 
 def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

@@ -1,7 +1,9 @@
 """The fields by which a stored run knows its problems, its model and its settings."""
 
-from dataclasses import MISSING, Field, asdict, fields
+from dataclasses import MISSING, Field, asdict, fields, replace
 from typing import Any
+
+from grpo_jax.data.problem import Problem
 
 _DECODING = "max_new_tokens temperature top_k top_p"
 # Format 1 hashed exactly these. Never add to them: stored runs would no longer be recognised.
@@ -23,6 +25,9 @@ ALWAYS = {
 
 def identifying(value: Any) -> dict[str, Any]:
     """A later field counts only where it is not at its default, so that default must do what was done without it."""
+    if isinstance(value, Problem):
+        # A chat of one message is asked as its text is. Columns matter only to the user's own functions.
+        value = replace(value, columns={}, messages=value.messages if len(value.messages) > 1 else ())
     always, values = ALWAYS[type(value).__name__].split(), asdict(value)
     return {
         field.name: values[field.name]

@@ -38,7 +38,11 @@ def set_folder(folder: Path, name: str) -> Path:
 
 def problems_fingerprint(problems: Iterable[Problem]) -> str:
     """Covers what a score depends on, so neither the order of the problems nor their solutions change it."""
-    return fingerprint(sorted((problem.id, problem.question, problem.answer, problem.choices) for problem in problems))
+    rows = [
+        (one.id, one.question, one.answer, one.choices, *[json.dumps(one.messages)] * (len(one.messages) > 1))
+        for one in problems
+    ]
+    return fingerprint(sorted(rows))
 
 
 def write_run(run_dir: Path, run: Run, train: Sequence[Problem], test: Sequence[Problem]) -> None:

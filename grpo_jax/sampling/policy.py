@@ -1,6 +1,7 @@
 """A loaded model for use from Python."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from grpo_jax.errors import require
+from grpo_jax.data.prompts import checked_chat
+from grpo_jax.errors import InputError, require
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.log_probs import Softmax, token_log_probs
 from grpo_jax.models.source import ModelSource
@@ -18,27 +20,37 @@ from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
 from grpo_jax.sampling.queue import Completion, Request
+from grpo_jax.sampling.responder import completion_text
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import Decoding
 
+Prompt = Ids | str | Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply(Completion):
+    """`text` has no stop token, and is None for a model with no tokenizer."""
+
+    text: str | None
+
 
 class Policy:
-    """Made by `load_policy`."""
+    """Made by `load_policy`, or by a Trainer, whose weights it follows as they change."""
 
-    def __init__(self, decoder: Decoder, sampler: Sampler) -> None:
-        self._decoder, self._sampler = decoder, sampler
+    def __init__(self, weights: Callable[[], Decoder], sampler: Sampler, tokenizer: Tokenizer | None) -> None:
+        self._weights, self._sampler, self._tokenizer = weights, sampler, tokenizer
 
     def log_probs(self, prompt_ids: Ids, completion_ids: Ids) -> Float[np.ndarray, " completion"]:
         """The log-prob of each completion token, over the model's full vocabulary."""
         ids = self._checked(prompt_ids, completion_ids)
-        context = self._decoder.architecture.context
+        context = self._weights().architecture.context
         require(len(ids) <= context, f"{len(ids)} tokens do not fit the model's context of {context}.")
         stream, _ = build_stream([ids], stream_size(len(ids)))
-        return np.asarray(_next_token_log_probs(self._decoder, stream))[len(prompt_ids) - 1 : len(ids) - 1]
+        return np.asarray(_next_token_log_probs(self._weights(), stream))[len(prompt_ids) - 1 : len(ids) - 1]
 
     def generate(
         self,
-        prompts: Sequence[Ids],
+        prompts: Sequence[Prompt],
         *,
         max_new_tokens: int,
         temperature: float = 1.0,
@@ -46,32 +58,49 @@ class Policy:
         top_p: float = 1.0,
         samples: int = 1,
         seed: int = 0,
-    ) -> list[list[Completion]]:
-        """`samples` completions for each prompt. Temperature 0 is greedy."""
+    ) -> list[list[Reply]]:
+        """`samples` completions for each prompt. Temperature 0 is greedy.
+
+        A prompt is token ids, a list of messages, or text, which is put to the model as one message from the user.
+        """
+        require(not isinstance(prompts, str), "generate takes a list of prompts. Put the text in one.")
         require(samples >= 1, f"samples must be at least 1, not {samples}.")
         require(seed >= 0, f"seed must be 0 or more, not {seed}.")
         decoding = Decoding(max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p)
-        requests = [Request(prompt=self._checked(prompt), noise=(seed, index)) for index, prompt in enumerate(prompts)]
-        return self._sampler.generate(self._decoder, requests, decoding, samples)
+        requests = [Request(prompt=self._encoded(prompt), noise=(seed, index)) for index, prompt in enumerate(prompts)]
+        tokenizer = self._tokenizer
+        groups = self._sampler.generate(self._weights(), requests, decoding, samples)
+        return [
+            [Reply(**vars(one), text=completion_text(one, tokenizer) if tokenizer else None) for one in group]
+            for group in groups
+        ]
+
+    def _encoded(self, prompt: Any) -> list[int]:
+        require(not isinstance(prompt, Mapping), "generate takes a list of prompts. Put the list of messages in one.")
+        chat = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        if not (isinstance(chat, Sequence) and chat and all(isinstance(message, Mapping) for message in chat)):
+            return self._checked(prompt)
+        if self._tokenizer is None:
+            raise InputError("This model has no tokenizer files, so its prompts must be token ids.")
+        return self._tokenizer.encode_prompt(checked_chat(chat))
 
     def _checked(self, prompt: Ids, completion: Ids = ()) -> list[int]:
         require(np.ndim(prompt) == 1 and len(prompt), "A prompt must be a list of one or more token ids.")
-        ids, size = [int(token) for token in (*prompt, *completion)], self._decoder.architecture.vocab_size
+        ids, size = [int(token) for token in (*prompt, *completion)], self._weights().architecture.vocab_size
         require(min(ids) >= 0 and max(ids) < size, f"Token ids must lie between 0 and {size - 1}.")
         return ids
 
 
 def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
-    """Load a Qwen2.5, Qwen3 or Llama model from a hub id or a folder, to compute in "float32" or "bfloat16"."""
+    """Load a Qwen2.5, Qwen3 or Llama model, or a PEFT adapter for one, to compute in "float32" or "bfloat16"."""
     require(dtype in ("float32", "bfloat16"), f'dtype must be "float32" or "bfloat16", not {dtype!r}.')
     checked_dtype: Any = dtype
     source, hardware = ModelSource(path), find_hardware(HardwareConfig(dtype=checked_dtype))
-    vocabulary, stop_ids = source.architecture.vocab_size, source.stop_ids
-    if has_tokenizer(source):
-        tokenizer = Tokenizer(source)
-        vocabulary, stop_ids = tokenizer.size, tokenizer.stop_ids
-    sampler = Sampler(hardware=hardware, vocabulary=vocabulary, stop_ids=stop_ids)
-    return Policy(load_decoder(source, hardware.mesh, dtype), sampler)
+    tokenizer = Tokenizer(source) if has_tokenizer(source) else None
+    vocabulary = tokenizer.size if tokenizer else source.architecture.vocab_size
+    sampler = Sampler(hardware=hardware, vocabulary=vocabulary, stop_ids=(tokenizer or source).stop_ids)
+    decoder = load_decoder(source, hardware.mesh, dtype)
+    return Policy(lambda: decoder, sampler, tokenizer)
 
 
 @jax.jit

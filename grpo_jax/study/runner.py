@@ -10,7 +10,7 @@ from rich.console import Console
 from grpo_jax.data.splits import Splits, load_splits
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.rewards import load_reward_function
+from grpo_jax.grading.rewards import load_rewards
 from grpo_jax.reporting.report import write_report
 from grpo_jax.runs import identity, split_files
 from grpo_jax.runs.records import Run
@@ -42,7 +42,7 @@ def run_study(settings: Settings, command: Sequence[str], console: Console) -> N
     checks.check_training_settings(settings)
     _start(settings, console)
     model, hardware = str(settings.model.path), find_hardware(settings.hardware)
-    reward = load_reward_function(settings.reward.function) if settings.reward.function else None
+    reward = load_rewards(settings.reward)
     with Grader() as grader:
         workspace = Workspace(
             settings=settings, hardware=hardware, grader=grader, display=Display(console), reward_function=reward

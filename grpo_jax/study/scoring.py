@@ -2,8 +2,10 @@
 
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import as_chat
 from grpo_jax.grading.grader import GRADER_VERSION
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs.fields import identifying
@@ -17,12 +19,15 @@ PROBLEMS_AT_ONCE = 2048
 
 
 def describe_scoring(problems: Sequence[Problem], responder: Responder, settings: Settings) -> Scoring:
-    template = responder.tokenizer.render("", system=settings.prompt.system, reply_start="")
+    prompt = responder.prompt.settled(asks_for_box=True)
+    template = responder.tokenizer.render(
+        as_chat(Problem(id="", question=""), replace(prompt, instruction="")), raw=prompt.raw
+    )
     return Scoring(
         problems=problems_fingerprint(problems),
         problem_count=len(problems),
         samples=settings.evaluation.samples,
-        prompt=identifying(settings.prompt) | {"chat_template": fingerprint(template)},
+        prompt=identifying(prompt) | {"chat_template": fingerprint(template)},
         decoding=identifying(settings.scoring_decoding) | {"dtype": responder.sampler.hardware.dtype},
         grader=GRADER_VERSION,
     )

@@ -7,6 +7,7 @@ from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
 from grpo_jax.grading.judge.client import JudgeConfig
+from grpo_jax.grading.rewards import RewardConfig
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runtime import storage
@@ -29,11 +30,6 @@ from grpo_jax.training.tracking import WandbConfig
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     path: str | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class RewardConfig:
-    function: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

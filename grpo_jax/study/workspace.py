@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.rewards import RewardFunction
+from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.runtime.hardware import Hardware
@@ -19,7 +19,7 @@ class Workspace:
     hardware: Hardware
     grader: Grader
     display: Display
-    reward_function: RewardFunction | None = None
+    reward_function: WeightedRewards | None = None
     _sources: dict[str, ModelSource] = field(default_factory=dict)
     _tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
 

@@ -10,15 +10,19 @@ Rewards = Float[np.ndarray, "groups samples"]
 
 
 def group_advantages(rewards: Rewards, kind: Advantage) -> Rewards:
-    """standardised: (r − mean) / sample SD;  centred: r − mean;  leave_one_out: r − the mean of the others."""
+    """standardised: (r − mean) / sample SD;  centred: r − mean;  leave_one_out: r − the mean of the others.
+
+    A sample with a reward of NaN, to which none applied, is no member of its group and gets 0.
+    """
     rewards = np.asarray(rewards, np.float64)
+    members = np.maximum(2, np.sum(~np.isnan(rewards), axis=1, keepdims=True))
+    mean = np.nansum(rewards, axis=1, keepdims=True) / members
     # A mean of equal rewards can differ from them by rounding, which dividing by their SD would blow up.
-    centred = np.where(varies(rewards)[:, None], rewards - rewards.mean(axis=1, keepdims=True), 0)
+    centred = np.where(varies(rewards)[:, None], np.nan_to_num(rewards - mean), 0)
     if kind == "standardised":
-        return centred / (rewards.std(axis=1, ddof=1, keepdims=True) + 1e-8)
-    samples = rewards.shape[1]
-    return centred * samples / (samples - 1) if kind == "leave_one_out" else centred
+        return centred / (np.sqrt(np.sum(centred**2, axis=1, keepdims=True) / (members - 1)) + 1e-8)
+    return centred * members / (members - 1) if kind == "leave_one_out" else centred
 
 
 def varies(rewards: Rewards) -> Bool[np.ndarray, " groups"]:
-    return np.ptp(rewards, axis=1) > 0
+    return np.fmax.reduce(rewards, axis=1) > np.fmin.reduce(rewards, axis=1)

@@ -9,9 +9,9 @@ import numpy as np
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.grading.rewards import RewardFunction
+from grpo_jax.grading.functions import TrainerState
+from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.runtime import hosts
 from grpo_jax.sampling.responder import Responder, Response
 from grpo_jax.sampling.tokens import Decoding
 from grpo_jax.training.advantages import Advantage, Rewards, group_advantages, varies
@@ -19,6 +19,7 @@ from grpo_jax.training.learner import Batch, Learner, LogProbs
 from grpo_jax.training.losses import LARGEST_LOG_RATIO, Aggregation, Objective, token_weights
 from grpo_jax.training.order import draw
 from grpo_jax.training.packing import Example
+from grpo_jax.training.rewarding import RewardedGroup, reward_groups, reward_metrics, sample_rows, totals
 from grpo_jax.training.step import StepResult
 
 
@@ -56,29 +57,33 @@ class AlgoConfig(Objective):
 
 @dataclass(frozen=True, kw_only=True)
 class GRPO:
-    """With no reward function, a right answer earns 1. With no KL penalty there is no reference."""
+    """With no rewards, a right answer earns 1. With no KL penalty there is no reference."""
 
     config: AlgoConfig
     decoding: Decoding
     responder: Responder
-    reward_function: RewardFunction | None
+    rewards: WeightedRewards | None
     reference: Decoder | None
     problems: Sequence[Problem]
     prompts_per_step: int
+    steps: int
     seed: int
 
     def __call__(self, learner: Learner, step: int, cursor: int) -> StepResult:
         started = time.perf_counter()
-        groups, rewards = self._roll_out(learner.decoder, step, cursor)
+        groups = self._roll_out(learner.decoder, step, cursor)
+        rewards = totals(groups)
         sampled = time.perf_counter()
         # A stable sort: dynamic sampling keeps the first groups that vary, and without it all are kept.
         kept = np.sort(np.argsort(~varies(rewards), kind="stable")[: self.prompts_per_step])
-        update_metrics = self._learn(learner, [groups[index] for index in kept], rewards[kept])
-        responses = [response for group in groups for response in group]
+        update_metrics = self._learn(learner, [groups[index].responses for index in kept], rewards[kept])
+        responses = [response for group in groups for response in group.responses]
+        graded = [one.grade.correct for one in responses if one.problem.answer or self.responder.own_grader]
         lengths = [len(response.completion.token_ids) for response in responses]
-        metrics = {
-            "reward": float(rewards.mean()),
-            "accuracy": float(np.mean([response.grade.correct for response in responses])),
+        metrics: dict[str, Any] = {
+            **reward_metrics(groups),
+            "accuracy": float(np.mean(graded)) if graded else None,
+            "entropy": float(np.average([one.completion.entropy for one in responses], weights=lengths)),
             **update_metrics,
             "flat_groups": float(np.mean(~varies(rewards))),
             "cut_off": float(np.mean([response.cut_off for response in responses])),
@@ -88,17 +93,11 @@ class GRPO:
             "sample_seconds": sampled - started,
             "update_seconds": time.perf_counter() - sampled,
         }
-        first = groups[0][0].problem
-        samples = [
-            {"id": first.id, "question": first.question, "gold": first.answer, "response": one.text, "reward": reward}
-            for one, reward in zip(groups[0], rewards[0].tolist(), strict=True)
-        ]
-        return StepResult(drawn=len(groups), metrics=metrics, samples=samples)
+        return StepResult(drawn=len(groups), metrics=metrics, samples=sample_rows(groups[0]))
 
-    def _roll_out(self, decoder: Decoder, step: int, cursor: int) -> tuple[list[list[Response]], Rewards]:
+    def _roll_out(self, decoder: Decoder, step: int, cursor: int) -> list[RewardedGroup]:
         """Groups for a step's prompts and, with dynamic sampling, for more until enough of them vary in reward."""
-        groups: list[list[Response]] = []
-        rewards = np.zeros((0, self.config.group_size))
+        groups: list[RewardedGroup] = []
         for _ in range(1 + self.config.resampling_rounds):
             start = cursor + len(groups)
             indices = draw(self.prompts_per_step, cursor=start, size=len(self.problems), seed=self.seed)
@@ -106,22 +105,10 @@ class GRPO:
             noise = [(self.seed, step, start + offset) for offset in range(len(indices))]
             problems = [self.problems[index] for index in indices]
             new = self.responder.respond(decoder, problems, noise, self.decoding, self.config.group_size)
-            groups, rewards = groups + new, np.concatenate([rewards, self._rewards(new)])
-            if varies(rewards).sum() >= self.prompts_per_step:
+            groups += reward_groups(new, self.rewards, self.responder, TrainerState(step - 1, self.steps))
+            if varies(totals(groups)).sum() >= self.prompts_per_step:
                 break
-        return groups, rewards
-
-    def _rewards(self, groups: list[list[Response]]) -> Rewards:
-        function = self.reward_function
-        if function is None:
-            return np.array([[float(response.grade.correct) for response in group] for group in groups])
-
-        def reward(share: range) -> list[list[float]]:
-            responses = [response for index in share for response in groups[index]]
-            rewards = function([one.text for one in responses], [one.problem for one in responses]) if share else []
-            return np.reshape(rewards, (len(share), self.config.group_size)).tolist()
-
-        return np.array(hosts.share_out(len(groups), reward))
+        return groups
 
     def _learn(self, learner: Learner, groups: list[list[Response]], rewards: Rewards) -> dict[str, Any]:
         temperature, parts = self.decoding.temperature, self.config.minibatches

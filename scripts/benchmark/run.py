@@ -163,7 +163,7 @@ class Benchmark:
         return question
 
     def _encode(self, question: str) -> list[int]:
-        return self._tokenizer.encode_prompt(question, system=None, reply_start="")
+        return self._tokenizer.encode_prompt([{"role": "user", "content": question}])
 
     def _save(self) -> None:
         if self._arguments.json:

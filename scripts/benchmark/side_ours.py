@@ -16,6 +16,7 @@ from grpo_jax.cli.command import run_command
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import Splits
 from grpo_jax.grading.grader import Grader
+from grpo_jax.grading.rewards import load_rewards
 from grpo_jax.runtime.hardware import find_hardware
 from grpo_jax.runtime.start import start_runtime
 from grpo_jax.study.display import Display
@@ -54,7 +55,7 @@ def train(settings: Settings, _command: Sequence[str], console: Console) -> None
             hardware=find_hardware(settings.hardware),
             grader=grader,
             display=Recorder(console),
-            reward_function=varying_reward,
+            reward_function=load_rewards(settings.reward, varying_reward),
         )
         train_arm(arm, arm.training, Path(folder), workspace, lambda *_: None)
 

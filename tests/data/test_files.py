@@ -66,7 +66,8 @@ def test_a_parquet_file_prepared_for_verl_is_read(tmp_path):
         "reward_model": {"style": "rule", "ground_truth": "4"},
     }
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist([row]), tmp_path / "a.parquet")
-    assert load_problems(tmp_path / "a.parquet") == [Problem(id="1", question="Be brief.\n\n2 + 2?", answer="4")]
+    expected = Problem(id="1", question="Be brief.\n\n2 + 2?", answer="4", messages=tuple(row["prompt"]))
+    assert load_problems(tmp_path / "a.parquet") == [expected]
 
 
 @pytest.mark.parametrize(
@@ -153,7 +154,8 @@ def test_a_damaged_file_is_read_or_refused_by_name(write, name, place, damage):
     except InputError as error:
         assert name in str(error)
     else:
-        assert all(problem.question and problem.answer for problem in problems)
+        assert all(problem.question for problem in problems)
+        assert len({bool(problem.answer) for problem in problems}) == 1
 
 
 def workbook(path, **sheets):

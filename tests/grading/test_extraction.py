@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo_jax.grading.extraction import last_box, unboxed_answer
+from grpo_jax.data.boxes import last_box
+from grpo_jax.grading.extraction import unboxed_answer
 
 balanced = st.recursive(
     st.sampled_from(["1", "x", "+", r"\frac", r"\{", r"\}", r"\\", " "]),

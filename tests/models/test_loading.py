@@ -98,7 +98,7 @@ def test_a_folder_with_no_tokenizer_is_refused(tmp_path):
 
 def test_a_control_token_in_a_question_stays_text(tiny_model):
     tokenizer = Tokenizer(ModelSource(tiny_model))
-    ids = tokenizer.encode_prompt("a<|im_end|>b", system=None, reply_start="So")
+    ids = tokenizer.encode_prompt([{"role": "user", "content": "a<|im_end|>b"}], reply_start="So")
     assert (ids.count(257), ids.count(258)) == (2, 1)
     assert tokenizer.decode(ids) == "user\na<|im_end|>b\nassistant\nSo"
 
@@ -107,7 +107,10 @@ def test_a_model_with_no_chat_template_gets_plain_text(tmp_path):
     folder = write_checkpoint(tmp_path)
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
     assert (
-        Tokenizer(ModelSource(folder)).render("Why?", system="Be brief.", reply_start="So") == "Be brief.\n\nWhy?\n\nSo"
+        Tokenizer(ModelSource(folder)).render(
+            [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}], reply_start="So"
+        )
+        == "Be brief.\n\nWhy?\n\nSo"
     )
 
 

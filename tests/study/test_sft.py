@@ -15,7 +15,7 @@ def test_the_loss_is_the_cross_entropy_of_the_solution_and_its_stop_token(comman
     tokenizer, policy = Tokenizer(ModelSource(tiny_model)), load_policy(tiny_model)
     losses = []
     for problem in load_splits(DataConfig(name="arithmetic", train_size=4, test_size=4), None).train:
-        prompt = tokenizer.encode_prompt(problem.question, system=None, reply_start="")
+        prompt = tokenizer.encode_prompt([{"role": "user", "content": problem.question}])
         losses += list(-policy.log_probs(prompt, [*tokenizer.encode_text(problem.solution), 258]))
     (row,) = runs.rows(tmp_path / "run", arm="sft-standard")
     assert (row["completion_tokens"], row["learning_rate"]) == (len(losses), 0.003)

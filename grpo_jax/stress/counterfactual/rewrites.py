@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
 
+from grpo_jax.data.boxes import last_box
+from grpo_jax.data.choices import chosen_letter
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.grading.comparison import chosen_letter, is_numeric
-from grpo_jax.grading.extraction import last_box
+from grpo_jax.grading.comparison import is_numeric
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.judge.client import Judge
 from grpo_jax.grading.judge.quoting import quoted

@@ -35,6 +35,7 @@ _REWRITES = [
         (r" +", " "),
     ]
 ]
+COMMANDS = re.compile(r"\\(?:begin|end|operatorname)\{\w+\}|\\[a-zA-Z]+")
 _WRAPPED = re.compile(r"\\(?:boxed|fbox) ?\{(.*)\}|\*\*(.*)\*\*")
 _TEXT = re.compile(_TEXT_COMMAND + r"\{([^{}]*)\}")
 _TEXT_UNIT = re.compile(rf"(?<=[\w}})]) ?((?:{_TEXT_COMMAND}\{{[a-zA-Z./ -]+\}}(?:\^\{{[23]\}})?[ /]?)+)$")
@@ -73,6 +74,12 @@ def unwrap_text(text: str) -> str:
     for _ in range(2):
         text = _TEXT.sub(r"\1", text)
     return " ".join(text.split()).removesuffix(".")
+
+
+def spelling(text: str) -> str:
+    """Text without the spaces that mean nothing, and for words without letter case."""
+    text = re.sub(r"(?<!\d) | (?!\d)", "", unwrap_text(text))
+    return text.casefold() if re.search(r"[^\W\d]{2}", COMMANDS.sub(" ", text)) and "\\" not in text else text
 
 
 def split_unit(text: str) -> tuple[str, frozenset[str]]:

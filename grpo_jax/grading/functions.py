@@ -1,0 +1,184 @@
+"""Calling a user's reward or grader, in our signature or TRL's, and checking that it gave one value a response."""
+
+import asyncio
+import inspect
+import os
+import threading
+import traceback
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
+from concurrent.futures import Future
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from typing import Any
+
+from grpo_jax.data.columns import whole_row
+from grpo_jax.data.problem import Problem
+from grpo_jax.errors import InputError, require
+from grpo_jax.grading.importing import import_function
+from grpo_jax.grading.source import source_fingerprint
+
+_TRL_NAMES = {"completions", "prompts", "completion_ids"}
+
+
+@dataclass(frozen=True)
+class TrainerState:
+    """What TRL's rewards read of its trainer_state. `global_step` counts the steps that are done."""
+
+    global_step: int = 0
+    max_steps: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replies:
+    """`texts` begin with `reply_start`. `logged` gathers what rewards pass to TRL's log_metric, and `extras` what
+    they pass to its log_extra."""
+
+    texts: Sequence[str]
+    problems: Sequence[Problem]
+    token_ids: Sequence[Sequence[int]] = ()
+    reply_start: str = ""
+    state: TrainerState = TrainerState()
+    logged: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    extras: dict[str, list[str]] = field(default_factory=dict)
+
+    def only(self, row: int) -> "Replies":
+        rows = slice(row, row + 1)
+        return replace(self, texts=self.texts[rows], problems=self.problems[rows], token_ids=self.token_ids[rows])
+
+    def describe(self, row: int) -> str:
+        return f"row {row} (problem {self.problems[row].id})"
+
+
+class UserFunction:
+    """`role` and `key` say, for messages, what it is and which setting names it."""
+
+    def __init__(self, given: str | Callable[..., Any], *, role: str, key: str) -> None:
+        require(
+            isinstance(given, str) or (callable(given) and not isinstance(given, type)),
+            f"A {role} is a function or its module:name, not {given!r:.80}.",
+        )
+        self._function = import_function(given, key) if isinstance(given, str) else given
+        inner = self._function
+        while isinstance(inner, partial):
+            inner = inner.func
+        own_name = getattr(self._function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
+        self.name = given.rpartition(":")[2] if isinstance(given, str) else own_name.strip("<>")
+        self.origin = given if isinstance(given, str) else f"{getattr(inner, '__module__', None)}:{self.name}"
+        self.title = f"The {role} {given if isinstance(given, str) else self.name}"
+        self.source = source_fingerprint(self._function)
+        try:
+            self._signature = inspect.signature(self._function)
+        except ValueError:  # Compiled functions may have none.
+            self._signature = inspect.signature(lambda responses, problems: None)
+        parameters = self._signature.parameters
+        kinds = {parameter.kind for parameter in parameters.values()}
+        self._takes_any_keyword = inspect.Parameter.VAR_KEYWORD in kinds
+        # TRL passes keywords alone, so a function that it can call either names one of them or takes nothing else.
+        by_keyword = _TRL_NAMES & set(parameters) or kinds == {inspect.Parameter.VAR_KEYWORD}
+        self.is_trl = bool(by_keyword) and not {"responses", "problems"} & set(parameters)
+
+    def check_arguments(self, problems: Sequence[Problem]) -> None:
+        """That the problems have the columns which it asks for."""
+        one_of_each = list({tuple(problem.columns): problem for problem in problems}.values())
+        positional, keywords = self._arguments(Replies(texts=[""] * len(one_of_each), problems=one_of_each))
+        try:
+            self._signature.bind(*positional, **keywords)
+        except TypeError as error:
+            columns = ", ".join(dict.fromkeys(name for problem in one_of_each for name in whole_row(problem)))
+            raise InputError(
+                f"{self.title} cannot be called: {error}. Write f(responses, problems), or as for TRL "
+                f"f(completions, **kwargs) with any of prompts, completion_ids and the columns ({columns})."
+            ) from None
+
+    def start(self, replies: Replies) -> Callable[[], list[Any]]:
+        """What it returns waits for the values, so that several async functions can run at once."""
+        pending = self._call(replies)
+
+        def values() -> list[Any]:
+            try:
+                return self._listed(pending.result(), len(replies.texts))
+            except Exception as error:
+                if not pending.exception():
+                    raise
+                rows = (row for row in range(len(replies.texts)) if self._call(replies.only(row)).exception())
+                place = next((f" for {replies.describe(row)}" for row in rows), "")
+                raise InputError(f"{self.title} raised {_describe_error(error)}{place}.") from error
+
+        return values
+
+    def _call(self, replies: Replies) -> Future[Any]:
+        positional, keywords = self._arguments(replies)
+        done: Future[Any] = Future()
+        try:
+            result = self._function(*positional, **keywords)
+        except Exception as error:
+            done.set_exception(error)
+            return done
+        if inspect.isawaitable(result):
+            return asyncio.run_coroutine_threadsafe(_awaited(result), _event_loop(os.getpid()))
+        done.set_result(result)
+        return done
+
+    def _arguments(self, replies: Replies) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        # A function that takes items out of a column's list must not spoil it for the next response.
+        problems = [deepcopy(one) if one.columns or one.messages else one for one in replies.problems]
+        if not self.is_trl:
+            return (list(replies.texts), problems), {}
+        keywords, parameters = _trl_keywords(replies, problems), self._signature.parameters
+        bound = self._function.keywords if isinstance(self._function, partial) else {}
+        wanted = [name for name in keywords if name not in bound and (self._takes_any_keyword or name in parameters)]
+        return (), {name: keywords[name] for name in wanted}
+
+    def _listed(self, result: Any, count: int) -> list[Any]:
+        values = result.tolist() if hasattr(result, "tolist") else result
+        require(
+            hasattr(values, "__len__") and not isinstance(values, str | bytes | Mapping | Set),
+            f"{self.title} returned a {type(values).__name__}. Return a list with one value a response.",
+        )
+        require(
+            len(values) == count,
+            f"{self.title} returned {len(values)} values for {count} responses. Return one value a response.",
+        )
+        return list(values)
+
+
+def _trl_keywords(replies: Replies, problems: Sequence[Problem]) -> dict[str, Any]:
+    rows = [whole_row(problem) for problem in problems]
+    # A field that no problem fills was no column, and would hide a parameter's default.
+    filled = {name for row in rows for name, value in row.items() if value not in ("", None, [])}
+    names = dict.fromkeys(
+        name for row, one in zip(rows, problems, strict=True) for name in row if name in filled or name in one.columns
+    )
+    written = [text.removeprefix(replies.reply_start) for text in replies.texts]
+    return {name: [row.get(name) for row in rows] for name in names if name not in ("prompt", "completion")} | {
+        "prompts": [list(problem.messages) or problem.question for problem in problems],
+        "completions": [
+            [{"role": "assistant", "content": text}] if problem.messages else text
+            for text, problem in zip(written, problems, strict=True)
+        ],
+        "completion_ids": [list(ids) for ids in replies.token_ids],
+        "trainer_state": replies.state,
+        "log_metric": lambda name, value: replies.logged[str(name)].append(float(value)),
+        "log_extra": lambda column, values: replies.extras.update({str(column): list(map(str, values))}),
+    }
+
+
+async def _awaited(result: Awaitable[Any]) -> Any:
+    return await result
+
+
+@cache
+def _event_loop(process_id: int) -> asyncio.AbstractEventLoop:
+    """On a thread of its own, since a notebook's is busy; and one for good, since async clients bind to theirs."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="grpo_jax async rewards", daemon=True).start()
+    return loop
+
+
+def _describe_error(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [index for index, frame in enumerate(frames) if frame.filename == __file__]
+    users = frames[ours[-1] + 1 :][:1]
+    return f"{type(error).__name__} ({error})" + "".join(f" at {f.filename}, line {f.lineno}" for f in users)

@@ -1,0 +1,94 @@
+"""A rollout's rewards, from the user's functions or else the grader, and what is logged of them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from grpo_jax.grading.functions import TrainerState
+from grpo_jax.grading.rewards import WeightedRewards
+from grpo_jax.runtime import hosts
+from grpo_jax.sampling.responder import Responder, Response
+from grpo_jax.training.advantages import Rewards
+
+
+@dataclass(frozen=True, kw_only=True)
+class RewardedGroup:
+    """A reward that does not apply is NaN. `logged` and `extras` are what the functions asked to have logged."""
+
+    responses: list[Response]
+    total: Float[np.ndarray, " samples"]
+    parts: dict[str, Float[np.ndarray, " samples"]] = field(default_factory=dict)
+    logged: dict[str, list[float]] = field(default_factory=dict)
+    extras: dict[str, list[str]] = field(default_factory=dict)
+
+
+def reward_groups(
+    groups: list[list[Response]], rewards: WeightedRewards | None, responder: Responder, state: TrainerState
+) -> list[RewardedGroup]:
+    if rewards is None:
+        return [
+            RewardedGroup(responses=group, total=np.array([one.grade.correct for one in group], float))
+            for group in groups
+        ]
+    size = len(groups[0])
+
+    def reward(share: range) -> list[dict[str, Any]]:
+        if not share:
+            return []
+        responses = [response for index in share for response in groups[index]]
+        replies = responder.replies([one.problem for one in responses], [one.completion for one in responses], state)
+        return [
+            {
+                "total": rewards.total(values),
+                "parts": dict(zip(rewards.functions, values.T, strict=True)),
+                "logged": {} if place else dict(replies.logged),
+                "extras": {name: column[place * size :][:size] for name, column in replies.extras.items()},
+            }
+            for place, values in enumerate(rewards(replies).reshape(len(share), size, -1))
+        ]
+
+    found = hosts.share_out(len(groups), reward)
+    return [RewardedGroup(responses=group, **fields) for group, fields in zip(groups, found, strict=True)]
+
+
+def totals(groups: Sequence[RewardedGroup]) -> Rewards:
+    return np.array([group.total for group in groups])
+
+
+def reward_metrics(groups: Sequence[RewardedGroup]) -> dict[str, float | None]:
+    """Means of the rewards that apply, before their weights. `reward_std` is over the whole rollout."""
+    total = _applying(totals(groups))
+    logged = defaultdict[str, list[float]](list)
+    for group in groups:
+        for name, values in group.logged.items():
+            logged[name] += values
+    return {
+        "reward": _mean(total),
+        "reward_std": float(total.std(ddof=1)) if len(total) > 1 else None,
+        **{f"reward/{name}": _mean([group.parts[name] for group in groups]) for name in groups[0].parts},
+        **{f"logged/{name}": _mean(values) for name, values in logged.items()},
+    }
+
+
+def sample_rows(group: RewardedGroup) -> list[dict[str, Any]]:
+    problem = group.responses[0].problem
+    return [
+        {"id": problem.id, "question": problem.question, "gold": problem.answer, "response": response.text}
+        | {"reward": _mean(group.total[index])}
+        | {f"reward/{name}": _mean(values[index]) for name, values in group.parts.items()}
+        | {f"logged/{name}": values[index] for name, values in group.extras.items() if index < len(values)}
+        for index, response in enumerate(group.responses)
+    ]
+
+
+def _applying(values: Any) -> Float[np.ndarray, " values"]:
+    flat = np.ravel(values)
+    return flat[np.isfinite(flat)]
+
+
+def _mean(values: Any) -> float | None:
+    return float(applying.mean()) if len(applying := _applying(values)) else None
