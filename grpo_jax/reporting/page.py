@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping
 from string import ascii_uppercase
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from grpo_jax.reporting import findings, text
 from grpo_jax.reporting.summary import Report
@@ -16,7 +16,7 @@ LISTED_REPEATS = 50
 
 def render_page(report: Report, figures: Mapping[str, bytes]) -> str:
     environment = Environment(
-        loader=PackageLoader("grpo_jax.reporting"),
+        loader=ChoiceLoader([PackageLoader("grpo_jax.reporting"), PackageLoader("grpo_jax", "stress")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
