@@ -2,7 +2,7 @@
 
 from grpo_jax.cli.check import preview_data
 from grpo_jax.cli.command import run_command
-from grpo_jax.study.settings import Settings
+from grpo_jax.study.settings import Settings, with_stress_tests
 
 if __name__ == "__main__":
-    run_command("check", Settings, preview_data)
+    run_command("check", with_stress_tests(Settings), preview_data)

@@ -1,8 +1,8 @@
 """Score models with no training: python -m grpo_jax.evaluate model.path=M data=files data.test=F run_dir=D"""
 
 from grpo_jax.cli.command import run_command
-from grpo_jax.study.runner import run_evaluation
-from grpo_jax.study.settings import EvaluateSettings
+from grpo_jax.cli.study import launch_study
+from grpo_jax.study.settings import EvaluateSettings, with_stress_tests
 
 if __name__ == "__main__":
-    run_command("evaluate", EvaluateSettings, run_evaluation)
+    run_command("evaluate", with_stress_tests(EvaluateSettings), launch_study)

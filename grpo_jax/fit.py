@@ -2,7 +2,7 @@
 
 from grpo_jax.cli.command import run_command
 from grpo_jax.cli.fit import size_study
-from grpo_jax.study.settings import Settings
+from grpo_jax.study.settings import Settings, with_stress_tests
 
 if __name__ == "__main__":
-    run_command("fit", Settings, size_study)
+    run_command("fit", with_stress_tests(Settings), size_study)

@@ -17,9 +17,10 @@ from rich.console import Console
 
 from grpo_jax import InputError, grade, load_problems
 from grpo_jax.data import tables
-from grpo_jax.reporting.report import ReportConfig, write_report
+from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs.imported import import_predictions
 from grpo_jax.stats.leakage import find_repeats
+from grpo_jax.study.report import write_report
 
 MEMORY_CAP = 6 * 2**30
 

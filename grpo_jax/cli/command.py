@@ -23,6 +23,7 @@ from grpo_jax.cli.schema import Config, dotted_keys, parse_config, unknown_key
 from grpo_jax.errors import InputError, Preempted
 from grpo_jax.reporting.text import visible
 from grpo_jax.runtime import hosts
+from grpo_jax.stress.registry import stress_tests
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries conf/ inside the package; a checkout has it alongside.
@@ -77,9 +78,11 @@ def _one_message(defaults: dict[str, Any]) -> Iterator[None]:
 
 
 def register_defaults(kind: type[Any]) -> dict[str, Any]:
-    """The dataclasses hold the defaults, and the YAML files only what differs."""
+    """The dataclasses hold the defaults, and the YAML files only what differs. A stress test's study needs no file."""
     defaults = asdict(kind())
     ConfigStore.instance().store(name="defaults", node=defaults)
+    for name in stress_tests():
+        ConfigStore.instance().store(group="study", name=name, node={"name": name})
     return defaults
 
 

@@ -7,11 +7,12 @@ from pathlib import Path
 from rich.console import Console
 
 from grpo_jax.errors import require
-from grpo_jax.reporting.report import ReportConfig, write_report
+from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
 from grpo_jax.runs.imported import import_predictions
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import locate
+from grpo_jax.study.report import write_report
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,15 +11,11 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-ROLE_COLOURS = {
-    "base": "#6b7280",
-    "standard": "#0072b2",
-    "oracle": "#d55e00",
-    "long-oracle": "#8e44ad",
-    "specialist": "#009e73",
-    "core": "#c2407f",
-    "random": "#b8860b",
-}
+from grpo_jax.reporting.section import Sections
+from grpo_jax.reporting.summary import Report
+
+DEFAULT_COLOUR = "#6b7280"
+ROLE_COLOURS = {"base": DEFAULT_COLOUR, "standard": "#0072b2", "oracle": "#d55e00", "long-oracle": "#8e44ad"}
 WIDTH = 5.2
 LEGEND: dict[str, Any] = {"loc": "outside lower center", "ncols": 4, "frameon": False, "columnspacing": 1.2}
 STYLE: dict[Any, Any] = {
@@ -43,6 +39,14 @@ STYLE: dict[Any, Any] = {
 }
 
 
+def role_colours(report: Report, sections: Sections) -> dict[str, str]:
+    """One for every role in the report."""
+    colours = {arm["role"]: DEFAULT_COLOUR for arm in report["arms"].values()} | ROLE_COLOURS
+    for section in sections.values():
+        colours |= section.colours
+    return colours
+
+
 def ramp(count: int) -> list[str]:
     """Colours for things in order, such as levels or bins."""
     return [to_hex(colormaps["viridis"](position)) for position in np.linspace(0.05, 0.85, count)]
@@ -52,10 +56,12 @@ def in_per_cent(axis: Axis) -> None:
     axis.set(major_locator=MaxNLocator(nbins=6, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
 
 
-def band(axes: Axes, positions: Sequence[float], estimates: Sequence[Any], label: str, colour: str) -> None:
+def band(
+    axes: Axes, positions: Sequence[float], estimates: Sequence[Any], label: str, colour: str, *, squares: bool
+) -> None:
     value, low, high = ([estimate[key] for estimate in estimates] for key in ("value", "low", "high"))
     axes.fill_between(positions, low, high, color=colour, alpha=0.14, linewidth=0)
-    axes.plot(positions, value, "s-" if label in ("standard", "random") else "o-", color=colour, label=label)
+    axes.plot(positions, value, "s-" if squares else "o-", color=colour, label=label)
 
 
 def with_legend(figure: Figure) -> Figure:

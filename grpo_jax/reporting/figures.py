@@ -1,6 +1,7 @@
 """The report's figures, each saved as PDF, for a paper, and as SVG, for the page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -10,30 +11,30 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from grpo_jax.reporting import stress_figures
-from grpo_jax.reporting.drawing import ROLE_COLOURS, STYLE, WIDTH, band, in_per_cent, ramp, with_legend
+from grpo_jax.reporting.drawing import ROLE_COLOURS, STYLE, WIDTH, band, in_per_cent, ramp, role_colours, with_legend
+from grpo_jax.reporting.section import Sections
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title, visible
+from grpo_jax.runs.records import OPG_ROLES
 from grpo_jax.runtime.storage import remove_file, write_bytes
-from grpo_jax.stats.audit import OPG_ROLES
 
 
-def write_figures(report: Report, folder: Path) -> dict[str, bytes]:
+def write_figures(report: Report, sections: Sections, folder: Path) -> dict[str, bytes]:
     """Saves the figures that the run has data for, removes the others, and returns each one's SVG by name."""
-    drawings: dict[str, Callable[[Report], Figure | None]] = {
+    colours = role_colours(report, sections)
+    drawings: dict[str, Callable[[Report], Figure | None] | None] = {
         "opg": _opg,
-        "accuracy": _accuracy,
-        "learning_curves": _learning_curves,
+        "accuracy": partial(_accuracy, colours=colours),
+        "learning_curves": partial(_learning_curves, colours=colours),
         "train_fraction": _train_fraction,
-        "difficulty_matrix": stress_figures.difficulty_matrix,
-        "gain_by_distance": stress_figures.gain_by_distance,
-        "embedding_map": stress_figures.embedding_map,
     }
+    for key, section in sections.items():
+        drawings |= section.figures if key in report else dict.fromkeys(section.figures)
     images = {}
     with matplotlib.rc_context(STYLE):
         for name, draw in drawings.items():
             pdf, svg = folder / f"{name}.pdf", folder / f"{name}.svg"
-            figure = draw(report)
+            figure = draw(report) if draw else None
             if figure is None:
                 remove_file(pdf)
                 remove_file(svg)
@@ -57,25 +58,25 @@ def _opg(report: Report) -> Figure | None:
     ]
     if not rows:
         return None
-    figure, axes = _forest(report, rows, "Oracle Performance Gap (shaded: the margin)")
+    figure, axes = _forest(report, rows, "Oracle Performance Gap (shaded: the margin)", ROLE_COLOURS)
     axes.axvspan(-report["margin"], report["margin"], color="#009e73", alpha=0.13, linewidth=0)
     axes.axvline(0, color="#6b7280", linewidth=0.8, zorder=1)
     return figure
 
 
-def _accuracy(report: Report) -> Figure | None:
+def _accuracy(report: Report, colours: Mapping[str, str]) -> Figure | None:
     if not report["arms"]:
         return None
-    figure, axes = _forest(report, list(report["accuracy"].items()), "Test accuracy")
+    figure, axes = _forest(report, list(report["accuracy"].items()), "Test accuracy", colours)
     for row, arm in enumerate(report["arms"].values()):
         if len(seeds := arm["seed_accuracies"]) > 1:
-            axes.plot(seeds, [row + 0.28] * len(seeds), "|", color=ROLE_COLOURS[arm["role"]], alpha=0.7)
+            axes.plot(seeds, [row + 0.28] * len(seeds), "|", color=colours[arm["role"]], alpha=0.7)
     return figure
 
 
-def _learning_curves(report: Report) -> Figure | None:
+def _learning_curves(report: Report, colours: Mapping[str, str]) -> Figure | None:
     curves = [arm for arm in report["arms"].values() if len(arm["curve"]) > 2]
-    # Where there is an OPG to judge, the stress tests' seven curves would hide its two.
+    # Where there is an OPG to judge, the stress tests' many curves would hide its two.
     arms = [arm for arm in curves if arm["role"] in OPG_ROLES and arm["fraction"] == 1] or [
         arm for arm in curves if arm["role"] not in OPG_ROLES
     ]
@@ -83,12 +84,12 @@ def _learning_curves(report: Report) -> Figure | None:
         return None
     figure, panels = _panels(arms, "Training step")
     levels = sorted({arm["level"] for arm in arms} - {None})
-    colours = dict(zip(levels, ramp(len(levels)), strict=True))
+    by_level = dict(zip(levels, ramp(len(levels)), strict=True))
     for arm in arms:
         axes = panels[arm["algorithm"]]
         label = arm["role"] if arm["level"] is None else f"level {arm['level']}"
-        colour = colours.get(arm["level"], ROLE_COLOURS[arm["role"]])
-        band(axes, [point["step"] for point in arm["curve"]], arm["curve"], label, colour)
+        colour = by_level.get(arm["level"], colours[arm["role"]])
+        band(axes, [point["step"] for point in arm["curve"]], arm["curve"], label, colour, squares=label == "standard")
         axes.xaxis.set_major_locator(MaxNLocator(nbins=5, integer=True))
     return with_legend(figure)
 
@@ -108,17 +109,20 @@ def _train_fraction(report: Report) -> Figure | None:
                 colour = ROLE_COLOURS[arm["role"]]
                 axes.axhline(level["value"], color=colour, linestyle="--", linewidth=1.2, label=arm["role"])
                 axes.axhspan(level["low"], level["high"], color=colour, alpha=0.1, linewidth=0)
-        band(axes, sorted(points), [points[key] for key in sorted(points)], "standard", ROLE_COLOURS["standard"])
+        estimates = [points[key] for key in sorted(points)]
+        band(axes, sorted(points), estimates, "standard", ROLE_COLOURS["standard"], squares=True)
         axes.set(xlim=(0, 1.05), xticks=(0, 0.5, 1))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     return with_legend(figure)
 
 
-def _forest(report: Report, rows: Sequence[tuple[str, Any]], label: str) -> tuple[Figure, Axes]:
+def _forest(
+    report: Report, rows: Sequence[tuple[str, Any]], label: str, colours: Mapping[str, str]
+) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(WIDTH, 0.75 + 0.32 * len(rows)))
     axes = figure.subplots()
     for row, (name, estimate) in enumerate(rows):
-        colour = ROLE_COLOURS[report["arms"][name]["role"]]
+        colour = colours[report["arms"][name]["role"]]
         axes.plot([estimate["low"], estimate["high"]], [row, row], color=colour, linewidth=2)
         axes.plot(estimate["value"], row, "o", color=colour, markersize=6.5)
     axes.set_yticks(range(len(rows)), [visible(name) for name, _ in rows])

@@ -6,17 +6,19 @@ import shlex
 from collections.abc import Mapping
 from string import ascii_uppercase
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from grpo_jax.reporting import findings, text
+from grpo_jax.reporting import text
+from grpo_jax.reporting.drawing import DEFAULT_COLOUR, role_colours
+from grpo_jax.reporting.section import Sections
 from grpo_jax.reporting.summary import Report
 
 LISTED_REPEATS = 50
 
 
-def render_page(report: Report, figures: Mapping[str, bytes]) -> str:
+def render_page(report: Report, sections: Sections, figures: Mapping[str, bytes]) -> str:
     environment = Environment(
-        loader=ChoiceLoader([PackageLoader("grpo_jax.reporting"), PackageLoader("grpo_jax", "stress")]),
+        loader=PackageLoader("grpo_jax.reporting"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -30,15 +32,24 @@ def render_page(report: Report, figures: Mapping[str, bytes]) -> str:
         unfinished=text.unfinished,
         number=lambda value: f"{value:,.0f}",
     )
+    shared = report | {
+        "figures": {name: base64.b64encode(svg).decode() for name, svg in figures.items()},
+        "letters": ascii_uppercase,
+    }
+    rendered = [
+        environment.from_string(section.template.read_text(encoding="utf-8")).render(
+            shared, findings=section.findings(report), **section.constants
+        )
+        for key, section in sections.items()
+        if key in report
+    ]
     page = environment.get_template("report.html.jinja").render(
-        report,
+        shared,
+        sections=rendered,
+        colours={role: colour for role, colour in role_colours(report, sections).items() if colour != DEFAULT_COLOUR},
         comparisons=[each for opg in report["opg"].values() for each in (opg, opg["long_oracle"]) if each],
-        figures={name: base64.b64encode(svg).decode() for name, svg in figures.items()},
         command_line=shlex.join(report["command"]),
         settings=json.dumps(report["config"], indent=2, ensure_ascii=False),
-        letters=ascii_uppercase,
-        report=report,
-        findings=findings,
         listed_repeats=LISTED_REPEATS,
     )
     return text.visible(page)

@@ -1,4 +1,4 @@
-"""A run's report, made from its stored records alone."""
+"""A report's settings, and its three forms: JSON, the terminal and a page."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,18 +8,18 @@ from rich.console import Console
 from grpo_jax.errors import require
 from grpo_jax.reporting.figures import write_figures
 from grpo_jax.reporting.page import render_page
-from grpo_jax.reporting.summary import Report, summarise
+from grpo_jax.reporting.section import Sections
+from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal import print_report
 from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.runtime.storage import write_json, write_text
-from grpo_jax.stats.arms import load_run
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportConfig:
     """`margin` is the OPG, and on the scorecard the change in accuracy, that counts as none.
 
-    `examples` is how many disagreements to show for each algorithm, and how many counterfactual pairs.
+    `examples` is how many disagreements to show for each algorithm, and how many examples for a stress test.
     """
 
     margin: float = 0.03
@@ -30,10 +30,9 @@ class ReportConfig:
         require(self.examples >= 0, f"report.examples must be 0 or more, not {self.examples}.")
 
 
-def write_report(run_dir: Path, config: ReportConfig, console: Console) -> Report:
-    report = summarise(load_run(run_dir), margin=config.margin, examples=config.examples)
+def publish(report: Report, sections: Sections, run_dir: Path, console: Console) -> None:
     write_json(run_dir / "report.json", report)
-    print_report(report, console)
-    write_text(run_dir / "report.html", render_page(report, write_figures(report, run_dir / "figures")))
+    print_report(report, sections, console)
+    figures = write_figures(report, sections, run_dir / "figures")
+    write_text(run_dir / "report.html", render_page(report, sections, figures))
     console.print(plain(f"Report: {run_dir / 'report.html'}"), soft_wrap=True)
-    return report

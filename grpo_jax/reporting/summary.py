@@ -1,4 +1,4 @@
-"""The contents of report.json. The terminal, the page and the figures show these values and compute none."""
+"""What every report.json holds. The terminal, the page and the figures show these values and compute none."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from grpo_jax.reporting.stress_summary import summarise_stress_tests
 from grpo_jax.runs import store
 from grpo_jax.runs.records import FORMAT_VERSION
-from grpo_jax.stats.arms import Arm, StoredRun, pass_at_k
+from grpo_jax.stats.arms import ScoredArm, StoredRun, pass_at_k
 from grpo_jax.stats.audit import audit_algorithm
 from grpo_jax.stats.intervals import accuracy, difference
 from grpo_jax.stats.leakage import Repeat, find_repeats
@@ -38,7 +37,6 @@ def summarise(stored: StoredRun, *, margin: float, examples: int) -> Report:
         "benchmark": run.benchmark,
         "problems": len(stored.test),
         "margin": margin,
-        **summarise_stress_tests(stored, margin=margin, examples=examples),
         "verdict": {algorithm: asdict(audit.verdict) for algorithm, audit in audits.items()},
         "opg": {
             algorithm: {**asdict(audit.oracle), "long_oracle": audit.long_oracle and asdict(audit.long_oracle)}
@@ -61,7 +59,7 @@ def summarise(stored: StoredRun, *, margin: float, examples: int) -> Report:
     }
 
 
-def _describe_arm(arm: Arm, base: Arm | None) -> dict[str, Any]:
+def _describe_arm(arm: ScoredArm, base: ScoredArm | None) -> dict[str, Any]:
     samples = arm.scoring.samples
     ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
     curve = {}
@@ -134,7 +132,7 @@ def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str
     }
 
 
-def _response(arm: Arm, column: int, *, ahead: bool) -> dict[str, Any]:
+def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
     """A right response of the arm that is ahead on this problem, a wrong one of the arm that is behind."""
     samples = arm.scoring.samples
     seed, record = next(

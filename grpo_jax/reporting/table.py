@@ -16,9 +16,9 @@ from grpo_jax.reporting.summary import summarise
 from grpo_jax.reporting.table_formats import Row, as_csv, as_latex, as_markdown, shown_cell
 from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.reporting.text import algorithm_title, unfinished
+from grpo_jax.runs.records import OPG_ROLES
 from grpo_jax.runtime.storage import write_text
 from grpo_jax.stats.arms import load_run
-from grpo_jax.stats.audit import OPG_ROLES
 
 PAPER_FRACTIONS = (0.1, 0.2, 0.5, 1.0)
 BENCHMARK_TITLES = {

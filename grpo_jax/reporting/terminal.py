@@ -3,27 +3,53 @@
 from rich.console import Console
 from rich.table import Table
 
-from grpo_jax.reporting.stress_terminal import print_scorecard, print_stress_tests
+from grpo_jax.reporting.section import Section, Sections
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import labelled, numbers, plain
 from grpo_jax.reporting.text import algorithm_title, detectable, percent, unfinished, with_bounds
 
 VERDICT_STYLES = {"gap": "bold cyan", "no gap": "bold green", "inconclusive": "bold yellow"}
+LABEL_STYLES = {"yes": "bold green", "no": "bold red", "inconclusive": "bold yellow", "not run": "bold"}
 
 
-def print_report(report: Report, console: Console) -> None:
+def print_report(report: Report, sections: Sections, console: Console) -> None:
     console.print()
     console.print(plain(f"{report['model']} on {report['benchmark']}, {report['problems']:,} test problems", "bold"))
-    print_scorecard(report, console)
+    _print_scorecard(report, console)
     if report["arms"]:
         console.print(_arms_table(report))
         console.print(plain("In per cent, with 95% intervals.", "dim"))
     for algorithm in report["opg"]:
         console.print()
         _print_verdict(report, algorithm, console)
-    print_stress_tests(report, console)
+    for key, section in sections.items():
+        if key in report:
+            _print_section(report, section, console)
     console.print()
     console.print(labelled(_remarks(report)))
+
+
+def _print_scorecard(report: Report, console: Console) -> None:
+    if "scorecard" not in report:
+        return
+    console.print()
+    for entry in report["scorecard"].values():
+        heading = plain(f"{entry['title']}: ", "bold") + plain(entry["label"], LABEL_STYLES[entry["label"]])
+        console.print(heading)
+        console.print(
+            labelled([("Asks", [entry["question"]]), ("Why", [entry["finding"]]), ("Note", entry["caveats"])])
+        )
+    console.print()
+
+
+def _print_section(report: Report, section: Section, console: Console) -> None:
+    heading, table = section.terminal(report)
+    console.print()
+    console.print(plain(heading, "bold"))
+    if table.rows:
+        console.print(table)
+    for line in section.findings(report):
+        console.print(plain(line))
 
 
 def _arms_table(report: Report) -> Table:

@@ -19,6 +19,10 @@ def numbers(first: str, *titles: str) -> Table:
     return table
 
 
+def add_row(table: Table, *cells: str) -> None:
+    table.add_row(*map(plain, cells))
+
+
 def labelled(rows: list[tuple[str, list[str]]]) -> Table:
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)

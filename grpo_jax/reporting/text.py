@@ -30,6 +30,14 @@ def with_bounds(estimate: Mapping[str, float | None], *, signed: bool = False, u
     return f"{percent(estimate['value'], signed=signed)}{unit} {bounds(estimate, signed=signed)}"
 
 
+def with_sign(estimate: Mapping[str, float | None] | None) -> str:
+    return with_bounds(estimate, signed=True) if estimate else "-"
+
+
+def in_points(estimate: Mapping[str, float | None]) -> str:
+    return with_bounds(estimate, signed=True, unit=" points")
+
+
 def algorithm_title(algorithm: str) -> str:
     return "Trained elsewhere" if algorithm == EXTERNAL else algorithm.upper()
 

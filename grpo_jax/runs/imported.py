@@ -9,9 +9,8 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.runs import store
 from grpo_jax.runs.prediction_files import PredictionFile, read_predictions
-from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Role, Run, Scoring
+from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Run, Scoring, require_same_scoring
 from grpo_jax.runtime.storage import fingerprint
-from grpo_jax.stats.arms import require_same_scoring
 
 UNCHECKED = "The files do not all say how they were prompted and graded, so that could not be compared."
 
@@ -28,7 +27,7 @@ def import_predictions(
 ) -> None:
     """Takes one file a seed. Nothing is written unless every file is whole and matches the others."""
     require(standard and oracle, "An OPG needs both predictions.standard=[FILE,...] and predictions.oracle=[FILE,...].")
-    paths: dict[Role, Sequence[Path]] = {"base": [base] if base else [], "standard": standard, "oracle": oracle}
+    paths: dict[str, Sequence[Path]] = {"base": [base] if base else [], "standard": standard, "oracle": oracle}
     for role, given in paths.items():
         for first, second in combinations(given, 2):
             require(
@@ -97,7 +96,7 @@ def _problems(files: Sequence[PredictionFile]) -> list[Problem]:
 
 
 def _describe_run(
-    by_role: Mapping[Role, Sequence[PredictionFile]], command: Sequence[str], options: dict[str, Any]
+    by_role: Mapping[str, Sequence[PredictionFile]], command: Sequence[str], options: dict[str, Any]
 ) -> Run:
     files = [file for of_role in by_role.values() for file in of_role]
     checked = all(file.scoring for file in files) or all("logged prompt" in file.traits for file in files)

@@ -1,22 +1,27 @@
 """What a run stores. Every statistic is a function of these values."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from grpo_jax.errors import require
 
 FORMAT_VERSION = 1
 
 # The algorithm of an arm that was trained elsewhere.
 EXTERNAL = "external"
 
-Role = Literal["base", "standard", "oracle", "long-oracle", "specialist", "core", "random"]
-
-# The set that holds both twins of every counterfactual pair.
-COUNTERFACTUAL = "counterfactual"
+OPG_ROLES = ("standard", "oracle", "long-oracle")
+# An arm in any other role belongs to a stress test.
+OWN_ROLES = ("base", *OPG_ROLES)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
-    """One graded response, keyed by (set, step, id, sample)."""
+    """One graded response, keyed by (set, step, id, sample).
+
+    `recited` says whether it gave the answer to a better-known problem, where its set lists one.
+    """
 
     set: str
     step: int
@@ -71,12 +76,12 @@ class ArmResult:
 class ArmEntry:
     """An arm as the run lists it. `algorithm` is None for the base model; `fraction` is its share of its split.
 
-    `level` is that of a specialist's problems.
+    `level` tells apart the arms of a role that has one for each level of problems.
     """
 
     name: str
     algorithm: str | None
-    role: Role
+    role: str
     seeds: tuple[int, ...]
     fraction: float = 1.0
     level: int | None = None
@@ -93,3 +98,24 @@ class Run:
     command: tuple[str, ...]
     config: dict[str, Any]
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Designs:
+    """What each stress test was planned with, by its name. With the records, that is all its analysis needs.
+
+    A test with no design has None, and `not_run` gives the reason where the data could not support it.
+    """
+
+    by_test: dict[str, Any]
+    not_run: dict[str, str] = field(default_factory=dict)
+
+
+def require_same_scoring(scoring: Scoring, path: Path, reference: Scoring, reference_path: Path) -> None:
+    expected = asdict(reference)
+    for name, value in asdict(scoring).items():
+        require(
+            value == expected[name],
+            f"{path} cannot be compared with {reference_path}: they differ in {name.replace('_', ' ')} "
+            f"({value!r} against {expected[name]!r}). Score both in the same way.",
+        )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
+from string import digits
 from typing import Any
 
 from grpo_jax.data.problem import Problem
@@ -12,26 +13,25 @@ from grpo_jax.runtime.storage import remove_file, write_jsonl
 
 FORMAT_VERSION = 1
 
-Rows = Sequence[Mapping[str, Any]]
+SplitRows = Sequence[Mapping[str, Any]]
 
 
 def split_path(run_dir: Path, name: str) -> Path:
     return run_dir / "splits" / f"{name}.jsonl"
 
 
-def problem_rows(problems: Iterable[Problem]) -> Rows:
+def problem_rows(problems: Iterable[Problem]) -> SplitRows:
     return [asdict(problem) for problem in problems]
 
 
-def write_splits(run_dir: Path, files: Mapping[str, Rows], tests: Iterable[str]) -> None:
-    """Levels and bins that an earlier design of one of `tests` had, and this one lacks, are removed."""
+def write_splits(run_dir: Path, files: Mapping[str, SplitRows]) -> None:
+    """Where `files` has a numbered series, the numbers that only an earlier design had are removed."""
     for name, rows in files.items():
         write_jsonl(split_path(run_dir, name), ({**row, "format_version": FORMAT_VERSION} for row in rows))
-    for test in tests:
-        for part in ("level", "bin"):
-            for path in sorted((run_dir / "splits").glob(f"{test}-{part}*.jsonl")):
-                if path.stem not in files and path.stem.removeprefix(f"{test}-{part}").isdigit():
-                    remove_file(path)
+    for series in {name.rstrip(digits) for name in files} - files.keys():
+        for path in sorted((run_dir / "splits").glob(f"{series}*.jsonl")):
+            if path.stem not in files and path.stem.removeprefix(series).isdigit():
+                remove_file(path)
 
 
 def require_same_split(run_dir: Path, name: str, problems: Sequence[Problem]) -> None:

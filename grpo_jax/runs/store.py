@@ -1,7 +1,7 @@
 """The run folder's files. Readers check what they read, so a damaged file never becomes a wrong score."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -11,8 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
-from grpo_jax.runs.designs import Designs
-from grpo_jax.runs.records import FORMAT_VERSION, ArmResult, Effort, Record, Run, Scoring
+from grpo_jax.runs.records import FORMAT_VERSION, ArmResult, Designs, Effort, Record, Run, Scoring
 from grpo_jax.runtime.storage import fingerprint, remove_file, write_json, write_jsonl
 
 Stored = TypeVar("Stored")
@@ -29,11 +28,6 @@ class _Summary:
 
 def arm_folder(run_dir: Path, arm: str, seed: int) -> Path:
     return run_dir / "arms" / arm / f"seed{seed}"
-
-
-def set_folder(folder: Path, name: str) -> Path:
-    """Where an arm keeps its result on a set other than the test split."""
-    return folder / "sets" / name
 
 
 def problems_fingerprint(problems: Iterable[Problem]) -> str:
@@ -57,13 +51,25 @@ def read_run(run_dir: Path) -> Run:
     return _parse(Run, _read_bytes(path), str(path))
 
 
+def designs_path(run_dir: Path) -> Path:
+    return run_dir / "designs.json"
+
+
 def write_designs(run_dir: Path, designs: Designs) -> None:
-    write_json(run_dir / "designs.json", _versioned(designs))
+    stored = _versioned(designs)
+    write_json(designs_path(run_dir), stored.pop("by_test") | stored)
 
 
-def read_designs(run_dir: Path) -> Designs:
-    path = run_dir / "designs.json"
-    return _parse(Designs, _read_bytes(path), str(path)) if path.exists() else Designs()
+def read_designs(run_dir: Path, kinds: Mapping[str, type]) -> Designs:
+    """`kinds` gives, by test, the dataclass of its design."""
+    path = designs_path(run_dir)
+    stored = _parse(dict, _read_bytes(path), str(path)) if path.exists() else {}
+
+    def part(key: str, kind: Any) -> Any:
+        return _validate(kind, stored[key], str(path), key) if stored.get(key) else None
+
+    by_test = {test: part(test, kind) for test, kind in kinds.items()}
+    return Designs(by_test=by_test, not_run=part("not_run", dict[str, str]) or {})
 
 
 def problems_path(run_dir: Path, split: str) -> Path:
@@ -179,8 +185,12 @@ def _parse(kind: type[Stored], text: bytes, where: str) -> Stored:
         raise InputError(
             f"{where} has format version {version!r}, and this grpo_jax reads up to {FORMAT_VERSION}. Upgrade grpo_jax."
         )
+    return _validate(kind, value, where)
+
+
+def _validate(kind: type[Stored], value: Any, where: str, *keys: str) -> Stored:
     try:
         return _adapter(kind).validate_python(value)  # type: ignore[arg-type]
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"{where}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from error
+        raise InputError(f"{where}: {'.'.join(map(str, (*keys, *fault['loc'])))}: {fault['msg']}.") from error

@@ -55,20 +55,16 @@ def on_each(action: Callable[[], Result]) -> list[Result]:
 
 
 def on_first(action: Callable[[], Result]) -> Result:
-    """The first host acts as if alone, once all have come this far, and all get its result. So files change in step."""
-    together = _hosts
+    """The first host acts, once all have come this far, and all get its result. So files change in step.
 
-    def alone() -> Any:
-        join(Hosts())
-        try:
-            return action() if together.index == 0 else None
-        finally:
-            join(together)
+    The others are waiting meanwhile, so `action` must not itself wait for them.
+    """
 
-    if together.count == 1:
-        return action()
+    def first_only() -> Any:
+        return action() if is_first() else None
+
     on_each(lambda: None)
-    return on_each(alone)[0]
+    return on_each(first_only)[0]
 
 
 def share_out(size: int, work: Callable[[range], list[Result]]) -> list[Result]:

@@ -1,4 +1,7 @@
-"""A run's files, on a disk or in a bucket. A killed process leaves the old file or the new one, and one host writes."""
+"""A run's files, on a disk or in a bucket. A killed process leaves the old file or the new one.
+
+These functions know nothing of other hosts. Code that every host runs writes inside `hosts.on_first`.
+"""
 
 import hashlib
 import json
@@ -9,7 +12,6 @@ from typing import Any
 from upath import UPath
 
 from grpo_jax.errors import InputError, require
-from grpo_jax.runtime import hosts
 
 BUCKETS = ("gs://",)
 
@@ -27,19 +29,16 @@ def in_bucket(path: Path) -> bool:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
-    def write() -> None:
-        if in_bucket(path):
-            path.write_bytes(content)  # An object appears whole or not at all.
-            return
-        partial = path.with_name(f"{path.name}.partial")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            partial.write_bytes(content)
-            partial.replace(path)
-        except OSError as error:
-            raise unwritable(path, error.strerror) from error
-
-    hosts.on_first(write)
+    if in_bucket(path):
+        path.write_bytes(content)  # An object appears whole or not at all.
+        return
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise unwritable(path, error.strerror) from error
 
 
 def unwritable(path: Path, reason: object) -> InputError:
@@ -62,21 +61,17 @@ def write_jsonl(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
 
 
 def remove_file(path: Path) -> None:
-    hosts.on_first(lambda: path.unlink(missing_ok=True))
+    path.unlink(missing_ok=True)
 
 
 def remove_folder(folder: Path) -> None:
     """On a disk it is moved aside first, so that a kill cannot leave half of it in place."""
-
-    def remove() -> None:
-        aside = UPath(folder if in_bucket(folder) else folder.absolute().with_name(f"{folder.name}.removed"))
-        if aside.exists():
-            aside.fs.rm(aside.path, recursive=True)
-        if not in_bucket(folder):
-            folder.rename(aside.path)
-            aside.fs.rm(aside.path, recursive=True)
-
-    hosts.on_first(remove)
+    aside = UPath(folder if in_bucket(folder) else folder.absolute().with_name(f"{folder.name}.removed"))
+    if aside.exists():
+        aside.fs.rm(aside.path, recursive=True)
+    if not in_bucket(folder):
+        folder.rename(aside.path)
+        aside.fs.rm(aside.path, recursive=True)
 
 
 def fingerprint(value: Any) -> str:

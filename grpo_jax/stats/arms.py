@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +11,13 @@ from jaxtyping import Float
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.runs import store
-from grpo_jax.runs.records import ArmEntry, Effort, Record, Role, Run, Scoring
+from grpo_jax.runs.problem_sets import ProblemSet, set_folder
+from grpo_jax.runs.records import ArmEntry, Effort, Record, Run, Scoring, require_same_scoring
 from grpo_jax.stats.intervals import Scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arm:
+class ScoredArm:
     """The finished seeds of one arm. Scores are each problem's share of samples, in the order of the test set.
 
     `recited` is NaN for a problem that has no recited answer.
@@ -41,16 +42,16 @@ class StoredRun:
     folder: Path
     run: Run
     test: list[Problem]
-    arms: dict[str, Arm]
+    arms: dict[str, ScoredArm]
     missing: dict[str, list[int]]
 
-    def find(self, algorithm: str | None, role: Role) -> Arm | None:
+    def find(self, algorithm: str | None, role: str) -> ScoredArm | None:
         """The arm in this role that was trained on the whole of its split."""
         wanted = (algorithm, role, 1.0)
         matches = (a for a in self.arms.values() if (a.entry.algorithm, a.entry.role, a.entry.fraction) == wanted)
         return next(matches, None)
 
-    def in_role(self, algorithm: str, role: Role) -> list[Arm]:
+    def in_role(self, algorithm: str, role: str) -> list[ScoredArm]:
         return [arm for arm in self.arms.values() if (arm.entry.algorithm, arm.entry.role) == (algorithm, role)]
 
     @property
@@ -66,27 +67,35 @@ def load_run(run_dir: Path) -> StoredRun:
         entry: {seed: folder for seed, folder in by_seed.items() if store.is_finished(folder)}
         for entry, by_seed in folders.items()
     }
-    arms = load_arms(finished, test, store.problems_path(run_dir, "test"))
+    arms = _load_arms(finished, test, store.problems_path(run_dir, "test"))
     unfinished = {entry.name: [seed for seed in entry.seeds if seed not in finished[entry]] for entry in run.arms}
     missing = {name: seeds for name, seeds in unfinished.items() if seeds}
     return StoredRun(folder=run_dir, run=run, test=test, arms=arms, missing=missing)
 
 
-def load_arms(folders: dict[ArmEntry, dict[int, Path]], problems: Sequence[Problem], source: Path) -> dict[str, Arm]:
-    """From each arm's finished folders, by seed. All must be scored alike, on the problems listed in `source`."""
-    _require_comparable([folder for by_seed in folders.values() for folder in by_seed.values()], problems, source)
-    columns = {problem.id: column for column, problem in enumerate(problems)}
-    return {entry.name: _load_arm(entry, by_seed, columns) for entry, by_seed in folders.items() if by_seed}
-
-
-def require_same_scoring(scoring: Scoring, path: Path, reference: Scoring, reference_path: Path) -> None:
-    expected = asdict(reference)
-    for name, value in asdict(scoring).items():
-        require(
-            value == expected[name],
-            f"{path} cannot be compared with {reference_path}: they differ in {name.replace('_', ' ')} "
-            f"({value!r} against {expected[name]!r}). Score both in the same way.",
-        )
+def load_set(stored: StoredRun, problem_set: ProblemSet) -> tuple[dict[str, ScoredArm], dict[str, list[int]]]:
+    """The arms as scored on another set than the test split, and the seeds that are still to be."""
+    finished, missing = {}, {}
+    for entry in filter(problem_set.takes, stored.run.arms):
+        # A seed that is being trained further may still hold the set's records from its earlier weights.
+        folders = {
+            seed: set_folder(store.arm_folder(stored.folder, entry.name, seed), problem_set.name)
+            for seed in entry.seeds
+            if seed not in stored.missing.get(entry.name, ())
+        }
+        finished[entry] = {seed: folder for seed, folder in folders.items() if store.is_finished(folder)}
+        if seeds := [seed for seed in entry.seeds if seed not in finished[entry]]:
+            missing[entry.name] = seeds
+    arms = _load_arms(finished, problem_set.problems, store.designs_path(stored.folder))
+    for name, arm in arms.items():
+        on_test = dict(zip(stored.arms[name].seeds, stored.arms[name].predictions, strict=True))
+        for seed, records in zip(arm.seeds, arm.predictions, strict=True):
+            require(
+                records[0].step == on_test[seed][0].step,
+                f"{finished[arm.entry][seed]} was scored at step {records[0].step} and the test split at step "
+                f"{on_test[seed][0].step}. Remove that folder and run the study again.",
+            )
+    return arms, missing
 
 
 def pass_at_k(correct: Scores, samples: int, k: int) -> Scores:
@@ -94,6 +103,15 @@ def pass_at_k(correct: Scores, samples: int, k: int) -> Scores:
     wrong: Float[np.ndarray, "seeds problems 1"] = np.rint((1 - correct) * samples)[..., None]
     drawn = np.arange(k)
     return 1 - np.prod(np.maximum(wrong - drawn, 0) / (samples - drawn), axis=-1)
+
+
+def _load_arms(
+    folders: dict[ArmEntry, dict[int, Path]], problems: Sequence[Problem], source: Path
+) -> dict[str, ScoredArm]:
+    """From each arm's finished folders, by seed. All must be scored alike, on the problems listed in `source`."""
+    _require_comparable([folder for by_seed in folders.values() for folder in by_seed.values()], problems, source)
+    columns = {problem.id: column for column, problem in enumerate(problems)}
+    return {entry.name: _load_arm(entry, by_seed, columns) for entry, by_seed in folders.items() if by_seed}
 
 
 def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], source: Path) -> None:
@@ -111,7 +129,7 @@ def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], so
     )
 
 
-def _load_arm(entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int]) -> Arm:
+def _load_arm(entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int]) -> ScoredArm:
     predictions, efforts = [], []
     curve = defaultdict(list)
     for folder in folders.values():
@@ -130,7 +148,7 @@ def _load_arm(entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int]
         return flags.reshape(len(folders), len(columns), -1).mean(axis=-1)
 
     lenient, cut_off, recited = shares("lenient"), shares("cut_off"), shares("recited")
-    return Arm(
+    return ScoredArm(
         entry=entry,
         seeds=tuple(folders),
         scoring=result.scoring,

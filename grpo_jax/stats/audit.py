@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from grpo_jax.runs.records import EXTERNAL
-from grpo_jax.stats.arms import Arm, StoredRun
+from grpo_jax.runs.records import EXTERNAL, OPG_ROLES
+from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.intervals import Scores, difference
 from grpo_jax.stats.opg import UNDEFINED, Gap, relative_gap
 from grpo_jax.stats.plateau import Plateau, judge_plateau
@@ -14,7 +14,6 @@ from grpo_jax.stats.power import components, detectable_gap
 from grpo_jax.stats.verdict import Evidence, Verdict, decide
 
 PLANNED_SEEDS = (3, 5, 10)
-OPG_ROLES = ("standard", "oracle", "long-oracle")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +61,7 @@ def audit_algorithm(stored: StoredRun, algorithm: str, leaked_ids: set[str] | No
 
 
 def _judge(
-    stored: StoredRun, standard: Arm, oracle: Arm, leaked_ids: set[str] | None, margin: float
+    stored: StoredRun, standard: ScoredArm, oracle: ScoredArm, leaked_ids: set[str] | None, margin: float
 ) -> tuple[Comparison, Verdict]:
     gap = relative_gap(standard.correct, oracle.correct)
     unseen = np.array([problem.id not in (leaked_ids or ()) for problem in stored.test])

@@ -1,20 +1,22 @@
-"""What the stress tests' planners are given, and what they hand back."""
+"""What a stress test is given to plan with, and what it asks of the study in return."""
 
 import json
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from grpo_jax.data.problem import Problem
+from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import InputError, require
-from grpo_jax.runs.split_files import Rows
+from grpo_jax.grading.grader import Grader
+from grpo_jax.grading.judge.client import Judge, JudgeConfig
+from grpo_jax.runs.problem_sets import ProblemSet
+from grpo_jax.runs.split_files import SplitRows
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import fingerprint, write_json
-from grpo_jax.study.plan import Subset
-from grpo_jax.study.settings import Settings
-from grpo_jax.study.workspace import Workspace
 
 FORMAT_VERSION = 1
 PROBLEMS_A_FILE = 2048
@@ -33,42 +35,100 @@ def require_support(condition: object, reason: str) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outline:
-    """The most that a test can need, known with no model and no judge. Of `subsets`, only the sizes are final.
+class ExtraArm:
+    """An arm to train besides the study's own: with `algorithm`, or else once with each algorithm of the study.
 
-    `work` says what planning the test will itself take.
+    `problems` of None are all the train problems that the algorithm can use.
     """
 
-    subsets: Sequence[Subset] = ()
-    pairs: int = 0
+    role: str
+    problems: Sequence[Problem] | None = None
+    level: int | None = None
+    algorithm: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.role if self.level is None else f"level{self.level}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StressPlan(Generic[Design]):
+    """`design` is stored for the analysis. `files` go to run_dir/splits, each named after the test and its key."""
+
+    design: Design
+    arms: Sequence[ExtraArm] = ()
+    sets: Sequence[ProblemSet] = ()
+    files: Mapping[str, SplitRows] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Draft(Generic[Design]):
+    """Stands in for a plan that takes a model, a judge or a file in run_dir to make, which `finish` then does.
+
+    A dry run stops at the draft. Its arms and sets have stand-in problems, as many as they can come to need, and
+    `work` says what finishing will take.
+    """
+
+    finish: Callable[[], StressPlan[Design]]
+    arms: Sequence[ExtraArm] = ()
+    sets: Sequence[ProblemSet] = ()
     work: Sequence[str] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
-class Planned(Generic[Design]):
-    design: Design
-    subsets: Sequence[Subset] = ()
-    files: Mapping[str, Rows] = field(default_factory=dict)
+class Progress(Protocol):
+    def say(self, message: str, style: str = "") -> None: ...
+
+    def working(self, label: str, total: int) -> AbstractContextManager[Callable[..., None]]: ...
+
+
+class RightCounter(Protocol):
+    def __call__(
+        self, problems: Sequence[Problem], noise: Sequence[tuple[int, ...]], samples: int, advance: Callable[[], None]
+    ) -> list[int]: ...
+
+
+class BaseModel(Protocol):
+    """The untrained model, sampled as it is in training."""
+
+    @property
+    def max_new_tokens(self) -> int: ...
+
+    @property
+    def temperature(self) -> float: ...
+
+    def sampling_key(self, problems: Sequence[Problem], *more: object) -> object:
+        """Everything that its responses to these problems depend on, with `more` of the caller's own."""
+
+    def right_counter(self) -> RightCounter:
+        """Counts each problem's right samples. It loads the weights when it is first called, and holds them."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Planning:
-    """`usable` are the train problems that every algorithm of the study can train on."""
+class Inputs(Generic[Design]):
+    """`usable` are the train problems that every algorithm of the study can train on.
 
-    workspace: Workspace
-    run_dir: Path
+    `stored_design` reads the design that the folder has from an earlier launch. `notes` end up in the report.
+    """
+
+    data: DataConfig
     train: Sequence[Problem]
     usable: Sequence[Problem]
     test: Sequence[Problem]
+    base: BaseModel
+    grader: Grader
+    judge: JudgeConfig
+    run_dir: Path
+    stored_design: Callable[[], Design | None]
+    progress: Progress
     notes: list[str]
 
-    @property
-    def settings(self) -> Settings:
-        return self.workspace.settings
+    def with_judge(self, ask: Callable[[Judge], Item]) -> Item:
+        """One host asks, and all get its result."""
+        return hosts.on_first(lambda: ask(Judge(self.judge, self.run_dir / "judge")))
 
     def draw(self, items: Sequence[Item], count: int, purpose: str) -> list[Item]:
         """In their own order. A smaller draw lies inside a larger one."""
-        order = random.Random(f"{purpose} {self.settings.data.seed}").sample(range(len(items)), len(items))
+        order = random.Random(f"{purpose} {self.data.seed}").sample(range(len(items)), len(items))
         return [items[index] for index in sorted(order[:count])]
 
     def kept(self, name: str, key: object, compute: Callable[[], Any], *, renew: bool = False) -> Any:
@@ -83,8 +143,12 @@ class Planning:
             require(version <= FORMAT_VERSION, f"{path} is of a newer format. Upgrade grpo_jax.")
             return value
         value = compute()
-        write_json(path, {"format_version": FORMAT_VERSION, "value": value})
-        return hosts.on_first(lambda: value)
+
+        def keep() -> Any:
+            write_json(path, {"format_version": FORMAT_VERSION, "value": value})
+            return value
+
+        return hosts.on_first(keep)  # Another host's sums may differ in their last bits.
 
 
 def in_parts(items: Sequence[Item]) -> list[Sequence[Item]]:

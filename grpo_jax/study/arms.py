@@ -1,83 +1,107 @@
 """One arm, from wherever its folder left off to its records."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
+from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs.records import ArmResult, Effort, Record
-from grpo_jax.runs.store import is_finished, read_records, write_records, write_result
+from grpo_jax.runs.store import read_records, write_records, write_result
+from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import remove_folder
-from grpo_jax.stress.counterfactual.pair import Pair
-from grpo_jax.stress.counterfactual.pair_scoring import score_pairs
-from grpo_jax.study.models import SAMPLED_TARGETS, count_updates, load_trained, load_untrained, train_arm
-from grpo_jax.study.plan import Arm
-from grpo_jax.study.scoring import describe_scoring, score
-from grpo_jax.study.workspace import Workspace
+from grpo_jax.study.display import Display
+from grpo_jax.study.folder import Job
+from grpo_jax.study.loader import Loader
+from grpo_jax.study.models import count_updates, load_trained, train_arm
+from grpo_jax.study.plan import Arm, Training
+from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.settings import Settings
 
 
-def run_arm(arm: Arm, folder: Path, test: Sequence[Problem], pairs: Sequence[Pair], workspace: Workspace) -> None:
-    decoder = _finish(arm, folder, test, workspace)
-    if pairs:
-        score_pairs(decoder, arm, folder, pairs, workspace)
-    if arm.training and not workspace.settings.checkpoint.keep_finished:
-        remove_folder(folder / "checkpoints")
+@dataclass(frozen=True, kw_only=True)
+class Worker:
+    """Does what is left of one arm after another: training, the test split, and then the other sets."""
 
+    settings: Settings
+    test: Sequence[Problem]
+    loader: Loader
+    examiner: Examiner
+    display: Display
+    reward: WeightedRewards | None
 
-def catch_up(arm: Arm, folder: Path, pairs: Sequence[Pair], workspace: Workspace) -> None:
-    """Score an arm that finished earlier on pairs that it has not met."""
-    decoder = load_trained(arm, folder, workspace) if arm.training else load_untrained(arm.model, workspace)
-    if decoder is None:
-        raise InputError(f"The checkpoint of {folder} was removed while the run went on. Run the command again.")
-    score_pairs(decoder, arm, folder, pairs, workspace)
+    def do(self, job: Job) -> None:
+        arm, folder = job.arm, job.folder
+        if job.unfinished:
+            decoder = self._train(arm, arm.training, folder) if arm.training else self._score_as_it_is(arm, folder)
+        else:
+            self.display.say(f"{arm.label}: already finished")
+            if not job.sets:
+                return
+            decoder = self._final_weights(arm, folder)
+        for problem_set in job.sets:
+            hosts.on_first(
+                partial(problem_set.write_result, folder, self.examiner.score_set(decoder, arm, problem_set))
+            )
+        if job.unfinished and arm.training and not self.settings.checkpoint.keep_finished:
+            hosts.on_first(partial(remove_folder, folder / "checkpoints"))
 
-
-def has_stored_work(folder: Path) -> bool:
-    return is_finished(folder) or any(
-        any(folder.glob(files)) for files in ("checkpoints/*", "scores/*", SAMPLED_TARGETS)
-    )
-
-
-def _finish(arm: Arm, folder: Path, test: Sequence[Problem], workspace: Workspace) -> Decoder:
-    """Writes the arm's result on the test split, and returns its final weights."""
-    scoring = describe_scoring(test, workspace.responder(arm.model), workspace.settings)
-    if arm.training is None:
-        decoder = load_untrained(arm.model, workspace)
-        predictions = _score(decoder, arm, test, workspace, step=0)
-        write_result(folder, ArmResult(scoring=scoring, effort=None, predictions=predictions))
+    def _score_as_it_is(self, arm: Arm, folder: Path) -> Decoder:
+        decoder = self.loader.weights(arm.model)
+        predictions = self.examiner.score_test(decoder, arm, self.test, step=0)
+        result = ArmResult(scoring=self.examiner.describe(arm.model, self.test), effort=None, predictions=predictions)
+        hosts.on_first(partial(write_result, folder, result))
         return decoder
-    training = arm.training
 
-    def score_curve(decoder: Decoder, step: int) -> None:
-        if training.has_curve:
-            write_records(_scores_path(folder, step), _score(decoder, arm, test, workspace, step))
+    def _train(self, arm: Arm, training: Training, folder: Path) -> Decoder:
+        """Writes the arm's result on the test split, and returns its final weights."""
 
-    decoder, progress, problems = train_arm(arm, training, folder, workspace, score_curve)
-    predictions = _score(decoder, arm, test, workspace, training.steps)
-    write_records(_scores_path(folder, training.steps), predictions)
-    scored = [step for step in range(1, training.steps + 1) if _scores_path(folder, step).exists()]
-    effort = Effort(
-        problems=problems,
-        steps=training.steps,
-        updates=count_updates(training),
-        tokens=progress.tokens,
-        seconds=progress.seconds,
-        peak_learning_rate=max(progress.learning_rates),
-        learning_rates={step: progress.learning_rates[step - 1] for step in scored},
-    )
-    curve = [record for step in scored[:-1] for record in read_records(_scores_path(folder, step))]
-    write_result(folder, ArmResult(scoring=scoring, effort=effort, predictions=predictions, curve=curve))
-    return decoder
+        def score_curve(decoder: Decoder, step: int) -> None:
+            if training.has_curve:
+                self._score_step(decoder, arm, folder, step)
 
+        decoder, progress, problems = train_arm(
+            arm,
+            training,
+            folder,
+            score_curve,
+            settings=self.settings,
+            loader=self.loader,
+            display=self.display,
+            reward=self.reward,
+        )
+        predictions = self._score_step(decoder, arm, folder, training.steps)
+        scored = [step for step in range(1, training.steps + 1) if _scores_path(folder, step).exists()]
+        effort = Effort(
+            problems=problems,
+            steps=training.steps,
+            updates=count_updates(training),
+            tokens=progress.tokens,
+            seconds=progress.seconds,
+            peak_learning_rate=max(progress.learning_rates),
+            learning_rates={step: progress.learning_rates[step - 1] for step in scored},
+        )
+        curve = [record for step in scored[:-1] for record in read_records(_scores_path(folder, step))]
+        scoring = self.examiner.describe(arm.model, self.test)
+        result = ArmResult(scoring=scoring, effort=effort, predictions=predictions, curve=curve)
+        hosts.on_first(partial(write_result, folder, result))
+        return decoder
 
-def _score(decoder: Decoder, arm: Arm, test: Sequence[Problem], workspace: Workspace, step: int) -> list[Record]:
-    settings, responder = workspace.settings, workspace.responder(arm.model)
-    with workspace.display.scoring(arm.label, len(test) * settings.evaluation.samples) as advance:
-        records = score(decoder, test, responder, settings, step=step, seed=arm.noise, on_completion=advance)
-    accuracy = sum(record.correct for record in records) / len(records)
-    workspace.display.say(f"{arm.label}: {accuracy:.1%} on the test split" + (f" after {step} steps" if step else ""))
-    return records
+    def _score_step(self, decoder: Decoder, arm: Arm, folder: Path, step: int) -> list[Record]:
+        records = self.examiner.score_test(decoder, arm, self.test, step)
+        hosts.on_first(partial(write_records, _scores_path(folder, step), records))
+        return records
+
+    def _final_weights(self, arm: Arm, folder: Path) -> Decoder:
+        if arm.training is None:
+            return self.loader.weights(arm.model)
+        decoder = load_trained(arm, folder, self.settings.lora, self.loader)
+        if decoder is None:
+            raise InputError(f"The checkpoint of {folder} was removed while the run went on. Run the command again.")
+        return decoder
 
 
 def _scores_path(folder: Path, step: int) -> Path:

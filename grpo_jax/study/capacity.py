@@ -13,7 +13,8 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import check_mesh
 from grpo_jax.runtime.machines import GIB
 from grpo_jax.runtime.storage import in_bucket
-from grpo_jax.study.workspace import Workspace
+from grpo_jax.study.loader import Loader
+from grpo_jax.study.settings import Settings
 from grpo_jax.training.memory import footprint
 
 # The presets' models are known without asking the hub.
@@ -23,17 +24,17 @@ CHECKPOINT_BYTES = 12
 SMALLER = "a smaller model (model=qwen2.5-0.5b or model=smollm2-135m), or +exp=quickstart, which runs on a CPU"
 
 
-def check_fit(model: str, workspace: Workspace, *, training: bool) -> None:
+def check_fit(model: str, loader: Loader, settings: Settings, *, training: bool) -> None:
     """The memory is a floor, from the copies of the weights that a device holds."""
-    hardware, settings = workspace.hardware, workspace.settings
+    hardware = loader.hardware
     if settings.hardware.check_fit and training and hardware.on_cpu:
-        parameters = PRESET_PARAMETERS.get(model) or workspace.source(model).architecture.matrix_parameters
+        parameters = PRESET_PARAMETERS.get(model) or loader.source(model).architecture.matrix_parameters
         require(
             parameters <= MOST_CPU_PARAMETERS,
             f"JAX sees no accelerator, and {model} is too large to train on a CPU in useful time. Install the cuda or "
             f"tpu extra, or choose {SMALLER}. hardware.check_fit=false goes on all the same.",
         )
-    architecture = workspace.source(model).architecture
+    architecture = loader.source(model).architecture
     check_mesh(hardware, architecture)
     needs = footprint(architecture, hardware, settings.lora, reference=bool(settings.algo.kl_coef))
     loaded = jnp.dtype(hardware.dtype).itemsize * architecture.matrix_parameters / hardware.shards
@@ -46,14 +47,14 @@ def check_fit(model: str, workspace: Workspace, *, training: bool) -> None:
     )
 
 
-def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, workspace: Workspace) -> None:
-    config = workspace.settings.checkpoint
-    if not steps_by_arm or not workspace.settings.hardware.check_fit or in_bucket(run_dir):
+def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, loader: Loader, settings: Settings) -> None:
+    config = settings.checkpoint
+    if not steps_by_arm or not settings.hardware.check_fit or in_bucket(run_dir):
         return
     kept = [config.kept_after(steps) for steps in steps_by_arm]
     # The old checkpoint is removed only once the new one is whole.
     count = (sum(kept) if config.keep_finished else max(kept)) + 1
-    trained = jax.tree.leaves(abstract_trainable(workspace.source(model).architecture, workspace.settings.lora))
+    trained = jax.tree.leaves(abstract_trainable(loader.source(model).architecture, settings.lora))
     needed = count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
     existing = next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())
     free = hosts.on_first(lambda: shutil.disk_usage(existing).free)

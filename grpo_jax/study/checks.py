@@ -1,14 +1,16 @@
 """What is refused, or left out and named, before any training."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import Splits
 from grpo_jax.errors import require
 from grpo_jax.sampling.responder import Responder
+from grpo_jax.study.loader import Loader
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.workspace import Workspace
+from grpo_jax.training.sft import SFTConfig
 
 
 def check_training_settings(settings: Settings) -> None:
@@ -35,14 +37,28 @@ def takes_solutions(prompt: PromptConfig) -> bool:
     return not prompt.reply_start and prompt.answer_format == "boxed"
 
 
-def usable_splits(algorithm: str, splits: Splits, workspace: Workspace) -> Splits:
+def control_sft(config: SFTConfig, prompt: PromptConfig, splits: Splits) -> SFTConfig:
+    """An SFT arm that is only there as a control learns bare answers where worked solutions cannot be had."""
+    if config.targets != "solutions":
+        return config
+    if not takes_solutions(prompt):
+        cause = "the prompt leaves no room for a worked solution"
+    elif 2 * sum(bool(problem.solution.strip()) for problem in splits.train) < len(splits.train):
+        cause = "most train problems have no worked solution"
+    else:
+        return config
+    splits.notes.append(f"The SFT control learns answers alone (sft.targets=answers), as {cause}.")
+    return replace(config, targets="answers")
+
+
+def usable_splits(algorithm: str, splits: Splits, sft: SFTConfig, settings: Settings, loader: Loader) -> Splits:
     """The problems that an algorithm can train on. Test problems are trained on only by an oracle."""
-    settings, model = workspace.settings, str(workspace.settings.model.path)
-    responder, context = workspace.responder(model), workspace.source(model).architecture.context
+    model = str(settings.model.path)
+    responder, context = loader.responder(model), loader.context(model)
 
     def usable(split: str) -> list[Problem]:
         problems = trainable(getattr(splits, split), split, responder, settings, context, splits.notes)
-        if algorithm == "sft" and settings.sft.targets == "solutions":
+        if algorithm == "sft" and sft.targets == "solutions":
             return with_solutions(problems, split, responder, context, splits.notes)
         return problems
 

@@ -3,56 +3,63 @@
 from collections.abc import Sequence
 
 from grpo_jax.errors import require
-from grpo_jax.runs.records import EXTERNAL, ArmEntry, Role
-from grpo_jax.stress.settings import StressTest
-from grpo_jax.study.plan import Arm, Subset, plan_base
-from grpo_jax.study.settings import EvaluateSettings
+from grpo_jax.runs.records import EXTERNAL, ArmEntry
+from grpo_jax.stress.interface import StressTest
+from grpo_jax.stress.planning import ExtraArm, require_support
+from grpo_jax.stress.registry import stress_tests
+from grpo_jax.study.plan import Arm, plan_base
+from grpo_jax.study.settings import EvaluateSettings, ExternalModels
 
 
 def check_models(settings: EvaluateSettings) -> None:
-    models, tests = settings.models, settings.study.stress_tests
+    models = settings.models
     require(models.standard or not models.oracle, "models.oracle needs models.standard, to be compared with.")
-    require(models.core or not models.random, "models.random needs models.core, to be compared with.")
-    require(all(models.specialists), "models.specialists has a level with no model.")
-    for key, test in (("specialists", "difficulty"), ("core", "distribution")):
-        if getattr(models, key):
-            require(test in tests, f"models.{key} needs study={test} or study=audit.")
-            require(settings.model.path, f"models.{key} needs the base model to compare with: model.path=BASE.")
+    for test in stress_tests().values():
+        for wanted in filter(models.given, test.given_models):
+            key, needed = f"models.{wanted.key}", test.given_models[0]
+            require(models.given(needed), f"{key} needs models.{needed.key}, to be compared with.")
+            require(all(models.given(wanted)), f"{key} has a {'level' if wanted.by_level else 'seed'} with no model.")
+            require(settings.study.name in (test.name, "audit"), f"{key} needs study={test.name} or study=audit.")
+            require(settings.model.path, f"{key} needs the base model to compare with: model.path=BASE.")
     require(settings.model.path or models.standard, "Name the model to score: model.path=<hub id or folder>.")
 
 
-def lacking_tests(settings: EvaluateSettings) -> dict[StressTest, str]:
-    """Why a test cannot be run on what was given."""
-    lacking: dict[StressTest, str] = {}
-    if not settings.models.specialists:
-        lacking["difficulty"] = "No specialists were given: models.specialists=[M1,M2,...], the easiest level's first."
-    if not settings.models.core:
-        lacking["distribution"] = "No model trained on the core was given: models.core=[M], and models.random=[M]."
-    if settings.data.name == "files" and not settings.data.train:
-        no_train = "Its design is drawn from the train split: add data.train=FILE."
-        lacking.setdefault("difficulty", no_train)
-        lacking.setdefault("distribution", no_train)
-    return lacking
+def has_stress_models(models: ExternalModels) -> bool:
+    return any(models.given(wanted) for test in stress_tests().values() for wanted in test.given_models)
 
 
-def plan_external(settings: EvaluateSettings, subsets: Sequence[Subset]) -> list[Arm]:
+def require_models_for(test: StressTest, models: ExternalModels, *, has_train: bool) -> None:
+    """A test that has arms of its own can be run only on models that were trained as those would be."""
+    if not test.given_models:
+        return
+    examples = ", and ".join(
+        f"models.{wanted.key}=" + ("[M1,M2,...], the easiest level's first" if wanted.by_level else "[M]")
+        for wanted in test.given_models
+    )
+    require_support(models.given(test.given_models[0]), f"No models were given for its arms: {examples}.")
+    require_support(has_train, "Its design is drawn from the train split: add data.train=FILE.")
+
+
+def plan_external(settings: EvaluateSettings, extras: Sequence[ExtraArm]) -> list[Arm]:
     models = settings.models
-    arms = plan_base(settings) + _seeds("standard", "standard", models.standard)
-    arms += _seeds("oracle", "oracle", models.oracle)
-    if specialists := [subset for subset in subsets if subset.role == "specialist"]:
+    arms = plan_base(settings) + _seeds(ExtraArm(role="standard"), models.standard)
+    arms += _seeds(ExtraArm(role="oracle"), models.oracle)
+    for wanted in (wanted for test in settings.study.stress_tests for wanted in test.given_models):
+        in_role, given = [extra for extra in extras if extra.role == wanted.role], models.given(wanted)
+        if not (in_role and given):
+            continue
+        by_arm = given if wanted.by_level else [given]
         require(
-            len(models.specialists) == len(specialists),
-            f"models.specialists has {len(models.specialists)} entries, but the levels are "
-            f"{[subset.level for subset in specialists]}. Give a model, or a list of one a seed, for each in order.",
+            len(by_arm) == len(in_role),
+            f"models.{wanted.key} has {len(given)} entries, but the levels are {[extra.level for extra in in_role]}. "
+            "Give a model, or a list of one a seed, for each in order.",
         )
-        for subset, paths in zip(specialists, models.specialists, strict=True):
-            arms += _seeds(subset.name, subset.role, [paths] if isinstance(paths, str) else paths, subset.level)
-    if any(subset.role == "core" for subset in subsets):
-        arms += _seeds("core", "core", models.core) + _seeds("random", "random", models.random)
+        for extra, paths in zip(in_role, by_arm, strict=True):
+            arms += _seeds(extra, [paths] if isinstance(paths, str) else paths)
     return arms
 
 
-def _seeds(name: str, role: Role, models: Sequence[str], level: int | None = None) -> list[Arm]:
+def _seeds(like: ExtraArm, models: Sequence[str]) -> list[Arm]:
     seeds = tuple(range(len(models)))
-    entry = ArmEntry(name=f"{EXTERNAL}-{name}", algorithm=EXTERNAL, role=role, seeds=seeds, level=level)
+    entry = ArmEntry(name=f"{EXTERNAL}-{like.name}", algorithm=EXTERNAL, role=like.role, seeds=seeds, level=like.level)
     return [Arm(entry=entry, seed=seed, model=model) for seed, model in enumerate(models)]

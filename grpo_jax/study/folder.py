@@ -8,44 +8,68 @@ from typing import Any
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.runs import identity
+from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.records import EXTERNAL
 from grpo_jax.runs.store import arm_folder, is_finished, read_result, read_run
-from grpo_jax.stress.counterfactual.pair import Pair
-from grpo_jax.stress.counterfactual.pair_scoring import has_pair_result, twins
-from grpo_jax.study import checks
-from grpo_jax.study.arms import has_stored_work
+from grpo_jax.study.identity import describe_arm
+from grpo_jax.study.models import SAMPLED_TARGETS
 from grpo_jax.study.plan import Arm
-from grpo_jax.study.scoring import describe_scoring
-from grpo_jax.study.workspace import Workspace
+from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.settings import Settings
 from grpo_jax.training.checkpoints import Checkpoints
+
+# Each arm's identity, by its label.
+Identities = dict[str, dict[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """`pairs` are those that the arm has yet to be scored on."""
+    """`unfinished` is about training and the test split. `sets` are those that the arm has yet to be scored on."""
 
     arm: Arm
     folder: Path
-    identity: dict[str, Any]
     unfinished: bool
-    pairs: Sequence[Pair]
+    sets: Sequence[ProblemSet]
 
 
-def check_arms(
-    run_dir: Path, arms: Sequence[Arm], test: Sequence[Problem], pairs: Sequence[Pair], workspace: Workspace
-) -> dict[str, dict[str, Any]]:
-    """Each arm's identity, by its label. It reads only what other launches replace whole, so it needs no lock."""
-    identities = _identities(arms, test, pairs, workspace)
-    _require_own_folder(run_dir, [arm_folder(run_dir, arm.entry.name, arm.seed) for arm in arms], identities)
-    return {arm.label: described for arm, described in zip(arms, identities, strict=True)}
+def identify_arms(arms: Sequence[Arm], test: Sequence[Problem], examiner: Examiner, settings: Settings) -> Identities:
+    scorings = {}
+    for model in dict.fromkeys(arm.model for arm in arms):
+        scorings[model] = examiner.describe(model, test)
+        require(
+            scorings[model] == scorings[arms[0].model],
+            f"{model} and {arms[0].model} have different chat templates, so their scores cannot be compared.",
+        )
+    return {
+        arm.label: describe_arm(arm, examiner.loader.source(arm.model), scorings[arm.model], settings) for arm in arms
+    }
 
 
-def find_job(run_dir: Path, arm: Arm, described: dict[str, Any], pairs: Sequence[Pair], notes: list[str]) -> Job:
+def require_own_folder(run_dir: Path, arms: Sequence[Arm], identities: Identities) -> None:
+    """It reads only what other launches replace whole, so it needs no lock."""
+    begun = (run_dir / "run.json").exists()  # Asked first: another launch writes it after the identities.
+    existing = [path.parent for path in sorted(run_dir.glob(f"arms/*/*/{identity.FILE}"))]
+    require(existing or not begun, f"{run_dir} holds imported predictions. Choose another run_dir.")
+    by_seed = {arm_folder(run_dir, arm.entry.name, arm.seed): identities[arm.label] for arm in arms}
+    by_arm = {folder.parent: described for folder, described in by_seed.items()}
+    shared = {key: identities[arms[0].label][key] for key in ("test problems", "prompt", "evaluation")}
+    # An arm that failed before it stored anything does not bind its folder: the user may mend a setting and go on.
+    for folder in filter(has_stored_work, existing):
+        identity.require_same(folder, by_seed.get(folder) or by_arm.get(folder.parent, shared))
+
+
+def find_job(run_dir: Path, arm: Arm, sets: Sequence[ProblemSet], notes: list[str]) -> Job:
     """The caller holds the arm's lock."""
     folder = arm_folder(run_dir, arm.entry.name, arm.seed)
     unfinished = _is_unfinished(arm, folder)
-    to_score = bool(pairs) and arm.takes_pairs and (unfinished or _can_catch_up(arm, folder, pairs, notes))
-    return Job(arm=arm, folder=folder, identity=described, unfinished=unfinished, pairs=pairs if to_score else ())
+    left = [each for each in sets if each.takes(arm.entry) and (unfinished or _can_catch_up(arm, folder, each, notes))]
+    return Job(arm=arm, folder=folder, unfinished=unfinished, sets=left)
+
+
+def has_stored_work(folder: Path) -> bool:
+    return is_finished(folder) or any(
+        any(folder.glob(files)) for files in ("checkpoints/*", "scores/*", SAMPLED_TARGETS)
+    )
 
 
 def require_no_training_run(run_dir: Path) -> None:
@@ -53,33 +77,6 @@ def require_no_training_run(run_dir: Path) -> None:
         not (run_dir / "run.json").exists() or all(arm.algorithm in (None, EXTERNAL) for arm in read_run(run_dir).arms),
         f"{run_dir} holds a training run. Choose another run_dir.",
     )
-
-
-def _identities(
-    arms: Sequence[Arm], test: Sequence[Problem], pairs: Sequence[Pair], workspace: Workspace
-) -> list[dict]:
-    settings, scorings = workspace.settings, {}
-    for model in dict.fromkeys(arm.model for arm in arms):
-        responder, context = workspace.responder(model), workspace.source(model).architecture.context
-        checks.check_scorable([*test, *twins(pairs)], responder, settings.sampling.max_new_tokens, context)
-        scorings[model] = describe_scoring(test, responder, settings)
-        require(
-            scorings[model] == scorings[arms[0].model],
-            f"{model} and {arms[0].model} have different chat templates, so their scores cannot be compared.",
-        )
-    return [identity.describe_arm(arm, workspace.source(arm.model), scorings[arm.model], settings) for arm in arms]
-
-
-def _require_own_folder(run_dir: Path, folders: list[Path], identities: list[dict]) -> None:
-    begun = (run_dir / "run.json").exists()  # Asked first: another launch writes it after the identities.
-    existing = [path.parent for path in sorted(run_dir.glob(f"arms/*/*/{identity.FILE}"))]
-    require(existing or not begun, f"{run_dir} holds imported predictions. Choose another run_dir.")
-    by_arm = {folder.parent: described for folder, described in zip(folders, identities, strict=True)}
-    shared = {key: identities[0][key] for key in ("test problems", "prompt", "evaluation")}
-    # An arm that failed before it stored anything does not bind its folder: the user may mend a setting and go on.
-    for folder in filter(has_stored_work, existing):
-        wanted = identities[folders.index(folder)] if folder in folders else by_arm.get(folder.parent, shared)
-        identity.require_same(folder, wanted)
 
 
 def _is_unfinished(arm: Arm, folder: Path) -> bool:
@@ -94,18 +91,18 @@ def _is_unfinished(arm: Arm, folder: Path) -> bool:
     return effort is None or effort.steps < arm.training.steps
 
 
-def _can_catch_up(arm: Arm, folder: Path, pairs: Sequence[Pair], notes: list[str]) -> bool:
-    """Whether a finished arm lacks a result on these pairs, and still has the weights to get one."""
-    if has_pair_result(folder, pairs):
+def _can_catch_up(arm: Arm, folder: Path, problem_set: ProblemSet, notes: list[str]) -> bool:
+    """Whether a finished arm lacks a result on this set, and still has the weights to get one."""
+    if problem_set.has_result(folder):
         return False
     if arm.training is None or _saved_step(folder) == arm.training.steps:
         return True
     require(
-        not has_pair_result(folder),
-        f"{folder} was scored on other pairs, and has no checkpoint to score on these (checkpoint.keep_finished was "
-        "false). Go back to those pairs, or choose another run_dir.",
+        not problem_set.has_any_result(folder),
+        f"{folder} was scored on other {problem_set.unit}, and has no checkpoint to score on these "
+        f"(checkpoint.keep_finished was false). Go back to those {problem_set.title}, or choose another run_dir.",
     )
-    notes.append(f"{arm.label} is not scored on the counterfactual pairs: it finished earlier and kept no checkpoint.")
+    notes.append(f"{arm.label} is not scored on the {problem_set.title}: it finished earlier and kept no checkpoint.")
     return False
 
 

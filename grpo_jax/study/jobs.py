@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from grpo_jax.errors import require
+from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.store import arm_folder, is_finished, read_effort
-from grpo_jax.stress.counterfactual.pair import Pair
-from grpo_jax.stress.counterfactual.pair_scoring import has_pair_result
 from grpo_jax.study.plan import Arm
 from grpo_jax.study.settings import OnlyConfig, Settings
 
@@ -35,12 +34,12 @@ def choose_arms(arms: Sequence[Arm], only: OnlyConfig) -> list[Arm]:
     return [chosen[only.job]]
 
 
-def unfinished_arms(run_dir: Path, arms: Sequence[Arm], pairs: Sequence[Pair]) -> list[Arm]:
-    """Those with no result, with one of another number of steps, or with one on other pairs."""
+def unfinished_arms(run_dir: Path, arms: Sequence[Arm], sets: Sequence[ProblemSet]) -> list[Arm]:
+    """Those with no result, with one of another number of steps, or with one on other problems than a set now has."""
 
     def is_done(arm: Arm) -> bool:
         folder = arm_folder(run_dir, arm.entry.name, arm.seed)
-        if not is_finished(folder) or (pairs and has_pair_result(folder) and not has_pair_result(folder, pairs)):
+        if not is_finished(folder) or any(each.has_any_result(folder) and not each.has_result(folder) for each in sets):
             return False
         effort = read_effort(folder)
         return (effort and effort.steps) == (arm.training and arm.training.steps)

@@ -1,31 +1,23 @@
-"""A study is data: the arms to train and score. Planners make it; they touch no model."""
+"""A study is data: the arms to train, and the problem sets to score them on. Nothing here touches a model."""
 
 import math
 import random
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import Splits
 from grpo_jax.errors import require
-from grpo_jax.runs.records import ArmEntry, Role
+from grpo_jax.runs.problem_sets import ProblemSet
+from grpo_jax.runs.records import OWN_ROLES, ArmEntry
+from grpo_jax.stress.planning import ExtraArm
 from grpo_jax.study.settings import Settings
+from grpo_jax.study.stress_plans import StressPlans
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import TrainConfig
-
-
-@dataclass(frozen=True, kw_only=True)
-class Subset:
-    """Train problems that a stress test trains an arm on."""
-
-    role: Role
-    problems: Sequence[Problem]
-    level: int | None = None
-
-    @property
-    def name(self) -> str:
-        return self.role if self.level is None else f"level{self.level}"
+from grpo_jax.training.sft import SFTConfig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +27,7 @@ class Training:
     steps: int
     train: TrainConfig
     algo: AlgoConfig
+    sft: SFTConfig
     has_curve: bool = True
 
 
@@ -52,14 +45,35 @@ class Arm:
         return self.entry.name if len(self.entry.seeds) == 1 else f"{self.entry.name} seed {self.seed}"
 
     @property
-    def takes_pairs(self) -> bool:
-        """Whether the counterfactual test scores it."""
-        return self.entry.role in ("base", "standard") and self.entry.fraction == 1
-
-    @property
     def noise(self) -> int:
         """Arms of one seed must not share noise: the intervals take their runs to be independent."""
         return zlib.crc32(f"{self.entry.name} {self.seed}".encode())
+
+
+# All the arms of a study, given those that its stress tests add.
+Casting = Callable[[Sequence[ExtraArm]], list[Arm]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """`study` is what run.json calls it. Until the plan is `finished`, a stress test's part of it may be a draft."""
+
+    study: str
+    splits: Splits
+    stress: StressPlans
+    cast: Casting
+
+    @cached_property
+    def arms(self) -> list[Arm]:
+        return self.cast(self.stress.arms)
+
+    @property
+    def sets(self) -> list[ProblemSet]:
+        return self.stress.sets
+
+    def finished(self) -> "Plan":
+        """This is the slow part of planning, and the only one that writes."""
+        return replace(self, stress=self.stress.finished()) if self.stress.drafts else self
 
 
 def plan_base(settings: Settings) -> list[Arm]:
@@ -69,9 +83,18 @@ def plan_base(settings: Settings) -> list[Arm]:
     return [Arm(entry=entry, seed=settings.seeds[0], model=settings.model.path)]
 
 
-def plan_training(settings: Settings, usable: Mapping[str, Splits], subsets: Sequence[Subset] = ()) -> list[Arm]:
-    """From the problems that each algorithm can use. Seed by seed, so that a study cut short has whole pairs."""
-    arms = [arm for algorithm, splits in usable.items() for arm in _arms(settings, algorithm, splits, subsets)]
+def plan_training(
+    settings: Settings, usable: Mapping[str, Splits], extras: Sequence[ExtraArm] = (), sft: SFTConfig | None = None
+) -> list[Arm]:
+    """From the problems that each algorithm can use. Seed by seed, so that a study cut short can compare its arms.
+
+    `sft` stands in for the settings' own.
+    """
+    arms = [
+        _arm(settings, algorithm, wanted, len(splits.train), sft or settings.sft)
+        for algorithm, splits in usable.items()
+        for wanted in _wanted(settings, algorithm, splits, extras)
+    ]
     names = [entry.name for entry, _ in arms]
     require(len(set(names)) == len(names), "study.fractions lists a share twice.")
     return [
@@ -81,42 +104,57 @@ def plan_training(settings: Settings, usable: Mapping[str, Splits], subsets: Seq
     ]
 
 
-def _arms(
-    settings: Settings, algorithm: str, splits: Splits, subsets: Sequence[Subset]
-) -> Iterator[tuple[ArmEntry, Training]]:
-    study, config, train, test = settings.study, settings.train, splits.train, splits.test
-    if algorithm == "sft" and settings.sft.learning_rate:
-        config = replace(config, learning_rate=settings.sft.learning_rate)
+@dataclass(frozen=True)
+class _Wanted:
+    name: str
+    role: str
+    problems: Sequence[Problem]
+    fraction: float = 1.0
+    level: int | None = None
 
-    def arm(subset: Subset, fraction: float = 1.0) -> tuple[ArmEntry, Training]:
-        role, problems, level = subset.role, subset.problems, subset.level
-        name = f"{algorithm}-{subset.name}" + (f"-{100 * fraction:g}" if fraction < 1 else "")
-        epoch = len(train if study.budget == "steps" else problems)
-        steps = config.steps or math.ceil(config.epochs * epoch / config.prompts_per_step)
-        algo = settings.algo
-        if role == "long-oracle":
-            steps = math.ceil(steps * study.long_oracle_factor)
-            algo = replace(algo, kl_coef=min(algo.kl_coef, study.long_oracle_kl_coef))
-        entry = ArmEntry(
-            name=name, algorithm=algorithm, role=role, seeds=settings.seeds, fraction=fraction, level=level
-        )
-        # An audit's curves are for the OPG. They would double what the stress tests' short runs cost.
-        has_curve = study.name != "audit" or role not in ("specialist", "core", "random")
-        training = Training(
-            algorithm=algorithm, problems=problems, steps=steps, train=config, algo=algo, has_curve=has_curve
-        )
-        return entry, training
 
-    if study.has_standard:
-        yield arm(Subset(role="standard", problems=train))
-    if algorithm not in study.algorithms:
-        return  # It is only the counterfactual test's control.
-    if study.has_oracle:
-        yield arm(Subset(role="oracle", problems=test))
-    if study.long_oracle:
-        yield arm(Subset(role="long-oracle", problems=test))
+def _wanted(settings: Settings, algorithm: str, splits: Splits, extras: Sequence[ExtraArm]) -> Iterator[_Wanted]:
+    study, train, asked_for = settings.study, splits.train, algorithm in settings.study.algorithms
+    has_standard = asked_for and study.has_standard
+    if has_standard:
+        yield _Wanted("standard", "standard", train)
+    if asked_for and study.has_oracle:
+        yield _Wanted("oracle", "oracle", splits.test)
+    if asked_for and study.long_oracle:
+        yield _Wanted("long-oracle", "long-oracle", splits.test)
     shuffled = random.Random(f"fractions {settings.data.seed}").sample(list(train), len(train))
-    for fraction in sorted(study.fractions):
-        if fraction < 1:
-            yield arm(Subset(role="standard", problems=shuffled[: math.ceil(fraction * len(train))]), fraction)
-    yield from map(arm, subsets)
+    for share in sorted(study.fractions):
+        if asked_for and share < 1:
+            yield _Wanted(f"standard-{100 * share:g}", "standard", shuffled[: math.ceil(share * len(train))], share)
+    for extra in extras:
+        applies = extra.algorithm == algorithm if extra.algorithm else asked_for
+        if applies and not (extra.role == "standard" and has_standard):
+            yield _Wanted(
+                extra.name, extra.role, train if extra.problems is None else extra.problems, level=extra.level
+            )
+
+
+def _arm(
+    settings: Settings, algorithm: str, wanted: _Wanted, train_size: int, sft: SFTConfig
+) -> tuple[ArmEntry, Training]:
+    study, config, algo, role, problems = settings.study, settings.train, settings.algo, wanted.role, wanted.problems
+    if algorithm == "sft" and sft.learning_rate:
+        config = replace(config, learning_rate=sft.learning_rate)
+    epoch = train_size if study.budget == "steps" else len(problems)
+    steps = config.steps or math.ceil(config.epochs * epoch / config.prompts_per_step)
+    if role == "long-oracle":
+        steps = math.ceil(steps * study.long_oracle_factor)
+        algo = replace(algo, kl_coef=min(algo.kl_coef, study.long_oracle_kl_coef))
+    entry = ArmEntry(
+        name=f"{algorithm}-{wanted.name}",
+        algorithm=algorithm,
+        role=role,
+        seeds=settings.seeds,
+        fraction=wanted.fraction,
+        level=wanted.level,
+    )
+    # An audit's curves are for the OPG. They would double what the stress tests' short runs cost.
+    has_curve = study.name != "audit" or role in OWN_ROLES
+    return entry, Training(
+        algorithm=algorithm, problems=problems, steps=steps, train=config, algo=algo, sft=sft, has_curve=has_curve
+    )

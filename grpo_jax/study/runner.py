@@ -1,207 +1,190 @@
-"""The one runner: check a study, train and score the arms that are not finished, and report."""
+"""The one runner: plan a study, train and score the arms that are not finished, and report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 
 from rich.console import Console
 
-from grpo_jax.data.splits import Splits, load_splits
+from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.rewards import load_rewards
-from grpo_jax.reporting.report import write_report
-from grpo_jax.runs import identity, split_files
-from grpo_jax.runs.records import Run
+from grpo_jax.grading.rewards import WeightedRewards, load_rewards
+from grpo_jax.reporting.summary import Report
+from grpo_jax.runs import split_files
+from grpo_jax.runs.identity import write_identity
+from grpo_jax.runs.problem_sets import forget_set_results
+from grpo_jax.runs.records import OWN_ROLES, Run
 from grpo_jax.runs.store import arm_folder, mark_unfinished, write_designs, write_run
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import find_hardware
 from grpo_jax.runtime.locks import holding
-from grpo_jax.runtime.start import start_runtime
 from grpo_jax.runtime.storage import locate
-from grpo_jax.stress.counterfactual.pair_scoring import forget_pair_result
-from grpo_jax.stress.counterfactual.plan import with_control_targets
-from grpo_jax.stress.planning import Planning
-from grpo_jax.stress.suite import Outlines, Suite, outline_suite, plan_suite
 from grpo_jax.study import capacity, checks, external
-from grpo_jax.study.arms import catch_up, has_stored_work, run_arm
+from grpo_jax.study.arms import Worker
 from grpo_jax.study.display import Display
 from grpo_jax.study.estimate import print_estimate
-from grpo_jax.study.folder import Job, check_arms, find_job, require_no_training_run
+from grpo_jax.study.folder import Identities, Job, find_job, has_stored_work, identify_arms, require_own_folder
 from grpo_jax.study.jobs import choose_arms, outgrown_folders, unfinished_arms, whole_command, whole_config
-from grpo_jax.study.plan import Arm, Subset, plan_base, plan_training
+from grpo_jax.study.loader import Loader
+from grpo_jax.study.plan import Arm, Plan
+from grpo_jax.study.prepare import plan_study
+from grpo_jax.study.report import write_report
+from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
-from grpo_jax.study.workspace import Workspace
-
-# A study's arms, from the stress tests' subsets of train and whether there are counterfactual pairs.
-Planner = Callable[[Sequence[Subset], bool], list[Arm]]
 
 
-def run_study(settings: Settings, command: Sequence[str], console: Console) -> None:
-    checks.check_training_settings(settings)
-    _start(settings, console)
-    model, hardware = str(settings.model.path), find_hardware(settings.hardware)
-    reward = load_rewards(settings.reward)
-    with Grader() as grader:
-        workspace = Workspace(
-            settings=settings, hardware=hardware, grader=grader, display=Display(console), reward_function=reward
+def run_study(
+    settings: Settings,
+    *,
+    console: Console,
+    command: Sequence[str] = (),
+    train: Sequence[Problem] | None = None,
+    test: Sequence[Problem] | None = None,
+    reward: WeightedRewards | None = None,
+    grader: Grader | None = None,
+) -> Report | None:
+    """Returns what report.json holds, or None if this launch was not the one to finish the study.
+
+    With `EvaluateSettings` it trains nothing. The last four arguments stand in for what the settings name.
+    """
+    if isinstance(settings, EvaluateSettings):
+        external.check_models(settings)
+    else:
+        checks.check_training_settings(settings)
+        reward = reward or load_rewards(settings.reward)
+    hardware, display = find_hardware(settings.hardware), Display(console)
+    with ExitStack() as closing:
+        loader = Loader(hardware=hardware, grader=grader or closing.enter_context(Grader()), prompt=settings.prompt)
+        examiner = Examiner(
+            loader=loader, decoding=settings.scoring_decoding, samples=settings.evaluation.samples, display=display
         )
-        if settings.runs_arms:
-            capacity.check_fit(model, workspace, training=True)
-        splits = load_splits(settings.data, grader)
-        workspace = replace(workspace, settings=with_control_targets(settings, splits))
-        if settings.sft.teacher:
-            workspace.responder(settings.sft.teacher)  # A wrong name fails now, not after hours of other arms.
-        usable = {name: checks.usable_splits(name, splits, workspace) for name in settings.study.algorithms}
-        control = {"sft": checks.usable_splits("sft", splits, workspace)} if settings.adds_sft_control else {}
-
-        def plan(subsets: Sequence[Subset], has_pairs: bool) -> list[Arm]:
-            return plan_base(settings) + plan_training(settings, usable | (control if has_pairs else {}), subsets)
-
-        planning = _planning(splits, list(usable.values()), workspace)
-        _run(settings.study.name, plan, planning, outline_suite(planning, {}), command)
-
-
-def run_evaluation(settings: EvaluateSettings, command: Sequence[str], console: Console) -> None:
-    external.check_models(settings)
-    _start(settings, console)
-    hardware, models, data = find_hardware(settings.hardware), settings.models, settings.data
-    with Grader() as grader:
-        workspace = Workspace(settings=settings, hardware=hardware, grader=grader, display=Display(console))
-        require_no_training_run(locate(settings.run_dir))
-        for model in settings.model_paths if settings.runs_arms else ():
-            capacity.check_fit(model, workspace, training=False)
-        # The train split serves the designs that are drawn from it, and an OPG's leakage check.
-        has_train = data.name != "files" or bool(data.train)
-        drawn = has_train and bool(models.specialists or models.core)
-        splits = load_splits(data, grader, with_train=drawn or (has_train and bool(models.oracle)))
-        usable = [checks.usable_splits(name, splits, workspace) for name in settings.study.algorithms if drawn]
-        planning = _planning(splits, usable, workspace)
-        outlines = outline_suite(planning, external.lacking_tests(settings))
-        study = settings.study.name if settings.study.stress_tests else "evaluate"
-        _run(study, lambda subsets, _: external.plan_external(settings, subsets), planning, outlines, command)
+        plan = plan_study(settings, examiner, train, test)
+        chosen = choose_arms(plan.arms, settings.only)
+        launch = _Launch(settings=settings, command=command, examiner=examiner, display=display)
+        if settings.dry_run or plan.study == "audit":
+            print_estimate(plan, examiner, settings.evaluation.curve_points, display)
+        if settings.dry_run:
+            jobs = choose_arms(plan.arms, replace(settings.only, job=None))
+            display.say(f"As separate jobs: only.job=0 to {len(jobs) - 1}")
+            display.warn(plan.splits.notes)
+            return None
+        if settings.splits_only:
+            launch.save_splits(plan)
+            return None
+        launch.check_ahead(plan, chosen)
+        worker = Worker(
+            settings=settings, test=plan.splits.test, loader=loader, examiner=examiner, display=display, reward=reward
+        )
+        return launch.run(plan, worker)
 
 
-def _start(settings: Settings, console: Console) -> None:
-    start_runtime(settings.hardware)
-    console.quiet = console.quiet or not hosts.is_first()
+@dataclass(frozen=True, kw_only=True)
+class _Launch:
+    """One process's dealings with a run folder, which other launches may share."""
 
+    settings: Settings
+    command: Sequence[str]
+    examiner: Examiner
+    display: Display
 
-def _planning(splits: Splits, usable: Sequence[Splits], workspace: Workspace) -> Planning:
-    by_algorithm = [set(each.train) for each in usable]
-    return Planning(
-        workspace=workspace,
-        run_dir=locate(workspace.settings.run_dir),
-        train=splits.train,
-        usable=[problem for problem in splits.train if all(problem in problems for problems in by_algorithm)],
-        test=splits.test,
-        notes=splits.notes,
-    )
+    @cached_property
+    def run_dir(self) -> Path:
+        return locate(self.settings.run_dir)
 
+    def save_splits(self, plan: Plan) -> None:
+        require(
+            not (self.run_dir / "run.json").exists(), f"{self.run_dir} already holds a run. Choose another run_dir."
+        )
+        with self._whole_folder():
+            hosts.on_first(partial(self._write_designs, plan.finished()))
+        self.display.warn(plan.splits.notes)
+        self.display.say(f"Splits: {self.run_dir / 'splits'}")
 
-def _run(study: str, plan: Planner, planning: Planning, outlines: Outlines, command: Sequence[str]) -> None:
-    workspace, settings, run_dir, test = planning.workspace, planning.settings, planning.run_dir, planning.test
-    display, arms = workspace.display, plan(outlines.subsets, bool(outlines.pairs))
-    chosen = choose_arms(arms, settings.only)
-    if settings.dry_run or study == "audit":
-        print_estimate(arms, len(test), outlines, workspace)
-    if settings.dry_run:
-        display.say(f"As separate jobs: only.job=0 to {len(choose_arms(arms, replace(settings.only, job=None))) - 1}")
-        display.warn(planning.notes)
-        return
-    if settings.splits_only:
-        require(not (run_dir / "run.json").exists(), f"{run_dir} already holds a run. Choose another run_dir.")
-        with _whole_folder(planning):
-            _save(plan_suite(planning, outlines), planning)
-        display.warn(planning.notes)
-        display.say(f"Splits: {run_dir / 'splits'}")
-        return
-    display.say(f"{arms[0].model} on {workspace.hardware}; {len(test):,} test problems; writing to {run_dir}")
-    # Planning can take hours, so what would stop the run in any case stops it first.
-    check_arms(run_dir, plan((), bool(outlines.pairs)) or arms, test, (), workspace)
-    untrained = [arm for arm in chosen if not has_stored_work(arm_folder(run_dir, arm.entry.name, arm.seed))]
-    to_train = hosts.on_first(lambda: [arm.training.steps for arm in untrained if arm.training])
-    capacity.check_disk(run_dir, to_train, arms[0].model, workspace)
-    with ExitStack() as arm_locks:
-        with _whole_folder(planning):
-            suite = plan_suite(planning, outlines)
-            arms = plan(list(suite.subsets.values()), bool(suite.pairs))
-            jobs = _take_jobs(arms, suite, planning, arm_locks)
-            _begin(study, arms, jobs, suite, planning, command)
+    def check_ahead(self, plan: Plan, chosen: Sequence[Arm]) -> None:
+        """Finishing a plan can take hours, so what would stop the run in any case stops it first."""
+        model, loader, count = plan.arms[0].model, self.examiner.loader, len(plan.splits.test)
+        self.display.say(f"{model} on {loader.hardware}; {count:,} test problems; writing to {self.run_dir}")
+        for each in dict.fromkeys(arm.model for arm in plan.arms):
+            self.examiner.require_room(each, plan.splits.test)
+        own = [arm for arm in plan.arms if arm.entry.role in OWN_ROLES]
+        require_own_folder(self.run_dir, own, identify_arms(own, plan.splits.test, self.examiner, self.settings))
+        untrained = [arm for arm in chosen if not has_stored_work(arm_folder(self.run_dir, arm.entry.name, arm.seed))]
+        to_train = hosts.on_first(lambda: [arm.training.steps for arm in untrained if arm.training])
+        capacity.check_disk(self.run_dir, to_train, model, loader, self.settings)
+
+    def run(self, plan: Plan, worker: Worker) -> Report | None:
+        with ExitStack() as arm_locks:
+            with self._whole_folder():
+                plan = plan.finished()
+                identities = self._check(plan)
+                jobs = self._take_jobs(plan, arm_locks)
+                self.display.warn(plan.splits.notes)
+                hosts.on_first(lambda: self._begin(plan, jobs, identities))
+            for job in jobs:
+                worker.do(job)
+        with self._whole_folder():
+            if self.settings.only != OnlyConfig():
+                require_own_folder(self.run_dir, plan.arms, identities)  # Another job may have had other settings.
+            if left := hosts.on_first(
+                lambda: [arm.label for arm in unfinished_arms(self.run_dir, plan.arms, plan.sets)]
+            ):
+                self.display.say(f"Left to other jobs: {', '.join(left)}. The last to finish writes the report.")
+                return None
+            return hosts.on_first(lambda: write_report(self.run_dir, self.settings.report, self.display.console))
+
+    def _whole_folder(self) -> AbstractContextManager[None]:
+        """Launches take turns at the files that their arms share."""
+        waiting = partial(self.display.say, "Waiting for another launch to finish planning or reporting.")
+        return holding(self.run_dir / "locks" / "run.lock", on_wait=waiting)
+
+    def _check(self, plan: Plan) -> Identities:
+        if not any(arm.training for arm in plan.arms):
+            for test, part in plan.stress.by_test.items():
+                for extra in part.arms:
+                    if extra.problems is not None:
+                        split_files.require_same_split(self.run_dir, f"{test}-{extra.name}", extra.problems)
+        for model in dict.fromkeys(arm.model for arm in plan.arms):
+            self.examiner.require_room(model, [problem for each in plan.sets for problem in each.problems])
+        identities = identify_arms(plan.arms, plan.splits.test, self.examiner, self.settings)
+        require_own_folder(self.run_dir, plan.arms, identities)
+        return identities
+
+    def _take_jobs(self, plan: Plan, locks: ExitStack) -> list[Job]:
+        run_dir, chosen = self.run_dir, choose_arms(plan.arms, self.settings.only)
+        for arm in chosen:
+            refusal = f"Another launch is working on {arm.label} in {run_dir}. Wait for it, or choose other only.arms."
+            locks.enter_context(holding(run_dir / "locks" / f"{arm.entry.name}-seed{arm.seed}.lock", refusal=refusal))
+        return [find_job(run_dir, arm, plan.sets, plan.splits.notes) for arm in chosen]
+
+    def _begin(self, plan: Plan, jobs: Sequence[Job], identities: Identities) -> None:
+        """Outdated results go now, or after an interruption a report would mix them with new ones."""
         for job in jobs:
-            _do(job, planning)
-    with _whole_folder(planning):
-        if settings.only != OnlyConfig():
-            check_arms(run_dir, arms, test, suite.pairs, workspace)  # Another job may have had other settings.
-        if left := hosts.on_first(lambda: [arm.label for arm in unfinished_arms(run_dir, arms, suite.pairs)]):
-            display.say(f"Left to other jobs: {', '.join(left)}. The last to finish writes the report.")
-        else:
-            hosts.on_first(lambda: write_report(run_dir, settings.report, display.console))
+            for problem_set in job.sets:
+                problem_set.forget_result(job.folder)
+            if job.unfinished:
+                forget_set_results(job.folder)
+                mark_unfinished(job.folder)
+            write_identity(job.folder, job.arm.model, identities[job.arm.label])
+        for folder in outgrown_folders(self.run_dir, plan.arms):  # Those left to other jobs.
+            mark_unfinished(folder)
+        self._write_designs(plan)
+        run = Run(
+            study=plan.study,
+            model=plan.arms[0].model,
+            benchmark=self.settings.data.name,
+            arms=tuple(dict.fromkeys(arm.entry for arm in plan.arms)),
+            command=whole_command(self.command),
+            config=whole_config(self.settings),
+            notes=tuple(dict.fromkeys(plan.splits.notes)),
+        )
+        write_run(self.run_dir, run, plan.splits.train, plan.splits.test)
 
-
-def _whole_folder(planning: Planning) -> AbstractContextManager[None]:
-    """Launches take turns at the files that their arms share."""
-    waiting = partial(planning.workspace.display.say, "Waiting for another launch to finish planning or reporting.")
-    return holding(planning.run_dir / "locks" / "run.lock", on_wait=waiting)
-
-
-def _take_jobs(arms: Sequence[Arm], suite: Suite, planning: Planning, locks: ExitStack) -> list[Job]:
-    run_dir, workspace = planning.run_dir, planning.workspace
-    if not any(arm.training for arm in arms):
-        for name, subset in suite.subsets.items():
-            split_files.require_same_split(run_dir, name, subset.problems)
-    identities = check_arms(run_dir, arms, planning.test, suite.pairs, workspace)
-    chosen = choose_arms(arms, planning.settings.only)
-    for arm in chosen:
-        refusal = f"Another launch is working on {arm.label} in {run_dir}. Wait for it, or choose other only.arms."
-        locks.enter_context(holding(run_dir / "locks" / f"{arm.entry.name}-seed{arm.seed}.lock", refusal=refusal))
-    return [find_job(run_dir, arm, identities[arm.label], suite.pairs, planning.notes) for arm in chosen]
-
-
-def _begin(
-    study: str, arms: Sequence[Arm], jobs: Sequence[Job], suite: Suite, planning: Planning, command: Sequence[str]
-) -> None:
-    planning.workspace.display.warn(planning.notes)
-    run = Run(
-        study=study,
-        model=arms[0].model,
-        benchmark=planning.settings.data.name,
-        arms=tuple(dict.fromkeys(arm.entry for arm in arms)),
-        command=whole_command(command),
-        config=whole_config(planning.settings),
-        notes=tuple(dict.fromkeys(planning.notes)),
-    )
-    _claim(jobs)
-    for folder in hosts.on_first(lambda: outgrown_folders(planning.run_dir, arms)):  # Those left to other jobs.
-        mark_unfinished(folder)
-    _save(suite, planning)
-    write_run(planning.run_dir, run, planning.train, planning.test)
-
-
-def _do(job: Job, planning: Planning) -> None:
-    if job.unfinished:
-        run_arm(job.arm, job.folder, planning.test, job.pairs, planning.workspace)
-        return
-    planning.workspace.display.say(f"{job.arm.label}: already finished")
-    if job.pairs:
-        catch_up(job.arm, job.folder, job.pairs, planning.workspace)
-
-
-def _claim(jobs: Sequence[Job]) -> None:
-    """Outdated results go now, or after an interruption a report would mix them with new ones."""
-    for job in jobs:
-        if job.unfinished or job.pairs:
-            forget_pair_result(job.folder)
-        if job.unfinished:
-            mark_unfinished(job.folder)
-        identity.write_identity(job.folder, job.arm, job.identity)
-
-
-def _save(suite: Suite, planning: Planning) -> None:
-    write_designs(planning.run_dir, suite.designs)
-    tests = planning.settings.study.stress_tests
-    if tests or planning.settings.splits_only:
-        whole = {"train": planning.train, "test": planning.test}
-        files = {name: split_files.problem_rows(problems) for name, problems in whole.items() if problems}
-        split_files.write_splits(planning.run_dir, files | suite.files, tests)
+    def _write_designs(self, plan: Plan) -> None:
+        write_designs(self.run_dir, plan.stress.designs)
+        if self.settings.study.stress_tests or self.settings.splits_only:
+            whole = {"train": plan.splits.train, "test": plan.splits.test}
+            files = {name: split_files.problem_rows(problems) for name, problems in whole.items() if problems}
+            split_files.write_splits(self.run_dir, files | plan.stress.files)

@@ -1,71 +1,117 @@
 """A model's records on a set of problems."""
 
 import zlib
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
 from grpo_jax.grading.grader import GRADER_VERSION
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs.fields import identifying
-from grpo_jax.runs.records import Record, Scoring
+from grpo_jax.runs.problem_sets import ProblemSet, share_right
+from grpo_jax.runs.records import ArmResult, Record, Scoring
 from grpo_jax.runs.store import problems_fingerprint
 from grpo_jax.runtime.storage import fingerprint
-from grpo_jax.sampling.responder import Responder
-from grpo_jax.study.settings import Settings
+from grpo_jax.sampling.responder import Responder, Response
+from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.study.checks import check_scorable
+from grpo_jax.study.display import Display
+from grpo_jax.study.loader import Loader
+from grpo_jax.study.plan import Arm
 
 PROBLEMS_AT_ONCE = 2048
 
 
-def describe_scoring(problems: Sequence[Problem], responder: Responder, settings: Settings) -> Scoring:
-    prompt = responder.prompt.settled(asks_for_box=True)
-    template = responder.tokenizer.render(
-        as_chat(Problem(id="", question=""), replace(prompt, instruction="")), raw=prompt.raw
-    )
-    return Scoring(
-        problems=problems_fingerprint(problems),
-        problem_count=len(problems),
-        samples=settings.evaluation.samples,
-        prompt=identifying(prompt) | {"chat_template": fingerprint(template)},
-        decoding=identifying(settings.scoring_decoding) | {"dtype": responder.sampler.hardware.dtype},
-        grader=GRADER_VERSION,
+@dataclass(frozen=True, kw_only=True)
+class Examiner:
+    """Scores every arm of a study in the same way."""
+
+    loader: Loader
+    decoding: Decoding
+    samples: int
+    display: Display
+
+    def describe(self, model: str, problems: Sequence[Problem]) -> Scoring:
+        responder = self.loader.responder(model)
+        prompt = responder.prompt.settled(asks_for_box=True)
+        empty = as_chat(Problem(id="", question=""), replace(prompt, instruction=""))
+        template = responder.tokenizer.render(empty, raw=prompt.raw)
+        return Scoring(
+            problems=problems_fingerprint(problems),
+            problem_count=len(problems),
+            samples=self.samples,
+            prompt=identifying(prompt) | {"chat_template": fingerprint(template)},
+            decoding=identifying(self.decoding) | {"dtype": self.loader.hardware.dtype},
+            grader=GRADER_VERSION,
+        )
+
+    def require_room(self, model: str, problems: Sequence[Problem]) -> None:
+        check_scorable(problems, self.loader.responder(model), self.decoding.max_new_tokens, self.loader.context(model))
+
+    def score_test(self, decoder: Decoder, arm: Arm, test: Sequence[Problem], step: int) -> list[Record]:
+        records = self._score(decoder, arm, test, name="test", step=step, label=arm.label)
+        after = f" after {step} steps" if step else ""
+        self.display.say(f"{arm.label}: {share_right(records):.1%} on the test split{after}")
+        return records
+
+    def score_set(self, decoder: Decoder, arm: Arm, problem_set: ProblemSet) -> ArmResult:
+        """`decoder` holds the arm's final weights."""
+        problems, title, step = problem_set.problems, problem_set.title, arm.training.steps if arm.training else 0
+        records = self._score(
+            decoder, arm, problems, name=problem_set.name, step=step, label=f"{arm.label} on the {title}"
+        )
+        records = _with_recitation(records, problems, problem_set.recited, self.loader.responder(arm.model))
+        outcome = problem_set.outcome(records) if problem_set.outcome else f"{share_right(records):.1%} on the {title}"
+        self.display.say(f"{arm.label}: {outcome}")
+        return ArmResult(scoring=self.describe(arm.model, problems), effort=None, predictions=records)
+
+    def _score(
+        self, decoder: Decoder, arm: Arm, problems: Sequence[Problem], *, name: str, step: int, label: str
+    ) -> list[Record]:
+        responder, records = self.loader.responder(arm.model), {}
+        # By length, so that the few long prompts do not set the cache's size for all.
+        by_length = sorted(problems, key=lambda problem: len(problem.question))
+        with self.display.scoring(label, len(problems) * self.samples) as advance:
+            for start in range(0, len(problems), PROBLEMS_AT_ONCE):
+                chunk = by_length[start : start + PROBLEMS_AT_ONCE]
+                noise = [(arm.noise, step, zlib.crc32(problem.id.encode()), 1) for problem in chunk]
+                for group in responder.respond(decoder, chunk, noise, self.decoding, self.samples, advance):
+                    records[group[0].problem.id] = [
+                        _record(response, name, step, sample) for sample, response in enumerate(group)
+                    ]
+        return [record for problem in problems for record in records[problem.id]]
+
+
+def _record(response: Response, set_name: str, step: int, sample: int) -> Record:
+    return Record(
+        set=set_name,
+        step=step,
+        id=response.problem.id,
+        sample=sample,
+        response=response.text,
+        gold=response.problem.answer,
+        correct=response.grade.correct,
+        lenient=response.grade.lenient,
+        cut_off=response.cut_off,
+        timed_out=response.grade.timed_out,
+        tokens=len(response.completion.token_ids),
     )
 
 
-def score(
-    decoder: Decoder,
-    problems: Sequence[Problem],
-    responder: Responder,
-    settings: Settings,
-    *,
-    step: int,
-    seed: int,
-    on_completion: Callable[[], None],
+def _with_recitation(
+    records: list[Record], problems: Sequence[Problem], recited: Mapping[str, str], responder: Responder
 ) -> list[Record]:
-    records: dict[str, list[Record]] = {}
-    # By length, so that the few long prompts do not set the cache's size for all.
-    by_length = sorted(problems, key=lambda problem: len(problem.question))
-    for start in range(0, len(problems), PROBLEMS_AT_ONCE):
-        chunk = by_length[start : start + PROBLEMS_AT_ONCE]
-        noise = [(seed, step, zlib.crc32(problem.id.encode()), 1) for problem in chunk]
-        samples = settings.evaluation.samples
-        for group in responder.respond(decoder, chunk, noise, settings.scoring_decoding, samples, on_completion):
-            problem = group[0].problem
-            records[problem.id] = [
-                Record(
-                    set="test",
-                    step=step,
-                    id=problem.id,
-                    sample=sample,
-                    response=response.text,
-                    gold=problem.answer,
-                    correct=response.grade.correct,
-                    lenient=response.grade.lenient,
-                    cut_off=response.cut_off,
-                    timed_out=response.grade.timed_out,
-                    tokens=len(response.completion.token_ids),
-                )
-                for sample, response in enumerate(group)
-            ]
-    return [record for problem in problems for record in records[problem.id]]
+    """Grades the responses once more, as if the recited answers were the right ones."""
+    as_recited = {
+        problem.id: replace(problem, answer=recited[problem.id]) for problem in problems if problem.id in recited
+    }
+    if not (graded := [record for record in records if record.id in as_recited]):
+        return records
+    grades = responder.grade(
+        [record.response for record in graded],
+        [as_recited[record.id] for record in graded],
+        [not record.cut_off for record in graded],
+    )
+    recites = {record: grade.correct for record, grade in zip(graded, grades, strict=True)}
+    return [replace(record, recited=recites.get(record)) for record in records]

@@ -1,7 +1,8 @@
 """Everything that a run can be told. The defaults here are the commands' defaults."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, make_dataclass
+from functools import cache
+from typing import Any, Literal, TypeVar
 
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
@@ -13,13 +14,8 @@ from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runtime import storage
 from grpo_jax.runtime.hardware import HardwareConfig
 from grpo_jax.sampling.tokens import Decoding
-from grpo_jax.stress.settings import (
-    STRESS_TESTS,
-    CounterfactualConfig,
-    DifficultyConfig,
-    DistributionConfig,
-    StressTest,
-)
+from grpo_jax.stress.interface import GivenModels, StressTest
+from grpo_jax.stress.registry import stress_tests
 from grpo_jax.training.checkpoints import CheckpointConfig
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import TrainConfig
@@ -58,7 +54,9 @@ class EvaluationConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyConfig:
-    name: Literal["single", "opg", "difficulty", "distribution", "counterfactual", "audit"] = "opg"
+    """`name` is single, opg, audit or that of a stress test."""
+
+    name: str = "opg"
     algorithms: tuple[Literal["grpo", "sft"], ...] = ("grpo",)
     budget: Literal["epochs", "steps"] = "epochs"
     fractions: tuple[float, ...] = ()
@@ -67,6 +65,8 @@ class StudyConfig:
     long_oracle_kl_coef: float = 0.001
 
     def __post_init__(self) -> None:
+        names = ["single", "opg", *stress_tests(), "audit"]
+        require(self.name in names, f"study.name={self.name} is not one of {', '.join(names)}.")
         require(0 < len(self.algorithms) == len(set(self.algorithms)), "study.algorithms must list each once.")
         require(all(0 < share <= 1 for share in self.fractions), "study.fractions must be above 0 and at most 1.")
         require(not self.long_oracle or self.has_oracle, "study.long_oracle needs study=opg or study=audit.")
@@ -75,15 +75,16 @@ class StudyConfig:
 
     @property
     def has_standard(self) -> bool:
-        return self.name not in ("difficulty", "distribution")
+        alone = stress_tests().get(self.name)
+        return alone is None or alone.needs_standard
 
     @property
     def has_oracle(self) -> bool:
         return self.name in ("opg", "audit")
 
     @property
-    def stress_tests(self) -> tuple[StressTest, ...]:
-        return tuple(test for test in STRESS_TESTS if self.name in (test, "audit"))
+    def stress_tests(self) -> list[StressTest]:
+        return [test for name, test in stress_tests().items() if self.name in (name, "audit")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,9 +108,6 @@ class Settings:
     prompt: PromptConfig = field(default_factory=PromptConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     study: StudyConfig = field(default_factory=StudyConfig)
-    difficulty: DifficultyConfig = field(default_factory=DifficultyConfig)
-    distribution: DistributionConfig = field(default_factory=DistributionConfig)
-    counterfactual: CounterfactualConfig = field(default_factory=CounterfactualConfig)
     judge: JudgeConfig = field(default_factory=JudgeConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
     sft: SFTConfig = field(default_factory=SFTConfig)
@@ -129,16 +127,6 @@ class Settings:
             "://" not in self.run_dir or self.run_dir.startswith(storage.BUCKETS),
             "run_dir must be a folder or a gs:// bucket, not a URL of another kind.",
         )
-        sources = self.difficulty.sources if "difficulty" in self.study.stress_tests else ()
-        rewrites = self.counterfactual.rewrite and "counterfactual" in self.study.stress_tests
-        require(
-            self.judge.configured or not ("judge" in sources or rewrites),
-            "Levels or rewrites from the judge need its endpoint: set judge.url and judge.model.",
-        )
-        require(
-            self.sampling.temperature > 0 or "pass_rate" not in sources,
-            "A pass rate needs samples that differ: set sampling.temperature above 0.",
-        )
 
     @property
     def longest(self) -> int:
@@ -149,10 +137,9 @@ class Settings:
     def runs_arms(self) -> bool:
         return not (self.dry_run or self.splits_only)
 
-    @property
-    def adds_sft_control(self) -> bool:
-        wanted = "counterfactual" in self.study.stress_tests and self.counterfactual.sft_control
-        return wanted and "sft" not in self.study.algorithms
+    def of_test(self, test: StressTest) -> Any:
+        """A stress test's own group, which only `with_stress_tests` makes room for."""
+        return getattr(self, test.name, None) or test.settings()
 
     @property
     def scoring_decoding(self) -> Decoding:
@@ -165,13 +152,14 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class ExternalModels:
-    """Models trained elsewhere, one for each seed. `specialists` has a model, or such a list, for each level."""
+    """Models trained elsewhere, one for each seed."""
 
     standard: tuple[str, ...] = ()
     oracle: tuple[str, ...] = ()
-    specialists: tuple[tuple[str, ...] | str, ...] = ()
-    core: tuple[str, ...] = ()
-    random: tuple[str, ...] = ()
+
+    def given(self, wanted: GivenModels) -> tuple[Any, ...]:
+        """Those of a stress test, which only `with_stress_tests` makes room for."""
+        return getattr(self, wanted.key, ())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -182,13 +170,30 @@ class EvaluateSettings(Settings):
 
     @property
     def model_paths(self) -> list[str]:
-        models = self.models
-        groups = (
-            self.model.path or (),
-            models.standard,
-            models.oracle,
-            *models.specialists,
-            models.core,
-            models.random,
-        )
+        groups = (self.model.path or (), *(group for groups in vars(self.models).values() for group in groups))
         return [path for group in groups for path in ([group] if isinstance(group, str) else group)]
+
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
+
+
+def with_stress_tests(kind: type[AnySettings]) -> type[AnySettings]:
+    """The dataclass to read a user's settings into: `kind` with each stress test's group and its keys of `models`."""
+    groups = [(name, test.settings) for name, test in stress_tests().items()]
+    if issubclass(kind, EvaluateSettings):
+        given = tuple(wanted for test in stress_tests().values() for wanted in test.given_models)
+        groups.append(("models", _models_with(given)))
+    return _with_groups(kind, tuple(groups))  # type: ignore[arg-type]
+
+
+@cache
+def _with_groups(kind: type, groups: tuple[tuple[str, type], ...]) -> Any:
+    fields = [(name, group, field(default_factory=group)) for name, group in groups]
+    return make_dataclass(kind.__name__, fields, bases=(kind,), frozen=True, kw_only=True)
+
+
+@cache
+def _models_with(given: tuple[GivenModels, ...]) -> type:
+    by_seed, by_level = tuple[str, ...], tuple[tuple[str, ...] | str, ...]
+    fields = [(wanted.key, by_level if wanted.by_level else by_seed, ()) for wanted in given]
+    return make_dataclass("ExternalModels", fields, bases=(ExternalModels,), frozen=True, kw_only=True)

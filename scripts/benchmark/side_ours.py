@@ -20,10 +20,10 @@ from grpo_jax.grading.rewards import load_rewards
 from grpo_jax.runtime.hardware import find_hardware
 from grpo_jax.runtime.start import start_runtime
 from grpo_jax.study.display import Display
+from grpo_jax.study.loader import Loader
 from grpo_jax.study.models import train_arm
 from grpo_jax.study.plan import plan_training
-from grpo_jax.study.settings import Settings
-from grpo_jax.study.workspace import Workspace
+from grpo_jax.study.settings import Settings, with_stress_tests
 
 
 class Timed(Exception):
@@ -50,14 +50,17 @@ def train(settings: Settings, _command: Sequence[str], console: Console) -> None
     (arm,) = plan_training(settings, {"grpo": Splits(problems, [], [])})
     assert arm.training is not None
     with tempfile.TemporaryDirectory() as folder, Grader() as grader, suppress(Timed):
-        workspace = Workspace(
+        loader = Loader(hardware=find_hardware(settings.hardware), grader=grader, prompt=settings.prompt)
+        train_arm(
+            arm,
+            arm.training,
+            Path(folder),
+            lambda *_: None,
             settings=settings,
-            hardware=find_hardware(settings.hardware),
-            grader=grader,
+            loader=loader,
             display=Recorder(console),
-            reward_function=load_rewards(settings.reward, varying_reward),
+            reward=load_rewards(settings.reward, varying_reward),
         )
-        train_arm(arm, arm.training, Path(folder), workspace, lambda *_: None)
 
 
 if __name__ == "__main__":
@@ -77,5 +80,5 @@ if __name__ == "__main__":
         **work.options,
     }
     with patch.object(sys, "argv", ["train", *(f"{key}={value}" for key, value in overrides.items())]):
-        run_command("train", Settings, train)
+        run_command("train", with_stress_tests(Settings), train)
     write_result(steps, work.options, peak_device_bytes())

@@ -9,15 +9,17 @@ from grpo_jax.cli.command import CONF, register_defaults
 from grpo_jax.cli.schema import parse_config
 from grpo_jax.models.source import ModelSource
 from grpo_jax.study.checks import check_training_settings
-from grpo_jax.study.settings import Settings
+from grpo_jax.study.settings import Settings, with_stress_tests
 from grpo_jax.training.checkpoints import CheckpointConfig
 from tests import runs
 
 
 def settings_of(*overrides):
-    register_defaults(Settings)
+    register_defaults(with_stress_tests(Settings))
     with initialize_config_dir(str(CONF), version_base="1.3"):
-        return parse_config(Settings, OmegaConf.to_container(compose("train", list(overrides)), resolve=True))
+        return parse_config(
+            with_stress_tests(Settings), OmegaConf.to_container(compose("train", list(overrides)), resolve=True)
+        )
 
 
 @pytest.mark.parametrize(

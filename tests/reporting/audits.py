@@ -4,9 +4,12 @@ import numpy as np
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.runs import store
-from grpo_jax.runs.designs import CounterfactualDesign, Designs, DifficultyDesign, DistributionDesign
-from grpo_jax.runs.records import COUNTERFACTUAL, ArmEntry, ArmResult, Effort, Record, Run, Scoring
+from grpo_jax.runs.problem_sets import set_folder
+from grpo_jax.runs.records import ArmEntry, ArmResult, Designs, Effort, Record, Run, Scoring
+from grpo_jax.stress.counterfactual.design import CounterfactualDesign
 from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.difficulty.design import DifficultyDesign
+from grpo_jax.stress.distribution.design import DistributionDesign
 
 BY_LEVEL = np.array([0.8, 0.7, 0.5, 0.4, 0.2])
 
@@ -27,7 +30,7 @@ def result(problems, correct, recited=None, *, trained=False, text=""):
     def records(step):
         return [
             Record(
-                set="test" if recited is None else COUNTERFACTUAL,
+                set="test" if recited is None else "counterfactual",
                 step=step,
                 id=each.id,
                 sample=0,
@@ -129,10 +132,10 @@ def build_audit(
                 right = np.stack([place < ordinary, place < changed], axis=1).ravel()
                 recites = [flag for at in place for flag in (None, bool(changed < at < changed + recited))]
                 scored = result(both, right, recites, trained=trained, text=text)
-                store.write_result(store.set_folder(folder, COUNTERFACTUAL), scored)
+                store.write_result(set_folder(folder, "counterfactual"), scored)
     run = Run(study=study, model="tiny", benchmark="arithmetic", arms=entries, command=("python",), config={})
     store.write_run(run_dir, run, train, test)
-    store.write_designs(run_dir, Designs(**{test: designs[test] for test in tests}, not_run=not_run or {}))
+    store.write_designs(run_dir, Designs(by_test={test: designs[test] for test in tests}, not_run=not_run or {}))
     return run_dir
 
 

@@ -4,10 +4,11 @@ from dataclasses import replace
 import pytest
 
 from grpo_jax.errors import InputError
-from grpo_jax.reporting.report import ReportConfig, write_report
+from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs import store
 from grpo_jax.runs.imported import import_predictions
 from grpo_jax.runs.prediction_files import read_predictions
+from grpo_jax.study.report import write_report
 
 TABLE = "id,correct\n007,1\n7,0\nNA,0\nd,0\n"
 BETTER = "id,correct\nd,1\nNA,0\n7,0\n007,1\n"

@@ -9,10 +9,11 @@ import pytest
 from rich.console import Console
 
 from grpo_jax.errors import InputError
-from grpo_jax.reporting.report import ReportConfig, write_report
+from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.summary import summarise
 from grpo_jax.runs import store
 from grpo_jax.stats.arms import load_run
+from grpo_jax.study.report import write_report
 
 HOSTILE = "<script>alert(1)</script> [bold red]x[/] =cmd() $\\frac{$ \x1b[2J \ud800"
 
@@ -173,6 +174,6 @@ def test_settings_out_of_range_are_refused(setting):
 
 
 def test_reports_need_neither_jax_nor_hydra(request):
-    check = "import sys, grpo_jax.reporting.table, grpo_jax.runs.imported;print({'jax', 'hydra'} & sys.modules.keys())"
+    check = "import sys, grpo_jax.cli.report;print({'jax', 'hydra'} & sys.modules.keys())"
     done = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, cwd=request.config.rootpath)
     assert done.stdout == "set()\n"

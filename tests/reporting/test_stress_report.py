@@ -8,13 +8,13 @@ from rich.console import Console
 
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.page import render_page
-from grpo_jax.reporting.report import ReportConfig, write_report
-from grpo_jax.reporting.summary import summarise
+from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
 from grpo_jax.reporting.terminal import print_report
 from grpo_jax.runs import store
-from grpo_jax.runs.records import COUNTERFACTUAL
-from grpo_jax.stats.arms import load_run
+from grpo_jax.runs.problem_sets import set_folder
+from grpo_jax.stress.registry import read_designs
+from grpo_jax.study.report import make_report, report_sections, write_report
 from tests.reporting.audits import BY_LEVEL, FULL, build_audit, specialists
 from tests.reporting.test_report import HOSTILE, Page
 
@@ -23,13 +23,13 @@ TRAINED = {"base": BY_LEVEL, "grpo-standard": BY_LEVEL}
 
 
 def summary(run_dir):
-    return summarise(load_run(run_dir), margin=0.03, examples=4)
+    return make_report(run_dir, ReportConfig(examples=4))
 
 
 def shown(report):
     console = Console(file=io.StringIO(), width=2000)
-    print_report(report, console)
-    return console.file.getvalue(), render_page(report, {})
+    print_report(report, report_sections(), console)
+    return console.file.getvalue(), render_page(report, report_sections(), {})
 
 
 def values(estimates):
@@ -37,7 +37,7 @@ def values(estimates):
 
 
 def twins_folder(run_dir):
-    return store.set_folder(store.arm_folder(run_dir, "grpo-standard", 0), COUNTERFACTUAL)
+    return set_folder(store.arm_folder(run_dir, "grpo-standard", 0), "counterfactual")
 
 
 def test_an_audit_opens_with_its_scorecard_and_keeps_the_other_sections_right(tmp_path, console):
@@ -244,8 +244,8 @@ def test_counterfactual_records_that_were_scored_otherwise_are_refused(tmp_path,
     ],
 )
 def test_a_design_that_does_not_fit_the_records_is_refused(tmp_path, test, change, words):
-    designs = store.read_designs(build_audit(tmp_path, TRAINED, **SMALL))
-    store.write_designs(tmp_path, replace(designs, **{test: change(getattr(designs, test))}))
+    designs = read_designs(build_audit(tmp_path, TRAINED, **SMALL))
+    store.write_designs(tmp_path, replace(designs, by_test=designs.by_test | {test: change(designs.by_test[test])}))
     with pytest.raises(InputError, match=words):
         summary(tmp_path)
 

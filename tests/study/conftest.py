@@ -49,7 +49,7 @@ def encoded(monkeypatch):
         vectors = np.array([np.random.default_rng(zlib.crc32(text.encode())).normal(size=6) for text in texts])
         return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
 
-    monkeypatch.setattr("grpo_jax.stress.distribution.embeddings.embed", embed)
+    monkeypatch.setattr("grpo_jax.models.embedder.encoder.embed", embed)
     return texts_seen
 
 

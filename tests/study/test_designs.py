@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from grpo_jax import load_problems
-from grpo_jax.runs.store import read_designs
 from grpo_jax.stress.counterfactual.pair_files import read_pairs
 from grpo_jax.stress.counterfactual.rewrites import WRITER
 from grpo_jax.stress.difficulty.levels import pass_rate_level
+from grpo_jax.stress.registry import read_designs
 
 PAIR = {"question": "In base 9, 5 + 5?", "answer": "11", "ordinary_question": "5 + 5?", "ordinary_answer": "10"}
 OTHER_PAIR = {"question": "In base 8, 4 + 4?", "answer": "10", "ordinary_question": "4 + 4?", "ordinary_answer": "8"}
@@ -29,7 +29,7 @@ def design(command, small_run, tmp_path):
     def plan(study, *arguments, folder="run"):
         command("train", *small_run, f"study={study}", "splits_only=true", f"run_dir={tmp_path / folder}", *arguments)
         designs = read_designs(tmp_path / folder)
-        return designs if study in ("audit", "opg") else getattr(designs, study)
+        return designs if study in ("audit", "opg") else designs.by_test[study]
 
     return plan
 
@@ -85,7 +85,7 @@ def test_what_the_data_cannot_support_stops_its_own_study_and_is_left_out_of_an_
     assert message in refusal("train", *small_run, f"study={study}", *arguments)
     assert not (tmp_path / "run").exists()
     designs = design("audit", *arguments)
-    assert list(designs.not_run) == [study] and message in designs.not_run[study] and getattr(designs, study) is None
+    assert list(designs.not_run) == [study] and message in designs.not_run[study] and designs.by_test[study] is None
 
 
 @pytest.mark.parametrize("study", ["counterfactual", "audit"])
@@ -131,7 +131,7 @@ def test_the_judges_levels_leave_out_what_it_did_not_label_and_hold_on_resuming(
     settings = [*data, "difficulty.source=judge", *judge(by_parity)]
     output = command("train", *small_run, "study=difficulty", "splits_only=true", *settings)
     assert "1 test problems have no level from the judge" in output
-    found = read_designs(tmp_path / "run").difficulty
+    found = read_designs(tmp_path / "run").by_test["difficulty"]
     assert (found.labels, found.judge_model) == ({"judge": {"b2": 1, "b4": 1, "b1": 2, "b3": 2}}, "stand-in")
     row = json.loads((tmp_path / "run/splits/difficulty-level2.jsonl").read_text().splitlines()[0])
     assert (row["id"], row["level"], row["level_source"]) == ("a1", 2, "model-labelled")

@@ -10,7 +10,7 @@ from upath import UPath
 from grpo_jax import InputError
 from grpo_jax.runtime import locks
 from grpo_jax.runtime.storage import fingerprint
-from grpo_jax.study import runner
+from grpo_jax.study.arms import Worker
 from grpo_jax.training.checkpoints import Checkpoints
 from tests import runs
 
@@ -49,13 +49,13 @@ def test_more_steps_for_one_job_outdate_the_other_arms(command, small_run, tmp_p
 
 def test_jobs_with_different_settings_get_no_report(command, refusal, small_run, tmp_path, monkeypatch):
     def after_a_rival(*arguments):
-        monkeypatch.setattr(runner, "run_arm", run_arm)
+        monkeypatch.setattr(Worker, "do", do)
         GlobalHydra.instance().clear()
         command("train", *small_run, "study=opg", "only.arms=[grpo-oracle]", "train.learning_rate=0.5")
-        run_arm(*arguments)
+        do(*arguments)
 
-    run_arm = runner.run_arm
-    monkeypatch.setattr(runner, "run_arm", after_a_rival)
+    do = Worker.do
+    monkeypatch.setattr(Worker, "do", after_a_rival)
     assert "learning_rate was 0.5" in refusal("train", *small_run, "study=opg", "only.arms=[base,grpo-standard]")
     assert not (tmp_path / "run" / "report.json").exists()
 

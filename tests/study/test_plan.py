@@ -1,6 +1,7 @@
 from grpo_jax import Problem
 from grpo_jax.data.splits import Splits
-from grpo_jax.study.plan import Subset, plan_training
+from grpo_jax.stress.planning import ExtraArm
+from grpo_jax.study.plan import plan_training
 from grpo_jax.study.settings import ModelConfig, Settings, StudyConfig
 from grpo_jax.training.learner import TrainConfig
 
@@ -42,12 +43,13 @@ def test_no_two_runs_share_their_noise():
 
 
 def test_an_audit_trains_sft_only_as_a_control_unless_it_is_asked_for():
-    subsets = [Subset(role="specialist", level=level, problems=TRAIN[:16]) for level in (1, 2)]
+    extras = [ExtraArm(role="specialist", level=level, problems=TRAIN[:16]) for level in (1, 2)]
+    extras.append(ExtraArm(role="standard", algorithm="sft"))
     usable = dict.fromkeys(("grpo", "sft"), Splits(TRAIN, TEST, []))
 
     def sft_arms(*algorithms):
         settings = Settings(model=ModelConfig(path="m"), study=StudyConfig(name="audit", algorithms=algorithms))
-        return [arm.entry.name for arm in plan_training(settings, usable, subsets) if arm.entry.algorithm == "sft"]
+        return [arm.entry.name for arm in plan_training(settings, usable, extras) if arm.entry.algorithm == "sft"]
 
     assert sft_arms("grpo") == ["sft-standard"]
     assert sft_arms("grpo", "sft") == ["sft-standard", "sft-oracle", "sft-level1", "sft-level2"]

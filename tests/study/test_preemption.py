@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from grpo_jax.study import arms
+from grpo_jax.study.scoring import Examiner
 from grpo_jax.training.checkpoints import Checkpoints
 from tests import runs, tiny
 
@@ -41,7 +41,7 @@ def test_a_study_killed_at_random_moments_ends_as_an_undisturbed_one(command, sm
 @pytest.mark.parametrize("moment", ["in an update", "in a curve's scoring"])
 def test_sigterm_saves_the_last_whole_step(moment, command, refusal, small_run, tiny_model, tmp_path, monkeypatch):
     arguments = [*small_run, "train.steps=4", "evaluation.curve_points=2"]
-    owner, name = (tiny.Learner, "apply") if moment == "in an update" else (arms, "score")
+    owner, name = (tiny.Learner, "apply") if moment == "in an update" else (Examiner, "_score")
     original = getattr(owner, name)
 
     def signalled(first, *rest, **named):

@@ -74,7 +74,7 @@ def test_an_interrupted_extension_is_not_reported_as_finished(command, refusal, 
         raise KeyboardInterrupt
 
     command("train", *small_run, "study=opg")
-    monkeypatch.setattr("grpo_jax.study.runner.run_arm", interrupt)
+    monkeypatch.setattr("grpo_jax.study.arms.Worker.do", interrupt)
     assert "Interrupted" in refusal("train", *small_run, "study=opg", "train.steps=4")
     command("report", f"run_dir={tmp_path / 'run'}")
     assert runs.report(tmp_path / "run")["missing"] == {"grpo-standard": [0], "grpo-oracle": [0]}

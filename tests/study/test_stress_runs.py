@@ -2,8 +2,9 @@
 
 import pytest
 
-from grpo_jax.runs.records import COUNTERFACTUAL
-from grpo_jax.runs.store import is_finished, read_designs, read_result, read_run, set_folder
+from grpo_jax.runs.problem_sets import set_folder
+from grpo_jax.runs.store import is_finished, read_result, read_run
+from grpo_jax.stress.registry import read_designs
 from tests import runs
 
 LEVELS = ["data.levels=[1,2]", "data.test_size=10", "distribution.bins=2"]
@@ -32,7 +33,7 @@ def pairs(write_rows):
 
 
 def pair_folder(run_dir, arm):
-    return set_folder(runs.folder(run_dir, arm), COUNTERFACTUAL)
+    return set_folder(runs.folder(run_dir, arm), "counterfactual")
 
 
 def pair_records(run_dir, arm="grpo-standard"):
@@ -54,7 +55,9 @@ def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(command, small
     for level, arm in enumerate(SPECIALISTS, start=1):
         assert {row["id"].partition("-")[0] for row in runs.rows(run, "samples", arm)} == {f"level{level}"}
         assert len(runs.rows(run, "predictions", arm)) == 10
-    assert {row["id"] for row in runs.rows(run, "samples", "grpo-core")} <= set(read_designs(run).distribution.core)
+    assert {row["id"] for row in runs.rows(run, "samples", "grpo-core")} <= set(
+        read_designs(run).by_test["distribution"].core
+    )
     assert {"difficulty", "distribution", "counterfactual"} <= runs.report(run).keys()
 
     again = command("train", *settings, "study=audit")
@@ -68,7 +71,7 @@ def test_more_steps_leave_no_stale_result_on_the_pairs(command, small_run, pairs
     run, study = tmp_path / "run", ["study=counterfactual", "counterfactual.sft_control=false", *pairs()]
     command("train", *small_run, *study)
     command("train", *small_run, "train.steps=3")
-    assert not is_finished(pair_folder(run, "grpo-standard")) and read_designs(run).counterfactual is None
+    assert not is_finished(pair_folder(run, "grpo-standard")) and read_designs(run).by_test["counterfactual"] is None
     command("train", *small_run, *study, "train.steps=3")
     assert {record.step for record in pair_records(run)} == {3}
 
@@ -96,8 +99,8 @@ def test_reciting_is_graded_like_the_gold_and_again_when_the_pairs_change(
         return [(one.set, one.correct, one.recited) for one in pair_records(tmp_path / "run", "external-standard")]
 
     expected = [(False, True), (True, None), (True, False), (False, None)]
-    assert graded(*pairs()) == [(COUNTERFACTUAL, *outcome) for outcome in expected]
-    assert graded(*pairs("3"))[0] == (COUNTERFACTUAL, False, False)
+    assert graded(*pairs()) == [("counterfactual", *outcome) for outcome in expected]
+    assert graded(*pairs("3"))[0] == ("counterfactual", False, False)
 
 
 def test_models_trained_elsewhere_are_scored_on_the_saved_design(
@@ -125,7 +128,7 @@ def test_models_trained_elsewhere_are_scored_on_the_saved_design(
 
 def test_a_dry_run_counts_with_no_weights_no_judge_and_no_files(command, small_run, judge, tmp_path, monkeypatch):
     monkeypatch.delattr("grpo_jax.models.source.ModelSource.weight_files")
-    monkeypatch.delattr("grpo_jax.stress.distribution.embeddings.embed")
+    monkeypatch.delattr("grpo_jax.models.embedder.encoder.embed")
     slow = ["difficulty.source=pass_rate", "difficulty.compare=[judge]", "counterfactual.rewrite=true", *judge(None)]
     budget = ["data.train_size=40", "data.test_size=30", "train.steps=null", "seeds=[0,1]", "evaluation.curve_points=2"]
     output = command("train", *small_run, "study=audit", "dry_run=true", *slow, *budget)
@@ -143,5 +146,5 @@ def test_the_math_presets_plan_on_the_real_problems(study, command, tiny_model, 
     few = [f"data.path={real_data}", "data.train_size=100", "data.test_size=100", "counterfactual.pairs=6"]
     command("train", f"+exp={study}_math", f"model.path={tiny_model}", f"run_dir={tmp_path}", "splits_only=true", *few)
     designs = read_designs(tmp_path)
-    planned = [test for test in ("difficulty", "distribution", "counterfactual") if getattr(designs, test)]
+    planned = [test for test in ("difficulty", "distribution", "counterfactual") if designs.by_test[test]]
     assert planned == ([study] if study != "audit" else ["difficulty", "distribution", "counterfactual"])

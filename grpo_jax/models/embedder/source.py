@@ -10,9 +10,9 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.models.embedder import DEFAULT_MODEL
 from grpo_jax.models.embedder.mpnet import PAD_ID, MPNet
 
-DEFAULT_MODEL = "sentence-transformers/all-mpnet-base-v2"
 _DESCRIPTION_FILES = ["*config.json", "modules.json", "tokenizer.json", "special_tokens_map.json", "vocab.txt"]
 _WEIGHTS = "model.safetensors"
 _ADVICE = f"Use {DEFAULT_MODEL}, or embed the problems yourself and give a .npy file."

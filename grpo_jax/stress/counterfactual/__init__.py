@@ -1,0 +1,33 @@
+"""The counterfactual test: arms are scored on problems that change a rule, and on their ordinary twins."""
+
+from dataclasses import asdict
+
+from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.stats.arms import StoredRun
+from grpo_jax.stress.counterfactual.analysis import analyse_counterfactual, load_twins
+from grpo_jax.stress.counterfactual.design import NAME, CounterfactualDesign
+from grpo_jax.stress.counterfactual.examples import choose_examples
+from grpo_jax.stress.counterfactual.plan import plan_counterfactual
+from grpo_jax.stress.counterfactual.scorecard import QUESTIONS, answers
+from grpo_jax.stress.counterfactual.section import SECTION
+from grpo_jax.stress.counterfactual.settings import CounterfactualConfig
+from grpo_jax.stress.interface import Analysis, StressTest
+
+
+def _analyse(design: CounterfactualDesign, stored: StoredRun, config: ReportConfig) -> Analysis:
+    on_twins, missing = load_twins(stored, design)
+    found = analyse_counterfactual(design.pairs, on_twins, missing)
+    section = asdict(found) | {"examples": choose_examples(design.pairs, on_twins, config.examples)}
+    return Analysis(section=section, answers=answers(found, on_twins, stored, config.margin))
+
+
+TEST = StressTest(
+    name=NAME,
+    settings=CounterfactualConfig,
+    design=CounterfactualDesign,
+    plan=plan_counterfactual,
+    analyse=_analyse,
+    section=SECTION,
+    questions=QUESTIONS,
+    needs_standard=True,
+)

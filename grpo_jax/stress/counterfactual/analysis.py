@@ -6,8 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from grpo_jax.stats.arms import Arm
+from grpo_jax.errors import require
+from grpo_jax.runs.store import designs_path
+from grpo_jax.stats.arms import ScoredArm, StoredRun, load_set
 from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference, spread_of_sum
+from grpo_jax.stress.counterfactual.design import CounterfactualDesign
 from grpo_jax.stress.counterfactual.pair import Pair
 
 # Getting a seventh of the answers right takes no more than guessing a weekday.
@@ -23,7 +26,7 @@ class TwinScores:
     recited: Scores
 
     @classmethod
-    def of(cls, arm: Arm) -> "TwinScores":
+    def of(cls, arm: ScoredArm) -> "TwinScores":
         """From an arm whose columns are each pair's changed twin and then its ordinary one."""
         assert arm.recited is not None
         return cls(ordinary=arm.correct[:, 1::2], changed=arm.correct[:, ::2], recited=arm.recited[:, ::2])
@@ -75,8 +78,24 @@ class Counterfactual:
     missing: dict[str, list[int]]
 
 
+def load_twins(stored: StoredRun, design: CounterfactualDesign) -> tuple[dict[str, ScoredArm], dict[str, list[int]]]:
+    """The arms that were scored on the pairs, and the seeds that are still to be."""
+    source, twins = designs_path(stored.folder), design.twins
+    ids = [twin.id for twin in twins.problems]
+    require(ids, f"{source} has a counterfactual test with no pairs.")
+    require(len(set(ids)) == len(ids), f"{source} gives two counterfactual twins the same id.")
+    arms, missing = load_set(stored, twins)
+    for name, arm in arms.items():
+        require(
+            arm.recited is not None and not np.isnan(arm.recited[:, ::2]).any(),
+            f"The counterfactual records of {name} do not say, for every changed twin, whether the answer was "
+            "recited. Score the pairs again.",
+        )
+    return arms, missing
+
+
 def analyse_counterfactual(
-    pairs: Sequence[Pair], arms: dict[str, Arm], missing: dict[str, list[int]]
+    pairs: Sequence[Pair], arms: dict[str, ScoredArm], missing: dict[str, list[int]]
 ) -> Counterfactual:
     base = next((TwinScores.of(arm) for arm in arms.values() if arm.entry.role == "base"), None)
     return Counterfactual(
@@ -110,7 +129,7 @@ def change(scores: TwinScores, base: TwinScores) -> Figures:
     )
 
 
-def _arm_outcome(pairs: Sequence[Pair], arm: Arm, base: TwinScores | None) -> ArmOutcome:
+def _arm_outcome(pairs: Sequence[Pair], arm: ScoredArm, base: TwinScores | None) -> ArmOutcome:
     scores = TwinScores.of(arm)
 
     def by(attribute: str) -> dict[str, Outcome]:

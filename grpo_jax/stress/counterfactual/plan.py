@@ -1,81 +1,61 @@
-"""The counterfactual test: pairs from the generator, the user's file or the judge, and the SFT control."""
+"""The counterfactual test's plan: pairs from the generator, the user's file or the judge, and the SFT control."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 
 from pydantic import TypeAdapter
 
-from grpo_jax.data.splits import Splits
-from grpo_jax.grading.judge.client import Judge
-from grpo_jax.runs.designs import CounterfactualDesign
-from grpo_jax.runs.store import problems_fingerprint, read_designs
-from grpo_jax.runtime import hosts
+from grpo_jax.data.problem import Problem
+from grpo_jax.errors import require
+from grpo_jax.runs.store import problems_fingerprint
+from grpo_jax.stress.counterfactual.design import CounterfactualDesign, twin_set
 from grpo_jax.stress.counterfactual.generator import generate_pairs
 from grpo_jax.stress.counterfactual.pair import Pair
 from grpo_jax.stress.counterfactual.pair_files import check_pairs, pair_rows, read_pairs
-from grpo_jax.stress.counterfactual.pair_scoring import twins
 from grpo_jax.stress.counterfactual.rewrites import rewrite_pairs
-from grpo_jax.stress.planning import Outline, Planned, Planning, require_support
-from grpo_jax.stress.settings import LEAST_PAIRS
-from grpo_jax.study.checks import check_scorable, takes_solutions
-from grpo_jax.study.settings import Settings
+from grpo_jax.stress.counterfactual.settings import LEAST_PAIRS, CounterfactualConfig
+from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan, require_support
 
 
-def outline(planning: Planning) -> Outline:
-    config = planning.settings.counterfactual
-    if not config.rewrite:
-        return Outline(pairs=len(plan(planning).design.pairs))
-    count = min(config.pairs, len(planning.test))
-    return Outline(pairs=count, work=[f"The judge rewrites {count:,} problems and solves each several times."])
+def plan_counterfactual(
+    config: CounterfactualConfig, inputs: Inputs
+) -> StressPlan[CounterfactualDesign] | Draft[CounterfactualDesign]:
+    control = [ExtraArm(role="standard", algorithm="sft")] if config.sft_control else []
 
+    def on(pairs: Sequence[Pair]) -> StressPlan[CounterfactualDesign]:
+        design = CounterfactualDesign(pairs=tuple(pairs))
+        return StressPlan(design=design, arms=control, sets=[design.twins], files={"pairs": pair_rows(pairs)})
 
-def plan(planning: Planning) -> Planned[CounterfactualDesign]:
-    config, seed = planning.settings.counterfactual, planning.settings.data.seed
     if config.rewrite:
-        pairs = _rewritten(planning)
-    elif config.file:
+        require(inputs.judge.configured, "Rewrites from the judge need its endpoint: set judge.url and judge.model.")
+        problems = inputs.draw(inputs.test, config.pairs, "rewrites")
+        return Draft(
+            arms=control,
+            sets=[twin_set(2 * problems, {})],
+            work=[f"The judge rewrites {len(problems):,} problems and solves each several times."],
+            finish=lambda: on(_rewritten(problems, config.solutions, inputs)),
+        )
+    if config.file:
         pairs = read_pairs(config.file)
-        check_pairs(pairs, planning.workspace.grader)
+        check_pairs(pairs, inputs.grader)
         require_support(len(pairs) >= LEAST_PAIRS, f"{config.file} has one pair. An interval needs {LEAST_PAIRS}.")
-    else:
-        pairs = generate_pairs(count=config.pairs, families=config.families, levels=config.levels, seed=seed)
-    if model := planning.settings.model.path:
-        responder, context = planning.workspace.responder(model), planning.workspace.source(model).architecture.context
-        check_scorable(twins(pairs), responder, planning.settings.sampling.max_new_tokens, context)
-    return Planned(design=CounterfactualDesign(pairs=tuple(pairs)), files={"pairs": pair_rows(pairs)})
+        return on(pairs)
+    return on(generate_pairs(count=config.pairs, families=config.families, levels=config.levels, seed=inputs.data.seed))
 
 
-def with_control_targets(settings: Settings, splits: Splits) -> Settings:
-    """An SFT arm that is only there as the control learns bare answers where worked solutions cannot be had."""
-    if not settings.adds_sft_control or settings.sft.targets != "solutions":
-        return settings
-    if not takes_solutions(settings.prompt):
-        cause = "the prompt leaves no room for a worked solution"
-    elif 2 * sum(bool(problem.solution.strip()) for problem in splits.train) < len(splits.train):
-        cause = "most train problems have no worked solution"
-    else:
-        return settings
-    splits.notes.append(f"The SFT control learns answers alone (sft.targets=answers), as {cause}.")
-    return replace(settings, sft=replace(settings.sft, targets="answers"))
-
-
-def _rewritten(planning: Planning) -> Sequence[Pair]:
-    config, judge = planning.settings.counterfactual, planning.settings.judge
-    problems = planning.draw(planning.test, config.pairs, "rewrites")
-
+def _rewritten(problems: Sequence[Problem], solutions: int, inputs: Inputs[CounterfactualDesign]) -> list[Pair]:
     def rewrite() -> list[dict]:
-        client, grader = Judge(judge, planning.run_dir / "judge"), planning.workspace.grader
-        with planning.workspace.display.working("judge's rewrites", len(problems)) as advance:
-            ask = partial(rewrite_pairs, problems, client, grader, solutions=config.solutions, on_done=advance)
-            pairs = hosts.on_first(ask)
+        with inputs.progress.working("judge's rewrites", len(problems)) as advance:
+            pairs = inputs.with_judge(
+                lambda judge: rewrite_pairs(problems, judge, inputs.grader, solutions=solutions, on_done=advance)
+            )
         return [asdict(pair) for pair in pairs]
 
-    key = [judge.model, problems_fingerprint(problems), config.solutions]
-    design = read_designs(planning.run_dir).counterfactual
+    key = [inputs.judge.model, problems_fingerprint(problems), solutions]
+    design = inputs.stored_design()
     unused = design is None or design.pairs[0].origin != "model-written"
-    pairs = TypeAdapter(list[Pair]).validate_python(planning.kept("model-written-pairs", key, rewrite, renew=unused))
+    pairs = TypeAdapter(list[Pair]).validate_python(inputs.kept("model-written-pairs", key, rewrite, renew=unused))
     kept = f"Of the judge's rewrites of {len(problems):,} test problems, {len(pairs):,} passed the checks"
     require_support(len(pairs) >= LEAST_PAIRS, f"{kept}. Raise counterfactual.pairs, or use a stronger judge.")
-    planning.notes.append(f"{kept}. They are model-written, by {judge.model}.")
+    inputs.notes.append(f"{kept}. They are model-written, by {inputs.judge.model}.")
     return pairs

@@ -1,0 +1,30 @@
+"""The difficulty test: one specialist is trained on each level of problems, and scored on every level."""
+
+from dataclasses import asdict
+
+from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.stats.arms import StoredRun
+from grpo_jax.stress.difficulty.analysis import analyse_difficulty
+from grpo_jax.stress.difficulty.design import DifficultyDesign
+from grpo_jax.stress.difficulty.plan import plan_difficulty
+from grpo_jax.stress.difficulty.scorecard import QUESTIONS, answers
+from grpo_jax.stress.difficulty.section import SECTION
+from grpo_jax.stress.difficulty.settings import DifficultyConfig
+from grpo_jax.stress.interface import Analysis, GivenModels, StressTest
+
+
+def _analyse(design: DifficultyDesign, stored: StoredRun, config: ReportConfig) -> Analysis:
+    found = analyse_difficulty(stored, design)
+    return Analysis(section=asdict(found), answers=answers(found, stored, config.margin))
+
+
+TEST = StressTest(
+    name="difficulty",
+    settings=DifficultyConfig,
+    design=DifficultyDesign,
+    plan=plan_difficulty,
+    analyse=_analyse,
+    section=SECTION,
+    questions=QUESTIONS,
+    given_models=(GivenModels(key="specialists", role="specialist", by_level=True),),
+)

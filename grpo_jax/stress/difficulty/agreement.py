@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import spearmanr
 
-from grpo_jax.runs.designs import LevelSource
 from grpo_jax.stats.intervals import TAIL, Estimate, accuracy
+from grpo_jax.stress.difficulty.design import LevelSource
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.errors import require
-from grpo_jax.runs.designs import DifficultyDesign, LevelSource
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.intervals import Estimate, Scores
 from grpo_jax.stats.strata import Strata, slope_weights
 from grpo_jax.stress.difficulty.agreement import Agreement, compare_sources
+from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 
 Side = Literal["hard", "easy"]
 

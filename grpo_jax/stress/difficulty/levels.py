@@ -2,29 +2,27 @@
 
 import zlib
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import partial
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.grading.judge.client import Judge
-from grpo_jax.runs.designs import LevelSource
-from grpo_jax.runs.fields import identifying
-from grpo_jax.runs.store import problems_fingerprint, read_designs
-from grpo_jax.runtime import hosts
+from grpo_jax.runs.store import problems_fingerprint
+from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.difficulty.judged import judge_levels
-from grpo_jax.stress.planning import Planning, in_parts
-from grpo_jax.study.capacity import check_fit
-from grpo_jax.study.models import load_untrained
-from grpo_jax.study.scoring import describe_scoring
+from grpo_jax.stress.planning import Inputs, in_parts
 
 LEVELS = (1, 2, 3, 4, 5)
 
 
-def find_levels(source: LevelSource, problems: Sequence[Problem], split: str, planning: Planning) -> dict[str, int]:
-    """By id. A problem that the source gives no level is absent."""
+def find_levels(
+    source: LevelSource, problems: Sequence[Problem], split: str, samples: int, inputs: Inputs
+) -> dict[str, int]:
+    """By id. A problem that the source gives no level is absent. A pass rate is taken over `samples`."""
     if source == "dataset":
         levels = [problem.level for problem in problems]
+    elif source == "judge":
+        levels = _by_judge(problems, split, inputs)
     else:
-        levels = (_by_judge if source == "judge" else _by_pass_rate)(problems, split, planning)
+        levels = _by_pass_rate(problems, split, samples, inputs)
     return {problem.id: level for problem, level in zip(problems, levels, strict=True) if level is not None}
 
 
@@ -33,40 +31,32 @@ def pass_rate_level(right: int, samples: int) -> int:
     return len(LEVELS) - len(LEVELS) * right // (samples + 1)
 
 
-def _by_pass_rate(problems: Sequence[Problem], split: str, planning: Planning) -> list[int | None]:
-    workspace, settings = planning.workspace, planning.settings
-    model, samples = str(settings.model.path), settings.difficulty.samples
-    check_fit(model, workspace, training=False)
-    responder, decoder = workspace.responder(model), cache(partial(load_untrained, model, workspace))
+def _by_pass_rate(problems: Sequence[Problem], split: str, samples: int, inputs: Inputs) -> list[int | None]:
+    counter = inputs.base.right_counter()
     # No scoring run has this noise. Levels chosen by the very samples that are scored would bias the base's column.
-    seed = zlib.crc32(f"pass rate {split} {settings.data.seed}".encode())
+    seed = zlib.crc32(f"pass rate {split} {inputs.data.seed}".encode())
 
     def count_right(part: Sequence[Problem]) -> dict[str, int]:
         noise = [(seed, 0, zlib.crc32(problem.id.encode()), 2) for problem in part]
-        with workspace.display.working(f"pass rates of {split} problems", len(part) * samples) as advance:
-            groups = responder.respond(decoder(), part, noise, settings.sampling, samples, advance)
-        return {group[0].problem.id: sum(response.grade.correct for response in group) for group in groups}
+        with inputs.progress.working(f"pass rates of {split} problems", len(part) * samples) as advance:
+            counts = counter(part, noise, samples, advance)
+        return {problem.id: count for problem, count in zip(part, counts, strict=True)}
 
     right: dict[str, int] = {}
     for part in in_parts(sorted(problems, key=lambda problem: len(problem.question))):
-        scoring = describe_scoring(part, responder, settings)
-        # The type of the products is not in the key, so that another machine scores models on the same levels.
-        sampling = [scoring.prompt, scoring.grader, identifying(settings.sampling), samples, seed]
-        key = [workspace.source(model).fingerprint, scoring.problems, sampling]
-        right |= planning.kept("pass-rates", key, partial(count_right, part))
+        right |= inputs.kept("pass-rates", inputs.base.sampling_key(part, samples, seed), partial(count_right, part))
     return [pass_rate_level(right[problem.id], samples) for problem in problems]
 
 
-def _by_judge(problems: Sequence[Problem], split: str, planning: Planning) -> list[int | None]:
-    config = planning.settings.judge
-
+def _by_judge(problems: Sequence[Problem], split: str, inputs: Inputs[DifficultyDesign]) -> list[int | None]:
     def ask() -> dict[str, int | None]:
-        with planning.workspace.display.working(f"judge's levels of {split} problems", len(problems)) as advance:
-            levels = hosts.on_first(lambda: judge_levels(problems, Judge(config, planning.run_dir / "judge"), advance))
+        with inputs.progress.working(f"judge's levels of {split} problems", len(problems)) as advance:
+            levels = inputs.with_judge(lambda judge: judge_levels(problems, judge, advance))
         return {problem.id: level for problem, level in zip(problems, levels, strict=True)}
 
     # Until a design rests on them, the problems that got no label are asked about again.
-    design = read_designs(planning.run_dir).difficulty
+    design = inputs.stored_design()
     unused = design is None or "judge" not in design.labels
-    levels = planning.kept("model-labelled-levels", [config.model, problems_fingerprint(problems)], ask, renew=unused)
+    key = [inputs.judge.model, problems_fingerprint(problems)]
+    levels = inputs.kept("model-labelled-levels", key, ask, renew=unused)
     return [levels[problem.id] for problem in problems]

@@ -1,0 +1,30 @@
+"""The distribution test: an arm is trained on a tight core of problems, and scored ever farther from it."""
+
+from dataclasses import asdict
+
+from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.stats.arms import StoredRun
+from grpo_jax.stress.distribution.analysis import analyse_distribution, flat_map
+from grpo_jax.stress.distribution.design import DistributionDesign
+from grpo_jax.stress.distribution.plan import plan_distribution
+from grpo_jax.stress.distribution.scorecard import QUESTIONS, answers
+from grpo_jax.stress.distribution.section import SECTION
+from grpo_jax.stress.distribution.settings import DistributionConfig
+from grpo_jax.stress.interface import Analysis, GivenModels, StressTest
+
+
+def _analyse(design: DistributionDesign, stored: StoredRun, _: ReportConfig) -> Analysis:
+    found = analyse_distribution(stored, design)
+    return Analysis(section=asdict(found) | {"map": flat_map(design)}, answers=answers(found, stored))
+
+
+TEST = StressTest(
+    name="distribution",
+    settings=DistributionConfig,
+    design=DistributionDesign,
+    plan=plan_distribution,
+    analyse=_analyse,
+    section=SECTION,
+    questions=QUESTIONS,
+    given_models=(GivenModels(key="core", role="core"), GivenModels(key="random", role="random")),
+)

@@ -1,16 +1,21 @@
 """The distribution test: gain by distance from a core training set. docs/stress_statistics.md defines its figures."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from math import ceil
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from grpo_jax.errors import require
-from grpo_jax.runs.designs import DistributionDesign
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference_spread
 from grpo_jax.stats.opg import Gap, relative_gap
 from grpo_jax.stats.strata import Strata, slope_weights
+from grpo_jax.stress.distribution.design import DistributionDesign
+
+MOST_POINTS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +124,20 @@ def trend(bins: Strata, scores: Scores, base: Scores) -> Trend:
         # An arm that loses in the nearest bin too has only got worse.
         inversion=bool(losing) and gains[0].high >= 0 and change.high < 0,
     )
+
+
+def flat_map(design: DistributionDesign) -> dict[str, Any]:
+    def group(ids: Iterable[str], places: dict[str, tuple[float, float]]) -> dict[str, list[float]]:
+        points = [places[id] for id in ids if id in places]
+        shown = points[:: ceil(len(points) / MOST_POINTS) or 1]
+        return {"x": [round(x, 4) for x, _ in shown], "y": [round(y, 4) for _, y in shown]}
+
+    core = set(design.core)
+    return {
+        "train": group((id for id in design.train_points if id not in core), design.train_points),
+        "core": group(design.core, design.train_points),
+        "bins": [group(ids, design.test_points) for ids in design.bins],
+    }
 
 
 def _by_distance(distances: dict[str, float], count: int) -> list[tuple[str, ...]]:

@@ -12,23 +12,21 @@ from grpo_jax.data.files import load_problems
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, user_message
 from grpo_jax.errors import require
-from grpo_jax.models.embedder.encoder import embed
 from grpo_jax.stress.distribution.embedding_files import read_embeddings
-from grpo_jax.stress.planning import Planning, in_parts
+from grpo_jax.stress.distribution.settings import DistributionConfig
+from grpo_jax.stress.planning import Inputs, in_parts
 
 Vectors = Float[np.ndarray, "problems width"]
 
 
-def find_embeddings(planning: Planning) -> tuple[Vectors, Vectors]:
+def encode_splits(encoder: str, inputs: Inputs) -> tuple[Vectors, Vectors]:
     """Unit vectors for the train and for the test split."""
-    if planning.settings.distribution.train_embeddings:
-        return read_own_embeddings(planning)
-    return _encode(planning.train, "train", planning), _encode(planning.test, "test", planning)
+    return _encode(inputs.train, "train", encoder, inputs), _encode(inputs.test, "test", encoder, inputs)
 
 
-def read_own_embeddings(planning: Planning) -> tuple[Vectors, Vectors]:
+def read_own_embeddings(config: DistributionConfig, inputs: Inputs) -> tuple[Vectors, Vectors]:
     """An array has a row for each problem of a file. Rows are found by text, so no draw or filter can shift them."""
-    config, data = planning.settings.distribution, planning.settings.data
+    data = inputs.data
     by_text: dict[str, np.ndarray] = {}
     listings, widths = [], []
     for name, data_file in ((config.train_embeddings, data.train), (config.test_embeddings, data.test)):
@@ -59,19 +57,19 @@ def read_own_embeddings(planning: Planning) -> tuple[Vectors, Vectors]:
         )
         return np.stack([by_text[_bare_text(problem)] for problem in problems])
 
-    return look_up(planning.train, listings[0]), look_up(planning.test, listings[1])
+    return look_up(inputs.train, listings[0]), look_up(inputs.test, listings[1])
 
 
-def _encode(problems: Sequence[Problem], split: str, planning: Planning) -> Vectors:
-    encoder = planning.settings.distribution.encoder
+def _encode(problems: Sequence[Problem], split: str, encoder: str, inputs: Inputs) -> Vectors:
+    from grpo_jax.models.embedder.encoder import embed  # It loads JAX, which a report must do without.
 
     def encode(texts: Sequence[str]) -> list[str]:
-        with planning.workspace.display.working(f"embedding {split} problems", len(texts)) as advance:
+        with inputs.progress.working(f"embedding {split} problems", len(texts)) as advance:
             vectors = embed(texts, encoder, advance)
         return [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
 
     parts = in_parts([_text(problem) for problem in problems])
-    rows = [row for texts in parts for row in planning.kept("embeddings", [encoder, texts], partial(encode, texts))]
+    rows = [row for texts in parts for row in inputs.kept("embeddings", [encoder, texts], partial(encode, texts))]
     return np.stack([np.frombuffer(base64.b64decode(row), "<f4") for row in rows])
 
 

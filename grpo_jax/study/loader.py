@@ -1,25 +1,25 @@
-"""What the arms of a run share."""
+"""A study's models by name: their files, their weights on the devices, and what makes them respond."""
 
 from dataclasses import dataclass, field
 
+from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.rewards import WeightedRewards
+from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
+from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.sampling.responder import Responder
 from grpo_jax.sampling.sampler import Sampler
-from grpo_jax.study.display import Display
-from grpo_jax.study.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)
-class Workspace:
-    settings: Settings
+class Loader:
+    """Each model's description and tokenizer are read once. Weights are never held here."""
+
     hardware: Hardware
     grader: Grader
-    display: Display
-    reward_function: WeightedRewards | None = None
+    prompt: PromptConfig
     _sources: dict[str, ModelSource] = field(default_factory=dict)
     _tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
 
@@ -31,4 +31,10 @@ class Workspace:
             self._tokenizers[model] = Tokenizer(self.source(model))
         tokenizer = self._tokenizers[model]
         sampler = Sampler(hardware=self.hardware, vocabulary=tokenizer.size, stop_ids=tokenizer.stop_ids)
-        return Responder(tokenizer=tokenizer, sampler=sampler, grader=self.grader, prompt=self.settings.prompt)
+        return Responder(tokenizer=tokenizer, sampler=sampler, grader=self.grader, prompt=self.prompt)
+
+    def context(self, model: str) -> int:
+        return self.source(model).architecture.context
+
+    def weights(self, model: str) -> Decoder:
+        return load_decoder(self.source(model), self.hardware.mesh, self.hardware.dtype)

@@ -1,0 +1,16 @@
+"""A study from the command line, which alone may change the process: JAX's cache, and the link between hosts."""
+
+from collections.abc import Sequence
+
+from rich.console import Console
+
+from grpo_jax.runtime import hosts
+from grpo_jax.runtime.start import start_runtime
+from grpo_jax.study.runner import run_study
+from grpo_jax.study.settings import Settings
+
+
+def launch_study(settings: Settings, command: Sequence[str], console: Console) -> None:
+    start_runtime(settings.hardware)
+    console.quiet = console.quiet or not hosts.is_first()
+    run_study(settings, console=console, command=command)

@@ -1,0 +1,49 @@
+"""All that the rest of the program knows of a stress test. docs/stress_tests.md says how to add one."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.reporting.section import Section
+from grpo_jax.stats.arms import StoredRun
+from grpo_jax.stress.planning import Design, Draft, Inputs, StressPlan
+from grpo_jax.stress.scorecard import Answer, Question
+
+Config = TypeVar("Config")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis:
+    """`section` goes into report.json under the test's name. `answers` has one for each of the test's questions."""
+
+    section: dict[str, Any]
+    answers: Mapping[Question, Answer] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GivenModels:
+    """`models.<key>` names models that were trained elsewhere in this role: one a seed, or such a list a level."""
+
+    key: str
+    role: str
+    by_level: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class StressTest(Generic[Config, Design]):
+    """`name` is its study, its group of settings, and its key in designs.json and report.json.
+
+    `settings` and `design` are frozen dataclasses. `needs_standard` asks for the standard arm even where the test is
+    run alone. With no training, the test needs the first of `given_models`, and may use the others.
+    """
+
+    name: str
+    settings: type[Config]
+    design: type[Design]
+    plan: Callable[[Config, Inputs[Design]], StressPlan[Design] | Draft[Design]]
+    analyse: Callable[[Design, StoredRun, ReportConfig], Analysis]
+    section: Section
+    questions: tuple[Question, ...] = ()
+    needs_standard: bool = False
+    given_models: tuple[GivenModels, ...] = ()

@@ -1,0 +1,25 @@
+"""The stress tests' part of report.json: the scorecard, and a section for each test that the run has a design for."""
+
+from dataclasses import asdict
+from typing import Any
+
+from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.stats.arms import StoredRun
+from grpo_jax.stress.registry import read_designs, stress_tests
+from grpo_jax.stress.scorecard import not_run
+
+
+def summarise_stress_tests(stored: StoredRun, config: ReportConfig) -> dict[str, Any]:
+    designs, tests = read_designs(stored.folder), stress_tests()
+    summary, scorecard = {}, {}
+    for name, test in tests.items():
+        if design := designs.by_test[name]:
+            analysis = test.analyse(design, stored, config)
+            summary[name], answers = analysis.section, analysis.answers
+        else:
+            answers = dict.fromkeys(test.questions, not_run(designs.not_run.get(name, f"This run has no {name} test.")))
+        for asked in test.questions:
+            scorecard[asked.key] = {"title": asked.title, "question": asked.question, **asdict(answers[asked])}
+    if stored.run.study == "audit" or all(name in summary or name in designs.not_run for name in tests):
+        summary = {"scorecard": scorecard, **summary}
+    return summary | ({"not_run": designs.not_run} if designs.not_run else {})

@@ -1,0 +1,46 @@
+"""The untrained model, as a stress test may use it while it plans."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.runs.fields import identifying
+from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.stress.planning import RightCounter
+from grpo_jax.study.scoring import Examiner
+
+
+@dataclass(frozen=True, kw_only=True)
+class UntrainedModel:
+    model: str
+    sampling: Decoding
+    examiner: Examiner
+    check_fit: Callable[[], None]
+
+    @property
+    def max_new_tokens(self) -> int:
+        return self.sampling.max_new_tokens
+
+    @property
+    def temperature(self) -> float:
+        return self.sampling.temperature
+
+    def sampling_key(self, problems: Sequence[Problem], *more: object) -> object:
+        scoring = self.examiner.describe(self.model, problems)
+        # The type of the products is not in the key, so that another machine plans as this one did.
+        sampling = [scoring.prompt, scoring.grader, identifying(self.sampling), *more]
+        return [self.examiner.loader.source(self.model).fingerprint, scoring.problems, sampling]
+
+    def right_counter(self) -> RightCounter:
+        self.check_fit()
+        loader = self.examiner.loader
+        responder, weights = loader.responder(self.model), cache(partial(loader.weights, self.model))
+
+        def count_right(
+            problems: Sequence[Problem], noise: Sequence[tuple[int, ...]], samples: int, advance: Callable[[], None]
+        ) -> list[int]:
+            groups = responder.respond(weights(), problems, noise, self.sampling, samples, advance)
+            return [sum(response.grade.correct for response in group) for group in groups]
+
+        return count_right

@@ -1,0 +1,129 @@
+"""From settings to a plan. It is quick and writes nothing, so that bad input is refused before any work."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.splits import Splits, load_splits
+from grpo_jax.runtime.storage import locate
+from grpo_jax.stress.interface import StressTest
+from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan
+from grpo_jax.stress.registry import read_designs
+from grpo_jax.study import capacity, checks, external
+from grpo_jax.study.base_model import UntrainedModel
+from grpo_jax.study.folder import require_no_training_run
+from grpo_jax.study.loader import Loader
+from grpo_jax.study.plan import Arm, Plan, plan_base, plan_training
+from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.settings import EvaluateSettings, Settings
+from grpo_jax.study.stress_plans import StressPlans
+from grpo_jax.training.sft import SFTConfig
+
+
+def plan_study(
+    settings: Settings, examiner: Examiner, train: Sequence[Problem] | None, test: Sequence[Problem] | None
+) -> Plan:
+    """`train` and `test`, where given, stand in for those that the settings name."""
+    if isinstance(settings, EvaluateSettings):
+        return _plan_scoring(settings, examiner, train, test)
+    loader, algorithms = examiner.loader, settings.study.algorithms
+    if settings.runs_arms:
+        capacity.check_fit(str(settings.model.path), loader, settings, training=True)
+    splits = _splits(settings, loader, train, test, with_train=True)
+    if settings.sft.teacher:
+        loader.responder(settings.sft.teacher)  # A wrong name fails now, not after hours of other arms.
+
+    @cache
+    def sft_for(algorithm: str) -> SFTConfig:
+        return settings.sft if algorithm in algorithms else checks.control_sft(settings.sft, settings.prompt, splits)
+
+    @cache
+    def usable(algorithm: str) -> Splits:
+        return checks.usable_splits(algorithm, splits, sft_for(algorithm), settings, loader)
+
+    def cast(extras: Sequence[ExtraArm]) -> list[Arm]:
+        by_algorithm = {name: usable(name) for name in (*algorithms, *(each.algorithm for each in extras)) if name}
+        sft = sft_for("sft") if "sft" in by_algorithm else None
+        return plan_base(settings) + plan_training(settings, by_algorithm, extras, sft)
+
+    stress = _plan_tests(settings, examiner, splits, [usable(name) for name in algorithms])
+    return Plan(study=settings.study.name, splits=splits, stress=stress, cast=cast)
+
+
+def _plan_scoring(
+    settings: EvaluateSettings, examiner: Examiner, train: Sequence[Problem] | None, test: Sequence[Problem] | None
+) -> Plan:
+    loader, models, data = examiner.loader, settings.models, settings.data
+    require_no_training_run(locate(settings.run_dir))
+    for model in settings.model_paths if settings.runs_arms else ():
+        capacity.check_fit(model, loader, settings, training=False)
+    # The train split serves the designs that are drawn from it, and an OPG's leakage check.
+    has_train = train is not None or (test is None and (data.name != "files" or bool(data.train)))
+    drawn = has_train and external.has_stress_models(models)
+    splits = _splits(settings, loader, train, test, with_train=drawn or (has_train and bool(models.oracle)))
+    usable = [
+        checks.usable_splits(name, splits, settings.sft, settings, loader)
+        for name in settings.study.algorithms
+        if drawn
+    ]
+    require_models = partial(external.require_models_for, models=models, has_train=has_train)
+    return Plan(
+        study=settings.study.name if settings.study.stress_tests else "evaluate",
+        splits=splits,
+        stress=_plan_tests(settings, examiner, splits, usable, require_models),
+        cast=partial(external.plan_external, settings),
+    )
+
+
+def _splits(
+    settings: Settings,
+    loader: Loader,
+    train: Sequence[Problem] | None,
+    test: Sequence[Problem] | None,
+    *,
+    with_train: bool,
+) -> Splits:
+    if test is None:
+        return load_splits(settings.data, loader.grader, with_train=with_train)
+    return Splits(list(train or ()), list(test), [])
+
+
+def _plan_tests(
+    settings: Settings,
+    examiner: Examiner,
+    splits: Splits,
+    usable: Sequence[Splits],
+    require_means: Callable[[StressTest], None] = lambda _: None,
+) -> StressPlans:
+    """`usable` has the problems that each algorithm of the study can train on."""
+    model, run_dir, by_algorithm = (
+        str(settings.model.path),
+        locate(settings.run_dir),
+        [set(each.train) for each in usable],
+    )
+    common = [problem for problem in splits.train if all(problem in problems for problems in by_algorithm)]
+    check_fit = partial(capacity.check_fit, model, examiner.loader, settings, training=False)
+
+    def plan(test: StressTest) -> StressPlan | Draft:
+        require_means(test)
+        inputs = Inputs(
+            data=settings.data,
+            train=splits.train,
+            usable=common,
+            test=splits.test,
+            base=UntrainedModel(model=model, sampling=settings.sampling, examiner=examiner, check_fit=check_fit),
+            grader=examiner.loader.grader,
+            judge=settings.judge,
+            run_dir=run_dir,
+            stored_design=lambda: read_designs(run_dir).by_test[test.name],
+            progress=examiner.display,
+            notes=splits.notes,
+        )
+        return test.plan(settings.of_test(test), inputs)
+
+    plans = StressPlans(may_leave_out=settings.study.name == "audit", progress=examiner.display)
+    for test in settings.study.stress_tests:
+        plans = plans.with_test(test.name, partial(plan, test))
+    for problem_set in plans.sets if settings.model.path else ():
+        examiner.require_room(model, problem_set.problems)
+    return plans

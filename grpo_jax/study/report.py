@@ -1,0 +1,27 @@
+"""A stored study's report, made from its records alone: no model is needed, and JAX is not loaded."""
+
+from pathlib import Path
+
+from rich.console import Console
+
+from grpo_jax.reporting.report import ReportConfig, publish
+from grpo_jax.reporting.section import Sections
+from grpo_jax.reporting.summary import Report, summarise
+from grpo_jax.stats.arms import load_run
+from grpo_jax.stress.registry import stress_tests
+from grpo_jax.stress.summary import summarise_stress_tests
+
+
+def make_report(run_dir: Path, config: ReportConfig) -> Report:
+    stored = load_run(run_dir)
+    return summarise(stored, margin=config.margin, examples=config.examples) | summarise_stress_tests(stored, config)
+
+
+def report_sections() -> Sections:
+    return {name: test.section for name, test in stress_tests().items()}
+
+
+def write_report(run_dir: Path, config: ReportConfig, console: Console) -> Report:
+    report = make_report(run_dir, config)
+    publish(report, report_sections(), run_dir, console)
+    return report

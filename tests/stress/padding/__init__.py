@@ -1,0 +1,92 @@
+"""A whole stress test in one small folder: does accuracy last when a question opens with words that do not matter?"""
+
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.reporting.section import Section
+from grpo_jax.reporting.terminal_parts import add_row, numbers
+from grpo_jax.reporting.text import in_points, with_sign
+from grpo_jax.runs.problem_sets import ProblemSet
+from grpo_jax.runs.split_files import problem_rows
+from grpo_jax.stats.arms import load_set
+from grpo_jax.stats.intervals import difference
+from grpo_jax.stress.interface import Analysis, GivenModels, StressTest
+from grpo_jax.stress.planning import ExtraArm, StressPlan, require_support
+from grpo_jax.stress.scorecard import Question, answer, judged_arm, points, unscored
+
+UNMOVED = Question(key="unmoved", title="Unmoved by padding", question="Does accuracy last when a question is padded?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaddingConfig:
+    words: str = "Well, well."
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaddingDesign:
+    words: str
+    problems: tuple[Problem, ...]
+
+    @property
+    def padded(self):
+        return ProblemSet(name="padded", problems=self.problems, roles=("base", "standard", "hardened"))
+
+
+def plan(config, inputs):
+    def padded(problems):
+        return tuple(replace(problem, question=f"{config.words} {problem.question}") for problem in problems)
+
+    require_support(config.words, "padding.words is empty.")
+    design, train = PaddingDesign(words=config.words, problems=padded(inputs.test)), padded(inputs.usable)
+    arm = ExtraArm(role="hardened", problems=train)
+    return StressPlan(design=design, arms=[arm], sets=[design.padded], files={"hardened": problem_rows(train)})
+
+
+def analyse(design, stored, config):
+    padded, missing = load_set(stored, design.padded)
+    drops = {name: difference(stored.arms[name].correct, arm.correct) for name, arm in padded.items()}
+    section = {"words": design.words, "drops": {name: asdict(drop) for name, drop in drops.items()}}
+    if (arm := judged_arm(stored)) not in padded:
+        return Analysis(section=section, answers={UNMOVED: unscored(arm)})
+    label = "yes" if drops[arm].high < config.margin else "no" if drops[arm].low > 0 else "inconclusive"
+    ruling = (label, f"Padding costs {arm} {points(drops[arm])}.")
+    return Analysis(section=section, answers={UNMOVED: answer(ruling, padded[arm], missing)})
+
+
+def findings(report):
+    return [f"{name} drops by {in_points(drop)}." for name, drop in report["padding"]["drops"].items()]
+
+
+def terminal(report):
+    table = numbers("Arm", "Drop")
+    for name, drop in report["padding"]["drops"].items():
+        add_row(table, name, with_sign(drop))
+    return f"Padded with {report['padding']['words']}", table
+
+
+def draw_drops(report):
+    figure, drops = Figure(), report["padding"]["drops"]
+    figure.subplots().barh(list(drops), [drop["value"] for drop in drops.values()])
+    return figure
+
+
+TEST = StressTest(
+    name="padding",
+    settings=PaddingConfig,
+    design=PaddingDesign,
+    plan=plan,
+    analyse=analyse,
+    section=Section(
+        findings=findings,
+        terminal=terminal,
+        template=Path(__file__).with_name("section.html.jinja"),
+        figures={"padding_drops": draw_drops},
+        colours={"hardened": "#123456"},
+    ),
+    questions=(UNMOVED,),
+    needs_standard=True,
+    given_models=(GivenModels(key="hardened", role="hardened"),),
+)
