@@ -29,13 +29,6 @@ LAYERS = [
 ]
 PACKAGES = LAYERS[:-1]
 WITHOUT_JAX = ("stress", "reporting", "stats", "runs", "grading", "data")
-KNOWN_UPWARD = {
-    ("kernels/attention.py", "models"),
-    ("kernels/fused_attention.py", "models"),
-    ("runtime/start.py", "models"),
-    ("runtime/hardware.py", "kernels"),
-    ("runtime/hardware.py", "models"),
-}
 
 
 def imports(file):
@@ -65,7 +58,7 @@ def test_imports_run_downward(package):
             assert top not in forbidden, file
             if top == "grpo_jax" and layer not in allowed:
                 upward.add((file.relative_to(ROOT).as_posix(), layer))
-    assert upward == {known for known in KNOWN_UPWARD if known[0].startswith(f"{package}/")}
+    assert not upward
 
 
 @pytest.mark.parametrize("package", WITHOUT_JAX)

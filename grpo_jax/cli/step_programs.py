@@ -9,20 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
+from grpo_jax.kernels.choice import hoped_for
+from grpo_jax.kernels.forms import cache_form, stream_form
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import abstract_trainable, assemble
 from grpo_jax.models.rope import rotation_at
-from grpo_jax.models.stream import stream_size
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import spec, weight_shardings
+from grpo_jax.runtime.sizes import lane_length
 from grpo_jax.sampling import layout, programs
 from grpo_jax.sampling.queue import empty_rows
-from grpo_jax.sampling.sampler import Sampler
+from grpo_jax.sampling.shapes import cache_shape, queue_sizes, replica_setup
 from grpo_jax.study.settings import Settings
 from grpo_jax.training import update
 from grpo_jax.training.losses import Targets
-from grpo_jax.training.packing import largest_inputs
+from grpo_jax.training.packing import blank_micro_batch, lane_counts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,16 +52,20 @@ def step_programs(settings: Settings, model: Architecture, hardware: Hardware, r
     held = (state, frozen or reference)
     yield from _sampling(settings, assemble(weights, frozen), hardware, replica, held)
 
-    passes = update.passes(hardware.dtype, hardware.platform)
-    scorer = update.Scorer.on(hardware, temperature=settings.sampling.temperature, vocabulary=model.vocab_size)
-    gathered = hardware.attention != "blockwise"
-    inputs = _placed(largest_inputs(hardware.micro_batch_tokens, settings.longest, hardware.rows, gathered), mesh)
+    passes, lane = update.passes(hardware), lane_length(settings.longest)
+    attention = stream_form(hoped_for("attention", hardware), hardware, lane)
+    setup = update.PassSetup.on(
+        hardware, attention, temperature=settings.sampling.temperature, vocabulary=model.vocab_size
+    )
+    inputs = _placed(
+        blank_micro_batch(hardware.rows, lane_counts(hardware.micro_batch_tokens, lane)[1], lane).inputs, mesh
+    )
     if reference:
-        yield Program(name="reference", traced=passes.score.trace(reference, inputs, scorer), live=held)
+        yield Program(name="reference", traced=passes.score.trace(reference, inputs, setup), live=held)
     values = np.zeros(inputs.targets.shape, np.float32)
     targets = _placed(Targets._make([values, values, values.astype(np.int32), values, values]), mesh)
     gradient = passes.add_gradient.trace(
-        weights, weights, frozen, inputs, targets, True, scorer, settings.algo.objective
+        weights, weights, frozen, inputs, targets, True, setup, settings.algo.objective
     )
     yield Program(name="gradient", traced=gradient, live=(held, weights))
     rates = {"scale": 1.0, "learning_rate": 1.0, "weight_decay": 0.0}
@@ -75,30 +81,28 @@ def _sampling(settings: Settings, decoder: Decoder, hardware: Hardware, replica:
     yield Program(name="copy a layer", traced=one_layer, live=(held, weights.layers))
     yield Program(name="copy the tables", traced=ends, live=(held, weights.layers))
 
-    sampler = Sampler(hardware=hardware, vocabulary=model.vocab_size, stop_ids=(0,))
-    rules = programs.Rules(decoding=settings.sampling, vocabulary=sampler.vocabulary, stop_ids=sampler.stop_ids)
+    rules = programs.Rules(decoding=settings.sampling, vocabulary=model.vocab_size, stop_ids=(0,))
     length, replicas = settings.sampling.max_new_tokens, mesh.size // replica.size
     # Scoring has a prompt for each slot, and so the larger cache unless the slots are few.
     for work, queued, samples in (
         ("rollouts", -(-settings.train.prompts_per_step // replicas), settings.algo.group_size),
         ("scoring", hardware.slots, settings.evaluation.samples),
     ):
-        shape = sampler.shape(model, settings.sampling.max_prompt_tokens, queued, settings.sampling, samples)
-        prompts, cache = programs.abstract_state(model, jnp.dtype(dtype), shape, length, replica)
-        live = (held, weights, prompts, cache)
-        rows, seating = _placed(empty_rows(shape, length, samples), replica)
-        decode = programs.decode.trace(weights, prompts, cache, rows, seating, 0, rules, replica)
+        shape = cache_shape(model, hardware, settings.sampling.max_prompt_tokens, queued, settings.sampling, samples)
+        setup = replica_setup(hardware, cache_form(hoped_for("decode_attention", hardware), hardware, shape), replica)
+        state = programs.abstract_state(model, setup)
+        live, (rows, seating) = (held, weights, state), _placed(empty_rows(shape, length), replica)
+        decode = programs.decode.trace(weights, *state, rows, seating, 0, rules, setup)
         yield Program(name=f"decode {work}", traced=decode, live=live)
-    size = stream_size(max(hardware.micro_batch_tokens, settings.sampling.max_prompt_tokens))
-    reach = np.zeros(size, np.int32)
+    reach = np.zeros(queue_sizes(hardware, shape, settings.sampling).prefill_tokens, np.int32)
     stream = (
-        np.zeros((size, model.width), np.float32),
+        np.zeros((len(reach), model.width), np.float32),
         jax.eval_shape(lambda positions: rotation_at(positions, model), reach),
         reach,
-        np.zeros((shape.prompts, shape.prompt_length), np.int32),
-        np.zeros(shape.prompts, bool),
+        np.zeros((setup.new_prompts, shape.prompt_length), np.int32),
+        np.zeros(setup.new_prompts, np.int32),
     )
-    prefill = programs.prefill_layer.trace(weights.layers[0], prompts.cache[0], *_placed(stream, replica), replica)
+    prefill = programs.prefill_layer.trace(weights.layers[0], state.caches[0], *_placed(stream, replica), setup)
     yield Program(name="prefill", traced=prefill, live=live)
 
 

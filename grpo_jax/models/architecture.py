@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.kernels.interface import HeadShape
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +39,10 @@ class Architecture:
     def matrix_parameters(self) -> int:
         layer = self.width * (2 * (self.heads + self.kv_heads) * self.head_dim + 3 * self.mlp_width)
         return self.layers * layer + (1 if self.tied_head else 2) * self.vocab_size * self.width
+
+    def head_shape(self, dtype: str, devices: int) -> HeadShape:
+        """On each of the `devices` that share the heads out."""
+        return HeadShape(heads=self.heads // devices, kv_heads=self.kv_heads // devices, dim=self.head_dim, dtype=dtype)
 
     def forward_flops(self, tokens: int, scored: int) -> int:
         """Of the weights' products alone, where `scored` of the tokens need logits."""

@@ -11,20 +11,19 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jax.ad_checkpoint import checkpoint_name
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from grpo_jax.kernels.attention import Kernel, stream_attention
-from grpo_jax.kernels.products import SAVED, project
+from grpo_jax.kernels.forms import plain_stream_form
+from grpo_jax.kernels.interface import Heads, KeyValues, StreamAttention
+from grpo_jax.kernels.products import project
+from grpo_jax.kernels.saving import is_saved, saved
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.rope import Rotation, rotate, rotation_at
 from grpo_jax.models.stream import Stream
 from grpo_jax.runtime.sharding import first_own_row, sum_over_tensor
 
 Hidden = Float[Array, "tokens width"]
-Heads = Float[Array, "tokens heads dim"]
-KeyValues = Float[Array, "tokens kv_heads dim"]
 Cache = TypeVar("Cache")
 Carry = TypeVar("Carry")
 Weights = TypeVar("Weights")
@@ -33,17 +32,6 @@ Attend = Callable[[Heads, KeyValues, KeyValues], tuple[Heads, Cache]]
 
 def _abstract(*shape: int) -> nnx.Param[Any]:
     return nnx.Param(jax.ShapeDtypeStruct(shape, jnp.float32))
-
-
-@jax.custom_jvp
-def _saved_as_bfloat16(x: Array) -> Array:
-    """Rounded, and kept for the backward pass as its bits, since a CPU would widen bfloat16 to store it."""
-    return checkpoint_name(x.astype(jnp.bfloat16).view(jnp.uint16), SAVED).view(jnp.bfloat16).astype(x.dtype)
-
-
-@_saved_as_bfloat16.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return _saved_as_bfloat16.fun(*primals), tangents[0]
 
 
 class Adapter(nnx.Module):
@@ -71,8 +59,7 @@ class Linear(nnx.Module):
         """With `split_inputs`, each device of the tensor axis holds a share of the inputs."""
         y = project(x, self.weight[...])
         y = y if self.adapter is None else y + self.adapter(x)
-        y = sum_over_tensor(y) if split_inputs else y
-        y = _saved_as_bfloat16(y) if self.weight.dtype == jnp.bfloat16 else checkpoint_name(y, SAVED)
+        y = saved(sum_over_tensor(y) if split_inputs else y, self.weight.dtype)
         return y if self.bias is None else y + self.bias[...]
 
 
@@ -157,7 +144,8 @@ class Decoder(nnx.Module):
 
     def __call__(self, stream: Stream) -> Hidden:
         """Final hidden states."""
-        return self.run(stream, None, lambda carry, layer, _: (carry, layer), remat=False, kernel="blockwise")[0]
+        attention = plain_stream_form()
+        return self.run(stream, None, lambda carry, layer, _: (carry, layer), remat=False, attention=attention)[0]
 
     def run(
         self,
@@ -166,7 +154,7 @@ class Decoder(nnx.Module):
         prepare: Callable[[Carry, Layer, Int[Array, ""]], tuple[Carry, Layer]],
         *,
         remat: bool,
-        kernel: Kernel,
+        attention: StreamAttention,
     ) -> tuple[Hidden, Carry]:
         """`prepare` gets each layer and its index just before it is used, and passes `carry` on.
 
@@ -176,10 +164,10 @@ class Decoder(nnx.Module):
 
         def apply(state: tuple[Hidden, Carry], numbered: tuple[Layer, Array]) -> tuple[tuple[Hidden, Carry], None]:
             carry, layer = prepare(state[1], *numbered)
-            x, _ = layer(state[0], rotation, lambda q, k, v: (stream_attention(q, k, v, stream, kernel), None))
+            x, _ = layer(state[0], rotation, lambda q, k, v: (attention(q, k, v, jnp.asarray(stream.reach)), None))
             return (x, carry), None
 
-        policy = None if remat else jax.checkpoint_policies.save_only_these_names(SAVED)
+        policy = None if remat else is_saved
         start, numbered = (
             (self.embed(jnp.asarray(stream.ids)), carry),
             (self.layers, jnp.arange(self.architecture.layers)),

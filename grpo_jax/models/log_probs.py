@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from grpo_jax.kernels.blockwise import MASKED
+from grpo_jax.kernels.interface import MASKED
 from grpo_jax.kernels.products import product, summed_outer
 from grpo_jax.models.decoder import Hidden
 from grpo_jax.runtime.sharding import first_own_row, join_over_tensor, sum_over_tensor

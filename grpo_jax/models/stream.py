@@ -11,31 +11,12 @@ import numpy as np
 from jaxtyping import Array, Int
 
 Ids = Sequence[int]
-SMALLEST_STREAM = 128
-
-
-class Sequences(NamedTuple):
-    """The stream as padded sequences: where their tokens lie in it, and one place among them for each of its own."""
-
-    places: Int[Array | np.ndarray, "*rows sequences length"]
-    home: Int[Array | np.ndarray, "*rows tokens"]
 
 
 class Stream(NamedTuple):
     ids: Int[Array | np.ndarray, "*rows tokens"]
     positions: Int[Array | np.ndarray, "*rows tokens"]
     reach: Int[Array | np.ndarray, "*rows tokens"]
-    sequences: Sequences | None = None
-
-
-def stream_size(tokens: int) -> int:
-    """The next rung of the ladder 128, 256, ..., 2048, 2560, ..., 4096, 5120, ...; each rung is one compiled shape."""
-    step = SMALLEST_STREAM if tokens <= 2048 else power_of_two(tokens) // 8
-    return max(1, -(-tokens // step)) * step
-
-
-def power_of_two(at_least: int) -> int:
-    return 1 << (at_least - 1).bit_length()
 
 
 def build_stream(sequences: Sequence[Ids], size: int) -> tuple[Stream, list[Int[np.ndarray, " length"]]]:
@@ -53,13 +34,6 @@ def build_stream(sequences: Sequence[Ids], size: int) -> tuple[Stream, list[Int[
         reach[place] = used
         places.append(place)
     return Stream(ids, positions, reach), places
-
-
-def as_sequences(places: Sequence[Int[np.ndarray, " length"]], size: int, shape: tuple[int, int]) -> Sequences:
-    table, home = np.zeros(shape, np.int32), np.zeros(size, np.int32)
-    for row, place in enumerate(places):
-        table[row, : len(place)], home[place] = place, row * shape[1] + np.arange(len(place))
-    return Sequences(table, home)
 
 
 def shared_length(first: Ids, second: Ids) -> int:

@@ -1,22 +1,19 @@
 """The devices that a run uses, and the sizes that suit them."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import psutil
 from jax.sharding import Mesh
 
 from grpo_jax.errors import require
-from grpo_jax.kernels.attention import Kernel
-from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.stream import stream_size
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.machines import GIB, Machine, parse_machine
 from grpo_jax.runtime.sharding import FSDP, TENSOR, make_mesh
+from grpo_jax.runtime.sizes import stream_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +29,9 @@ class HardwareConfig:
     coordinator: str | None = None
     host: int | None = None
     dtype: Literal["float32", "bfloat16"] | None = None
-    attention: Kernel | None = None
+    attention: Literal["blockwise", "splash", "cudnn"] | None = None
+    decode_attention: Literal["plain", "paged", "cudnn"] | None = None
+    emulate: Literal["gpu", "tpu"] | None = None
     remat: bool | None = None
     micro_batch_tokens: int | None = None
     slots: int | None = None
@@ -55,23 +54,35 @@ class HardwareConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
-    """`micro_batch_tokens` and `remat` are starting points: `memory.size_update` fits them to a model."""
+    """`micro_batch_tokens` and `remat` are starting points: `memory.size_update` fits them to a model.
+
+    `forms` is the platform whose shapes and kernels are used. An attention of None is left to `kernels.choice`, which
+    keeps what it chose in `run_dir`.
+    """
 
     platform: str
+    forms: str
     device_kind: str
     mesh: Mesh
     sampler_mesh: Mesh
     dtype: str
-    attention: Kernel
+    attention: str | None
+    decode_attention: str | None
     remat: bool
     micro_batch_tokens: int
     slots: int
     cache_bytes: int
     memory_bytes: int
+    run_dir: Path | None = None
 
     @property
     def on_cpu(self) -> bool:
         return self.platform == "cpu"
+
+    @property
+    def fixed_shapes(self) -> bool:
+        """Whether to compile a few programs of fixed sizes, and not a ladder of them."""
+        return self.forms != "cpu"
 
     @property
     def rows(self) -> int:
@@ -87,29 +98,28 @@ class Hardware:
         return f"{self.mesh.size} × {self.device_kind}{axes and f' ({axes})'}, {self.dtype}"
 
 
-def find_hardware(config: HardwareConfig) -> Hardware:
+def find_hardware(config: HardwareConfig, run_dir: Path | None = None) -> Hardware:
     own = jax.local_devices()
     require((config.devices or 1) <= len(own), f"hardware.devices is {config.devices}, but JAX sees {own}.")
     by_host = [jax.local_devices(host) for host in range(config.hosts)] if config.hosts > 1 else [own]
     memory = min(hosts.on_each(lambda: (own[0].memory_stats() or {}).get("bytes_limit") or _host_memory()))
     devices = [device for devices in by_host for device in devices[: config.devices]]
     if config.machine:
-        named = parse_machine(config.machine)
         require(
-            (own[0].platform, len(devices)) == (named.platform, named.chips),
+            parse_machine(config.machine).is_made_of(own[0].device_kind, len(devices)),
             f"hardware.machine is {config.machine}, but JAX sees {len(devices)} × {own[0].device_kind}. Install the "
             "cuda or tpu extra, or use hardware=auto. To size a run for it from here, use python -m grpo_jax.fit.",
         )
-    return arrange(config, devices, memory)
+    return replace(arrange(config, devices, memory), run_dir=run_dir)
 
 
 def arrange(
     config: HardwareConfig, devices: Sequence[jax.Device], memory_bytes: int, *, machine: Machine | None = None
 ) -> Hardware:
     """`devices` are listed host by host. With a `machine`, they only stand in for its chips."""
-    chip = machine or devices[0]
+    chip: Any = machine or devices[0]
     platform, sampler_tensor = chip.platform, config.sampler_tensor or config.tensor
-    on_cpu, a_host = platform == "cpu", len(devices) // config.hosts
+    forms, a_host = config.emulate or platform, len(devices) // config.hosts
     for key, size, among in (
         ("tensor", config.tensor, a_host),
         ("sampler_tensor", sampler_tensor, a_host),
@@ -117,41 +127,33 @@ def arrange(
     ):
         fitting = [divisor for divisor in range(1, among + 1) if among % divisor == 0]
         require(size in fitting, f"hardware.{key}={size} does not divide {among} devices. Choose one of {fitting}.")
-    dtype = config.dtype or ("float32" if on_cpu and not _cpu_has_bfloat16() else "bfloat16")
-    attention = config.attention or ("splash" if platform == "tpu" and dtype == "bfloat16" else "blockwise")
+    dtype = config.dtype or ("bfloat16" if _has_bfloat16(chip) else "float32")
+    require(platform == "cpu" or forms == platform, f"hardware.emulate is for a CPU, and this is a {chip.device_kind}.")
+    for key in ("attention", "decode_attention"):
+        kernel = getattr(config, key)
+        require(
+            kernel != "cudnn" or (platform, dtype) == ("gpu", "bfloat16"),
+            f"hardware.{key}=cudnn needs an NVIDIA GPU and bfloat16.",
+        )
+        require(kernel not in ("splash", "paged") or platform != "gpu", f"hardware.{key}={kernel} is for TPUs.")
     require(
-        attention != "cudnn" or (platform, dtype) == ("gpu", "bfloat16"),
-        "hardware.attention=cudnn needs an NVIDIA GPU and bfloat16.",
+        config.decode_attention != "paged" or dtype == "bfloat16", "hardware.decode_attention=paged needs bfloat16."
     )
-    require(attention != "splash" or platform != "gpu", "hardware.attention=splash is for TPUs.")
     return Hardware(
         platform=platform,
+        forms=forms,
         device_kind=chip.device_kind,
         mesh=make_mesh(devices, fsdp=config.fsdp, tensor=config.tensor),
         sampler_mesh=make_mesh(devices, fsdp=1, tensor=sampler_tensor),
         dtype=dtype,
-        attention=attention,
+        attention=config.attention,
+        decode_attention=config.decode_attention,
         remat=bool(config.remat),
-        micro_batch_tokens=stream_size(config.micro_batch_tokens or (1536 if on_cpu else 8192)),
-        slots=config.slots or (128 if on_cpu else 256),
+        micro_batch_tokens=stream_size(config.micro_batch_tokens or (1536 if forms == "cpu" else 8192)),
+        slots=config.slots or (128 if forms == "cpu" else 256),
         cache_bytes=int(config.cache_gib * GIB) if config.cache_gib else memory_bytes // 8,
         memory_bytes=memory_bytes,
     )
-
-
-def check_mesh(hardware: Hardware, architecture: Architecture) -> None:
-    whole = math.gcd(architecture.kv_heads, architecture.mlp_width, architecture.vocab_size)
-    devices = hardware.mesh.size
-    fitting = [size for size in range(1, whole + 1) if whole % size == 0 and devices % size == 0]
-    for key, mesh in (("tensor", hardware.mesh), ("sampler_tensor", hardware.sampler_mesh)):
-        offers = [
-            f"hardware.{key}={size}" + f" hardware.fsdp={devices // size}" * (key == "tensor") for size in fitting
-        ]
-        require(
-            mesh.shape[TENSOR] in fitting,
-            f"hardware.{key}={mesh.shape[TENSOR]} must divide the model's {architecture.kv_heads} KV heads, its MLP "
-            f"width and its vocabulary. On {devices} devices, these fit: {'; '.join(offers)}.",
-        )
 
 
 def _host_memory() -> int:
@@ -162,7 +164,10 @@ def _host_memory() -> int:
     return min(total, int(limit)) if limit.isdigit() else total
 
 
-def _cpu_has_bfloat16() -> bool:
-    """Without these instructions bfloat16 products are slower than float32 ones."""
-    cpuinfo = Path("/proc/cpuinfo")
-    return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+def _has_bfloat16(chip: Any) -> bool:
+    """Without instructions for them, bfloat16 products are slower than float32 ones. A T4 and a V100 have none."""
+    if chip.platform == "cpu":
+        cpuinfo = Path("/proc/cpuinfo")
+        return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()
+    major = str(getattr(chip, "compute_capability", "")).partition(".")[0]
+    return not major.isdecimal() or int(major) >= 8

@@ -1,38 +1,84 @@
 """Machines by name, such as h100-8 or v6e-16, so that a run can be sized for one that is not there."""
 
+import os
+import re
 from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import NamedTuple
 
 from grpo_jax.errors import require
 
 GIB = 2**30
-# What JAX calls the chip, its platform, and the bytes that a program may use. A GPU's are 92% of its 79.2 GiB.
+# JAX's default would leave a quarter of a GPU unused.
+GPU_MEMORY_SHARE = 0.92
+
+
+class Gpu(NamedTuple):
+    """The maker's figures that XLA's compiler asks for."""
+
+    capability: tuple[int, int]
+    cores: int
+    gigahertz: float
+    terabytes_a_second: float
+    cache_mib: int
+
+
+class Chip(NamedTuple):
+    """`kind` is what JAX calls it, and `pattern` matches the names of all its variants."""
+
+    kind: str
+    pattern: str
+    gib: float
+    gpu: Gpu | None = None
+
+
 CHIPS = {
-    "h100": ("NVIDIA H100", "gpu", int(72.8 * GIB)),
-    "v5e": ("TPU v5 lite", "tpu", int(15.75 * GIB)),
-    "v6e": ("TPU v6 lite", "tpu", int(31.25 * GIB)),
+    "a100": Chip("NVIDIA A100-SXM4-80GB", r"\bA100\b.*80GB", 79.2, Gpu((8, 0), 108, 1.41, 2.039, 40)),
+    "a100-40gb": Chip("NVIDIA A100-SXM4-40GB", r"\bA100\b.*40GB", 39.4, Gpu((8, 0), 108, 1.41, 1.555, 40)),
+    "h100": Chip("NVIDIA H100 80GB HBM3", r"\bH100\b", 79.1, Gpu((9, 0), 132, 1.98, 3.35, 50)),
+    "h200": Chip("NVIDIA H200", r"\bH200\b", 139.7, Gpu((9, 0), 132, 1.98, 4.8, 50)),
+    "l4": Chip("NVIDIA L4", r"\bL4\b", 22.0, Gpu((8, 9), 58, 2.04, 0.3, 48)),
+    "v5e": Chip("TPU v5 lite", r"v5 lite|v5e", 15.75),
+    "v6e": Chip("TPU v6 lite", r"v6 lite|v6e", 31.25),
 }
 TOPOLOGIES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
-    chip: str
+    name: str
+    chip: Chip
     chips: int
-    device_kind: str
-    platform: str
-    memory_bytes: int
 
     @property
-    def topology(self) -> str:
-        return f"{self.chip}:{TOPOLOGIES[self.chips]}"
+    def device_kind(self) -> str:
+        return self.chip.kind
+
+    @property
+    def platform(self) -> str:
+        return "gpu" if self.chip.gpu else "tpu"
+
+    @property
+    def memory_bytes(self) -> int:
+        """What a program may use of one chip."""
+        return int(self.chip.gib * GIB * (GPU_MEMORY_SHARE if self.chip.gpu else 1))
+
+    def is_made_of(self, device_kind: str, chips: int) -> bool:
+        return chips == self.chips and bool(re.search(self.chip.pattern, device_kind))
 
 
-def parse_machine(name: str) -> Machine:
-    chip, _, count = name.lower().partition("-")
+def expects_accelerator() -> bool:
+    """Known before JAX starts."""
+    return os.environ.get("JAX_PLATFORMS") != "cpu" and any(map(find_spec, ("jax_plugins", "libtpu")))
+
+
+def parse_machine(text: str) -> Machine:
+    name, _, count = text.lower().rpartition("-")
     chips = int(count) if count.isdecimal() and len(count) <= 4 else 0
+    gpus = [f"{name}-N" for name, chip in CHIPS.items() if chip.gpu]
     require(
-        chip in CHIPS and (chips > 0 if chip == "h100" else chips in TOPOLOGIES),
-        f"hardware.machine={name} is not known. Write h100-N, or v5e-N or v6e-N with N one of {list(TOPOLOGIES)}.",
+        name in CHIPS and (chips > 0 if CHIPS[name].gpu else chips in TOPOLOGIES),
+        f"hardware.machine={text} is not known. Write {', '.join(gpus)}, or v5e-N or v6e-N with N one of "
+        f"{list(TOPOLOGIES)}.",
     )
-    device_kind, platform, memory_bytes = CHIPS[chip]
-    return Machine(chip=chip, chips=chips, device_kind=device_kind, platform=platform, memory_bytes=memory_bytes)
+    return Machine(name=name, chip=CHIPS[name], chips=chips)

@@ -8,9 +8,9 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 
 from grpo_jax.errors import InputError
-from grpo_jax.models.stream import power_of_two
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import HardwareConfig
+from grpo_jax.runtime.sizes import power_of_two
 
 HEARTBEAT_SECONDS = 60
 SMALLEST_MESSAGE = 1024
@@ -28,6 +28,7 @@ def start_runtime(config: HardwareConfig) -> None:
             config.coordinator,
             config.hosts if config.coordinator else None,
             config.host,
+            local_device_ids=_own_gpus(),
             cluster_detection_method="deactivate" if config.coordinator else None,
             coordinator_bind_address=config.coordinator if _is_loopback(config.coordinator) else None,
             heartbeat_timeout_seconds=HEARTBEAT_SECONDS,
@@ -37,6 +38,18 @@ def start_runtime(config: HardwareConfig) -> None:
     if jax.process_count() != config.hosts:
         raise InputError(f"hardware.hosts is {config.hosts}, but {jax.process_count()} hosts were started.")
     hosts.join(hosts.Hosts(index=jax.process_index(), count=config.hosts, exchange=_exchange))
+
+
+def _own_gpus() -> list[int] | None:
+    """Under Slurm or Open MPI, JAX takes one GPU for each task. A task that has its host to itself should take all."""
+    variables = os.environ
+    tasks, nodes = variables.get("SLURM_NTASKS"), variables.get("SLURM_STEP_NUM_NODES") or variables.get("SLURM_NNODES")
+    alone = variables.get("OMPI_COMM_WORLD_LOCAL_SIZE", "1" if tasks and tasks == nodes else "") == "1"
+    if not alone or "JAX_LOCAL_DEVICE_IDS" in variables:
+        return None
+    if visible := variables.get("CUDA_VISIBLE_DEVICES"):
+        return list(range(len(visible.split(","))))
+    return list(range(int(variables.get("SLURM_GPUS_ON_NODE") or len(list(Path("/dev").glob("nvidia[0-9]*")))))) or None
 
 
 def _is_loopback(address: str | None) -> bool:

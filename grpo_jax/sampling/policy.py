@@ -15,10 +15,11 @@ from grpo_jax.errors import InputError, require
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.log_probs import Softmax, token_log_probs
 from grpo_jax.models.source import ModelSource
-from grpo_jax.models.stream import Ids, Stream, build_stream, stream_size
+from grpo_jax.models.stream import Ids, Stream, build_stream
 from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
+from grpo_jax.runtime.sizes import stream_size
 from grpo_jax.sampling.queue import Completion, Request
 from grpo_jax.sampling.responder import completion_text
 from grpo_jax.sampling.sampler import Sampler

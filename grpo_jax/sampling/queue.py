@@ -3,24 +3,20 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 
+from grpo_jax.kernels.interface import CacheShape, Seating
 from grpo_jax.models.filling import fill_streams
-from grpo_jax.models.stream import Ids, build_stream, power_of_two, stream_size
+from grpo_jax.models.stream import Ids, build_stream
+from grpo_jax.runtime.sizes import stream_size
 from grpo_jax.sampling import programs
-from grpo_jax.sampling.cache import Seating
 from grpo_jax.sampling.layout import SamplerWeights
-from grpo_jax.sampling.programs import Rows, Rules, Shape
-
-# Below this a step costs what reading the weights costs, however few the rows.
-SMALLEST_BATCH = 8
-# Each batch size is one more compilation, which a tail of short completions would not repay.
-SHORTEST_TAIL = 32
+from grpo_jax.sampling.programs import Drafts, Rules, Setup
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,38 +40,38 @@ class Completion:
 Finished = tuple[int, int, Completion]
 
 
-def empty_rows(shape: Shape, max_new_tokens: int, samples: int) -> tuple[Any, Any]:
-    """The Rows and Seating of a full batch, on the host."""
-    slots, outputs = shape.slots, (shape.slots, max_new_tokens)
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """A queue shrinks through `batches` as it runs dry. With `prefill_fixed`, every stream is of the full size."""
+
+    batches: tuple[int, ...]
+    prefill_tokens: int
+    prefill_fixed: bool
+
+
+def empty_rows(shape: CacheShape, max_new_tokens: int) -> tuple[Any, Any]:
+    """The Drafts and Seating of a full batch, on the host."""
+    slots, samples, outputs = shape.slots, shape.samples, (shape.slots, max_new_tokens)
     by_token, by_row = [np.int32, np.float32], [np.float32, np.int32, bool]
     rows = [*((outputs, dtype) for dtype in by_token), *((slots, dtype) for dtype in by_row), ((slots, 2), np.uint32)]
     seating = Seating._make(
         np.zeros(size, np.int32) for size in (slots, slots, slots, (shape.prompts, samples), shape.prompts)
     )
     every_slot: Any = np.arange(slots, dtype=np.int32)
-    return Rows._make(np.zeros(*array) for array in rows), seating._replace(slot=every_slot)
+    return Drafts._make(np.zeros(*array) for array in rows), seating._replace(slot=every_slot)
 
 
 class Queue:
     def __init__(
-        self,
-        weights: SamplerWeights,
-        requests: Sequence[Request],
-        *,
-        samples: int,
-        shape: Shape,
-        rules: Rules,
-        prefill_tokens: int,
-        mesh: Mesh,
+        self, weights: SamplerWeights, requests: Sequence[Request], rules: Rules, setup: Setup, sizes: Sizes
     ) -> None:
-        self._weights, self._requests, self._shape, self._rules = weights, requests, shape, rules
-        self._prefill_tokens, self._mesh = prefill_tokens, mesh
-        length = rules.decoding.max_new_tokens
-        self._prompts, self._cache = jax.tree.map(
+        self._weights, self._requests, self._rules, self._setup, self._sizes = weights, requests, rules, setup, sizes
+        self._shape, samples = setup.cache.shape, setup.cache.shape.samples
+        self._state: programs.State = jax.tree.map(
             lambda array: jnp.zeros(array.shape, array.dtype, device=array.sharding),
-            programs.abstract_state(weights.ends.architecture, weights.ends.head.dtype, shape, length, mesh),
+            programs.abstract_state(weights.ends.architecture, setup),
         )
-        self._rows, self._seating = empty_rows(shape, length, samples)
+        self._rows, self._seating = empty_rows(self._shape, rules.decoding.max_new_tokens)
         self._waiting = deque((request, sample) for request in range(len(requests)) for sample in range(samples))
         self._running: dict[int, tuple[int, int]] = {}
         self._entry_of: dict[int, int] = {}
@@ -93,26 +89,19 @@ class Queue:
             yield list(self._collect())
 
     def _tail(self) -> tuple[int, int]:
-        """The batch that holds what is still running, and how few must be left before it halves."""
-        batch = self._shape.slots
-        if self._rules.decoding.max_new_tokens < SHORTEST_TAIL:
-            return batch, 0
-        while (half := power_of_two(batch) // 2) >= max(SMALLEST_BATCH, self._shape.slots // 8):
-            if len(self._running) > half:
-                return batch, half
-            batch = half
-        return batch, 0
+        """The batch that holds what is still running, and how few must be left before it shrinks."""
+        return next(pair for pair in pairwise((*self._sizes.batches, 0)) if len(self._running) > pair[1])
 
     def _decode(self, batch: int, until_live: int) -> None:
-        slots = np.argsort(~self._rows.live, kind="stable")[:batch].astype(np.int32)
+        # In order, so that in a full batch each row is its own slot.
+        slots = np.sort(np.argsort(~self._rows.live, kind="stable")[:batch]).astype(np.int32)
         prompt, sample, live = self._seating.prompt[slots], self._seating.sample[slots], self._rows.live[slots]
         row = np.zeros_like(self._seating.row)
         row[prompt[live], sample[live]] = np.flatnonzero(live)
         seating = self._seating._replace(slot=slots, prompt=prompt, sample=sample, row=row)
-        rows = Rows._make(array[slots] for array in self._rows)
-        self._cache, rows = programs.decode(
-            self._weights, self._prompts, self._cache, rows, seating, until_live, self._rules, self._mesh
-        )
+        rows = Drafts._make(array[slots] for array in self._rows)
+        caches, rows = programs.decode(self._weights, *self._state, rows, seating, until_live, self._rules, self._setup)
+        self._state = self._state._replace(caches=caches)
         for array, decoded in zip(self._rows, jax.device_get(rows), strict=True):
             array[slots] = decoded
 
@@ -136,15 +125,19 @@ class Queue:
 
     def _prefill(self, requests: list[int]) -> None:
         prompts = [self._requests[request].prompt for request in requests]
-        for members, tokens in fill_streams(prompts, self._prefill_tokens):
-            stream, places = build_stream([prompts[member] for member in members], stream_size(tokens))
-            table: Any = np.zeros((self._shape.prompts, self._shape.prompt_length), np.int32)
-            new: Any = np.zeros(self._shape.prompts, bool)
-            for member, place in zip(members, places, strict=True):
-                entry = self._entry_of[requests[member]]
-                table[entry] = np.pad(place, (0, self._shape.prompt_length - len(place)), mode="edge")
-                self._seating.prompt_lengths[entry], new[entry] = len(place), True
-            self._prompts = programs.prefill(self._weights, self._prompts, stream, table, new, self._mesh)
+        shape, budget, most = self._shape, self._sizes.prefill_tokens, self._setup.new_prompts
+        for sharing, tokens in fill_streams(prompts, budget):
+            for start in range(0, len(sharing), most):
+                members = sharing[start : start + most]
+                size = budget if self._sizes.prefill_fixed else stream_size(tokens)
+                stream, places = build_stream([prompts[member] for member in members], size)
+                table: Any = np.zeros((most, shape.prompt_length), np.int32)
+                entries: Any = np.full(most, shape.prompts, np.int32)
+                for nth, (member, place) in enumerate(zip(members, places, strict=True)):
+                    table[nth] = np.pad(place, (0, shape.prompt_length - len(place)), mode="edge")
+                    entries[nth] = self._entry_of[requests[member]]
+                    self._seating.prompt_lengths[entries[nth]] = len(place)
+                self._state = programs.prefill(self._weights, self._state, stream, table, entries, self._setup)
 
     def _collect(self) -> Iterator[Finished]:
         rows = self._rows

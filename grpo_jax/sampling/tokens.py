@@ -1,13 +1,15 @@
 """From logits to a token."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, UInt32
 
 from grpo_jax.errors import require
 
@@ -33,6 +35,11 @@ class Decoding:
         require(self.top_k >= 0, f"top_k must be 0 (off) or more, not {self.top_k}.")
         require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}.")
 
+    @property
+    def prompt_room(self) -> int:
+        """The longest prompt that is to be expected, or 0 where nothing is known."""
+        return 0
+
 
 class Choice(NamedTuple):
     """The log-prob and the entropy are at the temperature (1 if greedy) and before top-k and top-p."""
@@ -53,26 +60,28 @@ def choose_token(logits: Float[Array, " vocab"], key: PRNGKeyArray, decoding: De
 
 def _truncate(logits: Float[Array, " vocab"], decoding: Decoding) -> Float[Array, " vocab"]:
     if 0 < decoding.top_k < len(logits):
-        logits = _keep_best(logits, jnp.ones_like(logits), decoding.top_k)
+        bits = jnp.where(logits == 0, 0, logits).view(jnp.uint32)
+        ranks = jnp.where(logits < 0, ~bits, bits | np.uint32(1 << 31))
+        logits = jnp.where(_best(ranks, lambda _: 1, decoding.top_k), logits, -jnp.inf)
     if decoding.top_p < 1:
-        logits = _keep_best(logits, jax.nn.softmax(logits), decoding.top_p)
+        # The bits of positive floats are in their order.
+        ranks = jax.nn.softmax(logits).view(jnp.uint32)
+        logits = jnp.where(_best(ranks, lambda bits: bits.view(jnp.float32), decoding.top_p), logits, -jnp.inf)
     return logits
 
 
-def _keep_best(logits: Float[Array, " vocab"], weights: Float[Array, " vocab"], total: float) -> Float[Array, " vocab"]:
-    """The fewest best tokens whose weights reach `total`, and any that tie with the last.
+def _best(ranks: UInt32[Array, " vocab"], weigh: Callable[[Array], ArrayLike], total: float) -> Bool[Array, " vocab"]:
+    """The fewest tokens of the highest ranks whose weights reach `total`, and any that tie with the last.
 
-    The last one's logit is found digit by digit, in a fixed number of passes. A sort costs more than a decoding step.
+    The last one's rank is found digit by digit, in a fixed number of passes. A sort costs more than a decoding step.
     """
-    bits = jnp.where(logits == 0, 0, logits).view(jnp.uint32)
-    ranks = jnp.where(logits < 0, ~bits, bits | np.uint32(1 << 31))  # Integers in the order of the logits.
 
     def add_digit(index: Array, least: Array) -> Array:
         unit = jnp.uint32(1) << (32 - DIGIT_BITS * (index + 1)).astype(jnp.uint32)
-        reached = [jnp.where(ranks >= least + digit * unit, weights, 0).sum() >= total for digit in DIGITS]
+        reached = [jnp.where(ranks >= least + digit * unit, weigh(ranks), 0).sum() >= total for digit in DIGITS]
         return least + unit * jnp.sum(jnp.array(reached), dtype=jnp.uint32)
 
-    return jnp.where(ranks >= jax.lax.fori_loop(0, 32 // DIGIT_BITS, add_digit, jnp.uint32(0)), logits, -jnp.inf)
+    return ranks >= jax.lax.fori_loop(0, 32 // DIGIT_BITS, add_digit, jnp.uint32(0))
 
 
 def _draw(logits: Float[Array, " vocab"], key: PRNGKeyArray) -> Int[Array, ""]:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 
 from grpo_jax.errors import require
 from grpo_jax.models.lora import abstract_trainable
+from grpo_jax.models.splitting import check_mesh
 from grpo_jax.runtime import hosts
-from grpo_jax.runtime.hardware import check_mesh
 from grpo_jax.runtime.machines import GIB
 from grpo_jax.runtime.storage import in_bucket
 from grpo_jax.study.loader import Loader

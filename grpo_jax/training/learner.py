@@ -10,14 +10,17 @@ import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.errors import require
+from grpo_jax.kernels.choice import choose_stream_attention
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import Trainable, assemble
 from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.sharding import TENSOR
+from grpo_jax.runtime.sizes import lane_length
 from grpo_jax.training import update
 from grpo_jax.training.losses import Objective, Targets
 from grpo_jax.training.meter import Meter
-from grpo_jax.training.packing import Example, MicroBatch, pack
-from grpo_jax.training.update import Scorer, TrainState
+from grpo_jax.training.packing import Example, MicroBatch, blank_micro_batch, lane_counts, pack
+from grpo_jax.training.update import PassSetup, TrainState
 
 LogProbs = list[Float[np.ndarray, " length"]]
 
@@ -73,7 +76,7 @@ class Gradient:
 
 
 class Learner:
-    """With `frozen` weights, the state's are adapters over them."""
+    """With `frozen` weights, the state's are adapters over them. Few examples should have over `longest` tokens."""
 
     def __init__(
         self,
@@ -84,10 +87,12 @@ class Learner:
         vocabulary: int,
         total_updates: int,
         frozen: Decoder | None = None,
+        longest: int = 1,
     ) -> None:
         self.state, self._config, self._hardware, self._total_updates = state, config, hardware, total_updates
         self._frozen, self._vocabulary, self.meter = frozen, vocabulary, Meter(hardware)
-        self._passes = update.passes(hardware.dtype, hardware.platform)
+        self._passes = update.passes(hardware)
+        self._longest, self._compiled = longest, set[Any]()
 
     @property
     def decoder(self) -> Decoder:
@@ -99,24 +104,23 @@ class Learner:
         return int(moments.count)
 
     def log_probs(self, decoder: Decoder, examples: Sequence[Example], temperature: float) -> LogProbs:
-        scorer = Scorer.on(self._hardware, temperature=temperature, vocabulary=self._vocabulary)
         with self.meter.phase("reference"):
-            micros = self._pack(examples, products=1)
-            scores = [self._passes.score(decoder, micro.inputs, scorer) for micro in micros]
+            setup, micros = self._pack(decoder, examples, temperature, products=1)
+            scores = [self._passes.score(decoder, micro.inputs, setup) for micro in micros]
             return _by_example(micros, scores)
 
     def gradient(self, batch: Batch, objective: Objective, temperature: float) -> Gradient:
-        scorer = Scorer.on(self._hardware, temperature=temperature, vocabulary=self._vocabulary)
         weights, on_policy = self.state.weights, batch.old_log_probs is None
         with self.meter.phase("gradient"):
             # Frozen weights need no gradient of their own, which is one of each product's three.
-            micros = self._pack(batch.examples, products=3 if self._frozen is None else 2)
+            products = 3 if self._frozen is None else 2
+            setup, micros = self._pack(self.decoder, batch.examples, temperature, products)
             total, outputs = update.zero_gradient(weights, self._hardware.mesh), list[update.Outputs]()
             for micro in micros:
                 targets = _targets(micro, batch)
                 jax.block_until_ready(outputs[-1:])  # Or several micro-batches' activations could be held at once.
                 total, output = self._passes.add_gradient(
-                    total, weights, self._frozen, micro.inputs, targets, on_policy, scorer, objective
+                    total, weights, self._frozen, micro.inputs, targets, on_policy, setup, objective
                 )
                 outputs.append(output)
             return Gradient(
@@ -133,16 +137,29 @@ class Learner:
             jax.block_until_ready(self.state)
         return metrics
 
-    def _pack(self, examples: Sequence[Example], products: int) -> list[MicroBatch]:
-        hardware = self._hardware
-        micros = pack(examples, hardware.micro_batch_tokens, hardware.rows, gathered=hardware.attention != "blockwise")
+    def _pack(
+        self, decoder: Decoder, examples: Sequence[Example], temperature: float, products: int
+    ) -> tuple[PassSetup, list[MicroBatch]]:
+        hardware, model = self._hardware, decoder.architecture
+        longest = max(self._longest, *(len(prompt) + len(completion) for prompt, completion in examples))
+        lane = lane_length(longest) if hardware.fixed_shapes else None
+        micros = pack(examples, hardware.micro_batch_tokens, hardware.rows, lane)
         tokens = sum(micro.tokens for micro in micros)
         self.meter.count(
-            flops=products * self.decoder.architecture.forward_flops(tokens, sum(len(ids) for _, ids in examples)),
+            flops=products * model.forward_flops(tokens, sum(len(ids) for _, ids in examples)),
             tokens=tokens,
             places=sum(micro.inputs.stream.ids.size for micro in micros),
         )
-        return micros
+        program = (products, decoder.head.dtype, jax.tree.structure(decoder))
+        if lane and program not in self._compiled:
+            # A size that this batch does not need is run empty, so that it is not compiled hours into the run.
+            self._compiled.add(program)
+            needed = {micro.inputs.stream.ids.shape[1] // lane for micro in micros}
+            unused = set(lane_counts(hardware.micro_batch_tokens, lane)) - needed
+            micros += [blank_micro_batch(hardware.rows, lanes, lane) for lanes in sorted(unused)]
+        heads = model.head_shape(hardware.dtype, hardware.mesh.shape[TENSOR])
+        attention = choose_stream_attention(hardware, heads, lane)
+        return PassSetup.on(hardware, attention, temperature=temperature, vocabulary=self._vocabulary), micros
 
     def _apply(self, gradient: Gradient) -> dict[str, float]:
         norm = float(update.gradient_norm(gradient.value))

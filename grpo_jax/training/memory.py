@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.log_probs import VOCAB_CHUNK
 from grpo_jax.models.lora import LoraConfig, abstract_trainable
-from grpo_jax.models.stream import SMALLEST_STREAM, stream_size
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig
 from grpo_jax.runtime.sharding import TENSOR
+from grpo_jax.runtime.sizes import SMALLEST_STREAM, stream_size
 
 FLOAT32 = 4
 # The arithmetic knows nothing of the compiler's temporaries, so activations get only this share of what is free.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import NamedTuple
 
 import jax
@@ -10,17 +9,21 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from grpo_jax.models.filling import fill_streams
-from grpo_jax.models.stream import SMALLEST_STREAM, Ids, Stream, as_sequences, build_stream, power_of_two, stream_size
+from grpo_jax.models.stream import Ids, Stream, build_stream
+from grpo_jax.runtime.sizes import stream_size
 
 # Completions that begin alike share stream tokens, so a stream can score more tokens than it holds.
 SCORED_PER_TOKEN = 2
-# Gathered into padded sequences for a fused attention kernel, a stream grows at most about this many times.
-GATHERED_PER_TOKEN = 8
 
 
 class Example(NamedTuple):
     prompt: Ids
     completion: Ids
+
+    @property
+    def fed(self) -> list[int]:
+        """A completion's last token is scored, but nothing is scored from it."""
+        return [*self.prompt, *self.completion[:-1]]
 
 
 class Inputs(NamedTuple):
@@ -51,46 +54,52 @@ class MicroBatch:
         return {example: values[span] for example, span in self.spans.items()}
 
 
-def pack(examples: Sequence[Example], budget: int, rows: int, *, gathered: bool = False) -> list[MicroBatch]:
-    """With `gathered`, each stream also says how to lay it out as padded sequences."""
-    # A completion's last token is scored, but nothing is scored from it.
-    sequences = [[*prompt, *completion[:-1]] for prompt, completion in examples]
-    scored, longest = [len(example.completion) for example in examples], max(map(len, sequences))
-    length = max(SMALLEST_STREAM, power_of_two(longest))
-    least = [max(count / SCORED_PER_TOKEN, gathered * length / GATHERED_PER_TOKEN) for count in scored]
-    streams = _fill_rows(sequences, least, max(budget, stream_size(longest)), rows)
-    most_members = power_of_two(max(len(indices) for indices, _ in streams))
-    batches = []
-    for start in range(0, len(streams), rows):
-        group = streams[start : start + rows]
-        group += [([], 0)] * (rows - len(group))
-        size = stream_size(max(tokens for _, tokens in group))
-        built, spans, used = [], {}, 0
-        for row, (indices, _) in enumerate(group):
-            stream, places = build_stream([sequences[index] for index in indices], size)
-            if gathered:
-                stream = stream._replace(sequences=as_sequences(places, size, (most_members, length)))
-            sources, targets = np.zeros((2, SCORED_PER_TOKEN * size), np.int32)
-            for index, place, end in zip(indices, places, accumulate(scored[i] for i in indices), strict=True):
-                span = slice(end - scored[index], end)
-                sources[span], targets[span] = place[-scored[index] :], examples[index].completion
-                spans[index] = (row, span)
-            built.append(Inputs(stream, sources, targets))
+def pack(examples: Sequence[Example], budget: int, rows: int, lane: int | None = None) -> list[MicroBatch]:
+    """With a `lane`, a stream is made of lanes of that many tokens, which share none, and has one of two sizes."""
+    sequences = [example.fed for example in examples]
+    least = [len(example.completion) / SCORED_PER_TOKEN for example in examples]
+    if lane:
+        waiting, batches = [members for members, _ in fill_streams(sequences, lane, least)], []
+        small, full = lane_counts(budget, lane)
+        while waiting:
+            count = rows * (small if 2 * len(waiting) <= rows * full else full)
+            taken, waiting = (waiting + [[]] * count)[:count], waiting[count:]
+            batches.append(_micro_batch(examples, [taken[row::rows] for row in range(rows)], lane))
+        return batches
+    streams = _fill_rows(sequences, least, max(budget, stream_size(max(map(len, sequences)))), rows)
+    groups = [(streams[start : start + rows] + [([], 0)] * rows)[:rows] for start in range(0, len(streams), rows)]
+    return [
+        _micro_batch(examples, [[members] for members, _ in group], stream_size(max(tokens for _, tokens in group)))
+        for group in groups
+    ]
+
+
+def lane_counts(budget: int, lane: int) -> tuple[int, int]:
+    """In a stream that takes what is left over, and in a full one."""
+    return max(1, budget // lane // 4), max(1, budget // lane)
+
+
+def blank_micro_batch(rows: int, lanes: int, lane: int) -> MicroBatch:
+    return _micro_batch([], [[[]] * lanes] * rows, lane)
+
+
+def _micro_batch(examples: Sequence[Example], members: list[list[list[int]]], lane: int) -> MicroBatch:
+    """`members` holds, for each lane of each row, the indices of its examples."""
+    built, spans, used = [], {}, 0
+    for row, lanes in enumerate(members):
+        sources, targets = np.zeros((2, SCORED_PER_TOKEN * lane * len(lanes)), np.int32)
+        streams, end = [], 0
+        for first, indices in zip(range(0, lane * len(lanes), lane), lanes, strict=True):
+            stream, places = build_stream([examples[index].fed for index in indices], lane)
+            streams.append(stream._replace(reach=stream.reach + first))
+            for index, place in zip(indices, places, strict=True):
+                completion = examples[index].completion
+                span = slice(end, end + len(completion))
+                sources[span], targets[span] = first + place[-len(completion) :], completion
+                spans[index], end = (row, span), span.stop
             used += max((int(place[-1]) + 1 for place in places), default=0)
-        batches.append(MicroBatch(jax.tree.map(lambda *parts: np.stack(parts), *built), spans, used))
-    return batches
-
-
-def largest_inputs(budget: int, longest: int, rows: int, gathered: bool) -> Inputs:
-    """A micro-batch of the largest shape that `pack` makes of sequences of up to `longest` tokens."""
-    size = max(budget, stream_size(longest))
-    stream, _ = build_stream([], size)
-    if gathered:
-        length = max(SMALLEST_STREAM, power_of_two(longest))
-        members = power_of_two(max(1, GATHERED_PER_TOKEN * size // length))
-        stream = stream._replace(sequences=as_sequences([], size, (members, length)))
-    scored = np.zeros(SCORED_PER_TOKEN * size, np.int32)
-    return jax.tree.map(lambda row: np.stack([row] * rows), Inputs(stream, scored, scored))
+        built.append(Inputs(Stream._make(map(np.concatenate, zip(*streams, strict=True))), sources, targets))
+    return MicroBatch(jax.tree.map(lambda *parts: np.stack(parts), *built), spans, used)
 
 
 def _fill_rows(sequences: list[list[int]], least: list[float], budget: int, rows: int) -> list[tuple[list[int], int]]:

@@ -49,7 +49,9 @@ def start_learner(
             weights = load_decoder(source, mesh, "float32")
         weights = with_offsets(weights, np.uint32(seed), mesh) if offset else weights
         state = TrainState(weights, zero_moments(weights, mesh))
-    learner = Learner(state, train, hardware, vocabulary=vocabulary, total_updates=total_updates, frozen=frozen)
+    learner = Learner(
+        state, train, hardware, vocabulary=vocabulary, total_updates=total_updates, frozen=frozen, longest=longest
+    )
     return learner, progress
 
 

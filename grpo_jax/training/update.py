@@ -10,7 +10,7 @@ import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float
 
-from grpo_jax.kernels.attention import Kernel
+from grpo_jax.kernels.interface import StreamAttention
 from grpo_jax.kernels.products import large_product_options
 from grpo_jax.models.decoder import Decoder, Layer, cast
 from grpo_jax.models.log_probs import Softmax, token_log_probs
@@ -26,18 +26,18 @@ WHOLE, BY_ROW = spec(), spec("rows")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scorer:
-    """How tokens are scored: at the sampler's temperature and over its vocabulary, for policy and reference alike."""
+class PassSetup:
+    """What a pass is compiled for. Policy and reference use the sampler's temperature and vocabulary alike."""
 
     mesh: Mesh
     remat: bool
-    kernel: Kernel
+    attention: StreamAttention
     softmax: Softmax
 
     @classmethod
-    def on(cls, hardware: Hardware, *, temperature: float, vocabulary: int) -> "Scorer":
+    def on(cls, hardware: Hardware, attention: StreamAttention, *, temperature: float, vocabulary: int) -> "PassSetup":
         softmax = Softmax(temperature=temperature, vocabulary=vocabulary, dtype=hardware.dtype)
-        return cls(mesh=hardware.mesh, remat=hardware.remat, kernel=hardware.attention, softmax=softmax)
+        return cls(mesh=hardware.mesh, remat=hardware.remat, attention=attention, softmax=softmax)
 
 
 class Passes(NamedTuple):
@@ -58,23 +58,27 @@ class Outputs(NamedTuple):
     clipped: Bool[Array, "rows scored"]
 
 
+def passes(hardware: Hardware) -> Passes:
+    """The two passes over a micro-batch, with the compiler options that suit the devices."""
+    return _passes(**large_product_options(hardware))
+
+
 @cache
-def passes(dtype: str, platform: str) -> Passes:
-    """The two passes over a micro-batch, with the compiler options that suit the compute type."""
-    jit = partial(jax.jit, compiler_options=large_product_options(dtype, platform))
+def _passes(**options: Any) -> Passes:
+    jit = partial(jax.jit, compiler_options=options)
     return Passes(
-        score=jit(_score, static_argnames="scorer"),
-        add_gradient=jit(_add_gradient, static_argnames=("scorer", "objective"), donate_argnames="total"),
+        score=jit(_score, static_argnames="setup"),
+        add_gradient=jit(_add_gradient, static_argnames=("setup", "objective"), donate_argnames="total"),
     )
 
 
-def _score(decoder: Decoder, inputs: Inputs, scorer: Scorer) -> Scored:
-    layout = weight_specs(decoder, scorer.mesh)
+def _score(decoder: Decoder, inputs: Inputs, setup: PassSetup) -> Scored:
+    layout = weight_specs(decoder, setup.mesh)
 
     def on_device(decoder: Decoder, inputs: Inputs) -> Array:
-        return jax.lax.all_gather(_log_probs(decoder, layout, _own_row(inputs), scorer)[0], ROWS)
+        return jax.lax.all_gather(_log_probs(decoder, layout, _own_row(inputs), setup)[0], ROWS)
 
-    program = jax.shard_map(on_device, mesh=scorer.mesh, in_specs=(layout, BY_ROW), out_specs=WHOLE, check_vma=False)
+    program = jax.shard_map(on_device, mesh=setup.mesh, in_specs=(layout, BY_ROW), out_specs=WHOLE, check_vma=False)
     return program(decoder, inputs)
 
 
@@ -85,22 +89,22 @@ def _add_gradient(
     inputs: Inputs,
     targets: Targets,
     on_policy: Bool[Array, ""],
-    scorer: Scorer,
+    setup: PassSetup,
     objective: Objective,
 ) -> tuple[Trainable, Outputs]:
     """`on_policy` says that the weights are those that sampled, so their log-probs are also the old ones."""
-    layout, frozen_layout = weight_specs((weights, frozen), scorer.mesh)
+    layout, frozen_layout = weight_specs((weights, frozen), setup.mesh)
 
     def on_device(total: Trainable, weights: Trainable, frozen: Decoder | None, row: Any, on_policy: Array) -> Any:
         inputs, targets = _own_row(row)
 
         def loss(rest: Trainable, layers: Layer | None) -> tuple[tuple[Array, Layer | None], Outputs]:
             decoder = assemble(with_layers(rest, jax.lax.stop_gradient(layers)), frozen)
-            log_probs, layers = _log_probs(decoder, assemble(layout, frozen_layout), inputs, scorer, layers)
+            log_probs, layers = _log_probs(decoder, assemble(layout, frozen_layout), inputs, setup, layers)
             old = jnp.where(on_policy, jax.lax.stop_gradient(log_probs), targets.old_log_probs)
             value, clipped = policy_loss(log_probs, targets._replace(old_log_probs=old), objective)
             # The gradient is that of the sum over all devices, and those of the tensor axis hold the same row.
-            return (value / scorer.mesh.shape[TENSOR], layers), Outputs(value, log_probs, clipped)
+            return (value / setup.mesh.shape[TENSOR], layers), Outputs(value, log_probs, clipped)
 
         _, pull_back, outputs = jax.vjp(loss, *apart_from_layers(weights), has_aux=True)
         rest_total, layers_total = apart_from_layers(total)
@@ -110,7 +114,7 @@ def _add_gradient(
 
     return jax.shard_map(
         on_device,
-        mesh=scorer.mesh,
+        mesh=setup.mesh,
         in_specs=(layout, layout, frozen_layout, BY_ROW, WHOLE),
         out_specs=(layout, WHOLE),
         check_vma=False,
@@ -143,20 +147,20 @@ def apply_gradient(
 
 
 def _log_probs(
-    shards: Decoder, layout: Any, inputs: Inputs, scorer: Scorer, stack: Layer | None = None
+    shards: Decoder, layout: Any, inputs: Inputs, setup: PassSetup, stack: Layer | None = None
 ) -> tuple[Float[Array, " scored"], Layer | None]:
     """With a `stack`, the layers' gradients go to it by `route_gradient`."""
 
     def prepare(stack: Layer | None, layer: Layer, index: Array) -> tuple[Layer | None, Layer]:
         if stack is not None:
             stack, layer = route_gradient(stack, layer, index, layout.layers)
-        return stack, jax.tree.map(gather_width, cast(layer, scorer.softmax.dtype), layout.layers)
+        return stack, jax.tree.map(gather_width, cast(layer, setup.softmax.dtype), layout.layers)
 
     # The embedding stays float32: its gradient is a sum over many tokens, which bfloat16 would round away.
     decoder = jax.tree.map(gather_width, shards.without_layers(), layout.without_layers())
-    decoder.layers, decoder.norm = shards.layers, cast(decoder.norm, scorer.softmax.dtype)
-    hidden, stack = decoder.run(inputs.stream, stack, prepare, remat=scorer.remat, kernel=scorer.kernel)
-    return token_log_probs(hidden, decoder.head, inputs.sources, inputs.targets, scorer.softmax), stack
+    decoder.layers, decoder.norm = shards.layers, cast(decoder.norm, setup.softmax.dtype)
+    hidden, stack = decoder.run(inputs.stream, stack, prepare, remat=setup.remat, attention=setup.attention)
+    return token_log_probs(hidden, decoder.head, inputs.sources, inputs.targets, setup.softmax), stack
 
 
 def _own_row(tree: Any) -> Any:

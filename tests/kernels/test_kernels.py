@@ -7,11 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo_jax.kernels.attention import stream_attention
+from grpo_jax.kernels.cpu.blockwise import blockwise_attention
+from grpo_jax.kernels.forms import stream_form
 from grpo_jax.kernels.products import product
+from grpo_jax.kernels.saving import is_saved
 from grpo_jax.models.filling import fill_streams
 from grpo_jax.models.log_probs import Softmax, token_log_probs
-from grpo_jax.models.stream import as_sequences, build_stream, stream_size
+from grpo_jax.models.stream import build_stream
+from grpo_jax.runtime.sizes import stream_size
+from tests import tiny
 from tests.checkpoints import random_ids
 
 
@@ -28,26 +32,35 @@ def assert_same_with_gradients(fast, plain, *arguments):
         np.testing.assert_allclose(found, expected, atol=3e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("kernel", ["blockwise", "splash", "cudnn"])
-def test_every_kernel_is_masked_softmax_attention(kernel, monkeypatch, without_kernels):
-    """Splash attention is interpreted. cuDNN needs a GPU, so XLA's form of the same call stands in for it."""
-    plain = jax.nn.dot_product_attention
-    monkeypatch.setattr(jax.nn, "dot_product_attention", lambda *a, **k: plain(*a, **k | {"implementation": "xla"}))
+@pytest.mark.parametrize("form", ["cpu", "blockwise", "splash", "cudnn"])
+def test_every_form_is_masked_softmax_attention(form, cudnn_stand_in, monkeypatch):
+    """Two lanes, of three blocks each. Splash attention is interpreted."""
+    monkeypatch.setattr("grpo_jax.kernels.cpu.blockwise.has_kernels", lambda _: False)
     prompt = random_ids(70)
     sequences = sorted(
         [prompt + random_ids(length, seed=length) for length in (3, 100, 150)] + [random_ids(20, seed=1)]
     )
-    stream, places = build_stream(sequences, 384)
-    stream, used = stream._replace(sequences=as_sequences(places, 384, (4, 256))), places[-1][-1] + 1
-    index = np.arange(384)
-    mask = (index <= index[:, None]) & (index[:, None] < stream.reach)
+    reach = np.concatenate([build_stream(sequences, 384)[0].reach, 384 + build_stream(sequences[1:3], 384)[0].reach])
+    index = np.arange(768)
+    mask = (index <= index[:, None]) & (index[:, None] < reach)
+    attention = blockwise_attention if form == "cpu" else stream_form(form, tiny.hardware(emulate="gpu"), 384)
     assert_same_with_gradients(
-        lambda q, k, v: stream_attention(q, k, v, stream, kernel)[:used],
-        lambda q, k, v: plain(q, k, v, mask=mask[None])[:used],
-        normal(0, 384, 6, 8),
-        normal(1, 384, 2, 8),
-        normal(2, 384, 2, 8),
+        lambda q, k, v: attention(q, k, v, jnp.asarray(reach)),
+        lambda q, k, v: jax.nn.dot_product_attention(q, k, v, mask=mask[None]),
+        normal(0, 768, 4, 8),
+        normal(1, 768, 2, 8),
+        normal(2, 768, 2, 8),
     )
+
+
+def test_cudnns_forward_pass_is_not_run_again_for_the_gradient(cudnn_traceable):
+    """It is traced as JAX itself would, with no library to run it."""
+    layer = jax.checkpoint(
+        lambda x: stream_form("cudnn", tiny.hardware())(x, *[x.astype("bfloat16")] * 2, reach), policy=is_saved
+    )
+    reach = jnp.arange(1, 129)
+    text = str(jax.make_jaxpr(jax.grad(lambda x: (layer(x) ** 2).sum()))(jnp.ones((128, 2, 8))))
+    assert text.count("dot_product_attention_fwd") == text.count("dot_product_attention_bwd") == 1
 
 
 @pytest.mark.parametrize("vocabulary", [100, 4096, 4999])

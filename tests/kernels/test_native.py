@@ -5,6 +5,7 @@ import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,8 +17,9 @@ from hypothesis import strategies as st
 from grpo_jax.kernels.cpu import library
 from grpo_jax.kernels.cpu.calls import Pages, matrix_product, paged_attention
 from grpo_jax.kernels.cpu.stream_attention import stream_attention
+from grpo_jax.kernels.interface import PAGE
+from grpo_jax.kernels.products import product
 from grpo_jax.models.stream import build_stream
-from grpo_jax.sampling.cache import PAGE, stored_type
 from tests.checkpoints import random_ids
 
 pytestmark = pytest.mark.skipif(
@@ -70,11 +72,13 @@ def test_stream_attention_and_its_gradient_are_masked_softmax_attention(dtype, t
     queries, cotangent = normal(0, tokens, heads, dim) * 2 * dim**-0.5, normal(3, tokens, heads, dim)
     keys, values = (normal(seed, tokens, kv_heads, dim, dtype=dtype) for seed in (1, 2))
 
-    def with_gradients(attend):
-        output, pull_back = jax.vjp(attend, queries, keys, values)
+    def with_gradients(attend, *arrays):
+        output, pull_back = jax.vjp(attend, *arrays)
         return [x.astype(jnp.float32) for x in (output, *pull_back(cotangent))]
 
-    results = jax.jit(lambda: (with_gradients(lambda *qkv: stream_attention(*qkv, reach)), with_gradients(plain)))()
+    # As arguments: XLA takes a minute to work attention out over constants.
+    forms = (lambda *qkv: stream_attention(*qkv, reach), plain)
+    results = jax.jit(lambda *qkv: [with_gradients(form, *qkv) for form in forms])(queries, keys, values)
     for found, expected in zip(*jax.device_get(results), strict=True):
         np.testing.assert_allclose(found, expected, atol=(1e-5 if dtype == "float32" else 2e-2) * abs(expected).max())
 
@@ -84,7 +88,7 @@ def test_paged_attention_is_one_softmax_over_the_live_tokens_of_both_caches(dtyp
     seen = [([1, 1, 0, 0], [1, 64, 130, 0]), ([2, 0, 1, 1], [65, 192, 1, 0])]
     queries, shape = normal(0, 4, 2, group, dim) * 3 * dim**-0.5, (2, 2, 3, 3 * PAGE, 2, dim)
     tokens = normal(1, *shape, dtype=dtype)
-    paged = tokens.view(stored_type(dtype)).reshape(2, 2, 3, 3, PAGE, 2, dim)
+    paged = tokens.view(np.uint16 if dtype == "bfloat16" else dtype).reshape(2, 2, 3, 3, PAGE, 2, dim)
     caches = [
         Pages(keys.transpose(0, 1, 3, 4, 2), values.swapaxes(2, 3), *np.int32(places))
         for (keys, values), places in zip(paged, seen, strict=True)
@@ -99,13 +103,76 @@ def test_paged_attention_is_one_softmax_over_the_live_tokens_of_both_caches(dtyp
     assert not found[3].any()
 
 
+def test_other_types_are_refused_by_the_kernel_and_multiplied_by_xla():
+    half, whole = normal(0, 3, 3, dtype=np.float16), normal(1, 3, 3)
+    with pytest.raises(Exception, match="must be float32 or bfloat16"):
+        matrix_product("ik,jk->ij", half, half, "float32").block_until_ready()
+    for left, dtype in ((half, "float16"), (half, "float32"), (whole, "float16")):
+        np.testing.assert_allclose(product("ik,jk->ij", left, half, dtype), left @ half.T, atol=1e-2)
+
+
+def test_shapes_and_pages_that_do_not_fit_are_refused():
+    queries, keys, values = normal(0, 1, 1, 1, 8), normal(1, 2, 1, 1, 8, PAGE), normal(2, 2, 1, 1, PAGE, 8)
+    heads, reach = normal(3, 4, 3, 8), np.arange(1, 5, dtype=np.int32)
+
+    def paged(entry=0, length=1, keys=keys):
+        return paged_attention(queries, Pages(keys, values, np.int32([entry]), np.int32([length])))
+
+    for call, message in [
+        (lambda: matrix_product("ik,jk->ij", normal(0, 3, 4), normal(0, 3, 5), "float32"), "shapes do not match"),
+        (lambda: paged(entry=2), "outside the cache"),
+        (lambda: paged(entry=-1), "outside the cache"),
+        (lambda: paged(length=PAGE + 1), "outside the cache"),
+        (lambda: paged(keys=values), "shapes do not match"),
+        (lambda: paged(keys=keys.astype(np.float16)), "must all be float32"),
+        (lambda: stream_attention(heads, heads[:, :2], heads[:, :2], reach), "shapes do not match"),
+        (lambda: stream_attention(heads, heads, heads, reach[:2]), "shapes do not match"),
+        (lambda: stream_attention(heads, *[heads.astype(np.float16)] * 2, reach), "must both be float32"),
+    ]:
+        with pytest.raises(Exception, match=message):
+            call().block_until_ready()
+    assert not matrix_product("ik,jk->ij", normal(0, 2, 0), normal(0, 3, 0), "float32").any()
+
+
+OUT_OF_MEMORY = """
+import resource, jax, numpy as np, psutil
+from grpo_jax.kernels.products import product
+# Each thread packs a panel of many lines, where the operands have one.
+left, right = jax.numpy.ones((1, 2**24)), jax.numpy.ones((1, 2**24))
+multiply = jax.jit(lambda a, b: product("ik,jk->ij", a, b, "float32")).lower(left, right).compile()
+product("ik,jk->ij", left[:, :8], right[:, :8], "float32").block_until_ready()
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**28, -1))
+try:
+    multiply(left, right).block_until_ready()
+except Exception as error:
+    print(error)
+print(product("ik,jk->ij", left[:, :8], right[:, :8], "float32"))
+"""
+
+
+@pytest.mark.slow
+def test_a_failed_allocation_is_an_error_and_the_process_goes_on():
+    done = subprocess.run([sys.executable, "-c", OUT_OF_MEMORY], capture_output=True, text=True, check=True)
+    assert "RESOURCE_EXHAUSTED" in done.stdout and "[[8.]]" in done.stdout
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:10], lambda content: bytes(len(content))])
+def test_a_damaged_library_is_built_again_and_says_so(damage, monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(library, "BUILT", tmp_path)
+    monkeypatch.setattr(library, "_run", lambda command: Path(command[-1]).write_bytes(b"the compiler's output"))
+    built = library._built(["c++"], "")
+    assert library._built(["c++"], "") == built and capsys.readouterr().err.count("Building the CPU kernels") == 1
+    built.write_bytes(damage(built.read_bytes()))
+    assert library._built(["c++"], "").read_bytes() == b"the compiler's output"
+
+
 @pytest.mark.parametrize(("compiler", "cause"), [("no-such-compiler", "no-such-compiler"), ("c++ -mno-avx2", "AVX2")])
 def test_a_machine_that_cannot_build_them_is_told_why_and_does_without(compiler, cause, monkeypatch, tmp_path):
     monkeypatch.setenv("CXX", compiler)
     monkeypatch.setattr(library, "BUILT", tmp_path)
     with pytest.warns(UserWarning, match=f"will be slower: .*{cause}.*{library.SWITCH}=0"):
         assert not library._load.__wrapped__()
-    assert not list(tmp_path.iterdir())
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
 
 
 def test_the_switch_turns_them_off_in_silence(monkeypatch, recwarn):

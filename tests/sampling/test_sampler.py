@@ -84,7 +84,10 @@ def test_ids_past_the_tokenizer_are_never_sampled_and_its_last_ids_are(tiny_mode
     assert max(token for completion in groups[0] for token in completion.token_ids) == 258
 
 
-@pytest.mark.parametrize("settings", [{"slots": 3}, {"slots": 64}, {"cache_gib": 1e-9}, {"devices": 4, "slots": 8}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"slots": 3}, {"slots": 64}, {"cache_gib": 1e-9}, {"devices": 4, "slots": 8}, {"emulate": "gpu", "slots": 6}],
+)
 def test_slots_memory_and_devices_change_no_token(settings, tiny_model):
     assert ids_of(generate(tiny_model, **settings)) == ids_of(generate(tiny_model, slots=8))
 

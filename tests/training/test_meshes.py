@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError
-from grpo_jax.cli.fit import gathered_shapes
+from grpo_jax.cli.program_text import gathered_shapes
 from grpo_jax.models.lora import LoraConfig, new_adapters
 from grpo_jax.models.source import ModelSource
-from grpo_jax.runtime.hardware import check_mesh
+from grpo_jax.models.splitting import check_mesh
 from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
@@ -30,6 +30,12 @@ MESHES = {
     "8 fsdp": {"devices": 8},
     "2 fsdp, 4 tensor": {"devices": 8, "tensor": 4},
     "2 data, 2 fsdp, 2 tensor": {"devices": 8, "fsdp": 2, "tensor": 2},
+    "2 fsdp, 2 tensor, in an accelerator's forms": {
+        "devices": 4,
+        "tensor": 2,
+        "emulate": "gpu",
+        "micro_batch_tokens": 256,
+    },
     "3 that do not divide the width": {"devices": 3},
 }
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_jax import InputError, load_policy
+from grpo_jax.kernels.forms import plain_stream_form
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.training import update
@@ -78,6 +79,7 @@ def test_loss_and_gradient_are_those_of_trl(name, golden, tiny_model):
         ({"micro_batch_tokens": 128, "devices": 4}, "sequence_mean", "sequence"),
         ({"remat": True}, "sequence_mean", "token"),
         ({"attention": "splash", "micro_batch_tokens": 256}, "sequence_mean", "token"),
+        ({"emulate": "gpu", "micro_batch_tokens": 256, "devices": 2}, "sequence_mean", "sequence"),
     ],
 )
 def test_micro_batches_devices_remat_and_kernels_leave_the_gradient_alone(settings, aggregation, level, tiny_model):
@@ -136,12 +138,18 @@ def test_padding_is_under_five_per_cent(groups, longest, budget, rows):
 ids = st.lists(st.integers(0, 1), min_size=1, max_size=90)
 
 
-@given(st.lists(st.builds(Example, ids, ids), min_size=1, max_size=12), st.integers(1, 40), st.integers(1, 3))
-def test_every_token_is_scored_once_from_the_token_before_it(distinct, copies, rows):
+@given(
+    st.lists(st.builds(Example, ids, ids), min_size=1, max_size=12),
+    st.integers(1, 40),
+    st.integers(1, 3),
+    st.booleans(),
+)
+def test_every_token_is_scored_once_from_the_token_before_it(distinct, copies, rows, in_lanes):
     examples, seen = distinct * copies, []
-    for micro in pack(examples, budget=128, rows=rows):
+    for micro in pack(examples, 1024, rows, lane=256) if in_lanes else pack(examples, 128, rows):
         stream, sources, targets = micro.inputs
-        assert stream.ids.shape in {(rows, 128), (rows, 256)}
+        assert stream.ids.shape in {(rows, 1024 if in_lanes else 128), (rows, 256)}
+        assert ((stream.reach - 1) // 256 == np.arange(stream.ids.shape[1]) // 256).all()
         assert micro.spread(np.ones(len(examples))).sum() == sum(len(examples[i].completion) for i in micro.spans)
         for index, (row, span) in micro.spans.items():
             prompt, completion = examples[index]
@@ -154,26 +162,26 @@ def test_every_token_is_scored_once_from_the_token_before_it(distinct, copies, r
 
 def test_varying_lengths_and_counts_compile_only_the_ladder(tiny_model):
     learner, random = tiny.learner(tiny_model, micro_batch_tokens=256), np.random.default_rng(0)
-    before = update.passes("float32", "cpu").score._cache_size()
+    before = update.passes(tiny.hardware()).score._cache_size()
     for count in range(1, 12):
         examples = [
             Example(random_ids(random.integers(1, 50)), random_ids(random.integers(1, 50), n)) for n in range(count)
         ]
         learner.log_probs(learner.state.weights, examples, 0.9)
-    assert update.passes("float32", "cpu").score._cache_size() - before == 2
+    assert update.passes(tiny.hardware()).score._cache_size() - before == 2
 
 
 def test_neither_policy_nor_reference_holds_full_logits(tiny_model):
     tokens, vocabulary = 4096, 151_936
     decoder = Decoder(replace(ModelSource(tiny_model).architecture, vocab_size=vocabulary))
-    scorer = update.Scorer.on(tiny.hardware(), temperature=1.0, vocabulary=vocabulary)
+    setup = update.PassSetup.on(tiny.hardware(), plain_stream_form(), temperature=1.0, vocabulary=vocabulary)
     (micro,) = pack([Example([1], [1] * tokens)], budget=tokens, rows=1)
     zeros = micro.spread([0])
     targets = Targets(zeros, zeros, zeros.astype(int), zeros, zeros)
     for lowered in (
-        update.passes("float32", "cpu").score.lower(decoder, micro.inputs, scorer),
-        update.passes("float32", "cpu").add_gradient.lower(
-            decoder, decoder, None, micro.inputs, targets, True, scorer, Objective()
+        update.passes(tiny.hardware()).score.lower(decoder, micro.inputs, setup),
+        update.passes(tiny.hardware()).add_gradient.lower(
+            decoder, decoder, None, micro.inputs, targets, True, setup, Objective()
         ),
     ):
         assert lowered.compile().memory_analysis().temp_size_in_bytes < 0.1 * tokens * vocabulary * 4

@@ -7,12 +7,15 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, Num
 
-Grouped = Float[Array, "rows kv_heads group dim"]
+from grpo_jax.kernels.cpu.library import TYPES
+from grpo_jax.kernels.interface import Grouped
 
 
 def matrix_product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Float[Array, "rows columns"]:
     """For einsum subscripts of two matrices whose result has the left one's axis first."""
     first, second, result = subscripts.replace("->", ",").split(",")
+    if jnp.dtype(dtype).name not in TYPES:
+        raise TypeError(f"The CPU kernels multiply in float32 or bfloat16, not {jnp.dtype(dtype)}.")
     rows, columns = first.index(result[0]), second.index(result[1])
     return jax.ffi.ffi_call("grpo_jax_product", floats(left.shape[rows], right.shape[columns]))(
         left, right, left_axis=1 - rows, right_axis=1 - columns, bfloat16=bool(jnp.dtype(dtype) == jnp.bfloat16)

@@ -1,9 +1,9 @@
 // From the types of XLA's buffers to those of C++.
 #pragma once
 
-#include "threads.h"
+#include "checks.h"
 
-// Calls `body` with the buffer's elements. Whatever is not float32 is bfloat16, or its bits.
+// Calls `body` with the buffer's elements. The caller has checked that they are float32, or bfloat16 or its bits.
 template <class Body>
 void with_elements(ffi::AnyBuffer buffer, const Body& body) {
   if (buffer.element_type() == ffi::F32)
@@ -13,17 +13,16 @@ void with_elements(ffi::AnyBuffer buffer, const Body& body) {
 }
 
 template <class Body>
-ffi::Error multiplying_in(bool bfloat16, const Body& body) {
+void multiplying_in(bool bfloat16, const Body& body) {
   if (bfloat16) {
 #ifdef __AVX512BF16__
     body(InBFloat16{});
 #else
-    return ffi::Error::InvalidArgument("This processor has no bfloat16 products.");
+    require(false, "This processor has no bfloat16 products.");
 #endif
   } else {
     body(InFloat32{});
   }
-  return ffi::Error::Success();
 }
 
 using Floats = ffi::Buffer<ffi::F32>;

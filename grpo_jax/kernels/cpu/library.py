@@ -6,6 +6,7 @@ import os
 import platform
 import shlex
 import subprocess
+import sys
 import tempfile
 import threading
 import warnings
@@ -22,6 +23,7 @@ from grpo_jax.runtime.sharding import compiling_for_cpu
 SWITCH = "GRPO_JAX_CPU_KERNELS"
 SOURCES = Path(__file__).parent
 BUILT = Path("~/.cache/grpo_jax/kernels")
+TYPES = frozenset({"float32", "bfloat16"})
 KERNELS = ("product", "paged_attention", "stream_attention", "stream_attention_gradient")
 FLAGS = ("-std=c++17", "-O2", "-ffp-contract=fast", "-DNDEBUG", "-fno-semantic-interposition", "-shared", "-fPIC")
 _loading = threading.Lock()  # Replicas trace their programs at the same time.
@@ -29,7 +31,7 @@ _loading = threading.Lock()  # Replicas trace their programs at the same time.
 
 def has_kernels(dtype: DTypeLike = jnp.float32) -> bool:
     """Whether the program that is being traced can use the kernels, with products in `dtype`."""
-    if not compiling_for_cpu():
+    if not compiling_for_cpu() or jnp.dtype(dtype).name not in TYPES:
         return False
     with _loading:
         instructions = _load()
@@ -62,14 +64,20 @@ def _load() -> frozenset[str]:
 def _built(compiler: list[str], macros: str) -> Path:
     sources = sorted([*SOURCES.glob("*.cc"), *SOURCES.glob("*.h")])
     described = [*compiler, *sorted(macros.splitlines()), jaxlib.__version__, *(path.read_bytes() for path in sources)]
-    library = BUILT.expanduser() / f"{hashlib.sha256(repr(described).encode()).hexdigest()}.so"
-    if not library.exists():
-        library.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=library.parent) as folder:
-            fresh = Path(folder) / library.name  # Other processes may be building it too.
-            _run([*compiler, "-isystem", jax.ffi.include_dir(), str(SOURCES / "kernels.cc"), "-o", str(fresh)])
-            fresh.replace(library)
-    return library
+    folder = BUILT.expanduser() / hashlib.sha256(repr(described).encode()).hexdigest()
+    # A library is named by its own hash. Loading one that is damaged can kill the process.
+    if whole := [library for library in folder.glob("*.so") if library.stem == _digest(library)]:
+        return whole[0]
+    print("Building the CPU kernels for this processor. It takes some seconds, once.", file=sys.stderr)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        fresh = Path(scratch) / "kernels.so"  # Other processes may be building it too.
+        _run([*compiler, "-isystem", jax.ffi.include_dir(), str(SOURCES / "kernels.cc"), "-o", str(fresh)])
+        return fresh.replace(folder / f"{_digest(fresh)}.so")
+
+
+def _digest(library: Path) -> str:
+    return hashlib.sha256(library.read_bytes()).hexdigest()
 
 
 def _run(command: list[str]) -> str:

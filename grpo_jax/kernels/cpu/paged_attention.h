@@ -81,11 +81,37 @@ void attend_pages(const float* queries, Index group, Index dim, const std::vecto
     }
 }
 
+void check_caches(Floats queries, ffi::RemainingArgs caches) {
+  require(has_shape(queries, {ANY, ANY, ANY, ANY}) && caches.size() && caches.size() % 4 == 0,
+          "Paged attention takes grouped queries, and four arrays for each cache.");
+  const Index rows = queries.dimensions()[0], kv_heads = queries.dimensions()[1], dim = queries.dimensions()[3];
+  const auto argument = [&](Index index) { return *caches.get<ffi::AnyBuffer>(index); };
+  const auto type = argument(0).element_type();
+  for (size_t cache = 0; cache < caches.size(); cache += 4) {
+    const auto keys = argument(cache), values = argument(cache + 1);
+    const auto entries = argument(cache + 2), lengths = argument(cache + 3);
+    require((holds_floats(keys) || type == ffi::U16) && keys.element_type() == type && values.element_type() == type,
+            "The caches must all be float32, or all bfloat16 or its bits.");
+    require(entries.element_type() == ffi::S32 && lengths.element_type() == ffi::S32,
+            "Entries and lengths must be int32.");
+    require(has_shape(keys, {ANY, ANY, kv_heads, dim, PAGE}) &&
+                has_shape(values, {keys.dimensions()[0], keys.dimensions()[1], kv_heads, PAGE, dim}) &&
+                has_shape(entries, {rows}) && has_shape(lengths, {rows}),
+            "A cache's shapes do not match the queries'.");
+    for (Index row = 0; row < rows; ++row) {
+      const Index entry = entries.typed_data<int32_t>()[row], length = lengths.typed_data<int32_t>()[row];
+      require(0 <= entry && entry < keys.dimensions()[0] && 0 <= length && length <= keys.dimensions()[1] * PAGE,
+              "A row's pages lie outside the cache.");
+    }
+  }
+}
+
 // Arguments: the queries [rows, kv_heads, group, dim]; then for each cache its keys, its values, each row's entry in
 // it, and how many of that entry's tokens the row sees.
-ffi::Error paged_attention(ffi::ThreadPool pool, Floats queries, ffi::RemainingArgs caches,
-                           ffi::Result<Floats> output) {
+void paged_attention(ffi::ThreadPool pool, Floats queries, ffi::RemainingArgs caches, ffi::Result<Floats> output) {
+  check_caches(queries, caches);
   const auto shape = queries.dimensions();
+  require(output->dimensions() == shape, "The output must have the queries' shape.");
   const Index rows = shape[0], kv_heads = shape[1], group = shape[2], dim = shape[3];
   const auto argument = [&](Index index) { return *caches.get<ffi::AnyBuffer>(index); };
   with_elements(argument(0), [&](auto* first_keys) {
@@ -108,5 +134,4 @@ ffi::Error paged_attention(ffi::ThreadPool pool, Floats queries, ffi::RemainingA
       attend_pages(queries.typed_data() + start, group, dim, pages, output->typed_data() + start);
     });
   });
-  return ffi::Error::Success();
 }

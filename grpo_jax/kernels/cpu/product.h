@@ -60,9 +60,17 @@ Lines<Element> lines_of(const Element* data, ffi::AnyBuffer matrix, Index summed
   return summed_axis == 1 ? by_row : by_row.transposed();
 }
 
-ffi::Error product(ffi::ThreadPool pool, ffi::AnyBuffer left, ffi::AnyBuffer right, ffi::Result<Floats> output,
-                   Index left_axis, Index right_axis, bool bfloat16) {
-  return multiplying_in(bfloat16, [&](auto in) {
+void product(ffi::ThreadPool pool, ffi::AnyBuffer left, ffi::AnyBuffer right, ffi::Result<Floats> output,
+             Index left_axis, Index right_axis, bool bfloat16) {
+  require(holds_floats(left) && holds_floats(right), "A product's operands must be float32 or bfloat16.");
+  require(has_shape(left, {ANY, ANY}) && has_shape(right, {ANY, ANY}) && (left_axis | right_axis | 1) == 1,
+          "A product takes two matrices and an axis of each.");
+  const auto first = left.dimensions(), second = right.dimensions();
+  require(first[left_axis] == second[right_axis] && has_shape(*output, {first[1 - left_axis], second[1 - right_axis]}),
+          "A product's shapes do not match.");
+  if (!left.element_count() || !right.element_count())
+    return void(std::fill_n(output->typed_data(), output->element_count(), 0.f));
+  multiplying_in(bfloat16, [&](auto in) {
     with_elements(left, [&](auto* a) {
       with_elements(right, [&](auto* b) {
         multiply<decltype(in)>(pool, lines_of(a, left, left_axis), lines_of(b, right, right_axis),

@@ -1,6 +1,7 @@
 // Working memory. Taking it from malloc for each task would have the threads queue for malloc's lock.
 #pragma once
 
+#include <new>
 #include <vector>
 
 #include "vectors.h"
@@ -14,7 +15,12 @@ class Scratch {
     if (Index(room_.size()) < count) room_ = std::vector<Element>(count);
   }
   Scratch(const Scratch&) = delete;
-  ~Scratch() { stock().push_back(std::move(room_)); }
+  ~Scratch() {
+    try {
+      stock().push_back(std::move(room_));
+    } catch (const std::bad_alloc&) {  // The room is then freed instead.
+    }
+  }
 
   Element& operator[](Index index) { return room_[index]; }
   const Element& operator[](Index index) const { return room_[index]; }

@@ -129,12 +129,21 @@ void differentiate_head(Lines<float> q, Lines<Element> k, Lines<Element> v, Mask
     }
 }
 
+void check_stream(Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values, Indices reach, Floats log_totals) {
+  require(holds_floats(keys) && values.element_type() == keys.element_type(),
+          "Keys and values must both be float32, or both bfloat16.");
+  const auto shape = queries.dimensions();
+  require(shape.size() == 3 && has_shape(keys, {shape[0], ANY, shape[2]}) && values.dimensions() == keys.dimensions() &&
+              keys.dimensions()[1] && shape[1] % keys.dimensions()[1] == 0 && has_shape(reach, {shape[0]}) &&
+              has_shape(log_totals, {shape[1], shape[0]}),
+          "A stream's shapes do not match.");
+}
+
 // Calls body(in, head, queries, keys, values) for each head. Products run in the type of the keys.
 template <class Body>
-ffi::Error each_head(ffi::ThreadPool& pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values,
-                     const Body& body) {
+void each_head(ffi::ThreadPool& pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values, const Body& body) {
   const Index heads = queries.dimensions()[1];
-  return multiplying_in(keys.element_type() == ffi::BF16, [&](auto in) {
+  multiplying_in(keys.element_type() == ffi::BF16, [&](auto in) {
     using Element = typename decltype(in)::Element;
     in_parallel(pool, heads, [&](Index head) {
       body(in, head, head_of(queries.typed_data(), queries.dimensions(), head, heads),
@@ -144,10 +153,12 @@ ffi::Error each_head(ffi::ThreadPool& pool, Floats queries, ffi::AnyBuffer keys,
   });
 }
 
-ffi::Error stream_attention(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values,
-                            Indices reach, ffi::Result<Floats> output, ffi::Result<Floats> log_totals) {
+void stream_attention(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values, Indices reach,
+                      ffi::Result<Floats> output, ffi::Result<Floats> log_totals) {
+  check_stream(queries, keys, values, reach, *log_totals);
+  require(output->dimensions() == queries.dimensions(), "The output must have the queries' shape.");
   const Mask mask{reach.typed_data(), queries.dimensions()[0]};
-  return each_head(pool, queries, keys, values, [&](auto in, Index head, auto q, auto k, auto v) {
+  each_head(pool, queries, keys, values, [&](auto in, Index head, auto q, auto k, auto v) {
     Sums sums(q.count, q.terms);
     attend_head<decltype(in)>(q, k, v, mask, sums, log_totals->typed_data() + head * mask.tokens);
     sums.write(*output, head);
@@ -155,11 +166,18 @@ ffi::Error stream_attention(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer
 }
 
 // The gradients of keys and values are given for each head of the queries, so that no two tasks write to one place.
-ffi::Error stream_attention_gradient(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values,
-                                     Indices reach, Floats cotangent, Floats log_totals, Floats expected,
-                                     ffi::RemainingRets gradients) {
+void stream_attention_gradient(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values,
+                               Indices reach, Floats cotangent, Floats log_totals, Floats expected,
+                               ffi::RemainingRets gradients) {
+  check_stream(queries, keys, values, reach, log_totals);
+  bool matching = cotangent.dimensions() == queries.dimensions() && expected.dimensions() == log_totals.dimensions();
+  for (size_t index = 0; index < 3; ++index) {
+    auto gradient = gradients.get<Floats>(index);
+    matching = matching && gradient.has_value() && (*gradient)->dimensions() == queries.dimensions();
+  }
+  require(matching, "The gradients' shapes do not match the stream's.");
   const Mask mask{reach.typed_data(), queries.dimensions()[0]};
-  return each_head(pool, queries, keys, values, [&](auto in, Index head, auto q, auto k, auto v) {
+  each_head(pool, queries, keys, values, [&](auto in, Index head, auto q, auto k, auto v) {
     const auto d_output = head_of(cotangent.typed_data(), cotangent.dimensions(), head, queries.dimensions()[1]);
     Sums sums[] = {{q.count, q.terms}, {q.count, q.terms}, {q.count, q.terms}};
     differentiate_head<decltype(in)>(q, k, v, mask, d_output, log_totals.typed_data() + head * mask.tokens,

@@ -4,14 +4,11 @@ from functools import reduce
 
 import jax
 import jax.numpy as jnp
-from jax.ad_checkpoint import checkpoint_name
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from grpo_jax.kernels.cpu.calls import floats
-from grpo_jax.kernels.products import SAVED
-
-Heads = Float[Array, "tokens heads dim"]
-KeyValues = Float[Array, "tokens kv_heads dim"]
+from grpo_jax.kernels.interface import Heads, KeyValues
+from grpo_jax.kernels.saving import saved
 
 
 @jax.custom_vjp
@@ -25,12 +22,12 @@ def _attend_forward(
 ) -> tuple[Heads, tuple[Array, ...]]:
     tokens, heads, _ = queries.shape
     call = jax.ffi.ffi_call("grpo_jax_stream_attention", (floats(*queries.shape), floats(heads, tokens)))
-    output, log_total = (checkpoint_name(x, SAVED) for x in call(queries, keys, values, reach))
+    output, log_total = map(saved, call(queries, keys, values, reach))
     return output, (queries, keys, values, reach, output, log_total)
 
 
-def _attend_backward(saved: tuple[Array, ...], cotangent: Heads) -> tuple[Heads, KeyValues, KeyValues, None]:
-    queries, keys, values, reach, output, log_total = saved
+def _attend_backward(kept: tuple[Array, ...], cotangent: Heads) -> tuple[Heads, KeyValues, KeyValues, None]:
+    queries, keys, values, reach, output, log_total = kept
     call = jax.ffi.ffi_call("grpo_jax_stream_attention_gradient", [floats(*queries.shape)] * 3)
     d_queries, *by_head = call(queries, keys, values, reach, cotangent, log_total, (cotangent * output).sum(axis=-1).T)
     by_group = (x.reshape(*keys.shape[:2], -1, keys.shape[2]) for x in by_head)

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <thread>
@@ -20,9 +21,15 @@ struct Job {
   std::function<void(Index)> work;
   Index tasks;
   std::atomic<Index> begun{0}, done{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr fault;  // The first, for the caller to throw once no thread is working.
 
   void take_tasks() {
-    for (Index task; (task = begun++) < tasks; ++done) work(task);
+    for (Index task; (task = begun++) < tasks; ++done) try {
+        if (!failed) work(task);
+      } catch (...) {
+        if (!failed.exchange(true)) fault = std::current_exception();
+      }
   }
 };
 
@@ -35,10 +42,15 @@ class Crew {
     ++posted_;
     for (Index wanted = std::min(tasks, pool.num_threads()) - 1 - helpers_; wanted > 0; --wanted) {
       ++helpers_;
-      pool.Schedule([this] { help(); });
+      try {
+        pool.Schedule([this] { help(); });
+      } catch (const std::bad_alloc&) {  // Other helpers may have begun, so the job must go on.
+        --helpers_;
+      }
     }
     job->take_tasks();
     while (job->done < tasks) std::this_thread::yield();
+    if (job->fault) std::rethrow_exception(job->fault);
   }
 
  private:

@@ -1,20 +1,20 @@
-"""Attention over a stream, block by block with a running softmax. Blocks that are wholly masked are skipped."""
+"""Attention over a stream on a CPU, block by block with a running softmax. Wholly masked blocks are skipped."""
 
 import math
 from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
 from grpo_jax.kernels.cpu.library import has_kernels
 from grpo_jax.kernels.cpu.stream_attention import stream_attention
-from grpo_jax.kernels.products import SAVED, product
-from grpo_jax.runtime.sharding import compiling_for_cpu
+from grpo_jax.kernels.interface import MASKED
+from grpo_jax.kernels.products import product
+from grpo_jax.kernels.saving import saved
 
-# Finite, so that a row with nothing visible yet gives no NaN.
-MASKED = -1e30
+# It stays in the processor's cache.
+BLOCK = 128
 
 Queries = Float[Array, "blocks kv_heads rows dim"]
 Keys = Float[Array, "blocks kv_heads block dim"]
@@ -32,8 +32,7 @@ def blockwise_attention(
     if has_kernels(keys.dtype):
         return stream_attention(queries * dim**-0.5, keys, values, reach)
     kv_heads = keys.shape[1]
-    # A CPU wants blocks that stay in its cache; an accelerator wants few loop iterations.
-    block = math.gcd(tokens, 128 if compiling_for_cpu() else 512)
+    block = math.gcd(tokens, BLOCK)
 
     def in_blocks(x: Array) -> Array:
         return x.reshape(-1, block, kv_heads, x.shape[1] // kv_heads, dim).transpose(0, 2, 3, 1, 4)
@@ -81,13 +80,13 @@ def _attend_forward(queries: Queries, keys: Keys, values: Keys, reach: Reach) ->
         peak, total, output = jax.lax.fori_loop(0, counts[row], add_block, (zeros + MASKED, zeros, zeros * query))
         return output / total, peak + jnp.log(total)
 
-    output, log_total = map(partial(checkpoint_name, name=SAVED), jax.lax.map(attend_row, jnp.arange(len(queries))))
+    output, log_total = map(saved, jax.lax.map(attend_row, jnp.arange(len(queries))))
     return output, (queries, keys, values, reach, output, log_total)
 
 
-def _attend_backward(saved: tuple[Array, ...], cotangent: Queries) -> tuple[Queries, Keys, Keys, None]:
+def _attend_backward(kept: tuple[Array, ...], cotangent: Queries) -> tuple[Queries, Keys, Keys, None]:
     """Scores are held transposed, so that every product sums over its left operand's last axis, as a CPU needs."""
-    queries, keys, values, reach, output, log_total = saved
+    queries, keys, values, reach, output, log_total = kept
     columns, counts = _visible_blocks(reach)
     expected, log_total = (cotangent * output).sum(axis=-1)[:, :, None], log_total.swapaxes(2, 3)
     times, turned_keys = partial(product, dtype=keys.dtype), keys.swapaxes(2, 3)

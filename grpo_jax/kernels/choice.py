@@ -1,0 +1,115 @@
+"""Which form of attention a run uses. A kernel is taken only once it has won a trial on the user's own device.
+
+Every host must ask the same questions in the same order.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import jax
+from filelock import FileLock
+
+from grpo_jax.errors import InputError
+from grpo_jax.kernels import forms, trial
+from grpo_jax.kernels.interface import CacheForm, CacheShape, HeadShape, StreamAttention
+from grpo_jax.kernels.trial import Verdict, Work
+from grpo_jax.runtime import hosts
+from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.storage import fingerprint, write_json
+
+FORMAT_VERSION = 1
+TRIALS = Path("~/.cache/grpo_jax/trials")
+CRASHED = Verdict(fault="an earlier launch ended during its trial")
+
+_chosen: dict[tuple[str, str], str] = {}
+
+
+def choose_stream_attention(hardware: Hardware, heads: HeadShape, lane: int | None) -> StreamAttention:
+    def work(name: str) -> Work:
+        assert lane
+        attention, lanes = forms.stream_form(name, hardware, lane), max(1, hardware.micro_batch_tokens // lane)
+        return trial.stream_work(attention, heads, lanes, lane, hardware.mesh.local_devices[0])
+
+    name = _choose("attention", f"lanes of {lane} tokens", [asdict(heads), lane], hardware, work)
+    return forms.stream_form(name, hardware, lane)
+
+
+def choose_cache(hardware: Hardware, heads: HeadShape, shape: CacheShape) -> CacheForm:
+    def work(name: str) -> Work:
+        return trial.cache_work(forms.cache_form(name, hardware, shape), heads, hardware.mesh.local_devices[0])
+
+    sizes = f"{shape.slots} slots of {shape.prompt_length} + {shape.own_length} tokens"
+    name = _choose("decode_attention", sizes, [asdict(heads), asdict(shape)], hardware, work)
+    return forms.cache_form(name, hardware, shape)
+
+
+def hoped_for(key: str, hardware: Hardware) -> str:
+    """The form that the settings name, or else the one that would be tried."""
+    kernel = forms.KERNELS[key].get(hardware.forms) if hardware.dtype == "bfloat16" else None
+    # Pallas can interpret its kernels on a CPU, and cuDNN cannot.
+    return getattr(hardware, key) or (None if hardware.on_cpu and kernel == "cudnn" else kernel) or forms.PLAIN[key]
+
+
+def _choose(key: str, sizes: str, shapes: list[Any], hardware: Hardware, work: Callable[[str], Work]) -> str:
+    kernel, plain = hoped_for(key, hardware), forms.PLAIN[key]
+    if kernel == plain or getattr(hardware, key) or hardware.on_cpu:
+        return kernel
+    question = fingerprint([key, kernel, hardware.device_kind, shapes])
+    if known := _chosen.get((question, str(hardware.run_dir))):
+        return known
+    path = TRIALS.expanduser() / f"{fingerprint([question, _software(hardware)])}.json"
+    verdicts = hosts.on_each(lambda: _verdict(path, lambda: trial.compare(work(kernel), work(plain))))
+    fault, speed = next((one.fault for one in verdicts if one.fault), None), min(one.speed for one in verdicts)
+    name = plain if fault else kernel if speed > 1 else plain
+    reason = f"{kernel} agrees with the plain form, at {speed:.2f} times its speed"
+    if hardware.run_dir:
+        record = hardware.run_dir / "kernels" / f"{key}-{question}.json"
+        kept = hosts.on_first(lambda: _kept(record, name))
+        if kept != name and kept in (kernel, plain) and not fault:
+            name, reason = kept, "this run began with it"
+    if fault:
+        reason = f"{kernel} failed its trial, so this run will be slower: {fault}. Delete {path} to try it again"
+    if hosts.is_first():
+        print(f"{'Warning: ' * bool(fault)}hardware.{key}={name} for {sizes}: {reason}.", file=sys.stderr)
+    _chosen[question, str(hardware.run_dir)] = name
+    return name
+
+
+def _software(hardware: Hardware) -> list[str]:
+    sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
+    return [jax.__version__, hardware.mesh.local_devices[0].client.platform_version, *sources]
+
+
+def _verdict(path: Path, run_trial: Callable[[], Verdict]) -> Verdict:
+    """From the cache or into it. A kernel that takes the process down leaves CRASHED there, so it does that once."""
+
+    def store(verdict: Verdict) -> None:
+        with suppress(InputError):  # Where the cache cannot be written, each launch has its own trial.
+            write_json(path, {"format_version": FORMAT_VERSION, "verdict": asdict(verdict)})
+
+    with ExitStack() as held:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            held.enter_context(FileLock(path.with_suffix(".lock")))
+            return Verdict(**json.loads(path.read_bytes())["verdict"])
+        store(CRASHED)
+        try:
+            verdict = run_trial()
+        except BaseException:
+            with suppress(OSError):
+                path.unlink()
+            raise
+        store(verdict)
+        return verdict
+
+
+def _kept(record: Path, name: str) -> str:
+    """Forms differ in their last bits, so a run stays with its first one however a later trial's timing falls."""
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        return json.loads(record.read_bytes())["form"]
+    write_json(record, {"format_version": FORMAT_VERSION, "form": name})
+    return name

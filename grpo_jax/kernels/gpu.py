@@ -1,0 +1,42 @@
+"""Attention by cuDNN, in bfloat16."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int
+
+from grpo_jax.kernels.interface import Grouped, InLanes, LaneReach, visible
+from grpo_jax.kernels.plain import DenseCache, LogMass, Stored
+
+
+def lane_attention(queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach) -> InLanes:
+    """The mask is causal already. Saying so lets the kernel skip half of the blocks."""
+    mask = visible(jnp.arange(reach.shape[1]), reach)[:, None]
+    return jax.nn.dot_product_attention(
+        queries, keys, values, mask=mask, scale=1.0, is_causal=True, implementation="cudnn"
+    )
+
+
+@dataclass(frozen=True)
+class CudnnCache(DenseCache):
+    """The queries that share a KV head go in as one sequence, so each key is read once."""
+
+    def attend_part(
+        self, queries: Grouped, keys: Stored, values: Stored, lengths: Int[Array, " rows"]
+    ) -> tuple[Grouped, LogMass]:
+        # jax.nn's wrapper rounds the log-sum-exp to bfloat16, which would weigh prompt against slot wrongly.
+        from jax._src.cudnn import fused_attention_stablehlo as cudnn
+
+        output, mass = cudnn.dot_product_attention(
+            queries.astype(keys.dtype),
+            keys,
+            values,
+            q_seqlen=jnp.full_like(lengths, queries.shape[2]),
+            kv_seqlen=lengths,
+            scale=1.0,
+            mask_type=cudnn.MaskType.PADDING,
+            qkv_layout="BNTH",
+            return_residual=True,
+        )
+        return output.astype(jnp.float32), mass

@@ -1,0 +1,132 @@
+"""What every form of an operation is given, and what it must do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+# Finite, so that a row with nothing visible yet gives no NaN.
+MASKED = -1e30
+PAGE = 64
+
+Heads = Float[Array, "tokens heads dim"]
+KeyValues = Float[Array, "tokens kv_heads dim"]
+Grouped = Float[Array, "rows kv_heads group dim"]
+InLanes = Float[Array, "lanes lane heads dim"]
+Reach = Int[Array, " tokens"]
+LaneReach = Int[Array, "lanes lane"]
+
+# Token i attends to each token j with j <= i < reach[j]. Products run in the type of the keys.
+StreamAttention = Callable[[Heads, KeyValues, KeyValues, Reach], Heads]
+
+
+@dataclass(frozen=True)
+class ByLane:
+    """Stream attention where no token sees past its own `lane` tokens. None makes the whole stream one lane.
+
+    `attend` gets queries that are already scaled, and each reach as counted from the start of its lane.
+    """
+
+    attend: Callable[[InLanes, InLanes, InLanes, LaneReach], InLanes]
+    lane: int | None = None
+
+    def __call__(self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach) -> Heads:
+        lane, scaled = self.lane or len(reach), (queries * queries.shape[-1] ** -0.5).astype(keys.dtype)
+        own_reach = reach - jnp.arange(len(reach)) // lane * lane
+        output = self.attend(*(x.reshape(-1, lane, *x.shape[1:]) for x in (scaled, keys, values, own_reach)))
+        return output.reshape(queries.shape).astype(jnp.float32)
+
+
+def visible(queries: Int[Array, " queries"], reach: Int[Array, "*lanes keys"]) -> Bool[Array, "*lanes queries keys"]:
+    return (jnp.arange(reach.shape[-1]) <= queries[:, None]) & (queries[:, None] < reach[..., None, :])
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadShape:
+    """One device's share of the heads. `dtype` is that of the products."""
+
+    heads: int
+    kv_heads: int
+    dim: int
+    dtype: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheShape:
+    """Each prompt is shared by up to `samples` of the `slots` completions. Lengths are whole pages."""
+
+    slots: int
+    prompts: int
+    samples: int
+    prompt_length: int
+    own_length: int
+
+
+class Seating(NamedTuple):
+    """For each row of the batch, its slot and which sample of which prompt it decodes; and the other way round."""
+
+    slot: Int[Array, " rows"]
+    prompt: Int[Array, " rows"]
+    sample: Int[Array, " rows"]
+    row: Int[Array, "prompts samples"]
+    prompt_lengths: Int[Array, " prompts"]
+
+
+class Step(NamedTuple):
+    """`written` is the new token's place in its slot. `plan` is what the form works out once for all layers."""
+
+    seating: Seating
+    written: Int[Array, " rows"]
+    live: Bool[Array, " rows"]
+    plan: Any = None
+
+
+# One layer's keys and values, as its form lays them out.
+Cache = tuple[Array, ...]
+
+
+@dataclass(frozen=True)
+class CacheForm(ABC):
+    """How keys and values lie while decoding, each prompt's once and each slot's own, and attention over them.
+
+    `stored` is the compute type, or a type that holds its bits.
+    """
+
+    shape: CacheShape
+    stored: str
+
+    KV_HEAD_AXIS: ClassVar[int]
+
+    def abstract(self, kv_heads: int, dim: int) -> tuple[jax.ShapeDtypeStruct, ...]:
+        return tuple(jax.ShapeDtypeStruct(shape, self.stored) for shape in self._shapes(kv_heads, dim))
+
+    @abstractmethod
+    def _shapes(self, kv_heads: int, dim: int) -> Sequence[tuple[int, ...]]: ...
+
+    @abstractmethod
+    def store_prompts(
+        self,
+        cache: Cache,
+        keys: KeyValues,
+        values: KeyValues,
+        places: Int[Array, "new prompt_length"],
+        entries: Int[Array, " new"],
+    ) -> Cache:
+        """Each entry gets the stream's tokens at its `places`. One past the last entry is passed over."""
+
+    def begin(self, cache: Cache, seating: Seating, fresh: Bool[Array, " rows"]) -> Cache:
+        """Called before the first step of the `fresh` rows."""
+        return cache
+
+    def plan(self, step: Step) -> Step:
+        return step
+
+    @abstractmethod
+    def attend(
+        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: Step
+    ) -> tuple[Heads, Cache]:
+        """Add one token a row to its slot, and attend to its prompt and its own tokens."""

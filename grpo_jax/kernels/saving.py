@@ -1,0 +1,34 @@
+"""What a layer keeps for the backward pass. All else is computed again."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+SAVED = "saved"
+# JAX hides cuDNN's softmax statistics, so they cannot be named. Without them its forward pass would run twice.
+CUDNN_FORWARD = "dot_product_attention_fwd"
+
+
+def saved(x: Array, dtype: DTypeLike = jnp.float32) -> Array:
+    """Rounded to `dtype`, and kept."""
+    return _saved_as_bfloat16(x) if dtype == jnp.bfloat16 else checkpoint_name(x, SAVED)
+
+
+def is_saved(primitive: Any, *_: Any, **parameters: Any) -> bool:
+    """A policy for `jax.checkpoint`."""
+    return primitive.name.startswith(CUDNN_FORWARD) or (primitive.name == "name" and parameters["name"] == SAVED)
+
+
+@jax.custom_jvp
+def _saved_as_bfloat16(x: Array) -> Array:
+    """As its bits, since a CPU would widen bfloat16 to store it."""
+    return checkpoint_name(x.astype(jnp.bfloat16).view(jnp.uint16), SAVED).view(jnp.bfloat16).astype(x.dtype)
+
+
+@_saved_as_bfloat16.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return _saved_as_bfloat16.fun(*primals), tangents[0]

@@ -1,0 +1,76 @@
+"""The shapes that the sampler compiles for.
+
+A CPU pays for every row and token, so it has a ladder of sizes. An accelerator pays for every compilation, and decodes
+hundreds of rows in about the time of one, so it has one size of each program.
+"""
+
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from grpo_jax.errors import require
+from grpo_jax.kernels.forms import PLAIN, stream_form
+from grpo_jax.kernels.interface import PAGE, CacheForm, CacheShape
+from grpo_jax.models.architecture import Architecture
+from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.sharding import TENSOR
+from grpo_jax.runtime.sizes import power_of_two
+from grpo_jax.sampling.programs import Setup
+from grpo_jax.sampling.queue import Sizes
+from grpo_jax.sampling.tokens import Decoding
+
+# Below this a step costs what reading the weights costs, however few the rows.
+SMALLEST_BATCH = 8
+# Each batch size is one more compilation, which a tail of short completions would not repay.
+SHORTEST_TAIL = 32
+# With fewer tokens an accelerator waits for the weights. With more, the few prompts of a refill would waste the rest.
+FIXED_PREFILL_TOKENS = 1024
+FIXED_NEW_PROMPTS = 16
+
+
+def cache_shape(
+    model: Architecture, hardware: Hardware, longest: int, queued: int, decoding: Decoding, samples: int
+) -> CacheShape:
+    """The most slots that the cache's budget allows a replica with `queued` prompts of up to `longest` tokens."""
+    require(
+        longest + decoding.max_new_tokens <= model.context,
+        f"A prompt of {longest} tokens and {decoding.max_new_tokens} new ones do not fit the model's context of "
+        f"{model.context}. Lower max_new_tokens.",
+    )
+    if hardware.fixed_shapes:
+        prompt_length = max(256, power_of_two(max(longest, min(decoding.prompt_room, model.context))))
+    else:
+        prompt_length = PAGE if longest <= PAGE else max(256, power_of_two(longest))
+    own_length, queued = -(-decoding.max_new_tokens // PAGE) * PAGE, power_of_two(queued)
+    values_a_token = 2 * model.layers * model.kv_heads // hardware.sampler_mesh.shape[TENSOR] * model.head_dim
+    token_budget = hardware.cache_bytes // (values_a_token * jnp.dtype(hardware.dtype).itemsize)
+    slots = min(hardware.slots, queued * samples)
+    while True:
+        # Stragglers keep their prompts, so there is room for twice the groups that would fill the slots.
+        prompts = min(queued, slots, 2 * -(-slots // samples))
+        if slots == 1 or prompts * prompt_length + slots * own_length <= token_budget:
+            return CacheShape(
+                slots=slots, prompts=prompts, samples=samples, prompt_length=prompt_length, own_length=own_length
+            )
+        slots //= 2
+
+
+def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: Decoding) -> Sizes:
+    batches = [shape.slots]
+    if hardware.fixed_shapes:
+        tokens = max(shape.prompt_length, min(FIXED_PREFILL_TOKENS, hardware.micro_batch_tokens))
+        return Sizes(batches=tuple(batches), prefill_tokens=tokens, prefill_fixed=True)
+    least = max(SMALLEST_BATCH, shape.slots // 8)
+    while decoding.max_new_tokens >= SHORTEST_TAIL and (half := power_of_two(batches[-1]) // 2) >= least:
+        batches.append(half)
+    return Sizes(batches=tuple(batches), prefill_tokens=hardware.micro_batch_tokens, prefill_fixed=False)
+
+
+def replica_setup(hardware: Hardware, cache: CacheForm, replica: Mesh) -> Setup:
+    """Prefill is a small part of a rollout, so its attention is always the plain form."""
+    prompts = cache.shape.prompts
+    return Setup(
+        cache=cache,
+        prefill_attention=stream_form(PLAIN["attention"], hardware),
+        new_prompts=min(prompts, FIXED_NEW_PROMPTS) if hardware.fixed_shapes else prompts,
+        mesh=replica,
+    )

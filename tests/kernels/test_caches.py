@@ -1,0 +1,47 @@
+"""Every form of the cache against one softmax over a row's prompt and its own tokens."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from grpo_jax.kernels.forms import cache_form
+from grpo_jax.kernels.interface import CacheShape, Seating, Step
+from tests import tiny
+
+SHAPE = CacheShape(slots=4, prompts=3, samples=2, prompt_length=128, own_length=64)
+# The first prompt's last page fills up after two tokens, the second has no such page, and the third is not in use.
+LENGTHS, PROMPT_OF = [62, 128, 5], [1, 0, 0, 1]
+SEATING = Seating(*map(np.int32, (range(4), PROMPT_OF, [1, 0, 1, 0], [[1, 2], [3, 0], [0, 0]], LENGTHS)))
+STEPS, LIVE = 3, np.array([True, True, True, False])
+
+
+@pytest.mark.parametrize(
+    ("name", "emulate"), [("plain", None), ("plain", "gpu"), ("cudnn", "gpu"), ("paged", "tpu")], ids=str
+)
+def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, cudnn_stand_in):
+    form, random = cache_form(name, tiny.hardware(emulate=emulate, dtype="bfloat16"), SHAPE), np.random.default_rng(0)
+    prompts, own = (random.normal(size=(2, *size, 2, 16)).astype(jnp.bfloat16) for size in ((200,), (STEPS, 4)))
+    queries = random.normal(size=(STEPS, 4, 6, 16)).astype(jnp.bfloat16).astype(np.float32)
+    # Scores near 100, whose log-sum-exp bfloat16 would round to halves.
+    queries[..., 0], prompts[0, ..., 0], own[0, ..., 0] = 4, 100, 101
+    places = np.arange(128) + np.array([[7], [40], [0]])
+
+    @jax.jit
+    def decode(prompts, own, queries, seating):
+        def one(cache, index):
+            step = form.plan(Step(seating, index * LIVE, jnp.asarray(LIVE)))
+            return form.attend(queries[index], *own[:, index], cache, step)[::-1]
+
+        cache = tuple(jnp.zeros(x.shape, x.dtype) for x in form.abstract(2, 16))
+        cache = form.store_prompts(cache, *prompts, places, jnp.array([0, 1, 3]))
+        return jax.lax.scan(one, form.begin(cache, seating, LIVE), jnp.arange(STEPS))[1]
+
+    found = np.asarray(decode(prompts, own, queries, SEATING))
+    assert np.isfinite(found).all()
+    for step, row in np.ndindex(STEPS, 3):
+        prompt = prompts[:, places[PROMPT_OF[row], : LENGTHS[PROMPT_OF[row]]]]
+        keys, values = np.concatenate([prompt, own[:, : step + 1, row]], axis=1).astype(float).repeat(3, axis=2)
+        weights = np.exp(np.einsum("hd,khd->hk", queries[step, row] / 4, keys))
+        expected = np.einsum("hk,khd->hd", weights / weights.sum(axis=1, keepdims=True), values)
+        np.testing.assert_allclose(found[step, row], expected, atol=8e-3)
