@@ -8,6 +8,7 @@ from scripts.benchmark.arithmetic import (
     decoding_bytes,
     forward_flops,
     restart_delays,
+    spread,
     step_figures,
 )
 from scripts.benchmark.jax_meters import covered
@@ -76,6 +77,10 @@ def test_comparisons_allow_for_unequal_token_counts():
         "behind_steady_at_equal_tokens": -5,
         "behind_first_less_compilation": 4,
     }
+
+
+def test_rounds_give_a_median_with_the_least_and_the_most():
+    assert spread([{"time": 0.5}, {"time": 0.9}, {"time": 0.4}]) == {"time": (0.5, 0.4, 0.9)}
 
 
 def test_compilation_that_nests_or_overlaps_counts_once_and_only_within_the_step():

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from grpo_jax.models.architecture import Architecture
 
 Figures = dict[str, float]
+Spreads = dict[str, tuple[float, float, float]]
 PHASES = ("reference_seconds", "gradient_seconds", "optimiser_seconds")
 # The reference's forward pass, the policy's, and a backward pass of twice their cost.
 UPDATE_PASSES = 4
@@ -99,6 +100,14 @@ def step_figures(
 
 def medians(steps: Sequence[Figures]) -> Figures:
     return {name: statistics.median(step[name] for step in steps) for name in steps[0]}
+
+
+def spread(rounds: Sequence[Figures]) -> Spreads:
+    """Each figure's median, least and most."""
+    return {
+        name: (middle, min(one[name] for one in rounds), max(one[name] for one in rounds))
+        for name, middle in medians(rounds).items()
+    }
 
 
 def compare(figures: Figures, other: Figures) -> Figures:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import asdict
@@ -15,12 +16,13 @@ from grpo_jax.errors import InputError, require
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
-ENVIRONMENT_OF = {"trl": "trl", "transformers": "trl", "tunix": "tunix"}
+ENVIRONMENT_OF = {"trl": "trl", "transformers": "trl", "tunix": "tunix", "llamacpp": "llamacpp"}
 PINS = {
     "trl": {"trl": "1.20.0", "torch": "2.13.0", "transformers": "5.27.1"},
     "tunix": {"google-tunix": "0.1.8", "jax": "0.11.0"},
+    "llamacpp": {"gguf": "0.19.0", "safetensors": "0.8.0", "ml_dtypes": "0.7.0"},
 }
-LEAST_PYTHON = {"trl": (3, 11), "tunix": (3, 12)}
+LEAST_PYTHON = {"trl": (3, 11), "tunix": (3, 12), "llamacpp": (3, 11)}
 JAX_EXTRAS = {"gpu": "[cuda12]", "tpu": "[tpu]"}
 # Page faults are dear under glibc's defaults, so every side gets the allocator settings that our commands make.
 MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34), "MALLOC_ARENA_MAX": "1"}
@@ -34,6 +36,10 @@ class Failed(Exception):
 def python_for(side: str, environments: Path, base_python: str, platform: str) -> Path:
     if side == "ours":
         return Path(sys.executable)
+    require(
+        side != "llamacpp" or shutil.which("llama-server"),
+        "llama-server is not on the PATH. Install llama.cpp, which conda-forge has, or change --sides.",
+    )
     name = ENVIRONMENT_OF[side]
     python, pins, least = environments.absolute() / name / "bin" / "python", PINS[name], LEAST_PYTHON[name]
     if not python.exists():
@@ -73,9 +79,10 @@ def run_side(script: str, work: Workload, python: Path, scratch: Path) -> dict[s
 
 def _run(command: list[Any], scratch: Path, **variables: str) -> int:
     """The peak resident bytes. All processes of one command share a compilation cache, which starts empty."""
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:
+        variables.setdefault("XLA_CLIENT_MEM_FRACTION", os.environ.get("XLA_CLIENT_MEM_FRACTION", "0.92"))
     variables |= {
         "JAX_COMPILATION_CACHE_DIR": str(scratch / "compilation"),
-        "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.92",
         # The torch sides use one GPU, so all do.
         "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],
     }

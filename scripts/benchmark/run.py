@@ -5,9 +5,10 @@
     step      4 prompts × 8 samples × 128 tokens: ours, TRL and Tunix
     restart   the first step of a second start with a warm compilation cache, against ours in step
     long      four times the tokens: ours and TRL
-    sampling  eight times the prompts and twice the tokens, with no update: ours and transformers' generate
+    sampling  eight times the prompts and twice the tokens, with no update: ours, transformers and llama.cpp
     scale     ten times the prompts, against ours in step
 
+A case has several rounds, each on other questions and with the sides in the reverse of the last order.
 Results go to standard output as they come, and whatever the sides print goes to standard error.
 """
 
@@ -22,7 +23,7 @@ from typing import Any
 
 import processes
 import tables
-from arithmetic import Figures, Machine, compare, medians, restart_delays, step_figures
+from arithmetic import Figures, Machine, compare, medians, restart_delays, spread, step_figures
 from rich.console import Console
 from workload import Workload
 
@@ -32,7 +33,7 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.runtime.storage import write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SIDES = ("ours", *processes.ENVIRONMENT_OF)
 # About those of GSM8K's questions in a chat template.
 SYNTHETIC_PROMPT_TOKENS = (70, 130)
@@ -53,7 +54,7 @@ CASES = {
     "step": Case(peers=("trl", "tunix"), untimed_steps=1),
     "restart": Case(),
     "long": Case(peers=("trl",), tokens=4),
-    "sampling": Case(peers=("transformers",), prompts=8, tokens=2, trains=False),
+    "sampling": Case(peers=("transformers", "llamacpp"), prompts=8, tokens=2, trains=False),
     "scale": Case(prompts=10),
 }
 
@@ -71,7 +72,9 @@ class Benchmark:
             self._model = ModelSource(processes.write_random_model(arguments.random, scratch))
         self._tokenizer = Tokenizer(self._model)
         self._folder = self._model.weight_files[0].parent.absolute()
-        self._questions = self._choose_questions(arguments.prompts * max(CASES[name].prompts for name in self._plan))
+        self._questions = self._choose_questions(
+            arguments.rounds * arguments.prompts * max(CASES[name].prompts for name in self._plan)
+        )
         self.results: dict[str, Any] = {}
         self._save()
         self._machine = processes.measure_machine(arguments.dtype, scratch)
@@ -88,19 +91,21 @@ class Benchmark:
                 self._machine = processes.measure_machine(self._machine.dtype, self._scratch)
             self.results[name] = {"machine": asdict(self._machine), "sides": {}, "failures": {}, "comparisons": {}}
             self._console.print(f"\n== {name} ==\n{tables.describe_machine(self._machine)}")
-            for side in sides:
-                try:
-                    self.results[name]["sides"][side] = self._measure(name, side, self._machine)
-                except processes.Failed as error:
-                    self.results[name]["failures"][side] = str(error)
-                    self._console.print(f"{name}, {side}: FAILED. {error}")
-                self._save()
+            found, failures = self.results[name]["sides"], self.results[name]["failures"]
+            for turn in range(1 if name == "restart" else self._arguments.rounds):
+                for side in [side for side in sides[:: -1 if turn % 2 else 1] if side not in failures]:
+                    try:
+                        found[side] = [*found.get(side, ()), self._measure(name, side, turn, self._machine)]
+                    except processes.Failed as error:
+                        failures[side] = str(error)
+                        self._console.print(f"{name}, {side}: FAILED. {error}")
+                    self._save()
             self._compare(name)
             self._save()
 
-    def _measure(self, name: str, side: str, machine: Machine) -> dict[str, Any]:
+    def _measure(self, name: str, side: str, turn: int, machine: Machine) -> dict[str, Any]:
         case, arguments = CASES[name], self._arguments
-        questions = self._questions[: arguments.prompts * case.prompts]
+        questions = self._questions[turn :: arguments.rounds][: arguments.prompts * case.prompts]
         work = Workload(
             model=str(self._folder),
             questions=questions,
@@ -109,7 +114,7 @@ class Benchmark:
             samples=arguments.samples,
             max_new_tokens=arguments.max_new_tokens * case.tokens,
             steps=1 if name == "restart" else arguments.steps,
-            untimed_steps=case.untimed_steps,
+            untimed_steps=0 if turn else case.untimed_steps,
             platform=machine.platform,
             dtype=machine.dtype,
             options=arguments.options.get(side, {}),
@@ -126,24 +131,29 @@ class Benchmark:
         untimed = {"untimed first step": steps[0]} if len(steps) > work.steps else {}
         shape = f"{len(questions)} × {work.samples} × {work.max_new_tokens}"
         self._console.print(
-            f"{name}, {side}: {shape}", *(f"{key}={value}" for key, value in result["settings"].items())
+            f"{name}, round {turn + 1}, {side}: {shape}",
+            *(f"{key}={value}" for key, value in result["settings"].items()),
         )
         self._console.print(tables.figure_table({side: figures} | untimed))
         return result | sizes | {"max_new_tokens": work.max_new_tokens, "figures": figures, "first_step": steps[0]}
 
     def _compare(self, name: str) -> None:
-        columns: dict[str, Figures] = {side: one["figures"] for side, one in self.results[name]["sides"].items()}
+        rounds = {side: [one["figures"] for one in found] for side, found in self.results[name]["sides"].items()}
+        columns: dict[str, Figures] = {side: medians(figures) for side, figures in rounds.items()}
         comparisons, lines = self.results[name]["comparisons"], []
-        ours, step = columns.get("ours"), self.results.get("step", {}).get("sides", {}).get("ours")
+        ours, step = rounds.get("ours"), self.results.get("step", {}).get("sides", {}).get("ours")
         if ours and step and name == "scale":
-            comparisons["step"] = compare(ours, step["figures"])
-            columns, lines = {"step": step["figures"], "scale": ours}, [tables.describe_scale(comparisons["step"])]
+            smaller = [one["figures"] for one in step]
+            comparisons["step"] = spread(list(map(compare, ours, smaller)))
+            columns = {"step": medians(smaller), "scale": columns["ours"]}
+            lines = [tables.describe_scale(comparisons["step"])]
         elif ours and step and name == "restart":
-            comparisons["step"] = restart_delays(ours, step["first_step"], step["figures"])
-            columns = {"first start": step["first_step"], "steady": step["figures"], "second start": ours}
+            first, steady = step[0]["first_step"], step[0]["figures"]
+            comparisons["step"] = restart_delays(ours[0], first, steady)
+            columns = {"first start": first, "steady": steady, "second start": ours[0]}
             lines = [tables.describe_restart(comparisons["step"])]
         elif ours:
-            comparisons |= {peer: compare(ours, figures) for peer, figures in columns.items() if peer != "ours"}
+            comparisons |= {peer: spread(list(map(compare, ours, rounds[peer]))) for peer in rounds if peer != "ours"}
             lines = [tables.describe_peer(peer, ratios) for peer, ratios in comparisons.items()]
         if len(columns) > 1:
             self._console.print(f"{name}, side by side", tables.figure_table(columns), *lines, sep="\n")
@@ -192,7 +202,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--prompts", type=int, default=4, help="of step")
     parser.add_argument("--samples", type=int, default=8)
     parser.add_argument("--max-new-tokens", type=int, default=128, help="of step")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps, whose median is shown")
+    parser.add_argument("--rounds", type=int, default=3, help="a ratio is their median, with the least and the most")
+    parser.add_argument("--steps", type=int, default=1, help="timed steps of each side in a round")
     parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="without it, the one that suits the device")
     parser.add_argument("--sides", nargs="+", default=SIDES, choices=SIDES)
     parser.add_argument("--options", type=json.loads, default={}, help='by side: {"trl": {"micro_batch": 4}}')
@@ -200,8 +211,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--environments", type=Path, default=processes.ROOT / ".venv-peers")
     parser.add_argument("--peer-python", default=sys.executable, help="makes new environments; Tunix needs 3.12")
     arguments = parser.parse_args()
-    if min(arguments.prompts, arguments.max_new_tokens, arguments.steps) < 1 or arguments.samples < 2:
-        parser.error("--prompts, --max-new-tokens and --steps must be at least 1, and --samples at least 2.")
+    if min(arguments.prompts, arguments.max_new_tokens, arguments.rounds, arguments.steps) < 1 or arguments.samples < 2:
+        parser.error("--prompts, --max-new-tokens, --rounds and --steps must be at least 1, and --samples at least 2.")
     options = arguments.options
     if not isinstance(options, dict) or not all(side in SIDES and isinstance(options[side], dict) for side in options):
         parser.error(f"--options must give an object for each side that it names, out of {', '.join(SIDES)}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from arithmetic import Figures, Machine
+from arithmetic import Figures, Machine, Spreads
 from rich import box
 from rich.table import Table
 
@@ -43,18 +43,24 @@ def describe_machine(machine: Machine) -> str:
     )
 
 
-def describe_peer(peer: str, ratios: Figures) -> str:
+def describe_peer(peer: str, ratios: Spreads) -> str:
+    fast = {name: _ranged(1 / middle, 1 / most, 1 / least) for name, (middle, least, most) in ratios.items()}
     return (
-        f"Against {peer}: {1 / ratios['time']:.2f}× as fast less compilation ({1 / ratios['time_per_token']:.2f}× a "
-        f"token), {1 / ratios['raw_time']:.2f}× raw, in {ratios['memory']:.0%} of its memory."
+        f"Against {peer}: {fast['time']} as fast less compilation, {fast['time_per_token']} a token, and "
+        f"{fast['raw_time']} raw, in {_ranged(*ratios['memory'])} its memory."
     )
 
 
-def describe_scale(ratios: Figures) -> str:
+def describe_scale(ratios: Spreads) -> str:
+    times = {name: _ranged(*figures) for name, figures in ratios.items()}
     return (
-        f"Against step: {ratios['time']:.2f}× the time less compilation ({ratios['time_per_token']:.2f}× a token), "
-        f"{ratios['raw_time']:.2f}× raw, and {ratios['memory']:.2f}× the memory."
+        f"Against step: {times['time']} the time less compilation, {times['time_per_token']} a token, "
+        f"{times['raw_time']} raw, and {times['memory']} the memory."
     )
+
+
+def _ranged(middle: float, least: float, most: float) -> str:
+    return f"{middle:.2f}× ({least:.2f} to {most:.2f})"
 
 
 def describe_restart(delays: Figures) -> str:
