@@ -68,9 +68,9 @@ def test_no_function_imports_jax_where_it_is_not_wanted(package):
 
 
 def test_those_packages_and_the_report_command_load_without_jax():
-    names = [module for package in WITHOUT_JAX for module in modules(package)]
+    names = ["grpo_jax.cli.report", *(module for package in WITHOUT_JAX for module in modules(package))]
     check = (
         f"import sys, {', '.join(names)}; assert 'hydra' not in sys.modules\n"
-        "import grpo_jax.report; assert 'jax' not in sys.modules"
+        "import grpo_jax.report; from grpo_jax import grade, load_problems; assert 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", check], check=True)

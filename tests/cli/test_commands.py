@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
@@ -92,11 +89,6 @@ def test_help_shows_an_example_and_the_settings(name, command, capsys):
         command(name, "--help")
     output = capsys.readouterr().out
     assert not stopped.value.code and f"python -m grpo_jax.{name}" in output and "run_dir:" in output
-
-
-def test_grading_statistics_and_reports_load_no_jax():
-    code = "import sys, grpo_jax.report; from grpo_jax import grade, load_problems; sys.exit('jax' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize("benchmark", ["math", "gsm8k", "headqa", "deepscaler"])

@@ -1,7 +1,5 @@
 import io
 import json
-import subprocess
-import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 
@@ -171,9 +169,3 @@ def test_markup_from_a_model_or_a_user_stays_text(make_run):
 def test_settings_out_of_range_are_refused(setting):
     with pytest.raises(InputError, match=f"report.{next(iter(setting))}"):
         ReportConfig(**setting)
-
-
-def test_reports_need_neither_jax_nor_hydra(request):
-    check = "import sys, grpo_jax.cli.report;print({'jax', 'hydra'} & sys.modules.keys())"
-    done = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, cwd=request.config.rootpath)
-    assert done.stdout == "set()\n"
