@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from grpo_jax.api import Trainer, audit
     from grpo_jax.data.files import load_problems
     from grpo_jax.data.problem import Problem
     from grpo_jax.errors import InputError
@@ -11,12 +12,23 @@ if TYPE_CHECKING:
     from grpo_jax.sampling.policy import load_policy
     from grpo_jax.stats.opg import oracle_performance_gap
 
-__all__ = ["InputError", "Problem", "grade", "load_policy", "load_problems", "oracle_performance_gap"]
+__all__ = [
+    "InputError",
+    "Problem",
+    "Trainer",
+    "audit",
+    "grade",
+    "load_policy",
+    "load_problems",
+    "oracle_performance_gap",
+]
 
 # Imported on first use, so that grading and statistics never load JAX.
 _MODULES = {
     "InputError": "errors",
     "Problem": "data.problem",
+    "Trainer": "api",
+    "audit": "api",
     "grade": "grading.grader",
     "load_policy": "sampling.policy",
     "load_problems": "data.files",

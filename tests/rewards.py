@@ -37,3 +37,12 @@ def not_a_number(responses, problems):
 
 def flat_for_even_answers(responses, problems):
     return [int(p.answer) % 2 * r for r, p in zip(varying(responses, problems), problems, strict=True)]
+
+
+def trl_length(completions, nums, **kwargs):
+    return [len(text) if pair[0] % 2 else None for text, pair in zip(completions, nums, strict=True)]
+
+
+def parity_grader(responses, problems):
+    """Right about half the time, by a column that the built-in grader knows nothing of."""
+    return [(zlib.crc32(r.encode()) + p.columns["nums"][0]) % 2 == 0 for r, p in zip(responses, problems, strict=True)]

@@ -10,7 +10,7 @@ from rich.console import Console
 from grpo_jax.data.files import load_problems
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
-from grpo_jax.data.splits import load_splits, ungradable
+from grpo_jax.data.splits import ungradable
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.models.source import ModelSource
@@ -19,6 +19,7 @@ from grpo_jax.stats.leakage import find_repeats, repeats_within
 from grpo_jax.study.checks import named
 from grpo_jax.study.display import Display
 from grpo_jax.study.settings import Settings
+from grpo_jax.study.task import Task
 
 SHOWN_PROBLEMS = 3
 SHOWN_CHARACTERS = 200
@@ -26,7 +27,8 @@ SHOWN_CHARACTERS = 200
 
 def preview_data(settings: Settings, _command: Sequence[str], console: Console) -> None:
     require(settings.model.path, "Name the model whose tokenizer to use: model.path=<hub id or folder>.")
-    display, data, prompt = Display(console), settings.data, settings.prompt
+    display, data, task = Display(console), settings.data, Task.named_by(settings)
+    prompt = settings.prompt.settled(asks_for_box=task.own_grader is None)
     source = ModelSource(str(settings.model.path))
     tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
     framing: dict[str, Any] = {"raw": prompt.raw, "reply_start": prompt.reply_start}
@@ -34,13 +36,13 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
     with Grader() as grader:
         # A run refuses a user's file for one bad answer, drawn or not. Here the rest is shown first.
         own = data.name == "files"
-        splits = load_splits(data, None if own else grader, with_train=not own or bool(data.train))
+        splits = task.splits(data, None if own else grader, with_train=not own or bool(data.train))
         for name, problems in (("train", splits.train), ("test", splits.test)):
             if not problems:
                 continue
             lengths = [len(tokenizer.encode_prompt(as_chat(one, prompt), **framing)) for one in problems]
             limit = min(room, settings.sampling.max_prompt_tokens)
-            whole = load_problems(getattr(data, name)) if own else problems
+            whole = [] if task.own_grader else load_problems(getattr(data, name)) if own else problems
             bad = [whole[index].id for index in ungradable(list(enumerate(whole)), grader)]
             display.say(f"{name}: {len(problems):,} problems", "bold")
             for line in (*map(_described, problems[:SHOWN_PROBLEMS]), *_findings(problems, lengths, limit, bad)):
@@ -64,7 +66,9 @@ def _described(problem: Problem) -> str:
     question = " ".join(problem.question.split())
     choices = f" ({len(problem.choices)} choices)" if problem.choices else ""
     cut = "…" * (len(question) > SHOWN_CHARACTERS)
-    return f"{problem.id}: {question[:SHOWN_CHARACTERS]}{cut}{choices}  →  {problem.answer[:SHOWN_CHARACTERS]}"
+    answer = f"  →  {problem.answer[:SHOWN_CHARACTERS]}" if problem.answer else ""
+    columns = f"  {problem.columns!r:.{SHOWN_CHARACTERS}}" if problem.columns else ""
+    return f"{problem.id}: {question[:SHOWN_CHARACTERS]}{cut}{choices}{answer}{columns}"
 
 
 def _findings(problems: Sequence[Problem], lengths: Sequence[int], limit: int, bad: Sequence[str]) -> list[str]:

@@ -19,15 +19,12 @@ from omegaconf.errors import OmegaConfBaseException
 from rich.console import Console
 
 from grpo_jax.cli.process import prepare_process
-from grpo_jax.cli.schema import Config, dotted_keys, parse_config, unknown_key
 from grpo_jax.errors import InputError, Preempted
 from grpo_jax.reporting.text import visible
-from grpo_jax.runtime import hosts
+from grpo_jax.runtime import hosts, preemption
 from grpo_jax.stress.registry import stress_tests
+from grpo_jax.study.schema import CONF, Config, dotted_keys, parse_config, unknown_key
 
-_PACKAGE = Path(__file__).resolve().parent.parent
-# A wheel carries conf/ inside the package; a checkout has it alongside.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 OUT_OF_MEMORY = (
     "Out of memory. Halve hardware.micro_batch_tokens or hardware.slots, set "
     "hardware.remat=true, or choose a smaller model. The last checkpoint is whole."
@@ -41,7 +38,7 @@ def run_command(name: str, kind: type[Config], action: Callable[[Config, list[st
     @hydra.main(config_path=str(CONF), config_name=name, version_base="1.3")
     def main(composed: DictConfig) -> None:
         prepare_process()  # In here, since a launcher may run this in another process.
-        with _one_message(defaults):  # Ahead of Hydra, which would add a line of its own.
+        with _one_message(defaults), preemption.owning_signal():  # Ahead of Hydra, which would add a line of its own.
             _refuse_shadowed_files()
             values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
             action(parse_config(kind, values), command, Console())

@@ -6,6 +6,7 @@ import logging
 import os
 import platform
 import sys
+from pathlib import Path
 
 from grpo_jax.runtime.machines import GPU_MEMORY_SHARE, expects_accelerator
 
@@ -16,6 +17,9 @@ def prepare_process() -> None:
     # The setting has two names. Given both, JAX gives up on the GPU.
     if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:
         os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", str(GPU_MEMORY_SHARE))
+    # As `python -m` has it, so that the console command finds the same reward modules.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
     # transformers would say that it misses torch.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # Where the locale is ASCII, a problem's text must not end the run.

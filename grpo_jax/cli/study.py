@@ -8,9 +8,10 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.start import start_runtime
 from grpo_jax.study.runner import run_study
 from grpo_jax.study.settings import Settings
+from grpo_jax.study.task import Task
 
 
 def launch_study(settings: Settings, command: Sequence[str], console: Console) -> None:
     start_runtime(settings.hardware)
     console.quiet = console.quiet or not hosts.is_first()
-    run_study(settings, console=console, command=command)
+    run_study(settings, Task.named_by(settings), console=console, command=command)

@@ -26,6 +26,8 @@ _KEYS_READ = {
     "headqa": ("path",),
     "deepscaler": ("path",),
 }
+# What data.train and data.test say where Python gave the rows.
+IN_MEMORY = {"train": "the train data", "test": "the test data"}
 _GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (12, 12)}
 _NEEDS_PICTURE = re.compile(r"linked to (the )?image", re.I)
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")

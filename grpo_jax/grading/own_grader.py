@@ -1,12 +1,13 @@
 """The user's own grader, which takes the place of the built-in one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.functions import Replies, UserFunction
 from grpo_jax.grading.grader import Grade
@@ -31,6 +32,16 @@ class OwnGrader:
                     f"{self.function.title} returned {verdict!r:.80} for {replies.describe(row)}. Return True or False."
                 )
         return [Grade(correct=bool(one), lenient=bool(one), timed_out=False, answer=None) for one in verdicts]
+
+    def fails_on(self, problems: Sequence[Problem]) -> bool:
+        """Tried with each problem's answer as the response."""
+        try:
+            self.grade(
+                Replies(texts=[one.answer for one in problems], problems=problems, token_ids=[[]] * len(problems))
+            )
+        except InputError:
+            return True
+        return False
 
 
 def load_grader(config: GradingConfig, given: str | Callable[..., Any] | None = None) -> OwnGrader | None:

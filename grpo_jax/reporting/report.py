@@ -1,5 +1,6 @@
 """A report's settings, and its three forms: JSON, the terminal and a page."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,9 +31,10 @@ class ReportConfig:
         require(self.examples >= 0, f"report.examples must be 0 or more, not {self.examples}.")
 
 
-def publish(report: Report, sections: Sections, run_dir: Path, console: Console) -> None:
+def publish(report: Report, sections: Sections, run_dir: Path, console: Console, said: Collection[str] = ()) -> None:
+    """`said` are notes that the terminal has shown already."""
     write_json(run_dir / "report.json", report)
-    print_report(report, sections, console)
+    print_report(report | {"notes": [note for note in report["notes"] if note not in said]}, sections, console)
     figures = write_figures(report, sections, run_dir / "figures")
     write_text(run_dir / "report.html", render_page(report, sections, figures))
     console.print(plain(f"Report: {run_dir / 'report.html'}"), soft_wrap=True)

@@ -18,7 +18,6 @@ ALWAYS = {
     "LoraConfig": "rank alpha",
     "AlgoConfig": "ratio_level surrogate clip_low clip_high kl_coef kl_estimator name group_size advantage aggregation "
     "minibatches passes mask_cut_off resampling_rounds",
-    "RewardConfig": "function",
     "SFTConfig": "targets teacher samples learning_rate",
 }
 

@@ -10,6 +10,7 @@ from grpo_jax.runtime.storage import fingerprint, write_json
 
 FORMAT_VERSION = 1
 FILE = "arm.json"
+ADDED_LATER = ("training columns", "rewards")
 
 
 def write_identity(folder: Path, model: str, identity: dict[str, Any]) -> None:
@@ -29,7 +30,10 @@ def read_identity(folder: Path) -> dict[str, Any]:
 
 def require_same(folder: Path, identity: Mapping[str, Any]) -> None:
     """Only what `identity` holds is compared."""
-    if differences := list(_differences(read_identity(folder)["identity"], identity)):
+    stored = read_identity(folder)["identity"]
+    # A reward is known by its source, or by its name alone where the run is older than that.
+    unknown = {key for key in ADDED_LATER if key not in stored} | ({"reward"} if "rewards" in stored else set())
+    if differences := list(_differences(stored, {key: identity[key] for key in identity if key not in unknown})):
         raise InputError(
             f"{folder} was made with other settings: {'; '.join(differences[:6])}. "
             "Choose another run_dir, or go back to those settings."

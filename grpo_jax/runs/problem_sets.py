@@ -23,6 +23,7 @@ class ProblemSet:
 
     `recited` gives, by id, the answer of a better-known problem that a model may give instead. `unit` is what the
     set's members are called, in messages and in the name of its key's file. `outcome` words one arm's records.
+    With `built_in_grading`, it is asked and graded as if the user had brought no grader.
     """
 
     name: str
@@ -30,6 +31,7 @@ class ProblemSet:
     roles: tuple[str, ...] = ("base", "standard")
     recited: Mapping[str, str] = field(default_factory=dict)
     unit: str = "problems"
+    built_in_grading: bool = False
     outcome: Callable[[Sequence[Record]], str] | None = None
 
     @property

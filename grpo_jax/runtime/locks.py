@@ -44,7 +44,7 @@ def holding(path: Path, *, refusal: str | None = None, on_wait: Callable[[], Non
 
 def _take_file_lock(path: Path, held: ExitStack) -> bool:
     try:
-        held.enter_context(FileLock(path, blocking=False))
+        held.enter_context(FileLock(path, blocking=False, thread_local=False))
     except Timeout:
         return False
     return True

@@ -7,12 +7,25 @@ from contextlib import contextmanager
 
 from grpo_jax.errors import Preempted
 
-_requested = threading.Event()
+_requested, _ours = threading.Event(), threading.Event()
+
+
+@contextmanager
+def owning_signal() -> Iterator[None]:
+    """For the commands. Elsewhere the process is the user's, and so are its signals."""
+    _ours.set()
+    try:
+        yield
+    finally:
+        _ours.clear()
 
 
 @contextmanager
 def deferred() -> Iterator[None]:
     """Outside this, SIGTERM ends the process at once."""
+    if not _ours.is_set() or threading.current_thread() is not threading.main_thread():
+        yield
+        return
     previous = signal.signal(signal.SIGTERM, lambda *_: _requested.set())
     try:
         yield

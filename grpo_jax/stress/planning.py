@@ -13,6 +13,7 @@ from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.judge.client import Judge, JudgeConfig
+from grpo_jax.grading.own_grader import OwnGrader
 from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.split_files import SplitRows
 from grpo_jax.runtime import hosts
@@ -107,6 +108,7 @@ class BaseModel(Protocol):
 class Inputs(Generic[Design]):
     """`usable` are the train problems that every algorithm of the study can train on.
 
+    `grader` is the built-in one, and `own_grader` the user's, which scores the arms in its place.
     `stored_design` reads the design that the folder has from an earlier launch. `notes` end up in the report.
     """
 
@@ -116,6 +118,7 @@ class Inputs(Generic[Design]):
     test: Sequence[Problem]
     base: BaseModel
     grader: Grader
+    own_grader: OwnGrader | None
     judge: JudgeConfig
     run_dir: Path
     stored_design: Callable[[], Design | None]

@@ -1,12 +1,13 @@
 """One arm, from wherever its folder left off to its records."""
 
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import InputError
+from grpo_jax.errors import InputError, Preempted
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs.records import ArmResult, Effort, Record
@@ -16,7 +17,7 @@ from grpo_jax.runtime.storage import remove_folder
 from grpo_jax.study.display import Display
 from grpo_jax.study.folder import Job
 from grpo_jax.study.loader import Loader
-from grpo_jax.study.models import count_updates, load_trained, train_arm
+from grpo_jax.study.models import load_trained, start_training, watching
 from grpo_jax.study.plan import Arm, Training
 from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import Settings
@@ -31,7 +32,7 @@ class Worker:
     loader: Loader
     examiner: Examiner
     display: Display
-    reward: WeightedRewards | None
+    rewards: WeightedRewards | None
 
     def do(self, job: Job) -> None:
         arm, folder = job.arm, job.folder
@@ -58,27 +59,26 @@ class Worker:
 
     def _train(self, arm: Arm, training: Training, folder: Path) -> Decoder:
         """Writes the arm's result on the test split, and returns its final weights."""
-
-        def score_curve(decoder: Decoder, step: int) -> None:
-            if training.has_curve:
-                self._score_step(decoder, arm, folder, step)
-
-        decoder, progress, problems = train_arm(
-            arm,
-            training,
-            folder,
-            score_curve,
-            settings=self.settings,
-            loader=self.loader,
-            display=self.display,
-            reward=self.reward,
-        )
+        trainer = start_training(arm, training, folder, self.settings, self.loader, self.display, self.rewards)
+        points = self.settings.evaluation.curve_points if training.has_curve else 1
+        curve_steps = {-(-training.steps * point // points) for point in range(1, points)} - {training.steps}
+        if trainer.progress.step in curve_steps:
+            self._score_step(trainer.decoder, arm, folder, trainer.progress.step)  # SIGTERM may have cut it short.
+        with watching(arm, trainer, folder, self.settings, self.display) as show, closing(trainer.steps()) as steps:
+            for step in steps:
+                show(step)
+                if step.number in curve_steps:
+                    try:
+                        self._score_step(trainer.decoder, arm, folder, step.number)
+                    except Preempted as stop:
+                        steps.throw(stop)
+        decoder, progress = trainer.decoder, trainer.progress
         predictions = self._score_step(decoder, arm, folder, training.steps)
         scored = [step for step in range(1, training.steps + 1) if _scores_path(folder, step).exists()]
         effort = Effort(
-            problems=problems,
+            problems=trainer.problem_count,
             steps=training.steps,
-            updates=count_updates(training),
+            updates=trainer.total_updates,
             tokens=progress.tokens,
             seconds=progress.seconds,
             peak_learning_rate=max(progress.learning_rates),

@@ -60,6 +60,13 @@ def usable_splits(algorithm: str, splits: Splits, sft: SFTConfig, settings: Sett
         problems = trainable(getattr(splits, split), split, responder, settings, context, splits.notes)
         if algorithm == "sft" and sft.targets == "solutions":
             return with_solutions(problems, split, responder, context, splits.notes)
+        if algorithm == "sft" and sft.targets == "answers":
+            lacking = [problem.id for problem in problems if not problem.answer]
+            require(
+                not lacking,
+                f"{len(lacking):,} {split} problems have no answer for SFT to teach ({named(lacking, 3)}). "
+                "Choose sft.targets=sampled.",
+            )
         return problems
 
     has_oracle = settings.study.has_oracle and algorithm in settings.study.algorithms
@@ -80,6 +87,12 @@ def trainable(
     if long:
         notes.append(
             f"{len(long)} {split} prompts are over {limit} tokens and are not trained on: {named(list(long))}."
+        )
+    spelling = sum(responder.tokenizer.spells_control(problem.question) for problem in problems)
+    if 2 * spelling > len(problems) and not responder.prompt.raw:
+        notes.append(
+            f"{spelling:,} {split} prompts spell out control tokens, which stay text. If they have been through a chat "
+            "template already, set prompt.raw=true."
         )
     return [problem for problem in problems if problem.id not in long]
 

@@ -1,6 +1,6 @@
 """The terminal while a run works: progress bars, or plain lines where output goes to a file."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,9 +8,17 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from grpo_jax.reporting.text import visible
+from grpo_jax.training.step import Step
 
 STEPS_BEFORE_ADVICE = 3
-SHOWN = {"reward": "reward {:.2f}", "kl": "KL {:.3f}", "tokens_per_second": "{:.0f} tok/s"}
+SHOWN_CHARACTERS = 240
+SHOWN = {
+    "reward": "reward {:.2f}",
+    "reward_std": "SD {:.2f}",
+    "entropy": "entropy {:.2f}",
+    "kl": "KL {:.3f}",
+    "tokens_per_second": "{:.0f} tok/s",
+}
 ADVICE = {
     "flat_groups": (
         1.0,
@@ -34,7 +42,7 @@ class Display:
             transient=True,
             refresh_per_second=2,
             speed_estimate_period=3600,
-            disable=not console.is_terminal,
+            disable=not console.is_interactive,
         )
 
     def say(self, message: str, style: str = "") -> None:
@@ -58,20 +66,23 @@ class Display:
             yield lambda: self._bars.advance(task)
 
     @contextmanager
-    def training(self, label: str, done: int, total: int) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
+    def training(self, label: str, done: int, total: int) -> Iterator[Callable[[Step], None]]:
         first_steps: list[Mapping[str, Any]] = []
 
-        def show(step: int, metrics: Mapping[str, Any]) -> None:
+        def show(step: Step) -> None:
+            metrics = step.metrics
             shown = SHOWN if "reward" in metrics else {"loss": "loss {:.3f}", **SHOWN}
-            status = "  ".join(
-                form.format(metrics[name]) for name, form in shown.items() if metrics.get(name) is not None
-            )
-            self._bars.update(task, completed=step, status=status)
-            if self._bars.disable:
-                self.say(f"{label}  step {step}/{total}  {status}  {metrics['step_seconds']:.1f} s")
-            if step <= STEPS_BEFORE_ADVICE:
+            status = [form.format(metrics[name]) for name, form in shown.items() if metrics.get(name) is not None]
+            self._bars.update(task, completed=step.number, status="  ".join(status))
+            if self._bars.disable or step.shown:
+                parts = [f"{name} {_figure(value)}" for name, value in metrics.items() if name.startswith("reward/")]
+                seconds = f"{metrics['step_seconds']:.1f} s"
+                self.say("  ".join([label, f"step {step.number}/{total}", *status, *parts, seconds]))
+            for line in _best_and_worst(step.shown):
+                self.say(f"    {line}", "dim")
+            if step.number <= STEPS_BEFORE_ADVICE:
                 first_steps.append(metrics)
-            if step == min(STEPS_BEFORE_ADVICE, total):
+            if step.number == min(STEPS_BEFORE_ADVICE, total):
                 for name, (threshold, advice) in ADVICE.items():
                     if all(row.get(name, 0) >= threshold for row in first_steps):
                         self.say(f"{label}: {advice}", "yellow")
@@ -89,3 +100,21 @@ class Display:
             self._bars.remove_task(task)
             if not self._bars.tasks and not self._bars.disable:
                 self._bars.stop()
+
+
+def _best_and_worst(samples: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Each on one line, so that a completion cannot pass for the program's own output."""
+    if not samples:
+        return []
+    ranked = sorted(samples, key=lambda one: (one["reward"] is not None, one["reward"] or 0))
+    replies = [f"{_figure(one['reward']):>6}  {_shortened(one['response'])}" for one in (ranked[-1], ranked[0])]
+    return [f"prompt  {_shortened(samples[0]['question'])}", *replies]
+
+
+def _shortened(text: str) -> str:
+    line, half = " ".join(text.split()), SHOWN_CHARACTERS // 2
+    return line if len(line) <= SHOWN_CHARACTERS else f"{line[:half]} … {line[-half:]}"
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"

@@ -16,7 +16,8 @@ from grpo_jax.study.models import SAMPLED_TARGETS
 from grpo_jax.study.plan import Arm
 from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import Settings
-from grpo_jax.training.checkpoints import Checkpoints
+from grpo_jax.study.task import Task
+from grpo_jax.training.checkpoints import saved_progress
 
 # Each arm's identity, by its label.
 Identities = dict[str, dict[str, Any]]
@@ -32,7 +33,9 @@ class Job:
     sets: Sequence[ProblemSet]
 
 
-def identify_arms(arms: Sequence[Arm], test: Sequence[Problem], examiner: Examiner, settings: Settings) -> Identities:
+def identify_arms(
+    arms: Sequence[Arm], test: Sequence[Problem], examiner: Examiner, settings: Settings, task: Task
+) -> Identities:
     scorings = {}
     for model in dict.fromkeys(arm.model for arm in arms):
         scorings[model] = examiner.describe(model, test)
@@ -41,7 +44,8 @@ def identify_arms(arms: Sequence[Arm], test: Sequence[Problem], examiner: Examin
             f"{model} and {arms[0].model} have different chat templates, so their scores cannot be compared.",
         )
     return {
-        arm.label: describe_arm(arm, examiner.loader.source(arm.model), scorings[arm.model], settings) for arm in arms
+        arm.label: describe_arm(arm, examiner.loader.source(arm.model), scorings[arm.model], settings, task)
+        for arm in arms
     }
 
 
@@ -107,5 +111,5 @@ def _can_catch_up(arm: Arm, folder: Path, problem_set: ProblemSet, notes: list[s
 
 
 def _saved_step(folder: Path) -> int:
-    progress = Checkpoints(folder).progress() if (folder / "checkpoints").exists() else None
+    progress = saved_progress(folder)
     return progress.step if progress else 0

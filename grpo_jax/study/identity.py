@@ -1,33 +1,103 @@
 """What determines an arm, as its arm.json holds it."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+from grpo_jax.data.columns import whole_row
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import as_chat
+from grpo_jax.grading.grader import GRADER_VERSION
+from grpo_jax.grading.own_grader import OwnGrader
+from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.source import ModelSource
 from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.records import Scoring
 from grpo_jax.runtime.storage import fingerprint
-from grpo_jax.study.plan import Arm
+from grpo_jax.sampling.responder import Responder
+from grpo_jax.study.loader import Loader
+from grpo_jax.study.plan import Arm, Training
 from grpo_jax.study.settings import Settings
+from grpo_jax.study.task import Task
+
+Identity = dict[str, Any]
 
 
-def describe_arm(arm: Arm, source: ModelSource, scoring: Scoring, settings: Settings) -> dict[str, Any]:
-    identity: dict[str, Any] = {
-        "model": {"weights": source.fingerprint, "architecture": identifying(source.architecture)},
+def describe_arm(arm: Arm, source: ModelSource, scoring: Scoring, settings: Settings, task: Task) -> Identity:
+    scored = {
         "test problems": scoring.problems,
         "prompt": scoring.prompt,
         "evaluation": {**scoring.decoding, "samples": scoring.samples, "grader": scoring.grader},
     }
-    if training := arm.training:
-        identity["training problems"] = fingerprint([identifying(problem) for problem in training.problems])
-        # At a constant rate a longer run begins as a shorter one did, so more steps can be asked for later.
-        steps = None if training.train.schedule == "constant" else training.steps
-        identity["train"] = identifying(training.train) | {"steps": steps, "epochs": None}
-        identity["lora"] = identifying(settings.lora) if settings.lora.rank else None
-        if training.algorithm == "grpo":
-            identity |= {"algo": identifying(training.algo), "reward": identifying(settings.reward)}
-        else:
-            identity["sft"] = identifying(training.sft)
-        if training.algorithm == "grpo" or training.sft.targets == "sampled":
-            identity["sampling"] = identifying(settings.sampling)
+    return _as_stored(_model(source) | scored | _training(arm.training, settings, task))
+
+
+def describe_lone_arm(arm: Arm, loader: Loader, settings: Settings, task: Task) -> Identity:
+    """It is never scored, and its folder's name does not give its seed."""
+    own = {
+        "prompt": describe_prompt(loader.responder(arm.model)),
+        "seed": arm.seed,
+        "study": {"algorithms": settings.study.algorithms},
+        "hardware": {"dtype": loader.hardware.dtype},
+        "grader": describe_grader(task.own_grader, ()),
+    }
+    return _as_stored(_model(loader.source(arm.model)) | own | _training(arm.training, settings, task))
+
+
+def describe_prompt(responder: Responder) -> Identity:
+    prompt = responder.prompt
+    empty = as_chat(Problem(id="", question=""), replace(prompt, instruction=""))
+    return identifying(prompt) | {"chat_template": fingerprint(responder.tokenizer.render(empty, raw=prompt.raw))}
+
+
+def describe_grader(own: OwnGrader | None, problems: Sequence[Problem]) -> str:
+    """The user's own may read any column of the problems that it scores."""
+    if own is None:
+        return GRADER_VERSION
+    columns = f", columns {_columns(problems)}" if problems else ""
+    return f"{own.function.name}, source {own.function.source}{columns}"
+
+
+def _model(source: ModelSource) -> Identity:
+    return {"model": {"weights": source.fingerprint, "architecture": identifying(source.architecture)}}
+
+
+def _training(training: Training | None, settings: Settings, task: Task) -> Identity:
+    if training is None:
+        return {}
+    # At a constant rate a longer run begins as a shorter one did, so more steps can be asked for later.
+    steps = None if training.train.schedule == "constant" else training.steps
+    identity: Identity = {
+        "training problems": fingerprint([identifying(problem) for problem in training.problems]),
+        "training columns": _columns(training.problems) if task.rewards or task.own_grader else None,
+        "train": identifying(training.train) | {"steps": steps, "epochs": None},
+        "lora": identifying(settings.lora) if settings.lora.rank else None,
+    }
+    if training.algorithm == "grpo":
+        identity |= {"algo": identifying(training.algo), **_rewards(task.rewards)}
+    else:
+        identity["sft"] = identifying(training.sft)
+    if training.algorithm == "grpo" or training.sft.targets == "sampled":
+        identity["sampling"] = identifying(settings.sampling)
+    return identity
+
+
+def _rewards(rewards: WeightedRewards | None) -> Identity:
+    """`reward` is all that release 0.1.0 stored: the name of its one function, whose weight was 1."""
+    if rewards is None:
+        return {"reward": {"function": None}, "rewards": None}
+    each = list(zip(rewards.functions.items(), rewards.weights, strict=True))
+    terms = [one.origin if weight == 1 else f"{weight:g} * {one.origin}" for (_, one), weight in each]
+    return {
+        "reward": {"function": " + ".join(terms)},
+        "rewards": {name: {"source": one.source, "weight": weight} for (name, one), weight in each},
+    }
+
+
+def _columns(problems: Sequence[Problem]) -> str:
+    return fingerprint({problem.id: whole_row(problem) for problem in problems})
+
+
+def _as_stored(identity: Identity) -> Identity:
     return json.loads(json.dumps(identity))

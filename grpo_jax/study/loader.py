@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.grading.grader import Grader
+from grpo_jax.grading.own_grader import OwnGrader
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
@@ -20,6 +21,7 @@ class Loader:
     hardware: Hardware
     grader: Grader
     prompt: PromptConfig
+    own_grader: OwnGrader | None = None
     _sources: dict[str, ModelSource] = field(default_factory=dict)
     _tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
 
@@ -31,7 +33,10 @@ class Loader:
             self._tokenizers[model] = Tokenizer(self.source(model))
         tokenizer = self._tokenizers[model]
         sampler = Sampler(hardware=self.hardware, vocabulary=tokenizer.size, stop_ids=tokenizer.stop_ids)
-        return Responder(tokenizer=tokenizer, sampler=sampler, grader=self.grader, prompt=self.prompt)
+        prompt = self.prompt.settled(asks_for_box=self.own_grader is None)
+        return Responder(
+            tokenizer=tokenizer, sampler=sampler, grader=self.grader, prompt=prompt, own_grader=self.own_grader
+        )
 
     def context(self, model: str) -> int:
         return self.source(model).architecture.context

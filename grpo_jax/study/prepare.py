@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 
-from grpo_jax.data.problem import Problem
-from grpo_jax.data.splits import Splits, load_splits
+from grpo_jax.data.splits import Splits
 from grpo_jax.runtime.storage import locate
 from grpo_jax.stress.interface import StressTest
 from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan
@@ -17,19 +16,17 @@ from grpo_jax.study.plan import Arm, Plan, plan_base, plan_training
 from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import EvaluateSettings, Settings
 from grpo_jax.study.stress_plans import StressPlans
+from grpo_jax.study.task import Task, as_begun
 from grpo_jax.training.sft import SFTConfig
 
 
-def plan_study(
-    settings: Settings, examiner: Examiner, train: Sequence[Problem] | None, test: Sequence[Problem] | None
-) -> Plan:
-    """`train` and `test`, where given, stand in for those that the settings name."""
+def plan_study(settings: Settings, task: Task, examiner: Examiner) -> Plan:
     if isinstance(settings, EvaluateSettings):
-        return _plan_scoring(settings, examiner, train, test)
+        return _plan_scoring(settings, task, examiner)
     loader, algorithms = examiner.loader, settings.study.algorithms
     if settings.runs_arms:
         capacity.check_fit(str(settings.model.path), loader, settings, training=True)
-    splits = _splits(settings, loader, train, test, with_train=True)
+    splits = _splits(settings, task, loader, with_train=True)
     if settings.sft.teacher:
         loader.responder(settings.sft.teacher)  # A wrong name fails now, not after hours of other arms.
 
@@ -50,17 +47,15 @@ def plan_study(
     return Plan(study=settings.study.name, splits=splits, stress=stress, cast=cast)
 
 
-def _plan_scoring(
-    settings: EvaluateSettings, examiner: Examiner, train: Sequence[Problem] | None, test: Sequence[Problem] | None
-) -> Plan:
+def _plan_scoring(settings: EvaluateSettings, task: Task, examiner: Examiner) -> Plan:
     loader, models, data = examiner.loader, settings.models, settings.data
     require_no_training_run(locate(settings.run_dir))
     for model in settings.model_paths if settings.runs_arms else ():
         capacity.check_fit(model, loader, settings, training=False)
     # The train split serves the designs that are drawn from it, and an OPG's leakage check.
-    has_train = train is not None or (test is None and (data.name != "files" or bool(data.train)))
+    has_train = data.name != "files" or bool(data.train)
     drawn = has_train and external.has_stress_models(models)
-    splits = _splits(settings, loader, train, test, with_train=drawn or (has_train and bool(models.oracle)))
+    splits = _splits(settings, task, loader, with_train=drawn or (has_train and bool(models.oracle)))
     usable = [
         checks.usable_splits(name, splits, settings.sft, settings, loader)
         for name in settings.study.algorithms
@@ -75,17 +70,8 @@ def _plan_scoring(
     )
 
 
-def _splits(
-    settings: Settings,
-    loader: Loader,
-    train: Sequence[Problem] | None,
-    test: Sequence[Problem] | None,
-    *,
-    with_train: bool,
-) -> Splits:
-    if test is None:
-        return load_splits(settings.data, loader.grader, with_train=with_train)
-    return Splits(list(train or ()), list(test), [])
+def _splits(settings: Settings, task: Task, loader: Loader, *, with_train: bool) -> Splits:
+    return as_begun(task.splits(settings.data, loader.grader, with_train=with_train), locate(settings.run_dir))
 
 
 def _plan_tests(
@@ -113,6 +99,7 @@ def _plan_tests(
             test=splits.test,
             base=UntrainedModel(model=model, sampling=settings.sampling, examiner=examiner, check_fit=check_fit),
             grader=examiner.loader.grader,
+            own_grader=examiner.loader.own_grader,
             judge=settings.judge,
             run_dir=run_dir,
             stored_design=lambda: read_designs(run_dir).by_test[test.name],

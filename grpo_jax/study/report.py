@@ -1,5 +1,6 @@
 """A stored study's report, made from its records alone: no model is needed, and JAX is not loaded."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from rich.console import Console
@@ -21,7 +22,7 @@ def report_sections() -> Sections:
     return {name: test.section for name, test in stress_tests().items()}
 
 
-def write_report(run_dir: Path, config: ReportConfig, console: Console) -> Report:
+def write_report(run_dir: Path, config: ReportConfig, console: Console, said: Collection[str] = ()) -> Report:
     report = make_report(run_dir, config)
-    publish(report, report_sections(), run_dir, console)
+    publish(report, report_sections(), run_dir, console, said)
     return report

@@ -8,10 +8,8 @@ from pathlib import Path
 
 from rich.console import Console
 
-from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.rewards import WeightedRewards, load_rewards
 from grpo_jax.reporting.summary import Report
 from grpo_jax.runs import split_files
 from grpo_jax.runs.identity import write_identity
@@ -34,36 +32,27 @@ from grpo_jax.study.prepare import plan_study
 from grpo_jax.study.report import write_report
 from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
+from grpo_jax.study.task import BUILT_IN_SCORES, Task
 
 
-def run_study(
-    settings: Settings,
-    *,
-    console: Console,
-    command: Sequence[str] = (),
-    train: Sequence[Problem] | None = None,
-    test: Sequence[Problem] | None = None,
-    reward: WeightedRewards | None = None,
-    grader: Grader | None = None,
-) -> Report | None:
+def run_study(settings: Settings, task: Task, *, console: Console, command: Sequence[str] = ()) -> Report | None:
     """Returns what report.json holds, or None if this launch was not the one to finish the study.
 
-    With `EvaluateSettings` it trains nothing. The last four arguments stand in for what the settings name.
+    With `EvaluateSettings` it trains nothing.
     """
     if isinstance(settings, EvaluateSettings):
         external.check_models(settings)
     else:
         checks.check_training_settings(settings)
-        reward = reward or load_rewards(settings.reward)
     hardware, display = find_hardware(settings.hardware), Display(console)
-    with ExitStack() as closing:
-        loader = Loader(hardware=hardware, grader=grader or closing.enter_context(Grader()), prompt=settings.prompt)
+    with Grader() as grader:
+        loader = Loader(hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=settings.prompt)
         examiner = Examiner(
             loader=loader, decoding=settings.scoring_decoding, samples=settings.evaluation.samples, display=display
         )
-        plan = plan_study(settings, examiner, train, test)
+        plan = plan_study(settings, task, examiner)
         chosen = choose_arms(plan.arms, settings.only)
-        launch = _Launch(settings=settings, command=command, examiner=examiner, display=display)
+        launch = _Launch(settings=settings, task=task, command=command, examiner=examiner, display=display)
         if settings.dry_run or plan.study == "audit":
             print_estimate(plan, examiner, settings.evaluation.curve_points, display)
         if settings.dry_run:
@@ -76,7 +65,12 @@ def run_study(
             return None
         launch.check_ahead(plan, chosen)
         worker = Worker(
-            settings=settings, test=plan.splits.test, loader=loader, examiner=examiner, display=display, reward=reward
+            settings=settings,
+            test=plan.splits.test,
+            loader=loader,
+            examiner=examiner,
+            display=display,
+            rewards=task.rewards,
         )
         return launch.run(plan, worker)
 
@@ -86,6 +80,7 @@ class _Launch:
     """One process's dealings with a run folder, which other launches may share."""
 
     settings: Settings
+    task: Task
     command: Sequence[str]
     examiner: Examiner
     display: Display
@@ -110,7 +105,9 @@ class _Launch:
         for each in dict.fromkeys(arm.model for arm in plan.arms):
             self.examiner.require_room(each, plan.splits.test)
         own = [arm for arm in plan.arms if arm.entry.role in OWN_ROLES]
-        require_own_folder(self.run_dir, own, identify_arms(own, plan.splits.test, self.examiner, self.settings))
+        require_own_folder(
+            self.run_dir, own, identify_arms(own, plan.splits.test, self.examiner, self.settings, self.task)
+        )
         untrained = [arm for arm in chosen if not has_stored_work(arm_folder(self.run_dir, arm.entry.name, arm.seed))]
         to_train = hosts.on_first(lambda: [arm.training.steps for arm in untrained if arm.training])
         capacity.check_disk(self.run_dir, to_train, model, loader, self.settings)
@@ -133,7 +130,9 @@ class _Launch:
             ):
                 self.display.say(f"Left to other jobs: {', '.join(left)}. The last to finish writes the report.")
                 return None
-            return hosts.on_first(lambda: write_report(self.run_dir, self.settings.report, self.display.console))
+            return hosts.on_first(
+                lambda: write_report(self.run_dir, self.settings.report, self.display.console, said=[BUILT_IN_SCORES])
+            )
 
     def _whole_folder(self) -> AbstractContextManager[None]:
         """Launches take turns at the files that their arms share."""
@@ -148,7 +147,7 @@ class _Launch:
                         split_files.require_same_split(self.run_dir, f"{test}-{extra.name}", extra.problems)
         for model in dict.fromkeys(arm.model for arm in plan.arms):
             self.examiner.require_room(model, [problem for each in plan.sets for problem in each.problems])
-        identities = identify_arms(plan.arms, plan.splits.test, self.examiner, self.settings)
+        identities = identify_arms(plan.arms, plan.splits.test, self.examiner, self.settings, self.task)
         require_own_folder(self.run_dir, plan.arms, identities)
         return identities
 

@@ -5,18 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import as_chat
-from grpo_jax.grading.grader import GRADER_VERSION
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.problem_sets import ProblemSet, share_right
 from grpo_jax.runs.records import ArmResult, Record, Scoring
 from grpo_jax.runs.store import problems_fingerprint
-from grpo_jax.runtime.storage import fingerprint
 from grpo_jax.sampling.responder import Responder, Response
 from grpo_jax.sampling.tokens import Decoding
 from grpo_jax.study.checks import check_scorable
 from grpo_jax.study.display import Display
+from grpo_jax.study.identity import describe_grader, describe_prompt
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.plan import Arm
 
@@ -34,16 +32,13 @@ class Examiner:
 
     def describe(self, model: str, problems: Sequence[Problem]) -> Scoring:
         responder = self.loader.responder(model)
-        prompt = responder.prompt.settled(asks_for_box=True)
-        empty = as_chat(Problem(id="", question=""), replace(prompt, instruction=""))
-        template = responder.tokenizer.render(empty, raw=prompt.raw)
         return Scoring(
             problems=problems_fingerprint(problems),
             problem_count=len(problems),
             samples=self.samples,
-            prompt=identifying(prompt) | {"chat_template": fingerprint(template)},
+            prompt=describe_prompt(responder),
             decoding=identifying(self.decoding) | {"dtype": self.loader.hardware.dtype},
-            grader=GRADER_VERSION,
+            grader=describe_grader(responder.own_grader, problems),
         )
 
     def require_room(self, model: str, problems: Sequence[Problem]) -> None:
@@ -57,6 +52,8 @@ class Examiner:
 
     def score_set(self, decoder: Decoder, arm: Arm, problem_set: ProblemSet) -> ArmResult:
         """`decoder` holds the arm's final weights."""
+        if problem_set.built_in_grading and self.loader.own_grader:
+            return replace(self, loader=replace(self.loader, own_grader=None)).score_set(decoder, arm, problem_set)
         problems, title, step = problem_set.problems, problem_set.title, arm.training.steps if arm.training else 0
         records = self._score(
             decoder, arm, problems, name=problem_set.name, step=step, label=f"{arm.label} on the {title}"
@@ -78,12 +75,13 @@ class Examiner:
                 noise = [(arm.noise, step, zlib.crc32(problem.id.encode()), 1) for problem in chunk]
                 for group in responder.respond(decoder, chunk, noise, self.decoding, self.samples, advance):
                     records[group[0].problem.id] = [
-                        _record(response, name, step, sample) for sample, response in enumerate(group)
+                        _record(response, name, step, sample, has_lenient=not responder.own_grader)
+                        for sample, response in enumerate(group)
                     ]
         return [record for problem in problems for record in records[problem.id]]
 
 
-def _record(response: Response, set_name: str, step: int, sample: int) -> Record:
+def _record(response: Response, set_name: str, step: int, sample: int, *, has_lenient: bool) -> Record:
     return Record(
         set=set_name,
         step=step,
@@ -92,7 +90,7 @@ def _record(response: Response, set_name: str, step: int, sample: int) -> Record
         response=response.text,
         gold=response.problem.answer,
         correct=response.grade.correct,
-        lenient=response.grade.lenient,
+        lenient=response.grade.lenient if has_lenient else None,
         cut_off=response.cut_off,
         timed_out=response.grade.timed_out,
         tokens=len(response.completion.token_ids),

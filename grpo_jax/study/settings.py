@@ -8,6 +8,7 @@ from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
 from grpo_jax.grading.judge.client import JudgeConfig
+from grpo_jax.grading.own_grader import GradingConfig
 from grpo_jax.grading.rewards import RewardConfig
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.reporting.report import ReportConfig
@@ -19,6 +20,7 @@ from grpo_jax.stress.registry import stress_tests
 from grpo_jax.training.checkpoints import CheckpointConfig
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import TrainConfig
+from grpo_jax.training.logs import LogConfig
 from grpo_jax.training.sft import SFTConfig
 from grpo_jax.training.tracking import WandbConfig
 
@@ -107,6 +109,7 @@ class Settings:
     data: DataConfig = field(default_factory=lambda: DataConfig(name="arithmetic"))
     prompt: PromptConfig = field(default_factory=PromptConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
+    grading: GradingConfig = field(default_factory=GradingConfig)
     study: StudyConfig = field(default_factory=StudyConfig)
     judge: JudgeConfig = field(default_factory=JudgeConfig)
     algo: AlgoConfig = field(default_factory=AlgoConfig)
@@ -117,6 +120,7 @@ class Settings:
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     hardware: HardwareConfig = field(default_factory=HardwareConfig)
+    log: LogConfig = field(default_factory=LogConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
 

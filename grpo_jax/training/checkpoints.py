@@ -137,6 +137,10 @@ class Checkpoints:
             raise InputError(f"The checkpoint in {self._folder} cannot be read: {error}") from error
 
 
+def saved_progress(folder: Path) -> Progress | None:
+    return Checkpoints(folder).progress() if (folder / "checkpoints").exists() else None
+
+
 def _by_name(tree: Any) -> dict[str, Any]:
     """Flat and named, so that the stored form does not depend on how Flax and Optax nest their values."""
     return {weight_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}

@@ -2,21 +2,41 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tensorboardX.summary import scalar
+from tensorboardX.summary import scalar, text
 
+from grpo_jax.errors import require
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import in_bucket, unwritable, write_bytes
+from grpo_jax.training.step import Step
 
 FORMAT_VERSION = 1
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogConfig:
+    """Completions go to the terminal, TensorBoard and W&B at the first step, the last and every so many. 0 is off."""
+
+    completions_every: int = 10
+
+    def __post_init__(self) -> None:
+        require(self.completions_every >= 0, "log.completions_every must be 0 or more.")
+
+    def shows_completions(self, step: int, steps: int) -> bool:
+        return self.completions_every > 0 and (step in (1, steps) or step % self.completions_every == 0)
+
+
+def stored_row(step: int, values: Mapping[str, Any]) -> dict[str, Any]:
+    return {"step": step, **values, "format_version": FORMAT_VERSION}
 
 
 class Logs:
@@ -27,16 +47,14 @@ class Logs:
         self._local = Path(self._open.enter_context(TemporaryDirectory())) if in_bucket(folder) else folder
         self._on_first(lambda: self._start(resumed_step))
 
-    def write(self, step: int, metrics: Mapping[str, Any], samples: Iterable[Mapping[str, Any]]) -> None:
+    def write(self, step: Step) -> None:
         def append() -> None:
-            for name, rows in ((METRICS, [metrics]), (SAMPLES, samples)):
+            for name, rows in ((METRICS, [step.metrics]), (SAMPLES, step.samples)):
                 with (self._local / name).open("a", encoding="utf-8") as file:
-                    file.writelines(
-                        json.dumps({"step": step, **row, "format_version": FORMAT_VERSION}) + "\n" for row in rows
-                    )
-            for name, value in metrics.items():
-                if value is not None:
-                    self._board.write_event(Event(wall_time=time.time(), step=step, summary=scalar(name, value)))
+                    file.writelines(json.dumps(stored_row(step.number, row)) + "\n" for row in rows)
+            summaries = [scalar(name, value) for name, value in step.metrics.items() if value is not None]
+            for summary in summaries + ([text("completions", _as_code_block(step.shown))] if step.shown else []):
+                self._board.write_event(Event(wall_time=time.time(), step=step.number, summary=summary))
             self._board.flush()
 
         self._on_first(append)
@@ -71,3 +89,12 @@ class Logs:
             hosts.on_first(action)
         except OSError as error:
             raise unwritable(self._folder, error.strerror or error) from error
+
+
+def _as_code_block(samples: Sequence[Mapping[str, Any]]) -> str:
+    """TensorBoard reads text as Markdown, in which nothing can end a block whose every line is indented."""
+    replies = (
+        f"\n[reward {'none' if one['reward'] is None else format(one['reward'], 'g')}]\n{one['response']}"
+        for one in samples
+    )
+    return "\n".join(f"    {line}" for line in "\n".join([samples[0]["question"], *replies]).splitlines())

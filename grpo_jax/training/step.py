@@ -1,4 +1,4 @@
-"""What the loop asks of an algorithm."""
+"""What the trainer asks of an algorithm, and what it makes of the answer."""
 
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -13,6 +13,16 @@ class StepResult:
     drawn: int
     metrics: dict[str, Any]
     samples: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """`shown` holds the samples on a step where they are put before the user, and is empty on the others."""
+
+    number: int
+    metrics: dict[str, Any]
+    samples: list[dict[str, Any]]
+    shown: list[dict[str, Any]]
 
 
 class Algorithm(Protocol):

@@ -1,4 +1,4 @@
-"""Metrics to Weights & Biases, as one run for each seed of an arm."""
+"""Metrics and completions to Weights & Biases, as one run for each seed of an arm."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ from typing import Any
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.runtime import hosts
+from grpo_jax.training.step import Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,11 +23,11 @@ class WandbConfig:
 
 @contextmanager
 def tracking(
-    config: WandbConfig, *, group: str, name: str, run_id: str, settings: Mapping[str, Any]
-) -> Iterator[Callable[[int, Mapping[str, Any]], None]]:
+    config: WandbConfig, *, group: str, name: str, run_id: str | None, settings: Mapping[str, Any]
+) -> Iterator[Callable[[Step], None]]:
     """With the same `run_id`, a resumed arm goes on in the same run."""
     if not config.project or not hosts.is_first():
-        yield lambda step, metrics: None
+        yield lambda step: None
         return
     import wandb
 
@@ -35,7 +36,21 @@ def tracking(
         run = wandb.init(project=config.project, settings=wandb.Settings(console="off", quiet=True), **options)
     except wandb.Error as error:
         raise InputError(f"W&B did not start ({error}). Run `wandb login`, or set WANDB_MODE=offline.") from error
-    with run:
+
+    def log(step: Step) -> None:
+        row = {"step": step.number, **step.metrics}
+        if step.shown:
+            columns: list[Any] = list(step.shown[0])
+            row["completions"] = wandb.Table(columns, [[one.get(name) for name in columns] for one in step.shown])
+        run.log(row)
+
+    failed = False
+    try:
         # Our step as the axis: W&B's own may not go back, as a run does when it resumes from a checkpoint.
         run.define_metric("*", step_metric="step")
-        yield lambda step, metrics: run.log({"step": step, **metrics})
+        yield log
+    except BaseException as error:
+        failed = not isinstance(error, GeneratorExit)
+        raise
+    finally:
+        run.finish(exit_code=int(failed))

@@ -3,9 +3,10 @@ from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
 from grpo_jax.cli.command import CONF, register_defaults
-from grpo_jax.cli.schema import parse_config
 from grpo_jax.models.source import ModelSource
+from grpo_jax.study import presets
 from grpo_jax.study.checks import check_training_settings
+from grpo_jax.study.schema import parse_config
 from grpo_jax.study.settings import Settings, with_stress_tests
 from grpo_jax.training.checkpoints import CheckpointConfig
 from tests import runs
@@ -130,3 +131,15 @@ def test_the_papers_presets_run_to_a_report(benchmark, command, small_run, real_
     command("train", f"+exp=oracle_{benchmark}", *small_run, *few, f"data.path={real_data}")
     report = runs.report(tmp_path / "run")
     assert (report["benchmark"], report["problems"], list(report["opg"])) == (benchmark, 4, ["grpo"])
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"+exp": "audit_quick"},
+        {"+exp": "table_deepscaler_7b", "algo": "dapo", "hardware": "v6e-8", "algo.clip_high": 0.3},
+        {"+exp": "difficulty_math", "study": "distribution", "model": "smollm2-135m"},
+    ],
+)
+def test_python_composes_settings_as_hydra_does(keys):
+    assert presets.compose(presets.flattened(keys)) == settings_of(*(f"{key}={value}" for key, value in keys.items()))

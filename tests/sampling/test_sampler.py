@@ -124,7 +124,7 @@ def test_a_prompt_past_the_context_is_refused_and_never_cut(tiny_model):
         load_policy(tiny_model).generate([[1] * 8190], max_new_tokens=3)
 
 
-@pytest.mark.parametrize("prompts", [[[]], [[272]], [[-1]], [1, 2], ["text"]])
+@pytest.mark.parametrize("prompts", [[[]], [[272]], [[-1]], [1, 2], "text"])
 def test_what_is_not_a_list_of_known_ids_is_refused(prompts, tiny_model):
     with pytest.raises(InputError):
         load_policy(tiny_model).generate(prompts, max_new_tokens=1)

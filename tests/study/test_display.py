@@ -3,16 +3,21 @@ import io
 from rich.console import Console
 
 from grpo_jax.study.display import Display
+from grpo_jax.training.step import Step
 
 METRICS = {"reward": 0.25, "kl": 0.125, "tokens_per_second": 57.0, "step_seconds": 6.0}
 
 
+def step(number, shown=()):
+    return Step(number=number, metrics=METRICS, samples=[], shown=list(shown))
+
+
 def test_the_bar_shows_reward_kl_speed_and_time_left():
     screen = io.StringIO()
-    display = Display(Console(file=screen, force_terminal=True, width=80))
+    display = Display(Console(file=screen, force_terminal=True, force_interactive=True, width=80))
     with display.training("grpo-standard", 0, 12) as show:
-        show(1, METRICS)
-        show(2, METRICS)
+        show(step(1))
+        show(step(2))
         with display.scoring("grpo-standard", 4) as advance:
             advance()
     for part in ("2/12", "reward 0.25", "KL 0.125", "57 tok/s", "0:00:"):
@@ -23,3 +28,11 @@ def test_markup_and_escape_codes_in_a_message_stay_text():
     screen = io.StringIO()
     Display(Console(file=screen, force_terminal=True)).say("[bold]id[/bold] \x1b[2J :smile:")
     assert screen.getvalue() == "[bold]id[/bold] \\x1b[2J :smile:\n"
+
+
+def test_the_best_and_worst_completions_are_shown_as_one_line_of_text_each():
+    screen = io.StringIO()
+    replies = {"[red]a\nb\x1b[2J": 1.0, "middling": 0.5, "c": 0.0}
+    with Display(Console(file=screen)).training("arm", 0, 9) as show:
+        show(step(1, [{"question": "q", "response": text, "reward": reward} for text, reward in replies.items()]))
+    assert screen.getvalue().splitlines()[1:] == ["    prompt  q", "      1.00  [red]a b\\x1b[2J", "      0.00  c"]

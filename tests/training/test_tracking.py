@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 
@@ -16,7 +18,9 @@ def test_each_trained_arm_is_an_offline_run_with_its_metrics(wandb, command, sma
     command("train", *small_run, "study=opg", "wandb.project=audit")
     logs = [path.read_bytes() for path in sorted(tmp_path.glob("wandb/offline-run-*/*.wandb"))]
     assert sorted((b"grpo-standard" in log, b"grpo-oracle" in log) for log in logs) == [(False, True), (True, False)]
-    assert all(log.count(b"logprob_gap") >= 2 for log in logs)
+    assert all(log.count(b"logprob_gap") >= 2 and b"entropy" in log for log in logs)
+    tables = [json.loads(path.read_bytes()) for path in tmp_path.glob("wandb/offline-run-*/files/media/table/*")]
+    assert tables and all("response" in table["columns"] and len(table["data"]) == 4 for table in tables)
 
 
 def test_without_the_extra_the_run_is_refused_at_once(refusal, small_run, monkeypatch):

@@ -1,7 +1,7 @@
 """The counterfactual test's plan: pairs from the generator, the user's file or the judge, and the SFT control."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from pydantic import TypeAdapter
 
@@ -20,14 +20,19 @@ from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan, requir
 def plan_counterfactual(
     config: CounterfactualConfig, inputs: Inputs
 ) -> StressPlan[CounterfactualDesign] | Draft[CounterfactualDesign]:
-    control = [ExtraArm(role="standard", algorithm="sft")] if config.sft_control else []
+    has_targets = any(problem.answer or problem.solution for problem in inputs.train) or not inputs.train
+    control = [ExtraArm(role="standard", algorithm="sft")] if config.sft_control and has_targets else []
+    if config.sft_control and not has_targets:
+        inputs.notes.append("The counterfactual test has no SFT control: the problems have no answers to teach.")
 
     def on(pairs: Sequence[Pair]) -> StressPlan[CounterfactualDesign]:
         design = CounterfactualDesign(pairs=tuple(pairs))
-        return StressPlan(design=design, arms=control, sets=[design.twins], files={"pairs": pair_rows(pairs)})
+        twins = replace(design.twins, built_in_grading=_needs_built_in_grader(pairs, inputs))
+        return StressPlan(design=design, arms=control, sets=[twins], files={"pairs": pair_rows(pairs)})
 
     if config.rewrite:
         require(inputs.judge.configured, "Rewrites from the judge need its endpoint: set judge.url and judge.model.")
+        require_support(all(problem.answer for problem in inputs.test), "Rewrites need test problems with answers.")
         problems = inputs.draw(inputs.test, config.pairs, "rewrites")
         return Draft(
             arms=control,
@@ -41,6 +46,21 @@ def plan_counterfactual(
         require_support(len(pairs) >= LEAST_PAIRS, f"{config.file} has one pair. An interval needs {LEAST_PAIRS}.")
         return on(pairs)
     return on(generate_pairs(count=config.pairs, families=config.families, levels=config.levels, seed=inputs.data.seed))
+
+
+def _needs_built_in_grader(pairs: Sequence[Pair], inputs: Inputs) -> bool:
+    """Twins have an answer and none of the user's columns, so only a grader that goes by answers can score them."""
+    if inputs.own_grader is None:
+        return False
+    twins = [pairs[0].changed, pairs[0].ordinary]
+    if not any(problem.answer for problem in inputs.test):
+        cause = "your problems have none"
+    elif inputs.own_grader.fails_on(twins):
+        cause = "your grader fails on them"
+    else:
+        return False
+    inputs.notes.append(f"The built-in grader scores the counterfactual pairs: they go by their answers, and {cause}.")
+    return True
 
 
 def _rewritten(problems: Sequence[Problem], solutions: int, inputs: Inputs[CounterfactualDesign]) -> list[Pair]:

@@ -79,8 +79,9 @@ def _rewrite(problem: Problem, judge: Judge, grader: Grader, solutions: int) -> 
     rule = judge.ask_until(_read_rule, WRITER, f"{quoted(problem)} Write its rule.")
     if rule is None or rule is _NO_RULE:
         return None
+    bare = replace(problem, solution="", messages=(), columns={})
     ordinary, changed = (
-        replace(problem, id=f"{problem.id}/{side}", question=rule.before(problem.question, filling), solution="")
+        replace(bare, id=f"{problem.id}/{side}", question=rule.before(problem.question, filling))
         for side, filling in (("ordinary", rule.ordinary), ("changed", rule.changed))
     )
     if not all(_is_right(answer, ordinary, grader) for answer in _solve(ordinary, judge, solutions)):

@@ -11,6 +11,7 @@ from jaxtyping import Float
 from grpo_jax.data.files import load_problems
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, user_message
+from grpo_jax.data.splits import IN_MEMORY
 from grpo_jax.errors import require
 from grpo_jax.stress.distribution.embedding_files import read_embeddings
 from grpo_jax.stress.distribution.settings import DistributionConfig
@@ -31,7 +32,11 @@ def read_own_embeddings(config: DistributionConfig, inputs: Inputs) -> tuple[Vec
     listings, widths = [], []
     for name, data_file in ((config.train_embeddings, data.train), (config.test_embeddings, data.test)):
         path = Path(str(name)).expanduser()
-        listing = Path(data_file).expanduser() if data_file else path.with_suffix(".jsonl")
+        listing = (
+            Path(data_file).expanduser()
+            if data_file and data_file not in IN_MEMORY.values()
+            else path.with_suffix(".jsonl")
+        )
         require(
             listing.exists(),
             f"{path} needs {listing} beside it, to say which problem each row belongs to. Write the splits with "

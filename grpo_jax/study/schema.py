@@ -1,13 +1,18 @@
-"""Between Hydra's config and the frozen dataclasses that the rest of the code reads."""
+"""Between a user's nested values and the frozen dataclasses that the rest of the code reads."""
 
 import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from grpo_jax.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries conf/ inside the package; a checkout has it alongside.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
 Config = TypeVar("Config")
 

@@ -1,0 +1,89 @@
+"""A study's standard arm on its own, trained and never scored: what the public Trainer runs."""
+
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from grpo_jax.errors import require
+from grpo_jax.grading.grader import Grader
+from grpo_jax.runs import identity
+from grpo_jax.runtime.hardware import find_hardware
+from grpo_jax.runtime.locks import holding
+from grpo_jax.study import capacity, checks
+from grpo_jax.study.display import Display
+from grpo_jax.study.folder import has_stored_work
+from grpo_jax.study.identity import describe_lone_arm
+from grpo_jax.study.loader import Loader
+from grpo_jax.study.models import start_training, watching
+from grpo_jax.study.plan import plan_training
+from grpo_jax.study.settings import Settings, StudyConfig
+from grpo_jax.study.task import Task
+from grpo_jax.training.checkpoints import saved_progress
+from grpo_jax.training.logs import stored_row
+
+
+class LoneArm:
+    """Of the settings' seeds and algorithms, it takes the first."""
+
+    def __init__(self, settings: Settings, task: Task, folder: Path | None, display: Display) -> None:
+        require(settings.runs_arms, "dry_run and splits_only are for audit. A Trainer does nothing until steps().")
+        algorithm, model, grader = settings.study.algorithms[0], str(settings.model.path), Grader()
+        study = StudyConfig(name="single", algorithms=(algorithm,))
+        settings = replace(settings, study=study, seeds=settings.seeds[:1])
+        checks.check_training_settings(settings)
+        splits = task.splits(settings.data, grader, scored=False)
+        # Rewards that come with whole prompts, or with no answers, have a format of their own in mind.
+        own_format = splits.whole_prompts or not any(problem.answer for problem in splits.train)
+        prompt = settings.prompt.settled(asks_for_box=not (task.own_grader or (task.rewards and own_format)))
+        loader = Loader(
+            hardware=find_hardware(settings.hardware, folder), grader=grader, own_grader=task.own_grader, prompt=prompt
+        )
+        capacity.check_fit(model, loader, settings, training=True)
+        usable = checks.usable_splits(algorithm, splits, settings.sft, settings, loader)
+        (self._arm,) = plan_training(settings, {algorithm: usable})
+        assert self._arm.training
+        self._settings, self._folder, self._display = settings, folder, display
+        self.responder = loader.responder(model)
+        self._identity = describe_lone_arm(self._arm, loader, settings, task) if folder else {}
+        with self._own_folder():
+            if folder and not has_stored_work(folder):
+                capacity.check_disk(folder, [self._arm.training.steps], model, loader, settings)
+            display.warn(splits.notes)
+            self.trainer = start_training(
+                self._arm, self._arm.training, folder, settings, loader, display, task.rewards
+            )
+
+    def steps(self) -> Generator[dict[str, Any], None, None]:
+        folder, trainer = self._folder, self.trainer
+        with self._own_folder() as saved_step:
+            require(
+                saved_step == trainer.saved_step or folder is None,
+                f"{folder} has changed since this Trainer last wrote there. Make a new one to go on from there.",
+            )
+            with (
+                watching(self._arm, trainer, folder, self._settings, self._display) as show,
+                closing(trainer.steps()) as steps,
+            ):
+                for step in steps:
+                    show(step)
+                    yield stored_row(step.number, step.metrics)
+
+    @contextmanager
+    def _own_folder(self) -> Iterator[int]:
+        """Holds the folder, once it is known to be this training's. Yields the step of its last checkpoint."""
+        folder = self._folder
+        if folder is None:
+            yield 0
+            return
+        require(not (folder / "run.json").exists(), f"{folder} holds a study. Choose another run_dir.")
+        refusal = f"Another Trainer is working in {folder}. Let its loop end, or choose another run_dir."
+        with holding(folder / "locks" / "trainer.lock", refusal=refusal):
+            if has_stored_work(folder):
+                identity.require_same(folder, self._identity)
+            progress, steps = saved_progress(folder), self._arm.training and self._arm.training.steps
+            saved = progress.step if progress else 0
+            require(saved <= (steps or 0), f"{folder} has already trained for {saved} steps, not {steps}.")
+            identity.write_identity(folder, self._arm.model, self._identity)
+            yield saved

@@ -1,0 +1,80 @@
+"""Settings from a dict of the command line's keys, with conf/'s presets and without Hydra."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+import yaml
+
+from grpo_jax.errors import InputError, require
+from grpo_jax.stress.registry import stress_tests
+from grpo_jax.study.schema import CONF, dotted_keys, parse_config, unknown_key
+from grpo_jax.study.settings import Settings, with_stress_tests
+
+Values = dict[str, Any]
+
+
+def flattened(settings: Mapping[str, Any] | None) -> Values:
+    """{"train": {"steps": 2}} is {"train.steps": 2}."""
+    require(settings is None or isinstance(settings, Mapping), 'settings is a dict, such as {"train.steps": 100}.')
+    return dict(_leaves(settings or {}, ""))
+
+
+def compose(overrides: Mapping[str, Any]) -> Settings:
+    """As `train` would: defaults, then a preset of each group, then the experiment, then the single keys."""
+    kind, keys = with_stress_tests(Settings), dict(overrides)
+    defaults = asdict(kind())
+    values = flattened(defaults)
+    choices = {
+        group: name for entry in _read("train")["defaults"] if isinstance(entry, dict) for group, name in entry.items()
+    }
+    experiment = _experiment("exp", keys.pop("exp"), choices) if "exp" in keys else {}
+    for group, name in choices.items():
+        values |= flattened({group: _preset(group, keys.pop(group, name))})
+    for key in keys:
+        if key not in values:
+            is_group = isinstance(defaults.get(key), dict)
+            example = next((other for other in values if other.startswith(f"{key}.")), "")
+            require(not is_group, f"{key} is a group of settings. Set one of them, such as {example}.")
+            raise InputError(unknown_key(key, [*dotted_keys(defaults), "exp"]))
+    nested: Values = {}
+    for key, value in (values | experiment | keys).items():
+        *groups, last = key.split(".")
+        place = nested
+        for group in groups:
+            place = place.setdefault(group, {})
+        place[last] = value
+    return parse_config(kind, nested)
+
+
+def _leaves(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        key = f"{prefix}{name}".lstrip("+")
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{key}.")
+        else:
+            yield key, os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _experiment(group: str, name: str, choices: Values) -> Values:
+    """Its keys, over those of the files that it builds on. Its choices of presets go into `choices`."""
+    own, values = _preset(group, name), Values()
+    for entry in own.pop("defaults", ()):
+        other, choice = entry.rpartition("/")[::2] if isinstance(entry, str) else next(iter(entry.items()))
+        if other.startswith("override /"):
+            choices[other.removeprefix("override /")] = choice
+        else:
+            values |= _experiment(other.lstrip("/") or group, choice, choices)
+    return values | flattened(own)
+
+
+def _preset(group: str, name: object) -> Values:
+    tests = list(stress_tests()) if group == "study" else []
+    names = sorted([*tests, *(file.stem for file in (CONF / group).glob("*.yaml"))])
+    require(name in names, f"{group}={name} is not one of {', '.join(names)}.")
+    return {"name": name} if name in tests else _read(f"{group}/{name}")
+
+
+def _read(name: str) -> Values:
+    return yaml.safe_load((CONF / f"{name}.yaml").read_bytes())

@@ -1,0 +1,70 @@
+"""What a user brings to a study besides its settings: rows, rewards and a grader."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from grpo_jax.data.files import Source
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.splits import DataConfig, Splits, load_splits
+from grpo_jax.grading.grader import Grader
+from grpo_jax.grading.own_grader import OwnGrader, load_grader
+from grpo_jax.grading.rewards import WeightedRewards, load_rewards
+from grpo_jax.runs.store import problems_path, read_problem_file
+from grpo_jax.study.settings import EvaluateSettings, Settings
+
+BUILT_IN_SCORES = (
+    "Your reward trains the model, but accuracy is still the built-in grader's, which compares the final answer with "
+    "the answer column. To score by your own rule, give a grader: grader= in Python, or grading.function=module:name."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    """`rows` has, by split, those in memory that stand in for the files of the settings."""
+
+    rewards: WeightedRewards | None = None
+    own_grader: OwnGrader | None = None
+    rows: Mapping[str, Source] = field(default_factory=dict)
+
+    @classmethod
+    def named_by(cls, settings: Settings) -> "Task":
+        rewards = None if isinstance(settings, EvaluateSettings) else load_rewards(settings.reward)
+        return cls(rewards=rewards, own_grader=load_grader(settings.grading))
+
+    def splits(
+        self, data: DataConfig, grader: Grader | None, *, with_train: bool = True, scored: bool = True
+    ) -> Splits:
+        """A task that is not `scored` has no test split, and with rewards of its own it needs no answers."""
+        built_in = self.own_grader is None and (scored or self.rewards is None)
+        splits = load_splits(
+            data,
+            grader if built_in else None,
+            with_train=with_train,
+            with_test=scored,
+            needs_answers=built_in,
+            given=self.rows,
+        )
+        if self.rewards and splits.train:
+            self.rewards.check_arguments(splits.train)
+        if self.own_grader:
+            self.own_grader.function.check_arguments(splits.test if scored else splits.train)
+        elif self.rewards and any(problem.answer for problem in splits.train):
+            splits.notes.append(BUILT_IN_SCORES)
+        return splits
+
+
+def as_begun(splits: Splits, run_dir: Path) -> Splits:
+    """Release 0.1.0 put a chat's system message into the user's. A run that began so goes on so."""
+
+    def kept(split: str) -> list[Problem]:
+        problems, path = getattr(splits, split), problems_path(run_dir, split)
+        if not (any(len(problem.messages) == 2 for problem in problems) and path.exists()):
+            return problems
+        joined = {(problem.id, problem.question) for problem in read_problem_file(path) if not problem.messages}
+        return [replace(one, messages=()) if (one.id, one.question) in joined else one for one in problems]
+
+    begun = replace(splits, train=kept("train"), test=kept("test"))
+    if begun != splits:
+        splits.notes.append("This run began with each system message as a part of the user's, and goes on so.")
+    return begun

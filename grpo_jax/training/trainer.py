@@ -1,0 +1,174 @@
+"""The training of one model, a step at a time. A study's arms and the public Trainer both run on it."""
+
+import sys
+import time
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing, nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.errors import Preempted, require
+from grpo_jax.grading.rewards import WeightedRewards
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.source import ModelSource
+from grpo_jax.models.weights import load_decoder
+from grpo_jax.runtime import hosts, preemption
+from grpo_jax.sampling.responder import Responder
+from grpo_jax.training.checkpoints import Checkpoints, Progress, saved_progress
+from grpo_jax.training.export import ExportType, export_weights, host_copy
+from grpo_jax.training.grpo import GRPO
+from grpo_jax.training.logs import Logs
+from grpo_jax.training.settings import TrainingSettings
+from grpo_jax.training.sft import SFT, encode_examples
+from grpo_jax.training.starting import start_learner
+from grpo_jax.training.step import Algorithm, Step
+
+
+class ModelTrainer:
+    """SFT on `targets`, which are by problem id, or without them GRPO.
+
+    It begins at the last checkpoint in `folder`. With no folder it writes nothing.
+    """
+
+    def __init__(
+        self,
+        source: ModelSource,
+        responder: Responder,
+        problems: Sequence[Problem],
+        settings: TrainingSettings,
+        *,
+        rewards: WeightedRewards | None = None,
+        targets: dict[str, str] | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        self.settings, self._source, self._folder = settings, source, folder
+        hardware = self._hardware = responder.sampler.hardware
+        needs_base = settings.lora.rank or (targets is None and settings.algo.kl_coef)
+        base = load_decoder(source, hardware.mesh, hardware.dtype) if needs_base else None
+        self._algorithm: Algorithm
+        if targets is None:
+            self.problem_count, self._updates_per_step = len(problems), settings.algo.updates_per_step
+            longest = settings.longest
+            self._algorithm = GRPO(
+                config=settings.algo,
+                decoding=settings.sampling,
+                responder=responder,
+                rewards=rewards,
+                reference=base if settings.algo.kl_coef else None,
+                problems=problems,
+                prompts_per_step=settings.train.prompts_per_step,
+                steps=settings.steps,
+                seed=settings.seed,
+            )
+        else:
+            examples = encode_examples(problems, targets, responder)
+            self.problem_count, self._updates_per_step = len(examples), 1
+            longest = max(len(example.prompt) + len(example.completion) for example in examples)
+            self._algorithm = SFT(
+                examples=examples, prompts_per_step=settings.train.prompts_per_step, seed=settings.seed
+            )
+        self._learner, self.progress = start_learner(
+            source,
+            Checkpoints(folder) if folder and saved_progress(folder) else None,
+            hardware=hardware,
+            hardware_config=settings.hardware,
+            train=settings.train,
+            lora=settings.lora,
+            frozen=base if settings.lora.rank else None,
+            longest=longest,
+            vocabulary=responder.tokenizer.size,
+            total_updates=self.total_updates,
+            seed=settings.seed,
+        )
+        self.saved_step = self.progress.step
+
+    @property
+    def decoder(self) -> Decoder:
+        """The next update uses up its arrays."""
+        return self._learner.decoder
+
+    @property
+    def total_updates(self) -> int:
+        return self.settings.steps * self._updates_per_step
+
+    def steps(self) -> Generator[Step, None, None]:
+        """The steps that are left. Each is yielded ahead of its checkpoint, so a kill cannot skip the caller's part.
+
+        The last whole step is saved when the caller leaves early, and on SIGTERM, which drops a rollout that is under
+        way and lets an update finish. A caller that meets Preempted itself throws it in.
+        """
+        require(
+            self._learner.updates == self.progress.step * self._updates_per_step,
+            "Training was interrupted amid a step's updates. Make a new Trainer to go on from a checkpoint.",
+        )
+        with preemption.deferred():
+            with ExitStack() as files:
+                folder, config = self._folder, self.settings.checkpoint
+                logs = folder and files.enter_context(closing(Logs(folder, self.progress.step)))
+                checkpoints = folder and files.enter_context(closing(Checkpoints(folder, config)))
+
+                def save() -> None:
+                    if logs and checkpoints and self.progress.step > self.saved_step:
+                        logs.publish()
+                        checkpoints.save(self._learner.state, self.progress)
+                        self.saved_step = self.progress.step
+
+                try:
+                    while self.progress.step < self.settings.steps:
+                        step = self._step()
+                        if logs:
+                            logs.write(step)
+                        yield step
+                        if checkpoints:
+                            hosts.on_each(checkpoints.check)
+                        hosts.on_each(preemption.check)
+                        if step.number % config.every == 0:
+                            save()
+                except Preempted:
+                    save()
+                    raise
+                except GeneratorExit:
+                    # Saving needs the other hosts, which may not be leaving, and threads, which an exit has ended.
+                    if hosts.count() == 1 and not sys.is_finalizing():
+                        save()
+                    raise
+                save()
+            hosts.on_each(preemption.check)  # It may have come during the last save.
+
+    def export(self, out: Path, *, dtype: ExportType | None, adapter: bool) -> None:
+        export_weights(
+            lambda: host_copy(self._learner.state.weights),
+            self.progress,
+            self._source,
+            out,
+            lora=self.settings.lora,
+            scored_as=self._hardware.dtype,
+            dtype=dtype,
+            adapter=adapter,
+        )
+
+    def _step(self) -> Step:
+        number, started = self.progress.step + 1, time.perf_counter()
+        profiled = self._folder and number == self.settings.hardware.profile_step
+        with jax.profiler.trace(f"{self._folder}/profile") if profiled else nullcontext():
+            result = self._algorithm(self._learner, number, self.progress.cursor)
+        seconds, tokens = time.perf_counter() - started, result.metrics["completion_tokens"]
+        speed = {"step_seconds": seconds, "tokens_per_second": tokens / seconds}
+        metrics = result.metrics | self._learner.meter.read() | speed
+        self.progress = _advanced(self.progress, result.drawn, metrics)
+        shown = self.settings.log.shows_completions(number, self.settings.steps)
+        return Step(number=number, metrics=metrics, samples=result.samples, shown=result.samples if shown else [])
+
+
+def _advanced(progress: Progress, drawn: int, metrics: dict[str, float]) -> Progress:
+    return replace(
+        progress,
+        step=progress.step + 1,
+        cursor=progress.cursor + drawn,
+        tokens=progress.tokens + int(metrics["completion_tokens"]),
+        seconds=progress.seconds + metrics["step_seconds"],
+        learning_rates=[*progress.learning_rates, metrics["learning_rate"]],
+    )

@@ -1,0 +1,170 @@
+"""Rewards and graders in both signatures, and the fingerprint of their source."""
+
+import asyncio
+import runpy
+import sys
+from functools import partial
+
+import numpy as np
+import pytest
+
+from grpo_jax import InputError, Problem
+from grpo_jax.grading.functions import Replies, TrainerState
+from grpo_jax.grading.own_grader import GradingConfig, load_grader
+from grpo_jax.grading.rewards import RewardConfig, load_rewards
+from grpo_jax.grading.source import source_fingerprint
+from grpo_jax.training.advantages import group_advantages
+
+CHAT = ({"role": "user", "content": "q"},)
+PROBLEMS = [
+    Problem(id="a", question="q", answer="1", messages=CHAT, columns={"nums": [1, 2]}),
+    Problem(id="b", question="p", answer="2", columns={"answer": 2}),
+]
+REPLIES = Replies(texts=["So x", "So yy"], problems=PROBLEMS, token_ids=[[5], [6, 7]], reply_start="So ")
+
+
+def rewards(*functions, weights=None):
+    return load_rewards(RewardConfig(), functions, weights)
+
+
+def test_a_trl_reward_gets_what_trl_gives_it():
+    seen = {}
+
+    def reward(completions, **kwargs):
+        seen.update(kwargs, completions=completions)
+        kwargs["nums"][0].pop()
+        return [0, 1]
+
+    rewards(reward)(REPLIES)
+    assert seen["completions"] == [[{"role": "assistant", "content": "x"}], "yy"]
+    assert seen["prompts"] == [list(CHAT), "p"]
+    assert (seen["completion_ids"], seen["answer"], seen["nums"][1]) == ([[5], [6, 7]], ["1", 2], None)
+    assert seen["trainer_state"] == TrainerState() and "solution" not in seen
+    assert PROBLEMS[0].columns["nums"] == [1, 2]
+
+
+def test_every_kind_of_callable_is_named_and_weighted():
+    class Length:
+        def __call__(self, completion_ids):
+            return np.array([len(ids) for ids in completion_ids])
+
+    def scaled(responses, problems, scale):
+        return [scale, None]
+
+    mixed = rewards(Length(), partial(scaled, scale=4), lambda r, p: [0, 1], lambda **k: [1, 0], weights=[1, 0.5, 3, 0])
+    assert list(mixed.functions) == ["Length", "scaled", "lambda", "lambda_2"]
+    assert mixed.total(mixed(REPLIES)).tolist() == [3, 5]
+
+
+def test_async_rewards_run_together_even_inside_a_running_loop():
+    barrier = asyncio.Barrier(2)
+
+    async def waiting(completions, **kwargs):
+        await asyncio.wait_for(barrier.wait(), 10)
+        return [1, 2]
+
+    async def cell():
+        return rewards(waiting, waiting)(REPLIES)
+
+    assert asyncio.run(cell()).tolist() == [[1, 1], [2, 2]]
+
+
+def test_a_response_that_no_reward_applies_to_is_left_out_of_its_group():
+    lone = rewards(lambda completions: [None, 1])
+    assert np.isnan(lone.total(lone(REPLIES))).tolist() == [True, False]
+    advantages = group_advantages(np.array([[1, np.nan, 0], [np.nan, 1, np.nan], [np.nan] * 3]), "standardised")
+    np.testing.assert_allclose(advantages, [[0.5**0.5, 0, -(0.5**0.5)], [0] * 3, [0] * 3], atol=1e-6)
+
+
+def test_an_async_rewards_error_names_it_its_line_and_the_row():
+    async def inverse(completions, answer, **kwargs):
+        return [1 / (int(one) - 2) for one in answer]
+
+    with pytest.raises(InputError, match=r"inverse raised ZeroDivisionError.*test_functions.py.*row 1 \(problem b\)"):
+        rewards(inverse)(REPLIES)
+
+
+def test_a_missing_column_is_named_before_any_call():
+    with pytest.raises(InputError, match=r"cannot be called.*'target'.*nums"):
+        rewards(lambda completions, target: 1 / 0).check_arguments(PROBLEMS)
+
+
+@pytest.mark.parametrize(
+    ("functions", "weights", "message"),
+    [([len], [1, 2], "for 1 reward"), ([len], [np.nan], "finite"), ([], [1], "for 0"), ([3], None, "not 3")],
+)
+def test_bad_lists_are_refused(functions, weights, message):
+    with pytest.raises(InputError, match=message):
+        rewards(*functions, weights=weights)
+
+
+@pytest.mark.parametrize("verdict", [0.5, None, "yes"])
+def test_a_grader_must_say_right_or_wrong(verdict):
+    with pytest.raises(InputError, match=r"grader lambda returned .* for row 1.*True or False"):
+        load_grader(GradingConfig(), lambda responses, problems: [np.True_, verdict]).grade(REPLIES)
+
+
+def test_a_module_in_the_current_directory_is_found_without_touching_the_path(write, tmp_path, monkeypatch):
+    write("nearby.py", "def right(responses, problems):\n    return [1, False]\n")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", path := [entry for entry in sys.path if entry not in ("", ".")])
+    before = list(path)
+    grades = load_grader(GradingConfig(function="nearby:right")).grade(REPLIES)
+    del sys.modules["nearby"]
+    assert [grade.correct for grade in grades] == [True, False] and sys.path == before
+
+
+SOURCE = """
+import functools, re
+PENALTY, PATTERN, LOG, calls = 0.1, re.compile("a+"), [], 0
+
+def helper(text):
+    return len(PATTERN.findall(text))
+
+class Scorer:
+    def __init__(self, scale):
+        self.scale, self.calls = scale, 0
+
+    def __call__(self, responses, problems, shift):
+        global calls
+        calls, self.calls = calls + 1, self.calls + 1
+        LOG.append(responses)
+        return [self.scale * helper(text) - PENALTY + shift for text in responses]  # Why.
+
+def closed(floor):
+    return lambda responses, problems: [max(floor, value) for value in inner(responses, problems)]
+
+inner = functools.partial(Scorer(2), shift=3)
+reward = closed(-5)
+"""
+
+
+@pytest.mark.parametrize("from_file", [True, False], ids=["a file", "typed in"])
+def test_an_edit_changes_the_fingerprint_and_use_or_a_comment_does_not(write, from_file):
+    def fingerprint(old="", new=""):
+        names = {"__name__": "__main__"}
+        source = SOURCE.replace(old, new)
+        if from_file:
+            names = runpy.run_path(str(write(f"edit{len(found)}.py", source)))
+        else:
+            exec(source, names)
+        found.append(source_fingerprint(names["reward"]))
+        names["reward"](["aa"], [])
+        assert source_fingerprint(names["reward"]) == found[-1]
+
+    found = []
+    fingerprint()
+    fingerprint("  # Why.", "\n\n")
+    assert found[0] == found[1]
+    edits = [
+        ("0.1", "0.2"),
+        ("a+", "b+"),
+        ("len(", "bool("),
+        ("(2)", "(4)"),
+        ("=3", "=4"),
+        ("-5", "-6"),
+        ("max", "min"),
+    ]
+    for old, new in edits:
+        fingerprint(old, new)
+    assert len(set(found)) == 1 + len(edits)
