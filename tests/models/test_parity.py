@@ -1,5 +1,6 @@
 """Against values that scripts/make_golden.py took from transformers."""
 
+import jax
 import numpy as np
 import pytest
 
@@ -7,6 +8,13 @@ from grpo_jax import InputError, load_policy
 from tests.checkpoints import CONFIGS, random_ids, write_checkpoint
 
 IDS = random_ids(4097)
+
+
+@pytest.fixture
+def one_device(monkeypatch):
+    """A policy takes every device, and eight virtual ones would each do the large sums again."""
+    first = jax.local_devices()[:1]
+    monkeypatch.setattr(jax, "local_devices", lambda: first)
 
 
 @pytest.mark.parametrize("name", CONFIGS)
@@ -17,7 +25,7 @@ def test_log_probs_and_greedy_tokens_are_those_of_transformers(name, golden, tmp
 
 
 @pytest.mark.parametrize(("name", "dtype", "tolerance"), [("llama3", "float32", 1e-4), ("qwen2-tied", "bfloat16", 0.1)])
-def test_far_positions_are_told_apart(name, dtype, tolerance, golden, tmp_path):
+def test_far_positions_are_told_apart(name, dtype, tolerance, golden, one_device, tmp_path):
     log_probs = load_policy(write_checkpoint(tmp_path, CONFIGS[name], tokenizer=False), dtype).log_probs(
         IDS[:1], IDS[1:]
     )
@@ -25,7 +33,7 @@ def test_far_positions_are_told_apart(name, dtype, tolerance, golden, tmp_path):
         assert log_probs[int(position)] == pytest.approx(expected, abs=tolerance)
 
 
-def test_real_weights_give_the_log_probs_and_greedy_tokens_of_transformers(golden):
+def test_real_weights_give_the_log_probs_and_greedy_tokens_of_transformers(golden, one_device):
     try:
         policy = load_policy("HuggingFaceTB/SmolLM2-135M-Instruct")
     except InputError as error:
