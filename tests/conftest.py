@@ -6,8 +6,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import settings
 
+import grpo_jax
 from grpo_jax.grading.grader import Grader
 from tests.checkpoints import write_checkpoint
 
@@ -109,6 +111,36 @@ def small_run(tiny_model, tmp_path):
         "hardware.devices=1",
         "hardware.dtype=float32",
     ]
+
+
+@pytest.fixture
+def undrawn(monkeypatch):
+    """Drawing takes longer than a small run does, so only the tests of figures and of the commands draw."""
+    monkeypatch.setattr("grpo_jax.reporting.report.write_figures", lambda *_: {})
+
+
+@pytest.fixture
+def audited(small_run, undrawn, capsys):
+    """Runs `small_run` with these changes through `audit`, and returns what it printed."""
+
+    def run(*changes):
+        pairs = (change.split("=", 1) for change in (*small_run, *changes))
+        grpo_jax.audit(settings={key: yaml.safe_load(value) for key, value in pairs})
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def refused(audited):
+    """The same, for a run that must be refused. It returns the message."""
+
+    def run(*changes):
+        with pytest.raises(grpo_jax.InputError) as error:
+            audited(*changes)
+        return str(error.value)
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -25,9 +25,9 @@ def levelled(split, counts):
 
 
 @pytest.fixture
-def design(command, small_run, tmp_path):
+def design(audited, tmp_path):
     def plan(study, *arguments, folder="run"):
-        command("train", *small_run, f"study={study}", "splits_only=true", f"run_dir={tmp_path / folder}", *arguments)
+        audited(f"study={study}", "splits_only=true", f"run_dir={tmp_path / folder}", *arguments)
         designs = read_designs(tmp_path / folder)
         return designs if study in ("audit", "opg") else designs.by_test[study]
 
@@ -79,19 +79,19 @@ def test_specialists_get_equally_many_problems_of_their_own_level(design, own_da
     ],
 )
 def test_what_the_data_cannot_support_stops_its_own_study_and_is_left_out_of_an_audit(
-    study, train, test, setting, message, design, refusal, small_run, own_data, encoded, tmp_path
+    study, train, test, setting, message, design, refused, own_data, encoded, tmp_path
 ):
     arguments = [*own_data(levelled("a", train), levelled("b", test)), *setting.split(), "counterfactual.pairs=2"]
-    assert message in refusal("train", *small_run, f"study={study}", *arguments)
+    assert message in refused(f"study={study}", *arguments)
     assert not (tmp_path / "run").exists()
     designs = design("audit", *arguments)
     assert list(designs.not_run) == [study] and message in designs.not_run[study] and designs.by_test[study] is None
 
 
 @pytest.mark.parametrize("study", ["counterfactual", "audit"])
-def test_a_pair_without_its_twin_is_refused_before_any_work(study, refusal, small_run, write_rows, tmp_path):
+def test_a_pair_without_its_twin_is_refused_before_any_work(study, refused, write_rows, tmp_path):
     pairs = write_rows("pairs", [PAIR, OTHER_PAIR | {"ordinary_question": ""}])
-    assert "twin is missing" in refusal("train", *small_run, f"study={study}", f"counterfactual.file={pairs}")
+    assert "twin is missing" in refused(f"study={study}", f"counterfactual.file={pairs}")
     assert not (tmp_path / "run").exists()
 
 
@@ -121,7 +121,7 @@ def test_pass_rates_are_sampled_once(design, own_data, says_seven, monkeypatch):
 
 
 def test_the_judges_levels_leave_out_what_it_did_not_label_and_hold_on_resuming(
-    design, command, small_run, own_data, judge, tmp_path
+    design, audited, own_data, judge, tmp_path
 ):
     def by_parity(_, user):
         number = int(re.search(r"[ab] (\d+)\?", user)[1])
@@ -129,7 +129,7 @@ def test_the_judges_levels_leave_out_what_it_did_not_label_and_hold_on_resuming(
 
     data = [*own_data(levelled("a", {None: 5}), levelled("b", {None: 5})), "difficulty.levels=[1,2]"]
     settings = [*data, "difficulty.source=judge", *judge(by_parity)]
-    output = command("train", *small_run, "study=difficulty", "splits_only=true", *settings)
+    output = audited("study=difficulty", "splits_only=true", *settings)
     assert "1 test problems have no level from the judge" in output
     found = read_designs(tmp_path / "run").by_test["difficulty"]
     assert (found.labels, found.judge_model) == ({"judge": {"b2": 1, "b4": 1, "b1": 2, "b3": 2}}, "stand-in")
@@ -147,7 +147,7 @@ def test_a_source_that_is_only_compared_labels_only_the_test_split(design, own_d
     assert (found.source, list(found.labels["judge"].values()), len(asked)) == ("dataset", [3] * 4, 4)
 
 
-def test_the_judges_rewrites_are_marked_and_too_few_are_refused(design, refusal, small_run, own_data, judge, tmp_path):
+def test_the_judges_rewrites_are_marked_and_too_few_are_refused(design, refused, own_data, judge, tmp_path):
     def script(system, user):
         if system == WRITER:
             return "<rule>A week has [BLANK] days.</rule><ordinary>seven</ordinary><changed>nine</changed>"
@@ -155,7 +155,7 @@ def test_the_judges_rewrites_are_marked_and_too_few_are_refused(design, refusal,
 
     rows = [row | {"answer": "A", "choices": ["14", "18"]} for row in levelled("b", {None: 3})]
     settings = [*own_data(rows, rows), "counterfactual.rewrite=true", *judge(lambda *_: "<rule>none</rule>")]
-    assert "0 passed the checks" in refusal("train", *small_run, "study=counterfactual", *settings)
+    assert "0 passed the checks" in refused("study=counterfactual", *settings)
     judge(script)
     pairs = design("counterfactual", *settings).pairs
     assert [(pair.origin, pair.changed.answer, pair.recited) for pair in pairs] == [("model-written", "B", "A")] * 3
@@ -194,23 +194,23 @@ def test_a_users_embeddings_follow_their_problems_through_a_draw(design, on_a_ci
     assert len(found.distance_from_train) == 26
 
 
-def test_wrong_embeddings_stop_even_an_audit(refusal, small_run, on_a_circle, tmp_path):
-    arguments = [*small_run, "study=audit", *on_a_circle]
+def test_wrong_embeddings_stop_even_an_audit(refused, on_a_circle, tmp_path):
+    arguments = ["study=audit", *on_a_circle]
     np.save(tmp_path / "test.npy", np.ones((29, 2)))
-    assert "29 rows for 30 problems" in refusal("train", *arguments)
+    assert "29 rows for 30 problems" in refused(*arguments)
     np.save(tmp_path / "test.npy", np.ones((30, 3)))
-    assert "one model" in refusal("train", *arguments)
+    assert "one model" in refused(*arguments)
     assert not (tmp_path / "run").exists()
 
 
-def test_a_benchmarks_embeddings_are_tied_to_its_saved_splits(design, refusal, small_run, tmp_path):
+def test_a_benchmarks_embeddings_are_tied_to_its_saved_splits(design, refused, tmp_path):
     design("opg", "data.test_size=25", folder="saved")
     settings = ["data.test_size=25"]
     for name, count in (("train", 10), ("test", 25)):
         np.save(tmp_path / f"saved/splits/{name}.npy", np.random.default_rng(count).normal(size=(count, 4)))
         settings.append(f"distribution.{name}_embeddings={tmp_path}/saved/splits/{name}.npy")
     assert len(design("distribution", *settings).core) == 2
-    assert "have no embedding" in refusal("train", *small_run, "study=distribution", *settings, "data.seed=1")
+    assert "have no embedding" in refused("study=distribution", *settings, "data.seed=1")
 
 
 def test_problems_are_embedded_once_and_tsne_is_seeded(design, encoded):

@@ -4,7 +4,6 @@ import json
 import time
 
 import pytest
-from hydra.core.global_hydra import GlobalHydra
 from upath import UPath
 
 from grpo_jax import InputError
@@ -28,35 +27,34 @@ def bucket(monkeypatch, tmp_path):
     return UPath(f"memory://bucket/{tmp_path.name}")
 
 
-def test_separate_jobs_give_the_plain_runs_report(command, small_run, tmp_path):
-    arguments, run_dir = [*small_run, "study=opg", "seeds=[0,1]"], tmp_path / "run"
-    assert "only.job=0 to 4" in command("train", *arguments, "dry_run=true")
-    assert "Left to other jobs: base, grpo-standard seed 0" in command("train", *arguments, "only.job=4")
-    command("train", *arguments, "only.arms=[grpo-standard]")
+def test_separate_jobs_give_the_plain_runs_report(audited, tmp_path):
+    arguments, run_dir = ["study=opg", "seeds=[0,1]"], tmp_path / "run"
+    assert "only.job=0 to 4" in audited(*arguments, "dry_run=true")
+    assert "Left to other jobs: base, grpo-standard seed 0" in audited(*arguments, "only.job=4")
+    audited(*arguments, "only.arms=[grpo-standard]")
     assert not (run_dir / "report.json").exists()
-    command("train", *arguments, "only.seeds=[0]")
-    command("train", *arguments, f"run_dir={tmp_path / 'plain'}")
+    audited(*arguments, "only.seeds=[0]")
+    audited(*arguments, f"run_dir={tmp_path / 'plain'}")
     assert runs.findings(run_dir) == runs.findings(tmp_path / "plain")
     assert "only" not in (run_dir / "run.json").read_text().replace("splits_only", "")
 
 
-def test_more_steps_for_one_job_outdate_the_other_arms(command, small_run, tmp_path):
-    command("train", *small_run, "study=opg")
-    assert "Left to other" in command("train", *small_run, "study=opg", "train.steps=3", "only.arms=[grpo-oracle]")
+def test_more_steps_for_one_job_outdate_the_other_arms(audited, command, tmp_path):
+    audited("study=opg")
+    assert "Left to other" in audited("study=opg", "train.steps=3", "only.arms=[grpo-oracle]")
     command("report", f"run_dir={tmp_path / 'run'}")
     assert runs.report(tmp_path / "run")["missing"] == {"grpo-standard": [0]}
 
 
-def test_jobs_with_different_settings_get_no_report(command, refusal, small_run, tmp_path, monkeypatch):
+def test_jobs_with_different_settings_get_no_report(audited, refused, tmp_path, monkeypatch):
     def after_a_rival(*arguments):
         monkeypatch.setattr(Worker, "do", do)
-        GlobalHydra.instance().clear()
-        command("train", *small_run, "study=opg", "only.arms=[grpo-oracle]", "train.learning_rate=0.5")
+        audited("study=opg", "only.arms=[grpo-oracle]", "train.learning_rate=0.5")
         do(*arguments)
 
     do = Worker.do
     monkeypatch.setattr(Worker, "do", after_a_rival)
-    assert "learning_rate was 0.5" in refusal("train", *small_run, "study=opg", "only.arms=[base,grpo-standard]")
+    assert "learning_rate was 0.5" in refused("study=opg", "only.arms=[base,grpo-standard]")
     assert not (tmp_path / "run" / "report.json").exists()
 
 
@@ -70,24 +68,24 @@ def test_hydras_launcher_runs_the_jobs(command, small_run, tmp_path):
     ("argument", "message"),
     [("only.job=2", "from 0 to 1"), ("only.arms=[oracle]", "grpo-standard"), ("only.seeds=[3]", "It has [0]")],
 )
-def test_a_filter_that_matches_nothing_is_refused(argument, message, refusal, small_run, tmp_path):
-    assert "leave no arm" in refusal("train", *small_run, "seeds=[0,1]", "only.arms=[base]", "only.seeds=[1]")
-    assert message in refusal("train", *small_run, argument)
+def test_a_filter_that_matches_nothing_is_refused(argument, message, refused, tmp_path):
+    assert "leave no arm" in refused("seeds=[0,1]", "only.arms=[base]", "only.seeds=[1]")
+    assert message in refused(argument)
     assert not (tmp_path / "run").exists()
 
 
-def test_two_launches_cannot_write_one_arm_but_can_write_two(command, refusal, small_run, tmp_path):
+def test_two_launches_cannot_write_one_arm_but_can_write_two(audited, refused, tmp_path):
     with locks.holding(tmp_path / "run" / "locks" / "grpo-standard-seed0.lock"):
-        assert "Another launch is working on grpo-standard" in refusal("train", *small_run)
+        assert "Another launch is working on grpo-standard" in refused()
         assert not runs.folder(tmp_path / "run").exists()
-        command("train", *small_run, "only.arms=[base]")
-    assert "base: already finished" in command("train", *small_run)
+        audited("only.arms=[base]")
+    assert "base: already finished" in audited()
 
 
-def test_a_run_in_a_bucket_gives_the_same_files(bucket, command, small_run, tmp_path):
+def test_a_run_in_a_bucket_gives_the_same_files(bucket, audited, command, tmp_path):
     for run_dir in (bucket, tmp_path / "disk"):
-        command("train", *small_run, f"run_dir={run_dir}")
-        command("train", *small_run, f"run_dir={run_dir}", "train.steps=3")
+        audited(f"run_dir={run_dir}")
+        audited(f"run_dir={run_dir}", "train.steps=3")
     command("report", f"run_dir={bucket}")
     assert runs.findings(bucket) == runs.findings(tmp_path / "disk")
     assert runs.rows(bucket) == runs.rows(tmp_path / "disk")

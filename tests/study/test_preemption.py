@@ -39,7 +39,7 @@ def test_a_study_killed_at_random_moments_ends_as_an_undisturbed_one(command, sm
 
 
 @pytest.mark.parametrize("moment", ["in an update", "in a curve's scoring"])
-def test_sigterm_saves_the_last_whole_step(moment, command, refusal, small_run, tiny_model, tmp_path, monkeypatch):
+def test_sigterm_saves_the_last_whole_step(moment, audited, refusal, small_run, tiny_model, tmp_path, monkeypatch):
     arguments = [*small_run, "train.steps=4", "evaluation.curve_points=2"]
     owner, name = (tiny.Learner, "apply") if moment == "in an update" else (Examiner, "_score")
     original = getattr(owner, name)
@@ -54,40 +54,40 @@ def test_sigterm_saves_the_last_whole_step(moment, command, refusal, small_run, 
         assert "Stopped by SIGTERM" in refusal("train", *arguments)
     assert saved_step(tmp_path / "run") == 2
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-    command("train", *arguments)
-    command("train", *arguments, f"run_dir={tmp_path / 'whole'}")
+    audited(*arguments)
+    audited(*arguments, f"run_dir={tmp_path / 'whole'}")
     runs.assert_same_arm(tmp_path / "run", tmp_path / "whole", tiny_model)
 
 
 @pytest.mark.parametrize("steps", [3, 6], ids=["the last save", "a save in the background"])
-def test_a_save_that_fails_ends_the_run_and_spares_the_last_one(steps, command, refusal, small_run, tmp_path):
-    command("train", *small_run)
+def test_a_save_that_fails_ends_the_run_and_spares_the_last_one(steps, audited, refused, tmp_path):
+    audited()
     arguments, limits = (
-        [*small_run, f"train.steps={steps}", "checkpoint.every=3"],
+        [f"train.steps={steps}", "checkpoint.every=3"],
         resource.getrlimit(resource.RLIMIT_FSIZE),
     )
-    command("train", *arguments, f"run_dir={tmp_path / 'whole'}")
+    audited(*arguments, f"run_dir={tmp_path / 'whole'}")
     resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))  # Room for the logs, but not for the weights.
     try:
-        message = refusal("train", *arguments)
+        message = refused(*arguments)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "checkpoints cannot be written: File too large." in message
     assert saved_step(tmp_path / "run") == 2
-    assert "resuming from step 2" in command("train", *arguments)
+    assert "resuming from step 2" in audited(*arguments)
     assert runs.rows(tmp_path / "run") == runs.rows(tmp_path / "whole")
     assert [path.name for path in (runs.folder(tmp_path / "run") / "checkpoints").iterdir()] == [str(steps)]
 
 
 @pytest.mark.slow
-def test_a_checkpoint_from_four_devices_goes_on_with_two_and_one(command, small_run, tiny_model, tmp_path):
+def test_a_checkpoint_from_four_devices_goes_on_with_two_and_one(audited, tiny_model, tmp_path):
     for devices, steps in ((4, 1), (2, 2), (1, 3)):
-        command("train", *small_run, f"hardware.devices={devices}", f"train.steps={steps}")
-    command("train", *small_run, "train.steps=3", f"run_dir={tmp_path / 'whole'}")
+        audited(f"hardware.devices={devices}", f"train.steps={steps}")
+    audited("train.steps=3", f"run_dir={tmp_path / 'whole'}")
     assert runs.rows(tmp_path / "run", "samples") == runs.rows(tmp_path / "whole", "samples")
     tiny.assert_trees_close(*(runs.weights(tmp_path / name, tiny_model) for name in ("run", "whole")), 1e-3)
 
 
-def test_milestones_are_kept_beside_the_latest(command, small_run, tmp_path):
-    command("train", *small_run, "train.steps=5", "checkpoint.every=1", "checkpoint.keep_every=2")
+def test_milestones_are_kept_beside_the_latest(audited, tmp_path):
+    audited("train.steps=5", "checkpoint.every=1", "checkpoint.keep_every=2")
     assert sorted(path.name for path in (runs.folder(tmp_path / "run") / "checkpoints").iterdir()) == ["2", "4", "5"]

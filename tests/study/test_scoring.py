@@ -17,7 +17,7 @@ def write_problems(path, rows):
 
 
 @pytest.mark.parametrize("hardware", ["hardware.slots=3", "hardware.devices=1", "hardware.devices=4"])
-def test_ten_problems_with_only_the_last_right_score_a_tenth(hardware, command, says_seven, tmp_path):
+def test_ten_problems_with_only_the_last_right_score_a_tenth(hardware, command, says_seven, tmp_path, undrawn):
     test = write_problems(
         tmp_path / "test.jsonl", [(f"p{n}", "?" * (10 - n), "7" if n == 9 else "1") for n in range(10)]
     )
@@ -30,14 +30,14 @@ def test_ten_problems_with_only_the_last_right_score_a_tenth(hardware, command, 
     ]
 
 
-def test_a_long_prompt_is_named_and_left_out_of_training_but_scored(command, refusal, small_run, tmp_path):
+def test_a_long_prompt_is_named_and_left_out_of_training_but_scored(audited, refused, tmp_path):
     problems = write_problems(tmp_path / "all.jsonl", [("short", "Why?", "1"), ("wordy", "Why? " * 40, "1")])
     data = ["data=files", f"data.train={problems}", f"data.test={problems}", "data.train_size=2", "data.test_size=2"]
-    output = command("train", *small_run, *data, "sampling.max_prompt_tokens=100")
+    output = audited(*data, "sampling.max_prompt_tokens=100")
     assert "1 train prompts are over 100 tokens and are not trained on: wordy" in output
     assert {row["id"] for row in runs.rows(tmp_path / "run", "samples")} == {"short"}
     assert [row["id"] for row in runs.rows(tmp_path / "run", "predictions")] == ["short", "wordy"]
-    assert "context of 8192: wordy" in refusal("train", *small_run, *data, "sampling.max_new_tokens=8100")
+    assert "context of 8192: wordy" in refused(*data, "sampling.max_new_tokens=8100")
 
 
 @pytest.mark.parametrize(
@@ -70,17 +70,17 @@ def test_the_answer_that_sft_teaches_is_graded_right(prompt):
         ].correct
 
 
-def test_several_samples_a_problem_are_recorded(command, small_run, tmp_path):
+def test_several_samples_a_problem_are_recorded(command, small_run, tmp_path, undrawn):
     command("evaluate", *small_run, "evaluation.samples=4", "evaluation.temperature=1")
     predictions = runs.rows(tmp_path / "run", "predictions", "base")
     assert [row["sample"] for row in predictions] == [0, 1, 2, 3] * 4
     assert len({row["response"] for row in predictions}) > 12
 
 
-def test_sft_on_sampled_answers_keeps_only_the_teachers_right_ones(command, says_seven, small_run, tmp_path):
+def test_sft_on_sampled_answers_keeps_only_the_teachers_right_ones(audited, says_seven, tmp_path):
     problems = write_problems(tmp_path / "all.jsonl", [("a", "3 + 4?", "7"), ("b", "3 + 5?", "8")])
     data = ["data=files", f"data.train={problems}", f"data.test={problems}", "data.train_size=2", "data.test_size=2"]
     sft = ["study.algorithms=[sft]", "sft.targets=sampled", f"sft.teacher={says_seven}", "prompt.answer_format=bare"]
-    command("train", *small_run, *data, *sft, "train.steps=20")
+    audited(*data, *sft, "train.steps=20")
     predictions = runs.rows(tmp_path / "run", "predictions", "sft-standard")
     assert [(row["response"], row["cut_off"]) for row in predictions] == [("7", False)] * 2

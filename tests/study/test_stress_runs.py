@@ -1,4 +1,4 @@
-"""The stress tests from the command to the stored records."""
+"""The stress tests from their settings to the stored records."""
 
 import pytest
 
@@ -44,11 +44,11 @@ def names(run_dir):
     return [arm.name for arm in read_run(run_dir).arms]
 
 
-def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(command, small_run, pairs, encoded, tmp_path):
-    run, settings = tmp_path / "run", [*small_run, *LEVELS, *pairs()]
-    command("train", *settings, "study=opg")
-    table = command("train", *settings, "study=audit", "dry_run=true").partition("As separate jobs")[0]
-    output = command("train", *settings, "study=audit")
+def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(audited, pairs, encoded, tmp_path):
+    run, settings = tmp_path / "run", [*LEVELS, *pairs()]
+    audited(*settings, "study=opg")
+    table = audited(*settings, "study=audit", "dry_run=true").partition("As separate jobs")[0]
+    output = audited(*settings, "study=audit")
     assert output.startswith(table) and output.count("already finished") == 3 and "grpo-standard  step" not in output
     assert names(run) == AUDIT and read_designs(run).not_run == {}
     assert [arm for arm in AUDIT if is_finished(pair_folder(run, arm))] == ["base", "grpo-standard", "sft-standard"]
@@ -60,37 +60,35 @@ def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(command, small
     )
     assert {"difficulty", "distribution", "counterfactual"} <= runs.report(run).keys()
 
-    again = command("train", *settings, "study=audit")
+    again = audited(*settings, "study=audit")
     assert again.count("already finished") == len(AUDIT) and "under the changed ones" not in again
     fresh = ["study=counterfactual", "counterfactual.sft_control=false", "checkpoint.keep_finished=false"]
-    command("train", *settings, *fresh, f"run_dir={tmp_path / 'fresh'}")
+    audited(*settings, *fresh, f"run_dir={tmp_path / 'fresh'}")
     assert pair_records(tmp_path / "fresh") == pair_records(run) != pair_records(run, "base")
 
 
-def test_more_steps_leave_no_stale_result_on_the_pairs(command, small_run, pairs, tmp_path):
+def test_more_steps_leave_no_stale_result_on_the_pairs(audited, pairs, tmp_path):
     run, study = tmp_path / "run", ["study=counterfactual", "counterfactual.sft_control=false", *pairs()]
-    command("train", *small_run, *study)
-    command("train", *small_run, "train.steps=3")
+    audited(*study)
+    audited("train.steps=3")
     assert not is_finished(pair_folder(run, "grpo-standard")) and read_designs(run).by_test["counterfactual"] is None
-    command("train", *small_run, *study, "train.steps=3")
+    audited(*study, "train.steps=3")
     assert {record.step for record in pair_records(run)} == {3}
 
 
-def test_an_arm_with_no_checkpoint_is_neither_trained_again_nor_robbed_of_its_result(
-    command, refusal, small_run, pairs, tmp_path
-):
-    settings = [*small_run, "checkpoint.keep_finished=false", "prompt.answer_format=bare"]
-    command("train", *settings)
-    output = command("train", *settings, "study=counterfactual", *pairs())
+def test_an_arm_with_no_checkpoint_is_neither_trained_again_nor_robbed_of_its_result(audited, refused, pairs, tmp_path):
+    settings = ["checkpoint.keep_finished=false", "prompt.answer_format=bare"]
+    audited(*settings)
+    output = audited(*settings, "study=counterfactual", *pairs())
     assert "grpo-standard is not scored on the counterfactual pairs" in output
     assert "The SFT control learns answers alone" in output
     before = pair_records(tmp_path / "run", "sft-standard")
-    assert "was scored on other pairs" in refusal("train", *settings, "study=counterfactual", *pairs("3"))
+    assert "was scored on other pairs" in refused(*settings, "study=counterfactual", *pairs("3"))
     assert pair_records(tmp_path / "run", "sft-standard") == before
 
 
 def test_reciting_is_graded_like_the_gold_and_again_when_the_pairs_change(
-    command, small_run, says_seven, pairs, tmp_path
+    command, small_run, says_seven, pairs, tmp_path, undrawn
 ):
     settings = [*small_run, "study=counterfactual", "model.path=null", f"models.standard=[{says_seven}]"]
 
@@ -104,10 +102,10 @@ def test_reciting_is_graded_like_the_gold_and_again_when_the_pairs_change(
 
 
 def test_models_trained_elsewhere_are_scored_on_the_saved_design(
-    command, refusal, small_run, tiny_model, pairs, encoded, tmp_path
+    audited, command, refusal, small_run, tiny_model, pairs, encoded, tmp_path
 ):
     run, settings, model = tmp_path / "run", [*small_run, *LEVELS, *pairs(), "study=audit"], tiny_model
-    command("train", *settings, "splits_only=true")
+    audited(*settings, "splits_only=true")
     saved = read_designs(run)
     models = [f"models.specialists=[[{model},{model}],{model}]", f"models.core=[{model}]", f"models.random=[{model}]"]
     assert "holds other problems" in refusal("evaluate", *settings, *models, "difficulty.problems=2")
@@ -126,12 +124,12 @@ def test_models_trained_elsewhere_are_scored_on_the_saved_design(
     assert "needs study=difficulty" in refusal("evaluate", *settings, *models, "study=opg")
 
 
-def test_a_dry_run_counts_with_no_weights_no_judge_and_no_files(command, small_run, judge, tmp_path, monkeypatch):
+def test_a_dry_run_counts_with_no_weights_no_judge_and_no_files(audited, judge, tmp_path, monkeypatch):
     monkeypatch.delattr("grpo_jax.models.source.ModelSource.weight_files")
     monkeypatch.delattr("grpo_jax.models.embedder.encoder.embed")
     slow = ["difficulty.source=pass_rate", "difficulty.compare=[judge]", "counterfactual.rewrite=true", *judge(None)]
     budget = ["data.train_size=40", "data.test_size=30", "train.steps=null", "seeds=[0,1]", "evaluation.curve_points=2"]
-    output = command("train", *small_run, "study=audit", "dry_run=true", *slow, *budget)
+    output = audited("study=audit", "dry_run=true", *slow, *budget)
     rows = {line.split()[0]: line.split()[1:] for line in output.splitlines() if line.strip()}
     # 2 seeds × 10 steps × 4 prompts × 4 samples × 4 tokens, and 2 seeds × (2 × 30 problems + 60 twins) × 4 tokens.
     assert rows["grpo-standard"] == ["2", "40", "10", "1,280", "960"]

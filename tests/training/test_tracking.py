@@ -14,8 +14,8 @@ def wandb(monkeypatch, tmp_path):
     module.teardown()
 
 
-def test_each_trained_arm_is_an_offline_run_with_its_metrics(wandb, command, small_run, tmp_path):
-    command("train", *small_run, "study=opg", "wandb.project=audit")
+def test_each_trained_arm_is_an_offline_run_with_its_metrics(wandb, audited, tmp_path):
+    audited("study=opg", "wandb.project=audit")
     logs = [path.read_bytes() for path in sorted(tmp_path.glob("wandb/offline-run-*/*.wandb"))]
     assert sorted((b"grpo-standard" in log, b"grpo-oracle" in log) for log in logs) == [(False, True), (True, False)]
     assert all(log.count(b"logprob_gap") >= 2 and b"entropy" in log for log in logs)
@@ -23,6 +23,6 @@ def test_each_trained_arm_is_an_offline_run_with_its_metrics(wandb, command, sma
     assert tables and all("response" in table["columns"] and len(table["data"]) == 4 for table in tables)
 
 
-def test_without_the_extra_the_run_is_refused_at_once(refusal, small_run, monkeypatch):
+def test_without_the_extra_the_run_is_refused_at_once(refused, monkeypatch):
     monkeypatch.setattr("grpo_jax.training.tracking.find_spec", lambda _: None)
-    assert "pip install wandb" in refusal("train", *small_run, "wandb.project=audit")
+    assert "pip install wandb" in refused("wandb.project=audit")
