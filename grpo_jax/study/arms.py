@@ -44,9 +44,8 @@ class Worker:
                 return
             decoder = self._final_weights(arm, folder)
         for problem_set in job.sets:
-            hosts.on_first(
-                partial(problem_set.write_result, folder, self.examiner.score_set(decoder, arm, problem_set))
-            )
+            result = self.examiner.score_set(decoder, arm, problem_set)
+            hosts.on_first(partial(problem_set.write_result, folder, result))
         if job.unfinished and arm.training and not self.settings.checkpoint.keep_finished:
             hosts.on_first(partial(remove_folder, folder / "checkpoints"))
 

@@ -29,7 +29,7 @@ def print_estimate(plan: Plan, examiner: Examiner, curve_points: int, display: D
     table.add_row("all seeds", *_cells(len(arms), 0, steps, training, scoring))
     display.console.print(table)
     display.say(CAPTION, "dim")
-    sets = "".join(f", and {len(each.problems):,} in the {each.title}" for each in plan.sets)
+    sets = "".join(f", and {len(each.problems):,} more in the {each.title}" for each in plan.sets)
     display.say(f"Scoring is on {test_problems:,} test problems{sets}.")
     for line in (line for draft in plan.stress.drafts.values() for line in draft.work):
         display.say(line)

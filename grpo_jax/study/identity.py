@@ -1,4 +1,4 @@
-"""What determines an arm, as its arm.json holds it."""
+"""What goes into an arm's identity. `runs/identity.py` stores it and compares it."""
 
 import json
 from collections.abc import Sequence

@@ -82,11 +82,8 @@ def _plan_tests(
     require_means: Callable[[StressTest], None] = lambda _: None,
 ) -> StressPlans:
     """`usable` has the problems that each algorithm of the study can train on."""
-    model, run_dir, by_algorithm = (
-        str(settings.model.path),
-        locate(settings.run_dir),
-        [set(each.train) for each in usable],
-    )
+    model, run_dir = str(settings.model.path), locate(settings.run_dir)
+    by_algorithm = [set(each.train) for each in usable]
     common = [problem for problem in splits.train if all(problem in problems for problems in by_algorithm)]
     check_fit = partial(capacity.check_fit, model, examiner.loader, settings, training=False)
 

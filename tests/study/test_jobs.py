@@ -10,7 +10,7 @@ from grpo_jax import InputError
 from grpo_jax.runtime import locks
 from grpo_jax.runtime.storage import fingerprint
 from grpo_jax.study.arms import Worker
-from grpo_jax.training.checkpoints import Checkpoints
+from grpo_jax.training.checkpoints import Checkpoints, saved_progress
 from tests import runs
 
 
@@ -20,10 +20,12 @@ def bucket(monkeypatch, tmp_path):
     monkeypatch.setattr("grpo_jax.runtime.storage.BUCKETS", ("memory://",))
     monkeypatch.setattr(locks, "POLL_SECONDS", 0.01)
 
-    def on_disk(folder, config):
-        return Checkpoints(tmp_path / fingerprint(str(folder)), config)
+    def on_disk(folder):
+        return tmp_path / fingerprint(str(folder))
 
-    monkeypatch.setattr("grpo_jax.study.models.Checkpoints", on_disk)
+    trainer = "grpo_jax.training.trainer"
+    monkeypatch.setattr(f"{trainer}.Checkpoints", lambda folder, *config: Checkpoints(on_disk(folder), *config))
+    monkeypatch.setattr(f"{trainer}.saved_progress", lambda folder: saved_progress(on_disk(folder)))
     return UPath(f"memory://bucket/{tmp_path.name}")
 
 
