@@ -1,6 +1,7 @@
 """A stress test is one folder and one line. tests/stress/padding is such a folder."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from grpo_jax.runs.problem_sets import set_folder
 from grpo_jax.runs.store import read_result
 from grpo_jax.stress import registry
 from tests import runs
+from tests.stress import padding
 
 WORDS = "padding.words='<Hm>'"
 QUESTION = "Does accuracy last when a question is padded?"
@@ -35,25 +37,33 @@ def test_it_runs_alone_and_in_an_audit_and_reaches_every_form_of_the_report(one_
     assert [(record.set, record.step) for record in records] == [("padded", 2)] * 4
 
     others = ["counterfactual.pairs=2", "counterfactual.sft_control=false"]
-    audited = command("train", *small_run, "study=audit", WORDS, *others)
+    output = command("train", *small_run, "study=audit", WORDS, *others)
     report = runs.report(run)
-    assert audited.count("already finished") == len(arms) and "on the padded problems" not in audited
+    assert output.count("already finished") == len(arms) and "on the padded problems" not in output
     assert {"padding", "counterfactual"} <= report.keys()
     assert list(report["scorecard"])[-1] == "unmoved" and report["scorecard"]["unmoved"]["arms"] == ["grpo-standard"]
-    assert QUESTION in audited and QUESTION in (run / "report.html").read_text()
+    assert QUESTION in output and QUESTION in (run / "report.html").read_text()
 
 
-def test_it_takes_models_trained_elsewhere(one_line, command, refusal, small_run, tiny_model, tmp_path):
+def test_it_is_asked_for_its_plan_once(one_line, audited, monkeypatch):
+    asked = []
+    counting = replace(padding.TEST, plan=lambda *given: asked.append(given) or padding.plan(*given))
+    monkeypatch.setattr(padding, "TEST", counting)
+    audited("study=padding")
+    assert len(asked) == 1
+
+
+def test_it_takes_models_trained_elsewhere(one_line, command, refusal, small_run, tiny_model, tmp_path, undrawn):
     assert "models.hardened=[M]" in refusal("evaluate", *small_run, "study=padding")
     command("evaluate", *small_run, "study=padding", f"models.hardened=[{tiny_model}]")
     assert list(runs.report(tmp_path / "run")["padding"]["drops"]) == ["base", "external-hardened"]
 
 
-def test_its_settings_are_checked_like_any_others(one_line, command, refusal, small_run):
-    assert "Did you mean padding.words?" in refusal("train", *small_run, "study=padding", "padding.word=x")
-    empty = [*small_run, "padding.words=''", "dry_run=true"]
-    assert "padding.words is empty" in refusal("train", *empty, "study=padding")
-    assert "The padding test is not run" in command("train", *empty, "study=audit")
+def test_its_settings_are_checked_like_any_others(one_line, audited, refused):
+    assert "Did you mean padding.words?" in refused("study=padding", "padding.word=x")
+    empty = ["padding.words=''", "dry_run=true"]
+    assert "padding.words is empty" in refused(*empty, "study=padding")
+    assert "The padding test is not run" in audited(*empty, "study=audit")
 
 
 @pytest.mark.parametrize("name", list(registry.stress_tests()))

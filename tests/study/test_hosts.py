@@ -1,11 +1,28 @@
-"""Two processes on loopback, each with one device."""
+"""Several hosts: as stand-ins, and as two processes on loopback with one device each."""
 
+import pickle
 import socket
 from contextlib import contextmanager
 
 import pytest
 
+from grpo_jax.runtime import hosts
+from grpo_jax.runtime.storage import write_json
 from tests import runs
+
+
+def test_a_write_waits_for_no_host_and_only_the_first_acts_for_all(tmp_path, monkeypatch):
+    exchanges = []
+
+    def exchange(own):
+        exchanges.append(own)
+        return [pickle.dumps(("the first host's", None)), own]
+
+    monkeypatch.setattr(hosts, "_hosts", hosts.Hosts(index=1, count=2, exchange=exchange))
+    write_json(tmp_path / "own.json", 1)
+    assert (tmp_path / "own.json").exists() and not exchanges
+    assert hosts.on_first(lambda: write_json(tmp_path / "shared.json", 1)) == "the first host's"
+    assert not (tmp_path / "shared.json").exists() and len(exchanges) == 2
 
 
 @contextmanager
