@@ -5,11 +5,10 @@ These functions know nothing of other hosts. Code that every host runs writes in
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-
-from upath import UPath
 
 from grpo_jax.errors import InputError, require
 
@@ -19,8 +18,12 @@ BUCKETS = ("gs://",)
 def locate(name: str) -> Path:
     """A folder or a bucket, with the interface of pathlib."""
     require("://" not in name or name.startswith(BUCKETS), f"{name} is neither a folder nor a gs:// bucket.")
+    if "://" not in name:
+        return Path(name).expanduser()
+    from upath import UPath  # Only a bucket needs it.
+
     # Other launches write there too, so a listing must not be remembered.
-    path: Any = UPath(name, use_listings_cache=False) if "://" in name else Path(name).expanduser()
+    path: Any = UPath(name, use_listings_cache=False)
     return path
 
 
@@ -66,12 +69,15 @@ def remove_file(path: Path) -> None:
 
 def remove_folder(folder: Path) -> None:
     """On a disk it is moved aside first, so that a kill cannot leave half of it in place."""
-    aside = UPath(folder if in_bucket(folder) else folder.absolute().with_name(f"{folder.name}.removed"))
+    if in_bucket(folder):
+        bucket: Any = folder
+        if bucket.exists():
+            bucket.fs.rm(bucket.path, recursive=True)
+        return
+    aside = folder.with_name(f"{folder.name}.removed")
     if aside.exists():
-        aside.fs.rm(aside.path, recursive=True)
-    if not in_bucket(folder):
-        folder.rename(aside.path)
-        aside.fs.rm(aside.path, recursive=True)
+        shutil.rmtree(aside)
+    shutil.rmtree(folder.rename(aside))
 
 
 def fingerprint(value: Any) -> str:

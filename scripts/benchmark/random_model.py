@@ -5,11 +5,12 @@ import shutil
 import sys
 from pathlib import Path
 
+from ml_dtypes import bfloat16
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from grpo_jax.models.source import DESCRIPTION_FILES, ModelSource
 from grpo_jax.models.tokenizer import has_tokenizer
-from tests.checkpoints import TEMPLATE, write_checkpoint
+from tests.checkpoints import TEMPLATE, random_tensors, write_checkpoint
 
 PAD, START, STOP = "<|endoftext|>", "<|im_start|>", "<|im_end|>"
 
@@ -39,7 +40,9 @@ def main(source: ModelSource, folder: Path) -> None:
                 shutil.copyfile(source.folder / name, folder / name)
     else:
         config |= write_tokenizer(folder, source.architecture.vocab_size)
-    write_checkpoint(folder, config, tokenizer=False)
+    # As published weights are.
+    tensors = {name: tensor.astype(bfloat16) for name, tensor in random_tensors(config).items()}
+    write_checkpoint(folder, config, tensors, tokenizer=False)
 
 
 if __name__ == "__main__":
