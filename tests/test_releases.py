@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import runs
+from tests import runs, tiny
 
 RELEASES = Path(__file__).parent / "releases"
 
@@ -41,3 +41,12 @@ def test_it_is_exported_and_trained_on(stored, command):
     assert " step " not in command("train", *arguments)
     assert "resuming from step 2" in command("train", *arguments, "train.steps=3", "only.arms=[grpo-standard]")
     assert runs.rows(stored)[:2] == rows and len(runs.rows(stored)) == 3
+
+
+@pytest.mark.parametrize("stored", ["0.1.0-bfloat16"], indirect=True)
+def test_masters_that_began_without_offsets_go_on_and_are_exported_as_they_were(stored, command):
+    command("export", f"run_dir={stored}", "out=masters", "dtype=float32")
+    tiny.assert_trees_close(tiny.decoder("masters"), runs.weights(stored, "model"), 0)
+    command("train", *json.loads((stored / "run.json").read_text())["command"][3:], "train.steps=3")
+    # What that release itself gave for the third step.
+    assert runs.rows(stored)[2]["kl"] == pytest.approx(0.1891, rel=0.05)

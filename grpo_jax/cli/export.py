@@ -44,6 +44,11 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
         raise InputError(f"{folder} has no checkpoint: it is too early, or checkpoint.keep_finished was false.")
     stored = read_identity(folder)
     source, lora = ModelSource(stored["model_path"]), LoraConfig(**stored["identity"].get("lora") or {})
+    if (lora.rank and not config.adapter) or (config.dtype == "float32" and progress.offset_seed is not None):
+        require(
+            source.fingerprint == stored["identity"]["model"]["weights"],
+            f"This export needs the weights that {name} began from, and those of {source.path} have changed since.",
+        )
     export_weights(
         lambda: checkpoints.weights(abstract_trainable(source.architecture, lora), host_mesh()),
         progress,

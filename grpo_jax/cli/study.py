@@ -12,6 +12,7 @@ from grpo_jax.study.task import Task
 
 
 def launch_study(settings: Settings, command: Sequence[str], console: Console) -> None:
-    start_runtime(settings.hardware)
+    if not settings.dry_run:
+        start_runtime(settings.hardware)
     console.quiet = console.quiet or not hosts.is_first()
     run_study(settings, Task.named_by(settings), console=console, command=command)

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+from jax.numpy import bfloat16
+from safetensors import SafetensorError, safe_open
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models import peft
@@ -106,6 +109,24 @@ class ModelSource:
         file = self._fetch([peft.WEIGHTS_FILE]) / peft.WEIGHTS_FILE
         require(file.is_file(), f"{self.path} has no {peft.WEIGHTS_FILE}. Save the adapter as safetensors.")
         return [*self.base.adapter_files, (file, _read_json(self._own_folder / peft.CONFIG_FILE))]
+
+    @property
+    def stored_type(self) -> str | None:
+        """As the config has it."""
+        return self.config.get("dtype") or self.config.get("torch_dtype")
+
+    @cached_property
+    def finer_than_bfloat16(self) -> bool:
+        """Whether rounding would change a weight. A light fine-tune moves most of them by less than that rounding."""
+
+        def is_finer(path: Path) -> bool:
+            with suppress(SafetensorError), safe_open(path, framework="numpy") as file:  # Loading names the damage.
+                wider = [name for name in file.offset_keys() if file.get_slice(name).get_dtype() in ("F32", "F16")]
+                tensors = (file.get_tensor(name) for name in wider if name.endswith(".weight"))
+                return any((tensor.astype(bfloat16).astype(tensor.dtype) != tensor).any() for tensor in tensors)
+            return False
+
+        return self.base is not None or any(map(is_finer, self.weight_files))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,6 +29,7 @@ STACKED = "model.layers."
 def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
     """The host reads one device's shard of one weight at a time."""
     abstract = Decoder(source.architecture)
+    warn_of_rounding(source, dtype)
     with ExitStack() as stack:
         files: dict[str, Any] = {}
         for path in source.weight_files:
@@ -51,6 +53,15 @@ def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
             return jax.make_array_from_single_device_arrays(leaf.shape, sharding, shards)
 
         return jax.tree.map_with_path(load, abstract, weight_shardings(abstract, mesh))
+
+
+def warn_of_rounding(source: ModelSource, dtype: DTypeLike) -> None:
+    if np.dtype(dtype).name == "bfloat16" and source.finer_than_bfloat16:
+        warnings.warn(
+            f"bfloat16 rounds the weights of {source.path}, which can undo a light fine-tune or a merged adapter. "
+            "float32 keeps them as they are: set hardware.dtype=float32.",
+            stacklevel=1,
+        )
 
 
 def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:

@@ -17,11 +17,11 @@ from grpo_jax.runs.problem_sets import forget_set_results
 from grpo_jax.runs.records import OWN_ROLES, Run
 from grpo_jax.runs.store import arm_folder, mark_unfinished, write_designs, write_run
 from grpo_jax.runtime import hosts
-from grpo_jax.runtime.hardware import find_hardware
 from grpo_jax.runtime.locks import holding
 from grpo_jax.runtime.storage import locate
 from grpo_jax.study import capacity, checks, external
 from grpo_jax.study.arms import Worker
+from grpo_jax.study.devices import study_hardware
 from grpo_jax.study.display import Display
 from grpo_jax.study.estimate import print_estimate
 from grpo_jax.study.folder import Identities, Job, find_job, has_stored_work, identify_arms, require_own_folder
@@ -44,7 +44,8 @@ def run_study(settings: Settings, task: Task, *, console: Console, command: Sequ
         external.check_models(settings)
     else:
         checks.check_training_settings(settings)
-    hardware, display = find_hardware(settings.hardware), Display(console)
+    display = Display(console)
+    hardware = study_hardware(settings, display)
     with Grader() as grader:
         loader = Loader(hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=settings.prompt)
         examiner = Examiner(

@@ -36,6 +36,10 @@ class SamplingConfig(Decoding):
 
     max_prompt_tokens: int = 1024
 
+    @property
+    def prompt_room(self) -> int:
+        return self.max_prompt_tokens
+
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluationConfig:

@@ -1,5 +1,6 @@
 """Trained weights as a Hugging Face folder, or as a PEFT adapter."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, get_args
@@ -50,6 +51,8 @@ def export_weights(
     require(lora.rank or not adapter, "The model was trained in full, so it has no adapter.")
     # A bfloat16 run samples and scores its rounded weights. Adapters were never rounded into their base.
     written = dtype or ("float32" if lora.rank else scored_as)
+    if written == "bfloat16" and not adapter and (lora.rank or scored_as == "float32"):
+        warnings.warn("bfloat16 rounds the trained weights, which can undo much of their training.", stacklevel=1)
     weights = float32_weights(load(), progress, source) if written == "float32" else load()
     if isinstance(weights, Decoder):
         save_decoder(cast(weights, written), source, out)

@@ -7,7 +7,7 @@ import numpy as np
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, Trainable, abstract_trainable, new_adapters
 from grpo_jax.models.source import ModelSource
-from grpo_jax.models.weights import load_decoder
+from grpo_jax.models.weights import load_decoder, warn_of_rounding
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig
 from grpo_jax.training.checkpoints import Checkpoints, Progress
 from grpo_jax.training.learner import Learner, TrainConfig
@@ -32,6 +32,7 @@ def start_learner(
 ) -> tuple[Learner, Progress]:
     """`longest` is the most tokens in a prompt and its completion. `frozen` is the base that adapters are put on."""
     model, mesh = source.architecture, hardware.mesh
+    warn_of_rounding(source, hardware.dtype)
     hardware = size_update(hardware, hardware_config, model, lora, longest)
     if checkpoints and (progress := checkpoints.progress()):
         state = checkpoints.state(abstract_trainable(model, lora), mesh)

@@ -1,0 +1,48 @@
+"""bfloat16 where it is the default, beside weights that are finer than it."""
+
+import json
+import shutil
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from grpo_jax import load_policy
+from tests import runs
+from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
+
+
+@pytest.fixture
+def published(tmp_path, monkeypatch):
+    """A float32 file whose weights lie on bfloat16's grid, on a machine that has bfloat16."""
+    monkeypatch.setattr("grpo_jax.runtime.hardware._has_bfloat16", lambda _: True)
+    tensors = random_tensors(CONFIGS["qwen2-tied"])
+    rounded = {name: tensor.astype(jnp.bfloat16).astype(np.float32) for name, tensor in tensors.items()}
+    return write_checkpoint(tmp_path / "published", tensors=rounded)
+
+
+def scored_in(run_dir):
+    return json.loads((runs.folder(run_dir, "base") / "result.json").read_text())["scoring"]["decoding"]["dtype"]
+
+
+def test_a_float32_export_is_the_base_plus_its_training_and_is_scored_in_float32(
+    command, refusal, small_run, published, tmp_path, tiny_model
+):
+    arguments = [*small_run, f"model.path={published}", "hardware.dtype=null"]
+    command("train", *arguments, "train.learning_rate=1e-6", "train.steps=1")
+    command("export", f"run_dir={tmp_path / 'run'}", f"out={tmp_path / 'fine'}", "dtype=float32")
+    base, trained = (load_file(folder / "model.safetensors") for folder in (published, tmp_path / "fine"))
+    assert 0.9e-6 < max(abs(trained[name] - base[name]).max() for name in base) < 1.3e-6
+    printed = command("evaluate", *arguments, f"models.standard=[{tmp_path / 'fine'}]", f"run_dir={tmp_path / 'both'}")
+    assert "Scoring in float32" in printed
+    assert (scored_in(tmp_path / "run"), scored_in(tmp_path / "both")) == ("bfloat16", "float32")
+    with pytest.warns(UserWarning, match="bfloat16 rounds the weights"):
+        load_policy(tmp_path / "fine", "bfloat16")
+    shutil.copy(tiny_model / "model.safetensors", published)
+    assert "have changed since" in refusal("export", f"run_dir={tmp_path / 'run'}", "dtype=float32")
+
+
+def test_a_run_keeps_its_type_on_a_machine_with_another_default(command, small_run, published, tmp_path):
+    command("train", *small_run, f"model.path={published}")
+    assert "float32" in command("train", *small_run, f"model.path={published}", "hardware.dtype=null")

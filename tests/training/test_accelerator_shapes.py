@@ -1,0 +1,66 @@
+"""At an accelerator's settings: how full the update's streams are, and how few programs a run compiles."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from grpo_jax.data.prompts import PromptConfig, as_chat
+from grpo_jax.data.splits import DataConfig, load_splits
+from grpo_jax.models.source import ModelSource
+from grpo_jax.models.tokenizer import Tokenizer
+from grpo_jax.sampling.queue import Request
+from grpo_jax.sampling.sampler import Sampler
+from grpo_jax.study.settings import SamplingConfig
+from grpo_jax.training.learner import Batch
+from grpo_jax.training.losses import Objective
+from grpo_jax.training.packing import Example, pack
+from tests import tiny
+from tests.checkpoints import random_ids
+
+
+def test_attention_gets_few_more_places_than_maths_sequences_have_tokens(real_data, tmp_path):
+    """oracle_math's step, on one device and on eight. About 5% of the completions reach the limit."""
+    shutil.copytree(real_data / "qwen2.5" / "tokenizer", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "config.json").write_text(json.dumps(ModelSource(real_data / "qwen2.5" / "3B").config))
+    tokenizer, random = Tokenizer(ModelSource(tmp_path)), np.random.default_rng(0)
+    problems, ratios = load_splits(DataConfig(name="math", path=str(real_data / "math")), None).train, {1: [], 8: []}
+    for _ in range(5):
+        chats = [as_chat(problems[index], PromptConfig()) for index in random.choice(len(problems), 32)]
+        examples = [
+            Example(prompt, random.integers(9999, size=min(1024, 1 + int(random.gamma(3, 163)))).tolist())
+            for prompt in (tokenizer.encode_prompt(chat, reply_start="")[:1024] for chat in chats)
+            for _ in range(8)
+        ]
+        for rows, found in ratios.items():
+            places = sum(micro.inputs.stream.ids.size for micro in pack(examples, 8192, rows, lane=2048))
+            found.append(places / sum(len(prompt) + len(completion) for prompt, completion in examples))
+    print({rows: np.round([np.mean(found), max(found)], 2) for rows, found in ratios.items()})
+    assert max(ratios[1]) < 1 and max(ratios[8]) < 1.25
+
+
+@pytest.mark.slow
+def test_a_hundred_steps_of_varied_lengths_compile_nothing_after_the_first(tiny_model, caplog):
+    settings, random = {"emulate": "gpu", "micro_batch_tokens": 512}, np.random.default_rng(0)
+    learner, reference = tiny.learner(tiny_model, vocabulary=259, **settings), tiny.decoder(tiny_model, "bfloat16")
+    sampler = Sampler(hardware=tiny.hardware(**settings), vocabulary=259, stop_ids=tuple(range(0, 259, 30)))
+    decoding, compiled = SamplingConfig(max_new_tokens=40, max_prompt_tokens=88, top_p=0.9), []
+    for step in range(100):
+        prompts = [random_ids(random.integers(1, 2 + step * 87 // 99), seed=4 * step + n) for n in range(4)]
+        caplog.clear()
+        with caplog.at_level("DEBUG", logger="jax._src.interpreters.pxla"):
+            requests = [Request(prompt=prompt, noise=(step, n)) for n, prompt in enumerate(prompts)]
+            groups = sampler.generate(learner.decoder, requests, decoding, samples=4)
+            examples = [
+                Example(ids, one.token_ids) for ids, group in zip(prompts, groups, strict=True) for one in group
+            ]
+            examples = examples[: random.integers(1, 17)]
+            ones, scores = np.ones(len(examples)), learner.log_probs(reference, examples, 1.0)
+            batch = Batch(examples=examples, weights=ones, advantages=ones, reference_log_probs=scores)
+            learner.apply(learner.gradient(batch, Objective(), 1.0))
+        compiled.append(re.findall(r"Compiling jit\((\w+)\)", caplog.text))
+    large = [name for name in compiled[0] if name in ("decode", "prefill_layer", "_score", "_add_gradient")]
+    assert sorted(large) == ["_add_gradient"] * 2 + ["_score"] * 2 + ["decode", "prefill_layer"]
+    assert not any(compiled[1:])
