@@ -25,6 +25,26 @@ from grpo_jax.training.export import ExportType
 Location = str | os.PathLike[str]
 
 
+class _Loop(Iterator[dict[str, Any]]):
+    """A generator that a `break` closes even while a variable or a progress bar holds it, and that then starts anew."""
+
+    def __init__(self, start: Callable[[], Generator[dict[str, Any], None, None]]) -> None:
+        self._start, self._steps = start, start()
+
+    def __next__(self) -> dict[str, Any]:
+        return next(self._steps)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        try:
+            yield from self._steps
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        steps, self._steps = self._steps, self._start()
+        steps.close()
+
+
 class Trainer:
     """Trains one model with GRPO, just as a study trains its standard arm.
 
@@ -46,17 +66,17 @@ class Trainer:
         parsed, task = _read(keys, {"train": problems}, rewards, reward_weights, grader)
         folder = locate(parsed.run_dir) if "run_dir" in keys else None
         self._arm = LoneArm(parsed, task, folder, Display(_console()))
-        self._loop: Callable[[], Generator[dict[str, Any], None, None] | None] = lambda: None
+        self._loops: weakref.WeakSet[_Loop] = weakref.WeakSet()  # A loop that is dropped ends, and frees its lock.
 
     def steps(self) -> Iterator[dict[str, Any]]:
         """Trains as it is iterated, and yields each step's row of metrics.jsonl.
 
         After a `break` the last step is saved, and another call goes on from it.
         """
-        if earlier := self._loop():
+        for earlier in self._loops:
             earlier.close()
-        loop = self._arm.steps()
-        self._loop = weakref.ref(loop)  # A strong reference would keep a loop that was left, and its lock.
+        loop = _Loop(self._arm.steps)
+        self._loops.add(loop)
         return loop
 
     @property

@@ -109,8 +109,7 @@ def test_the_countdown_example_trains_and_its_rewards_tell_right_from_wrong(tiny
     replies = [[{"role": "assistant", "content": text}] for text in ("2 + 3 - 1 = 4", "4", "1 + 3", "1+2+3")]
     assert example["right"](replies, nums=[[1, 2, 3]] * 4, goal=[4] * 4) == [1, 0, 0, 0]
     assert example["begins_with_a_sum"](replies) == [1, 0, 1, 1]
-    task = example["task"] | {"model": tiny_model, "grader": example["grader"]}
-    metrics = next(Trainer(problems=example["splits"]["train"], settings=quick, **task).steps())
+    metrics = next(Trainer(tiny_model, example["train"], **example["task"] | {"settings": quick}).steps())
     assert metrics["reward/right"] == metrics["accuracy"] == 0
 
 

@@ -59,10 +59,14 @@ def test_it_trains_as_the_commands_standard_arm(command, small_run, tiny_model, 
 def test_a_loop_left_early_loses_nothing_and_holds_no_lock(trainer, tmp_path):
     make = partial(trainer, {"train.steps": 4})
     whole, first = untimed(make().steps()), make(run_dir=tmp_path)
-    for _ in first.steps():
+    held = first.steps()
+    for _ in held:
         with pytest.raises(InputError, match="Another Trainer"):
             make(run_dir=tmp_path)
         break
+    assert next(make(run_dir=tmp_path / "other").steps())["step"] == 1
+    make(run_dir=tmp_path)
+    assert [path.name for path in tmp_path.glob("**/checkpoints/*")] == ["1", "1"]
     assert untimed(islice(first.steps(), 1)) == whole[1:2]
     assert untimed(make(run_dir=tmp_path).steps()) == whole[2:]
     assert untimed(logged(tmp_path)) == whole

@@ -28,3 +28,10 @@ def test_it_shows_what_was_read_and_loads_no_weights(command, tiny_model, tmp_pa
 def test_it_fails_where_a_run_would(refusal, tiny_model, tmp_path):
     data = files(tmp_path, "question,answer\na,1\n", "question,answer\nb,\\frac{1\n")
     assert "1 test answers cannot be graded" in refusal("check", f"model.path={tiny_model}", *data)
+
+
+def test_with_the_users_grader_no_answers_are_needed_and_no_box_is_asked_for(command, tiny_model, write):
+    rows = write("rows.jsonl", '{"prompt": "Say 1.", "nums": [1, 2]}')
+    own = ["data=files", f"data.test={rows}", "grading.function=tests.rewards:parity_grader"]
+    shown = command("check", f"model.path={tiny_model}", *own)
+    assert "1: Say 1.  {'nums': [1, 2]}" in shown and "boxed" not in shown
