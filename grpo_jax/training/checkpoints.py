@@ -106,8 +106,10 @@ class Checkpoints:
 
     def check(self) -> None:
         """Raise the fault of a save that has failed in the background."""
-        with self._saving():
-            self._manager.check_for_errors()
+        # Orbax raises a fault once. If check_for_errors took it, Orbax would go on to delete the last good checkpoint.
+        if not self._manager.is_saving_in_progress():
+            with self._saving():
+                self._manager.wait_until_finished()
 
     def close(self) -> None:
         with self._saving():

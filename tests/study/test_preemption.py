@@ -4,12 +4,16 @@ import os
 import random
 import resource
 import signal
+import threading
 import time
+from contextlib import closing
 
+import orbax.checkpoint as ocp
 import pytest
 
+from grpo_jax import InputError
 from grpo_jax.study.scoring import Examiner
-from grpo_jax.training.checkpoints import Checkpoints
+from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, Progress
 from tests import runs, tiny
 
 KILLS = int(os.environ.get("GRPO_JAX_TEST_KILLS", 3))
@@ -77,6 +81,30 @@ def test_a_save_that_fails_ends_the_run_and_spares_the_last_one(steps, audited, 
     assert "resuming from step 2" in audited(*arguments)
     assert runs.rows(tmp_path / "run") == runs.rows(tmp_path / "whole")
     assert [path.name for path in (runs.folder(tmp_path / "run") / "checkpoints").iterdir()] == [str(steps)]
+
+
+def test_asking_after_a_failed_save_does_not_cost_the_last_good_one(tiny_model, tmp_path, monkeypatch):
+    wait = ocp.AsyncCheckpointer.wait_until_finished
+
+    def wait_late(checkpointer):  # So that the trainer is the first to look, ahead of the thread that tidies up.
+        time.sleep(0.5 * (threading.current_thread() is not threading.main_thread()))
+        wait(checkpointer)
+
+    state, checkpoints = tiny.learner(tiny_model).state, Checkpoints(tmp_path, CheckpointConfig())
+    checkpoints.save(state, Progress(step=1, micro_batch_tokens=128))
+    checkpoints.close()
+    monkeypatch.setattr(ocp.AsyncCheckpointer, "wait_until_finished", wait_late)
+    checkpoints, limits = Checkpoints(tmp_path, CheckpointConfig()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+    try:
+        with pytest.raises(InputError, match="File too large"), closing(checkpoints):
+            checkpoints.save(state, Progress(step=2, micro_batch_tokens=128))
+            for _ in range(3000):
+                checkpoints.check()
+                time.sleep(0.01)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir() if path.name.isdigit()] == ["1"]
 
 
 @pytest.mark.slow
