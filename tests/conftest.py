@@ -61,6 +61,15 @@ def without_kernels(monkeypatch):
     jax.clear_caches()
 
 
+@pytest.fixture
+def one_device(monkeypatch):
+    """By default every device is used, and eight virtual ones would each do the large sums again."""
+    import jax
+
+    first = jax.local_devices()[:1]
+    monkeypatch.setattr(jax, "local_devices", lambda: first)
+
+
 @pytest.fixture(params=["kernels", "xla"])
 def either_path(request):
     if request.param == "xla":
@@ -115,7 +124,7 @@ def small_run(tiny_model, tmp_path):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    """Drawing takes longer than a small run does, so only the tests of figures and of the commands draw."""
+    """Drawing takes longer than a small run does, so tests that are not about figures do without."""
     monkeypatch.setattr("grpo_jax.reporting.report.write_figures", lambda *_: {})
 
 

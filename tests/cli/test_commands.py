@@ -114,19 +114,19 @@ def test_checkpoints_that_cannot_fit_are_refused_before_training(refusal, small_
 
 
 @pytest.mark.parametrize(("every", "keep", "keep_every"), [(2, 9, None), (1, 2, 2)])
-def test_the_disk_check_counts_the_checkpoints_that_a_run_leaves(every, keep, keep_every, command, small_run, tmp_path):
+def test_the_disk_check_counts_the_checkpoints_that_a_run_leaves(every, keep, keep_every, audited, tmp_path):
     retention = [
         f"checkpoint.every={every}",
         f"checkpoint.keep={keep}",
         f"checkpoint.keep_every={keep_every or 'null'}",
     ]
-    command("train", *small_run, "train.steps=5", *retention)
+    audited("train.steps=5", *retention)
     left = list((tmp_path / "run").glob("**/checkpoints/*"))
     assert len(left) == CheckpointConfig(every=every, keep=keep, keep_every=keep_every).kept_after(5) == 3
 
 
 @pytest.mark.parametrize("benchmark", ["math", "gsm8k", "headqa", "deepscaler"])
-def test_the_papers_presets_run_to_a_report(benchmark, command, small_run, real_data, tmp_path):
+def test_the_papers_presets_run_to_a_report(benchmark, command, small_run, real_data, tmp_path, undrawn):
     few = ["study=opg", "seeds=[0]", "train.steps=1", "evaluation.curve_points=1"]
     command("train", f"+exp=oracle_{benchmark}", *small_run, *few, f"data.path={real_data}")
     report = runs.report(tmp_path / "run")

@@ -60,7 +60,7 @@ def test_a_file_with_no_answer_column_loads_unless_the_built_in_grader_needs_one
 
 def test_a_split_file_gives_back_its_problems_whole(tmp_path):
     problems = read([{"prompt": CHAT, "nums": [1, 2.5]}, {"prompt": "q ", "nums": None}])
-    write_splits(tmp_path, {"train": problem_rows(problems)}, ())
+    write_splits(tmp_path, {"train": problem_rows(problems)})
     again = load_problems(split_path(tmp_path, "train"))
     assert again == problems and [one.columns for one in again] == [one.columns for one in problems]
 

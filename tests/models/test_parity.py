@@ -1,6 +1,5 @@
 """Against values that scripts/make_golden.py took from transformers."""
 
-import jax
 import numpy as np
 import pytest
 
@@ -8,13 +7,6 @@ from grpo_jax import InputError, load_policy
 from tests.checkpoints import CONFIGS, random_ids, write_checkpoint
 
 IDS = random_ids(4097)
-
-
-@pytest.fixture
-def one_device(monkeypatch):
-    """A policy takes every device, and eight virtual ones would each do the large sums again."""
-    first = jax.local_devices()[:1]
-    monkeypatch.setattr(jax, "local_devices", lambda: first)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

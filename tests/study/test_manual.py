@@ -86,7 +86,7 @@ def test_every_command_of_the_manual_runs(desk, command, encoded, judge):
             np.save(listing.with_suffix(".npy"), np.random.default_rng(rows).normal(size=(rows, 4)))
 
 
-def test_every_python_example_runs(desk):
+def test_every_python_example_runs(one_device, undrawn, desk):
     examples = blocks("python")
     assert examples
     for example in examples:
