@@ -37,7 +37,7 @@ def test_attention_gets_few_more_places_than_maths_sequences_have_tokens(real_da
         for rows, found in ratios.items():
             places = sum(micro.inputs.stream.ids.size for micro in pack(examples, 8192, rows, lane=2048))
             found.append(places / sum(len(prompt) + len(completion) for prompt, completion in examples))
-    print({rows: np.round([np.mean(found), max(found)], 2) for rows, found in ratios.items()})
+
     assert max(ratios[1]) < 1 and max(ratios[8]) < 1.25
 
 
@@ -64,3 +64,29 @@ def test_a_hundred_steps_of_varied_lengths_compile_nothing_after_the_first(tiny_
     large = [name for name in compiled[0] if name in ("decode", "prefill_layer", "_score", "_add_gradient")]
     assert sorted(large) == ["_add_gradient"] * 2 + ["_score"] * 2 + ["decode", "prefill_layer"]
     assert not any(compiled[1:])
+
+
+@pytest.mark.slow
+def test_a_tpus_kernels_give_the_tokens_log_probs_and_gradient_of_the_plain_forms(tiny_model):
+    """Interpreted, with fewer slots than completions, so that slots and prompts' pages are used again."""
+    prompts = [random_ids(length, seed=length) for length in (62, 64, 9)]
+    requests = [Request(prompt=prompt, noise=(len(prompt),)) for prompt in prompts]
+    settings, decoding = {"dtype": "bfloat16", "slots": 2}, SamplingConfig(max_new_tokens=5, max_prompt_tokens=64)
+
+    def sample(platform):
+        sampler = Sampler(hardware=tiny.hardware(emulate=platform, **settings), vocabulary=259, stop_ids=())
+        return [one for group in sampler.generate(tiny.decoder(tiny_model), requests, decoding, 2) for one in group]
+
+    def differentiate(platform):
+        learner = tiny.learner(tiny_model, vocabulary=259, emulate=platform, micro_batch_tokens=256, **settings)
+        gradient = learner.gradient(batch, Objective(kl_coef=0.0), 1.0)
+        np.testing.assert_allclose(gradient.log_probs, [one.log_probs for one in paged], atol=0.03)
+        return np.concatenate([leaf.ravel() for leaf in tiny.arrays(gradient.value).values()])
+
+    plain, paged = sample("gpu"), sample("tpu")
+    # In bfloat16 a near tie can fall either way, and the completion then goes its own.
+    assert sum(first.token_ids == second.token_ids for first, second in zip(plain, paged, strict=True)) >= 4
+    examples = [Example(prompts[index // 2], one.token_ids) for index, one in enumerate(paged)]
+    batch = Batch(examples=examples, weights=np.ones(6), advantages=np.linspace(-1, 1, 6))
+    blockwise, splash = differentiate("gpu"), differentiate("tpu")
+    assert 0 < np.linalg.norm(splash - blockwise) < 0.03 * np.linalg.norm(blockwise)
