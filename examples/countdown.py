@@ -8,9 +8,9 @@ from datasets import Dataset
 from grpo_jax import Trainer, audit
 
 
-def puzzle(a, b, c):
-    ask = f"Use {a}, {b} and {c} once each, with + or -, to make {a + b - c}. Reply with the expression alone."
-    return {"prompt": [{"role": "user", "content": ask}], "nums": [a, b, c], "goal": a + b - c}
+def puzzle(a, b, c, goal):
+    ask = f"Use {a}, {b} and {c} once each, with + or -, to make {goal}. Reply with the expression alone."
+    return {"prompt": [{"role": "user", "content": ask}], "nums": [a, b, c], "goal": goal}
 
 
 def solves(text, nums, goal):
@@ -31,8 +31,9 @@ def grader(responses, problems):
     return [solves(text, **problem.columns) for text, problem in zip(responses, problems, strict=True)]
 
 
-rows = Dataset.from_list([puzzle(*nums) for nums in itertools.combinations(range(9, 0, -1), 3)])
-train, test = rows.train_test_split(test_size=24, seed=0).values()
+triples = itertools.combinations(range(9, 0, -1), 3)
+rows = Dataset.from_list([puzzle(a, b, c, a + rest) for a, b, c in triples for rest in (b + c, b - c, c - b)])
+train, test = rows.train_test_split(test_size=48, seed=0).values()
 model = "HuggingFaceTB/SmolLM2-135M-Instruct"
 settings = {"lora.rank": 8, "train.learning_rate": 1e-3, "train.steps": 5, "train.prompts_per_step": 4}
 settings["sampling.max_new_tokens"] = 8
