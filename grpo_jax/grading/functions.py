@@ -20,6 +20,7 @@ from grpo_jax.grading.importing import import_function
 from grpo_jax.grading.source import source_fingerprint
 
 _TRL_NAMES = {"completions", "prompts", "completion_ids"}
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class UserFunction:
             f"A {role} is a function or its module:name, not {given!r:.80}.",
         )
         self._function = import_function(given, key) if isinstance(given, str) else given
-        inner = self._function
+        self._by_name, inner = isinstance(given, str), self._function
         while isinstance(inner, partial):
             inner = inner.func
         own_name = getattr(self._function, "__name__", None) or getattr(inner, "__name__", type(inner).__name__)
@@ -69,7 +70,7 @@ class UserFunction:
         self.title = f"The {role} {given if isinstance(given, str) else self.name}"
         self.source = source_fingerprint(self._function)
         try:
-            self._signature = inspect.signature(self._function)
+            self._signature = _signature(self._function)
         except ValueError:  # Compiled functions may have none.
             self._signature = inspect.signature(lambda responses, problems: None)
         parameters = self._signature.parameters
@@ -124,9 +125,13 @@ class UserFunction:
     def _arguments(self, replies: Replies) -> tuple[tuple[Any, ...], dict[str, Any]]:
         # A function that takes items out of a column's list must not spoil it for the next response.
         problems = [deepcopy(one) if one.columns or one.messages else one for one in replies.problems]
-        if not self.is_trl:
+        parameters = self._signature.parameters
+        needed = [name for name, one in parameters.items() if one.default is one.empty and one.kind in _NAMED]
+        keywords = _trl_keywords(replies, problems, needed) if self.is_trl else {}
+        # In reward.function, our two arguments have always been free to go by such names as (completions, tasks).
+        ours = self._by_name and len(needed) == 2 and needed[1] not in keywords and not self._takes_any_keyword
+        if ours or not self.is_trl:
             return (list(replies.texts), problems), {}
-        keywords, parameters = _trl_keywords(replies, problems), self._signature.parameters
         bound = self._function.keywords if isinstance(self._function, partial) else {}
         wanted = [name for name in keywords if name not in bound and (self._takes_any_keyword or name in parameters)]
         return (), {name: keywords[name] for name in wanted}
@@ -144,10 +149,21 @@ class UserFunction:
         return list(values)
 
 
-def _trl_keywords(replies: Replies, problems: Sequence[Problem]) -> dict[str, Any]:
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    """A decorator's wrapper that only passes its arguments on has the signature of the function within."""
+    signature = inspect.signature(function)
+    if inspect.isfunction(function) and not any(one.kind in _NAMED for one in signature.parameters.values()):
+        held = inspect.getclosurevars(function).nonlocals.values()
+        within = [one for one in held if inspect.isfunction(one) and one is not function]
+        if len(within) == 1 and len(signature.parameters) == 2:
+            return _signature(within[0])
+    return signature
+
+
+def _trl_keywords(replies: Replies, problems: Sequence[Problem], needed: Sequence[str]) -> dict[str, Any]:
     rows = [whole_row(problem) for problem in problems]
     # A field that no problem fills was no column, and would hide a parameter's default.
-    filled = {name for row in rows for name, value in row.items() if value not in ("", None, [])}
+    filled = {name for row in rows for name, value in row.items() if value not in ("", None, [])} | set(needed)
     names = dict.fromkeys(
         name for row, one in zip(rows, problems, strict=True) for name in row if name in filled or name in one.columns
     )

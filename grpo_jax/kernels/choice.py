@@ -67,10 +67,10 @@ def _choose(key: str, sizes: str, shapes: list[Any], hardware: Hardware, work: C
     fault, speed = next((one.fault for one in verdicts if one.fault), None), min(one.speed for one in verdicts)
     name = plain if fault else kernel if speed > 1 else plain
     reason = f"{kernel} agrees with the plain form, at {speed:.2f} times its speed"
-    if hardware.run_dir:
+    if hardware.run_dir and not fault:  # A fault may be mended, and the run is then free to take the kernel.
         record = hardware.run_dir / "kernels" / f"{key}-{question}.json"
         kept = hosts.on_first(lambda: _kept(record, name))
-        if kept != name and kept in (kernel, plain) and not fault:
+        if kept != name and kept in (kernel, plain):
             name, reason = kept, "this run began with it"
     if fault:
         reason = f"{kernel} failed its trial, so this run will be slower: {fault}. Delete {path} to try it again"

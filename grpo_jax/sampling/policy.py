@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from jaxtyping import Float
 
 from grpo_jax.data.prompts import checked_chat
 from grpo_jax.errors import InputError, require
-from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.decoder import Decoder, cast
 from grpo_jax.models.log_probs import Softmax, token_log_probs
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.stream import Ids, Stream, build_stream
@@ -47,7 +48,8 @@ class Policy:
         context = self._weights().architecture.context
         require(len(ids) <= context, f"{len(ids)} tokens do not fit the model's context of {context}.")
         stream, _ = build_stream([ids], stream_size(len(ids)))
-        return np.asarray(_next_token_log_probs(self._weights(), stream))[len(prompt_ids) - 1 : len(ids) - 1]
+        log_probs = _next_token_log_probs(self._weights(), stream, self._sampler.hardware.dtype)
+        return np.asarray(log_probs)[len(prompt_ids) - 1 : len(ids) - 1]
 
     def generate(
         self,
@@ -104,8 +106,9 @@ def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
     return Policy(lambda: decoder, sampler, tokenizer)
 
 
-@jax.jit
-def _next_token_log_probs(decoder: Decoder, stream: Stream) -> jax.Array:
+@partial(jax.jit, static_argnames="dtype")
+def _next_token_log_probs(weights: Decoder, stream: Stream, dtype: str) -> jax.Array:
+    decoder = cast(weights, dtype)
     hidden = decoder(stream)
     softmax = Softmax(temperature=1.0, vocabulary=len(decoder.head), dtype=decoder.head.dtype.name)
     return token_log_probs(hidden, decoder.head, jnp.arange(len(hidden)), jnp.roll(stream.ids, -1), softmax)

@@ -37,9 +37,11 @@ class LoneArm:
         # Rewards that come with whole prompts, or with no answers, have a format of their own in mind.
         own_format = splits.whole_prompts or not any(problem.answer for problem in splits.train)
         prompt = settings.prompt.settled(asks_for_box=not (task.own_grader or (task.rewards and own_format)))
-        loader = Loader(
-            hardware=find_hardware(settings.hardware, folder), grader=grader, own_grader=task.own_grader, prompt=prompt
-        )
+        config = settings.hardware
+        if config.dtype is None and folder and (folder / identity.FILE).exists() and has_stored_work(folder):
+            config = replace(config, dtype=identity.read_identity(folder)["identity"].get("hardware", {}).get("dtype"))
+        hardware = find_hardware(config, folder)
+        loader = Loader(hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=prompt)
         capacity.check_fit(model, loader, settings, training=True)
         usable = checks.usable_splits(algorithm, splits, settings.sft, settings, loader)
         (self._arm,) = plan_training(settings, {algorithm: usable})

@@ -234,3 +234,16 @@ def test_an_exported_adapter_is_a_model_to_load_and_train_on(trainer, tiny_model
 def test_bad_input_is_refused_at_once(trainer, arguments, message):
     with pytest.raises(InputError, match=message):
         trainer(**arguments)
+
+
+def test_a_bfloat16_policy_begins_as_its_base_and_keeps_its_type_on_resume(tiny_model, rows, quick, tmp_path):
+    def started(dtype):
+        settings = quick | {"hardware.dtype": dtype}
+        return Trainer(
+            tiny_model, rows, rewards=lambda texts, _: list(map(len, texts)), settings=settings, run_dir=tmp_path
+        )
+
+    first, base = started("bfloat16"), load_policy(tiny_model, "bfloat16")
+    np.testing.assert_allclose(first.policy.log_probs([1, 2], [3, 4]), base.log_probs([1, 2], [3, 4]), atol=1e-5)
+    assert len(list(first.steps())) == 2
+    assert not list(started(None).steps())

@@ -1,7 +1,9 @@
 """The trial, on a CPU that is called a GPU."""
 
 import json
+import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -63,7 +65,10 @@ def test_a_right_kernel_agrees_and_one_that_rounds_its_sums_or_drops_its_mask_do
 
 def test_a_kernel_that_cannot_run_costs_a_warning(launch, capsys):
     assert launch() is plain.DenseCache
-    assert "Warning: hardware.decode_attention=plain for 6 slots" in capsys.readouterr().err
+    warning = capsys.readouterr().err
+    assert "Warning: hardware.decode_attention=plain for 6 slots" in warning
+    Path(re.search("Delete (.*) to try it again", warning)[1]).unlink()
+    assert launch(Verdict(speed=2.0)) is gpu.CudnnCache
 
 
 @pytest.mark.parametrize(("speed", "form"), [(1.5, gpu.CudnnCache), (0.9, plain.DenseCache)])
