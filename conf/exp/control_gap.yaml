@@ -5,6 +5,7 @@ defaults:
   - override /data: memorisation
 
 run_dir: runs/control_gap
+seeds: [0, 1, 2]
 prompt:
   reply_start: "The answer is:"
 sampling:

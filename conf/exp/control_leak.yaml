@@ -4,6 +4,7 @@ defaults:
   - control_gap
 
 run_dir: runs/control_leak
+seeds: [0]
 data:
   leak: 1.0
 train:

@@ -7,7 +7,7 @@ from grpo_jax.errors import require
 
 _OPTIONS = 3
 # Common nouns, so that a small model has a distinct embedding for each.
-_WORDS = """
+WORDS = """
     anchor apple arrow baby bacon badge bag ball balloon banana bank barn basket bat beach bean bear bed bee bell belt
     bench bicycle bird blanket boat bone book boot bottle bowl brain bread brick bridge brush bucket bus butter button
     cabin cake camel camera candle canoe car carpet carrot castle cat cave chain chair cheese cherry chicken church city
@@ -28,11 +28,11 @@ _WORDS = """
 def generate_memorisation(*, train_size: int, test_size: int, seed: int) -> tuple[list[Problem], list[Problem]]:
     """No two problems share a word. The right word takes each place in turn, so its place says nothing."""
     require(
-        train_size + test_size <= len(_WORDS) // _OPTIONS,
-        f"The memorisation task has {len(_WORDS) // _OPTIONS} problems, and {train_size + test_size:,} were asked for. "
+        train_size + test_size <= len(WORDS) // _OPTIONS,
+        f"The memorisation task has {len(WORDS) // _OPTIONS} problems, and {train_size + test_size:,} were asked for. "
         "Lower data.train_size or data.test_size.",
     )
-    words = random.Random(f"memorisation {seed}").sample(_WORDS, len(_WORDS))
+    words = random.Random(f"memorisation {seed}").sample(WORDS, len(WORDS))
     problems = []
     for index in range(test_size + train_size):
         options = words[index * _OPTIONS : (index + 1) * _OPTIONS]

@@ -13,12 +13,14 @@ from grpo_jax.data.benchmarks import read_benchmark
 from grpo_jax.data.files import Source, read_problems
 from grpo_jax.data.memorisation import generate_memorisation
 from grpo_jax.data.problem import Problem
+from grpo_jax.data.rule import generate_rule
 from grpo_jax.data.tables import MAX_ROWS
 from grpo_jax.errors import InputError, require
 
 _KEYS_READ = {
     "arithmetic": ("levels",),
     "memorisation": (),
+    "rule": (),
     "files": ("train", "test", "levels"),
     "math": ("path", "levels"),
     "math500": ("path", "levels"),
@@ -28,7 +30,7 @@ _KEYS_READ = {
 }
 # What data.train and data.test say where Python gave the rows.
 IN_MEMORY = {"train": "the train data", "test": "the test data"}
-_GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (12, 12)}
+_GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (12, 12), "rule": (192, 192)}
 _NEEDS_PICTURE = re.compile(r"linked to (the )?image", re.I)
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")
 
@@ -132,6 +134,8 @@ def _generate(config: DataConfig, with_train: bool) -> tuple[list[Problem], list
     train_size, test_size = (config.train_size or default_train) if with_train else 0, config.test_size or default_test
     if config.name == "memorisation":
         return generate_memorisation(train_size=train_size, test_size=test_size, seed=config.seed)
+    if config.name == "rule":
+        return generate_rule(train_size=train_size, test_size=test_size, seed=config.seed)
     levels = config.levels or DEFAULT_LEVELS
     return generate_arithmetic(train_size=train_size, test_size=test_size, levels=levels, seed=config.seed)
 
