@@ -17,7 +17,7 @@ from gguf_file import write_gguf
 from workload import count_tokens, read_workload, settle_options, write_result
 
 work = read_workload()
-settings = settle_options(work, work.platform, slots=min(64, work.sequences), dtype="float16", flash_attention=False)
+settings = settle_options(work, work.platform, slots=min(64, work.sequences), dtype=work.dtype, flash_attention=False)
 with socket.socket() as probe:
     probe.bind(("127.0.0.1", 0))
     port = probe.getsockname()[1]
