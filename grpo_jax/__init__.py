@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from grpo_jax.errors import InputError
     from grpo_jax.grading.grader import grade
     from grpo_jax.sampling.policy import load_policy
+    from grpo_jax.stats.crossfit import cross_fitted_gap
+    from grpo_jax.stats.from_scores import gap_verdict
     from grpo_jax.stats.opg import oracle_performance_gap
 
 __all__ = [
@@ -17,6 +19,8 @@ __all__ = [
     "Problem",
     "Trainer",
     "audit",
+    "cross_fitted_gap",
+    "gap_verdict",
     "grade",
     "load_policy",
     "load_problems",
@@ -29,6 +33,8 @@ _MODULES = {
     "Problem": "data.problem",
     "Trainer": "api",
     "audit": "api",
+    "cross_fitted_gap": "stats.crossfit",
+    "gap_verdict": "stats.from_scores",
     "grade": "grading.grader",
     "load_policy": "sampling.policy",
     "load_problems": "data.files",

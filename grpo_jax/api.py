@@ -12,6 +12,7 @@ from grpo_jax.data.splits import IN_MEMORY
 from grpo_jax.errors import require
 from grpo_jax.grading.own_grader import load_grader
 from grpo_jax.grading.rewards import Reward, load_rewards
+from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runtime.storage import locate
 from grpo_jax.sampling.policy import Policy
 from grpo_jax.study.display import Display
@@ -109,7 +110,7 @@ def audit(
         _keys(settings, model, run_dir), {"train": train, "test": test}, rewards, reward_weights, grader
     )
     require(train is None or parsed.data.test, "audit needs test= as well as train=.")
-    require(test is None or parsed.data.train, "audit needs train= as well as test=.")
+    require(test is None or parsed.data.train or parsed.study.name == CROSSFIT, "audit needs train= as well as test=.")
     return run_study(parsed, task, console=_console())
 
 

@@ -31,6 +31,7 @@ def assert_within(old, new, where="report"):
 
 def test_its_report_is_rebuilt_with_the_same_figures(stored, command):
     old = runs.report(stored)
+    del old["verdict"]  # Its words follow today's rule.
     command("report", f"run_dir={stored}")
     assert_within(old, runs.report(stored))
 

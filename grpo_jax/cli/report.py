@@ -31,6 +31,7 @@ class ReportChanges:
     """None keeps what the run was reported with."""
 
     margin: float | None = None
+    share_margin: float | None = None
     examples: int | None = None
 
 

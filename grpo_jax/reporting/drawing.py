@@ -15,7 +15,13 @@ from grpo_jax.reporting.section import Sections
 from grpo_jax.reporting.summary import Report
 
 DEFAULT_COLOUR = "#6b7280"
-ROLE_COLOURS = {"base": DEFAULT_COLOUR, "standard": "#0072b2", "oracle": "#d55e00", "long-oracle": "#8e44ad"}
+ROLE_COLOURS = {
+    "base": DEFAULT_COLOUR,
+    "standard": "#0072b2",
+    "oracle": "#d55e00",
+    "long-oracle": "#8e44ad",
+    "crossfit": "#009e73",
+}
 WIDTH = 5.2
 LEGEND: dict[str, Any] = {"loc": "outside lower center", "ncols": 4, "frameon": False, "columnspacing": 1.2}
 STYLE: dict[Any, Any] = {

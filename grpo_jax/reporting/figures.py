@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from io import BytesIO
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ def write_figures(report: Report, sections: Sections, folder: Path) -> dict[str,
     colours = role_colours(report, sections)
     drawings: dict[str, Callable[[Report], Figure | None] | None] = {
         "opg": _opg,
+        "crossfit": _crossfit,
         "accuracy": partial(_accuracy, colours=colours),
         "learning_curves": partial(_learning_curves, colours=colours),
         "train_fraction": _train_fraction,
@@ -59,9 +61,34 @@ def _opg(report: Report) -> Figure | None:
     if not rows:
         return None
     figure, axes = _forest(report, rows, "Oracle Performance Gap (shaded: the margin)", ROLE_COLOURS)
-    axes.axvspan(-report["margin"], report["margin"], color="#009e73", alpha=0.13, linewidth=0)
+    for row, (name, _) in enumerate(rows):
+        margin = report["verdict"][report["arms"][name]["algorithm"]]["margin"]["value"]
+        axes.fill_betweenx([row - 0.5, row + 0.5], -margin, margin, color="#009e73", alpha=0.13, linewidth=0)
     axes.axvline(0, color="#6b7280", linewidth=0.8, zorder=1)
     return figure
+
+
+def _crossfit(report: Report) -> Figure | None:
+    curves = {
+        algorithm: points
+        for algorithm, found in report.get("crossfit", {}).items()
+        if (points := [point for point in found["curve"] if point["value"] is not None])
+    }
+    if not curves:
+        return None
+    unit = "passes" if all(point["passes"] for points in curves.values() for point in points) else "step"
+    figure = Figure(figsize=(WIDTH, 3.1))
+    axes = figure.subplots()
+    # Before any training, no problem has been seen.
+    start = dict.fromkeys((unit, "value", "low", "high"), 0.0)
+    for (algorithm, points), colour in zip(curves.items(), cycle(list(ROLE_COLOURS.values())[1:]), strict=False):
+        positions = [point[unit] for point in (start, *points)]
+        band(axes, positions, [start, *points], visible(algorithm_title(algorithm)), colour, squares=algorithm == "sft")
+    axes.set(
+        xlabel="Passes over the seen half" if unit == "passes" else "Training step", ylabel="(Seen − unseen) / seen"
+    )
+    in_per_cent(axes.yaxis)
+    return with_legend(figure)
 
 
 def _accuracy(report: Report, colours: Mapping[str, str]) -> Figure | None:

@@ -66,6 +66,7 @@ def _environment() -> Environment:
         algorithm_title=text.algorithm_title,
         detectable=text.detectable,
         unfinished=text.unfinished,
+        share_of_gain=text.share_of_gain,
         number=lambda value: f"{value:,.0f}",
     )
     return environment

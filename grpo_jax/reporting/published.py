@@ -32,6 +32,12 @@ SFT_OPG = {
 }
 
 
+def published_gain(benchmark: str, model: str) -> tuple[float, float] | None:
+    """The accuracies of the base model and of GRPO's oracle, as fractions."""
+    figures = GRPO.get((benchmark, SIZES.get(PurePath(model).name.lower(), "")))
+    return figures and (figures[COLUMNS.index("Base")] / 100, figures[COLUMNS.index("Oracle")] / 100)
+
+
 def published_cells(run: Run, method: str) -> dict[str, float]:
     """The published figures by column, where the run has the same model, method and whole benchmark."""
     data = run.config.get("data", {})

@@ -14,21 +14,30 @@ from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal import print_report
 from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.runtime.storage import write_json, write_text
+from grpo_jax.stats.margin import Margins
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportConfig:
     """`margin` is the OPG, and on the scorecard the change in accuracy, that counts as none.
 
+    `share_margin` lowers it for a verdict to that share of the oracle's gain, or of the standard arm's errors.
     `examples` is how many disagreements to show for each algorithm, and how many examples for a stress test.
     """
 
-    margin: float = 0.03
+    margin: float = Margins.accuracy
+    share_margin: float = Margins.share
     examples: int = 20
 
     def __post_init__(self) -> None:
-        require(0 < self.margin < 1, f"report.margin is a fraction between 0 and 1, such as 0.03, not {self.margin}.")
+        for key in ("margin", "share_margin"):
+            value, usual = getattr(self, key), getattr(ReportConfig, key)
+            require(0 < value < 1, f"report.{key} is a fraction between 0 and 1, such as {usual}, not {value}.")
         require(self.examples >= 0, f"report.examples must be 0 or more, not {self.examples}.")
+
+    @property
+    def margins(self) -> Margins:
+        return Margins(accuracy=self.margin, share=self.share_margin)
 
 
 def publish(report: Report, sections: Sections, run_dir: Path, console: Console, said: Collection[str] = ()) -> None:

@@ -1,43 +1,60 @@
 """What every report.json holds. The terminal, the page and the figures show these values and compute none."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from grpo_jax.reporting.text import unfinished
 from grpo_jax.runs import store
-from grpo_jax.runs.records import FORMAT_VERSION
-from grpo_jax.stats.arms import ScoredArm, StoredRun, pass_at_k
+from grpo_jax.runs.records import CROSSFIT, FORMAT_VERSION
+from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.audit import audit_algorithm
+from grpo_jax.stats.crossfit_audit import audit_crossfit
 from grpo_jax.stats.intervals import accuracy, difference
 from grpo_jax.stats.leakage import Repeat, find_repeats
+from grpo_jax.stats.margin import Margins
 from grpo_jax.stats.separation import compare_pairs
-from grpo_jax.stats.verdict import WHOLESALE_LEAK
+from grpo_jax.stats.verdict import ONE_SEED, WHOLESALE_LEAK, Verdict
 
 Report = dict[str, Any]
 
 
-def summarise(stored: StoredRun, *, margin: float, examples: int) -> Report:
+def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
     train = store.read_problems(stored.folder, "train")
     repeats = find_repeats(train, stored.test)
     leaked_ids = {repeat.test.id for repeat in repeats if repeat.kind != "stem"} if train else None
     audits = {
         algorithm: audit
         for algorithm in stored.algorithms
-        if (audit := audit_algorithm(stored, algorithm, leaked_ids, margin))
+        if (audit := audit_algorithm(stored, algorithm, leaked_ids, margins))
     }
     base = stored.find(None, "base")
     run = stored.run
+    verdicts = {algorithm: audit.verdict for algorithm, audit in audits.items()}
+    cross_fitted = {}
+    if run.study == CROSSFIT:
+        found = audit_crossfit(stored, margins)
+        verdicts = found.verdicts
+        cross_fitted = {
+            "crossfit": {algorithm: asdict(gap) for algorithm, gap in found.gaps.items()},
+            "crossfit_differences": [asdict(each) for each in found.differences],
+        }
     return {
         "format_version": FORMAT_VERSION,
         "study": run.study,
         "model": run.model,
         "benchmark": run.benchmark,
         "problems": len(stored.test),
-        "margin": margin,
-        "verdict": {algorithm: asdict(audit.verdict) for algorithm, audit in audits.items()},
+        "copies": len(stored.copies),
+        "margin": margins.accuracy,
+        "share_margin": margins.share,
+        "verdict": {algorithm: asdict(verdict) for algorithm, verdict in verdicts.items()},
+        "caveats": _caveats(stored, verdicts.values()),
+        **cross_fitted,
         "opg": {
             algorithm: {**asdict(audit.oracle), "long_oracle": audit.long_oracle and asdict(audit.long_oracle)}
             for algorithm, audit in audits.items()
@@ -59,9 +76,24 @@ def summarise(stored: StoredRun, *, margin: float, examples: int) -> Report:
     }
 
 
+def _caveats(stored: StoredRun, verdicts: Collection[Verdict]) -> list[str]:
+    """Those of every verdict and of the run as a whole, each once. Only this list is shown."""
+    caveats = [caveat for verdict in verdicts for caveat in verdict.caveats]
+    trained = {name: arm for name, arm in stored.arms.items() if arm.entry.algorithm}
+    said = any(ONE_SEED in verdict.reasons for verdict in verdicts)
+    if not said and any(len(arm.seeds) == 1 for arm in trained.values()):
+        caveats.append("With one seed, the intervals leave out how much training varies from run to run.")
+    if idle := {name: list(arm.idle_seeds) for name, arm in trained.items() if arm.idle_seeds}:
+        caveats.append(
+            f"These never had a gradient, as no group's rewards varied, and support no finding: {unfinished(idle)}."
+        )
+    if stored.copies:
+        rows = len(stored.test) + len(stored.copies)
+        caveats.append(f"The {rows:,} test rows are {len(stored.test):,} problems. Copies count as samples of one.")
+    return list(dict.fromkeys(caveats))
+
+
 def _describe_arm(arm: ScoredArm, base: ScoredArm | None) -> dict[str, Any]:
-    samples = arm.scoring.samples
-    ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
     curve = {}
     if arm.efforts:
         curve = {**({0: base.correct} if base else {}), **arm.curve, arm.efforts[0].steps: arm.correct}
@@ -77,11 +109,12 @@ def _describe_arm(arm: ScoredArm, base: ScoredArm | None) -> dict[str, Any]:
         "level": arm.entry.level,
         "seeds": list(arm.seeds),
         "seed_accuracies": arm.correct.mean(axis=1).tolist(),
-        "samples": samples,
+        "idle_seeds": list(arm.idle_seeds),
+        "samples": arm.scoring.samples,
         "lenient": None if arm.lenient is None else asdict(accuracy(arm.lenient)),
         "cut_off": None if arm.cut_off is None else float(arm.cut_off.mean()),
         "timed_out": sum(record.timed_out for records in arm.predictions for record in records),
-        "pass_at_k": {str(k): asdict(accuracy(pass_at_k(arm.correct, samples, k))) for k in ks},
+        "pass_at_k": {str(k): asdict(accuracy(scores)) for k, scores in arm.pass_at.items()},
         "effort": effort or None,
         "curve": [{"step": step, **asdict(accuracy(scores))} for step, scores in curve.items()],
     }
@@ -123,8 +156,8 @@ def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str
                 "choices": list(stored.test[column].choices),
                 "gold": stored.test[column].answer,
                 "responses": {
-                    standard.entry.name: _response(standard, column, ahead=lead[column] < 0),
-                    other.entry.name: _response(other, column, ahead=lead[column] > 0),
+                    standard.entry.name: _response(stored, standard, column, ahead=lead[column] < 0),
+                    other.entry.name: _response(stored, other, column, ahead=lead[column] > 0),
                 },
             }
             for column in widest_first.tolist()
@@ -132,14 +165,14 @@ def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str
     }
 
 
-def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
+def _response(stored: StoredRun, arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
     """A right response of the arm that is ahead on this problem, a wrong one of the arm that is behind."""
-    samples = arm.scoring.samples
+    wanted = stored.test[column].id
     seed, record = next(
         (seed, record)
         for seed, records in zip(arm.seeds, arm.predictions, strict=True)
-        for record in records[column * samples : (column + 1) * samples]
-        if record.correct == ahead
+        for record in records
+        if record.correct == ahead and stored.copies.get(record.id, record.id) == wanted
     )
     share = float(arm.correct[:, column].mean())
     return {"seed": seed, "response": record.response, "correct": record.correct, "share_correct": share}

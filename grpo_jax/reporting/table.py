@@ -19,6 +19,7 @@ from grpo_jax.reporting.text import algorithm_title, unfinished
 from grpo_jax.runs.records import OPG_ROLES
 from grpo_jax.runtime.storage import write_text
 from grpo_jax.stats.arms import load_run
+from grpo_jax.stats.margin import Margins
 
 PAPER_FRACTIONS = (0.1, 0.2, 0.5, 1.0)
 BENCHMARK_TITLES = {
@@ -56,7 +57,7 @@ def write_table(run_dirs: Sequence[Path], out_dir: Path, config: ReportConfig, c
 
 def _rows(run_dir: Path, margin: float) -> list[Row]:
     stored = load_run(run_dir)
-    report, run = summarise(stored, margin=margin, examples=0), stored.run
+    report, run = summarise(stored, margins=Margins(accuracy=margin), examples=0), stored.run
     rows = []
     for algorithm in stored.algorithms or [""]:
         method = run.config.get("algo", {}).get("name", algorithm) if algorithm == "grpo" else algorithm

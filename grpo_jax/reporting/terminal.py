@@ -6,7 +6,7 @@ from rich.table import Table
 from grpo_jax.reporting.section import Section, Sections
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import labelled, numbers, plain
-from grpo_jax.reporting.text import algorithm_title, detectable, percent, unfinished, with_bounds
+from grpo_jax.reporting.text import after, algorithm_title, detectable, percent, share_of_gain, unfinished, with_bounds
 
 VERDICT_STYLES = {"gap": "bold cyan", "no gap": "bold green", "inconclusive": "bold yellow"}
 LABEL_STYLES = {"yes": "bold green", "no": "bold red", "inconclusive": "bold yellow", "not run": "bold"}
@@ -19,9 +19,13 @@ def print_report(report: Report, sections: Sections, console: Console) -> None:
     if report["arms"]:
         console.print(_arms_table(report))
         console.print(plain("In per cent, with 95% intervals.", "dim"))
-    for algorithm in report["opg"]:
+    for algorithm in report["verdict"]:
         console.print()
-        _print_verdict(report, algorithm, console)
+        (_print_opg if algorithm in report["opg"] else _print_crossfit)(report, algorithm, console)
+    for each in report.get("crossfit_differences", ()):
+        console.print()
+        first, second = algorithm_title(each["first"]), algorithm_title(each["second"])
+        console.print(plain(f"{first}'s gap less {second}'s: {with_bounds(each, signed=True, unit='%')}", "bold"))
     for key, section in sections.items():
         if key in report:
             _print_section(report, section, console)
@@ -67,16 +71,36 @@ def _arms_table(report: Report) -> Table:
     return table
 
 
-def _print_verdict(report: Report, algorithm: str, console: Console) -> None:
-    opg, verdict = report["opg"][algorithm], report["verdict"][algorithm]
-    headline = plain(f"{algorithm_title(algorithm)}: OPG {with_bounds(opg, signed=True, unit='%')}, ", "bold")
-    console.print(headline + plain(verdict["label"], VERDICT_STYLES[verdict["label"]]))
-    rows = [("Why", verdict["reasons"]), ("Note", verdict["caveats"])]
+def _print_opg(report: Report, algorithm: str, console: Console) -> None:
+    opg, rows = report["opg"][algorithm], []
+    if opg["share"]["value"] is not None:
+        rows.append(("Share", [share_of_gain(opg["share"], "oracle")]))
     if opg["long_oracle"]:
         rows.append(("Long", [f"OPG {with_bounds(opg['long_oracle'], signed=True, unit='%')} with the long oracle."]))
     if opg["detectable_gap"] is not None:
         rows.append(("Power", [f"This run {detectable(opg['detectable_gap'])}."]))
-    console.print(labelled([*rows, ("Next", verdict["next_steps"])]))
+    _print_verdict(report, algorithm, f"OPG {with_bounds(opg, signed=True, unit='%')}", rows, console)
+
+
+def _print_crossfit(report: Report, algorithm: str, console: Console) -> None:
+    found, rows = report["crossfit"][algorithm], []
+    if found["share"]["value"] is not None:
+        rows.append(("Share", [share_of_gain(found["share"], "seen half")]))
+    rows.append(("Scores", [f"{with_bounds(found['seen'])} seen, and {with_bounds(found['unseen'])} unseen."]))
+    if len(found["curve"]) > 1:
+        rows.append(
+            ("Course", [f"{after(point)}: {with_bounds(point, signed=True, unit='%')}" for point in found["curve"]])
+        )
+    _print_verdict(report, algorithm, f"cross-fitted gap {with_bounds(found, signed=True, unit='%')}", rows, console)
+
+
+def _print_verdict(
+    report: Report, algorithm: str, figure: str, rows: list[tuple[str, list[str]]], console: Console
+) -> None:
+    verdict = report["verdict"][algorithm]
+    headline = plain(f"{algorithm_title(algorithm)}: {figure}, ", "bold")
+    console.print(headline + plain(verdict["label"], VERDICT_STYLES[verdict["label"]]))
+    console.print(labelled([*rows, ("Why", verdict["reasons"]), ("Next", verdict["next_steps"])]))
 
 
 def _remarks(report: Report) -> list[tuple[str, list[str]]]:
@@ -96,4 +120,4 @@ def _remarks(report: Report) -> list[tuple[str, list[str]]]:
         rows.append(("Unfinished", [unfinished(report["missing"])]))
     if "scorecard" not in report:
         rows.append(("Not run", [f"The {test} test. {reason}" for test, reason in report.get("not_run", {}).items()]))
-    return [*rows, ("Note", report["notes"])]
+    return [*rows, ("Note", [*report["caveats"], *report["notes"]])]

@@ -42,11 +42,19 @@ def algorithm_title(algorithm: str) -> str:
     return "Trained elsewhere" if algorithm == EXTERNAL else algorithm.upper()
 
 
+def share_of_gain(share: Mapping[str, float | None], gainer: str) -> str:
+    return f"That is {with_bounds(share, unit='%')} of the {gainer}'s gain over the base model."
+
+
+def after(point: Mapping[str, float | None]) -> str:
+    return f"step {point['step']}" + (f", {point['passes']:.1f} passes" if point["passes"] else "")
+
+
 def detectable(gap: float) -> str:
     return f"could detect a gap of {percent(gap)}% or more" if gap <= 1 else "is too small to detect any gap reliably"
 
 
-def unfinished(missing: Mapping[str, list[int]]) -> str:
+def unfinished(arms: Mapping[str, list[int]]) -> str:
     return "; ".join(
-        f"{arm} (seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))})" for arm, seeds in missing.items()
+        f"{arm} (seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))})" for arm, seeds in arms.items()
     )

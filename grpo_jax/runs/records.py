@@ -11,9 +11,12 @@ FORMAT_VERSION = 1
 # The algorithm of an arm that was trained elsewhere.
 EXTERNAL = "external"
 
+# The cross-fitted study, and the role of its arms.
+CROSSFIT = "crossfit"
+
 OPG_ROLES = ("standard", "oracle", "long-oracle")
 # An arm in any other role belongs to a stress test.
-OWN_ROLES = ("base", *OPG_ROLES)
+OWN_ROLES = ("base", *OPG_ROLES, CROSSFIT)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -42,13 +42,13 @@ def problems_fingerprint(problems: Iterable[Problem]) -> str:
 def write_run(run_dir: Path, run: Run, train: Sequence[Problem], test: Sequence[Problem]) -> None:
     for split, problems in (("train", train), ("test", test)):
         write_jsonl(problems_path(run_dir, split), map(_versioned, problems))
-    write_json(run_dir / "run.json", _versioned(run))
+    write_value(run_dir / "run.json", run)
 
 
 def read_run(run_dir: Path) -> Run:
     path = run_dir / "run.json"
     require(path.is_file(), f"{run_dir} is not a run folder: it has no run.json.")
-    return _parse(Run, _read_bytes(path), str(path))
+    return read_value(Run, path)
 
 
 def designs_path(run_dir: Path) -> Path:
@@ -63,7 +63,7 @@ def write_designs(run_dir: Path, designs: Designs) -> None:
 def read_designs(run_dir: Path, kinds: Mapping[str, type]) -> Designs:
     """`kinds` gives, by test, the dataclass of its design."""
     path = designs_path(run_dir)
-    stored = _parse(dict, _read_bytes(path), str(path)) if path.exists() else {}
+    stored = read_value(dict, path) if path.exists() else {}
 
     def part(key: str, kind: Any) -> Any:
         return _validate(kind, stored[key], str(path), key) if stored.get(key) else None
@@ -104,7 +104,16 @@ def write_result(folder: Path, result: ArmResult) -> None:
     write_records(folder / "curve.jsonl", result.curve)
     steps = sorted({record.step for record in result.curve})
     summary = _Summary(scoring=result.scoring, effort=result.effort, curve_steps=steps)
-    write_json(folder / "result.json", _versioned(summary))
+    write_value(folder / "result.json", summary)
+
+
+def write_value(path: Path, value: Any) -> None:
+    """A dataclass, as JSON with the format's version."""
+    write_json(path, _versioned(value))
+
+
+def read_value(kind: type[Stored], path: Path) -> Stored:
+    return _parse(kind, _read_bytes(path), str(path))
 
 
 def is_finished(folder: Path) -> bool:
@@ -135,8 +144,7 @@ def read_effort(folder: Path) -> Effort | None:
 
 
 def _read_summary(folder: Path) -> _Summary:
-    path = folder / "result.json"
-    return _parse(_Summary, _read_bytes(path), str(path))
+    return read_value(_Summary, folder / "result.json")
 
 
 def _require_whole(records: Sequence[Record], scoring: Scoring, where: str) -> None:

@@ -1,18 +1,20 @@
 """A run's finished arms as arrays, after checking that they can be compared."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.runs import store
+from grpo_jax.runs.metrics import was_idle
 from grpo_jax.runs.problem_sets import ProblemSet, set_folder
 from grpo_jax.runs.records import ArmEntry, Effort, Record, Run, Scoring, require_same_scoring
+from grpo_jax.stats.copies import first_copies
 from grpo_jax.stats.intervals import Scores
 
 
@@ -20,7 +22,7 @@ from grpo_jax.stats.intervals import Scores
 class ScoredArm:
     """The finished seeds of one arm. Scores are each problem's share of samples, in the order of the test set.
 
-    `recited` is NaN for a problem that has no recited answer.
+    `recited` is NaN for a problem that has no recited answer. `idle_seeds` never had anything to learn from.
     """
 
     entry: ArmEntry
@@ -33,15 +35,21 @@ class ScoredArm:
     curve: dict[int, Scores]
     efforts: list[Effort]
     predictions: list[list[Record]]
+    pass_at: dict[int, Scores]
+    idle_seeds: tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun:
-    """`missing` maps an arm to its unfinished seeds."""
+    """`missing` maps an arm to its unfinished seeds.
+
+    `test` has each problem once. `copies` maps the id of every further copy to that of the first.
+    """
 
     folder: Path
     run: Run
     test: list[Problem]
+    copies: dict[str, str]
     arms: dict[str, ScoredArm]
     missing: dict[str, list[int]]
 
@@ -61,16 +69,18 @@ class StoredRun:
 
 def load_run(run_dir: Path) -> StoredRun:
     run = store.read_run(run_dir)
-    test = store.read_problems(run_dir, "test")
+    listed = store.read_problems(run_dir, "test")
+    copies = {id: first.id for id, first in first_copies(listed).items() if first.id != id}
     folders = {entry: {seed: store.arm_folder(run_dir, entry.name, seed) for seed in entry.seeds} for entry in run.arms}
     finished = {
         entry: {seed: folder for seed, folder in by_seed.items() if store.is_finished(folder)}
         for entry, by_seed in folders.items()
     }
-    arms = _load_arms(finished, test, store.problems_path(run_dir, "test"))
+    arms = _load_arms(finished, listed, copies, store.problems_path(run_dir, "test"))
     unfinished = {entry.name: [seed for seed in entry.seeds if seed not in finished[entry]] for entry in run.arms}
     missing = {name: seeds for name, seeds in unfinished.items() if seeds}
-    return StoredRun(folder=run_dir, run=run, test=test, arms=arms, missing=missing)
+    test = [problem for problem in listed if problem.id not in copies]
+    return StoredRun(folder=run_dir, run=run, test=test, copies=copies, arms=arms, missing=missing)
 
 
 def load_set(stored: StoredRun, problem_set: ProblemSet) -> tuple[dict[str, ScoredArm], dict[str, list[int]]]:
@@ -86,7 +96,7 @@ def load_set(stored: StoredRun, problem_set: ProblemSet) -> tuple[dict[str, Scor
         finished[entry] = {seed: folder for seed, folder in folders.items() if store.is_finished(folder)}
         if seeds := [seed for seed in entry.seeds if seed not in finished[entry]]:
             missing[entry.name] = seeds
-    arms = _load_arms(finished, problem_set.problems, store.designs_path(stored.folder))
+    arms = _load_arms(finished, problem_set.problems, {}, store.designs_path(stored.folder))
     for name, arm in arms.items():
         on_test = dict(zip(stored.arms[name].seeds, stored.arms[name].predictions, strict=True))
         for seed, records in zip(arm.seeds, arm.predictions, strict=True):
@@ -106,12 +116,13 @@ def pass_at_k(correct: Scores, samples: int, k: int) -> Scores:
 
 
 def _load_arms(
-    folders: dict[ArmEntry, dict[int, Path]], problems: Sequence[Problem], source: Path
+    folders: dict[ArmEntry, dict[int, Path]], problems: Sequence[Problem], copies: Mapping[str, str], source: Path
 ) -> dict[str, ScoredArm]:
     """From each arm's finished folders, by seed. All must be scored alike, on the problems listed in `source`."""
     _require_comparable([folder for by_seed in folders.values() for folder in by_seed.values()], problems, source)
     columns = {problem.id: column for column, problem in enumerate(problems)}
-    return {entry.name: _load_arm(entry, by_seed, columns) for entry, by_seed in folders.items() if by_seed}
+    _, groups = np.unique([columns[copies.get(id, id)] for id in columns], return_inverse=True)
+    return {entry.name: _load_arm(entry, by_seed, columns, groups) for entry, by_seed in folders.items() if by_seed}
 
 
 def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], source: Path) -> None:
@@ -129,7 +140,10 @@ def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], so
     )
 
 
-def _load_arm(entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int]) -> ScoredArm:
+def _load_arm(
+    entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int], groups: Int[np.ndarray, " listed"]
+) -> ScoredArm:
+    """`groups` numbers the listed problems, with one number for all copies of a problem."""
     predictions, efforts = [], []
     curve = defaultdict(list)
     for folder in folders.values():
@@ -147,16 +161,23 @@ def _load_arm(entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int]
         flags = np.array([[getattr(record, field) for record in records] for records in predictions], dtype=np.float64)
         return flags.reshape(len(folders), len(columns), -1).mean(axis=-1)
 
-    lenient, cut_off, recited = shares("lenient"), shares("cut_off"), shares("recited")
+    def merged(scores: Scores) -> Scores:
+        return np.array([np.bincount(groups, row) for row in scores]) / np.bincount(groups)
+
+    correct, samples = shares("correct"), result.scoring.samples
+    lenient, cut_off, recited = (merged(shares(field)) for field in ("lenient", "cut_off", "recited"))
+    ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
     return ScoredArm(
         entry=entry,
         seeds=tuple(folders),
         scoring=result.scoring,
-        correct=shares("correct"),
+        correct=merged(correct),
         lenient=None if np.isnan(lenient).any() else lenient,
         cut_off=None if np.isnan(cut_off).any() else cut_off,
         recited=None if np.isnan(recited).all() else recited,
-        curve={step: np.stack(rows) for step, rows in sorted(curve.items()) if len(rows) == len(folders)},
+        curve={step: merged(np.stack(rows)) for step, rows in sorted(curve.items()) if len(rows) == len(folders)},
         efforts=efforts,
         predictions=predictions,
+        pass_at={k: merged(pass_at_k(correct, samples, k)) for k in ks},
+        idle_seeds=tuple(seed for seed, folder in folders.items() if was_idle(folder)),
     )

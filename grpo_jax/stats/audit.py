@@ -6,14 +6,18 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from grpo_jax.runs.records import EXTERNAL, OPG_ROLES
+from grpo_jax.stats.advice import TRAINED_ELSEWHERE, TRAINED_HERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
-from grpo_jax.stats.intervals import Scores, difference
-from grpo_jax.stats.opg import UNDEFINED, Gap, relative_gap
-from grpo_jax.stats.plateau import Plateau, judge_plateau
+from grpo_jax.stats.evidence import Evidence, Side
+from grpo_jax.stats.intervals import Scores
+from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.opg import UNDEFINED, Gap
+from grpo_jax.stats.plateau import Course, Plateau
 from grpo_jax.stats.power import components, detectable_gap
-from grpo_jax.stats.verdict import Evidence, Verdict, decide
+from grpo_jax.stats.verdict import Verdict, decide
 
 PLANNED_SEEDS = (3, 5, 10)
+CONTROL_ROLES = ("random_reward", "format_reward")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +33,7 @@ class Comparison(Gap):
 
     standard: str
     oracle: str
+    share: Gap
     without_repeats: Gap | None
     plateau: Plateau
     detectable_gap: float | None
@@ -42,56 +47,84 @@ class Audit:
     verdict: Verdict
 
 
-def audit_algorithm(stored: StoredRun, algorithm: str, leaked_ids: set[str] | None, margin: float) -> Audit | None:
+def audit_algorithm(stored: StoredRun, algorithm: str, leaked_ids: set[str] | None, margins: Margins) -> Audit | None:
     """None until the standard arm and the oracle have each finished a seed."""
     standard, oracle = stored.find(algorithm, "standard"), stored.find(algorithm, "oracle")
     if standard is None or oracle is None:
         return None
-    comparison, verdict = _judge(stored, standard, oracle, leaked_ids, margin)
+    comparison, verdict = _judge(stored, standard, oracle, leaked_ids, margins)
     long_comparison = None
     if long_oracle := stored.find(algorithm, "long-oracle"):
-        long_comparison, long_verdict = _judge(stored, standard, long_oracle, leaked_ids, margin)
+        long_comparison, long_verdict = _judge(stored, standard, long_oracle, leaked_ids, margins)
         # The long oracle is the better bound, but a gap that the ordinary one has shown stands.
         if verdict.label != "gap":
             verdict = long_verdict
-    compared = (entry for entry in stored.run.arms if entry.algorithm == algorithm and entry.role in OPG_ROLES)
-    if any(entry.name in stored.missing for entry in compared):
-        verdict = replace(verdict, caveats=[*verdict.caveats, "The run is unfinished, so this may change."])
-    return Audit(oracle=comparison, long_oracle=long_comparison, verdict=verdict)
+    return Audit(oracle=comparison, long_oracle=long_comparison, verdict=so_far(verdict, stored, algorithm, OPG_ROLES))
+
+
+def so_far(verdict: Verdict, stored: StoredRun, algorithm: str, roles: Sequence[str]) -> Verdict:
+    compared = (entry for entry in stored.run.arms if entry.algorithm == algorithm and entry.role in roles)
+    if not any(entry.name in stored.missing for entry in compared):
+        return verdict
+    return replace(verdict, caveats=[*verdict.caveats, "The run is unfinished, so this may change."])
+
+
+def as_side(stored: StoredRun, arm: ScoredArm, name: str) -> Side:
+    return Side(
+        name=name,
+        correct=arm.correct,
+        lenient=arm.lenient,
+        cut_off=None if arm.cut_off is None else float(arm.cut_off.mean()),
+        course=Course.of(arm.curve, arm.efforts, stored.run.config.get("train", {}).get("prompts_per_step")),
+        idle=bool(arm.idle_seeds),
+    )
+
+
+def gather(stored: StoredRun, algorithm: str, standard: Side, oracle: Side, margins: Margins) -> Evidence:
+    base = stored.find(None, "base")
+    controls = {role: arm for role in CONTROL_ROLES if (arm := stored.find(algorithm, role))}
+    return Evidence(
+        standard=standard,
+        oracle=oracle,
+        base=as_side(stored, base, "base model") if base else None,
+        controls=[as_side(stored, arm, f"{role.replace('_', '-')} control") for role, arm in controls.items()],
+        margins=margins,
+    )
+
+
+def trained_share(arm: ScoredArm, course: Course, problems: int) -> float | None:
+    """Of its `problems`, some may have been left out, and training may have ended within the first pass."""
+    kept = [effort.problems / problems for effort in arm.efforts if effort.problems]
+    if not kept:
+        return None
+    passes = course.steps / course.steps_a_pass if course.steps and course.steps_a_pass else 1.0
+    return min(1.0, *kept) * min(1.0, passes)
 
 
 def _judge(
-    stored: StoredRun, standard: ScoredArm, oracle: ScoredArm, leaked_ids: set[str] | None, margin: float
+    stored: StoredRun, standard: ScoredArm, oracle: ScoredArm, leaked_ids: set[str] | None, margins: Margins
 ) -> tuple[Comparison, Verdict]:
-    gap = relative_gap(standard.correct, oracle.correct)
-    unseen = np.array([problem.id not in (leaked_ids or ()) for problem in stored.test])
-    unseen_gap = relative_gap(standard.correct[:, unseen], oracle.correct[:, unseen]) if unseen.any() else UNDEFINED
-    prompts_per_step = stored.run.config.get("train", {}).get("prompts_per_step")
-    plateau = judge_plateau(
-        oracle.curve, oracle.correct, oracle.efforts, margin=margin, prompts_per_step=prompts_per_step
-    )
-    measurable = gap.value is not None and len(stored.test) > 1
+    algorithm = str(oracle.entry.algorithm)
+    sides = as_side(stored, standard, "standard arm"), as_side(stored, oracle, oracle.entry.role.replace("-", " "))
+    share = trained_share(oracle, sides[1].course, len(stored.test) + len(stored.copies))
+    whole = judged = replace(gather(stored, algorithm, *sides, margins), trained_share=share)
+    without_repeats = None
+    if leaked_ids is not None:
+        judged = whole.without(np.array([problem.id in leaked_ids for problem in stored.test]))
+        without_repeats = UNDEFINED if judged.leaked_share == 1 else judged.gap
+    measurable = whole.gap.value is not None and len(stored.test) > 1
+    gaps = sorted({0.01, 0.05, 0.1, margins.accuracy})
     comparison = Comparison(
-        **asdict(gap),
+        **asdict(whole.gap),
         standard=standard.entry.name,
         oracle=oracle.entry.name,
-        without_repeats=None if leaked_ids is None else unseen_gap,
-        plateau=plateau,
+        share=whole.share,
+        without_repeats=without_repeats,
+        plateau=judged.plateau,
         detectable_gap=detectable_gap(standard.correct, oracle.correct) if measurable else None,
-        needs=_needs(standard.correct, oracle.correct, sorted({0.01, 0.05, 0.1, margin})) if measurable else [],
+        needs=_needs(standard.correct, oracle.correct, gaps) if measurable else [],
     )
-    base = stored.find(None, "base")
-    evidence = Evidence(
-        gap=unseen_gap,
-        plateau=plateau,
-        standard_gain=difference(standard.correct, base.correct) if base else None,
-        oracle_gain=difference(oracle.correct, base.correct) if base else None,
-        fewest_seeds=min(len(standard.seeds), len(oracle.seeds)),
-        leaked_share=None if leaked_ids is None else len(leaked_ids) / len(stored.test),
-        oracle_name=oracle.entry.role.replace("-", " "),
-        trained_elsewhere=oracle.entry.algorithm == EXTERNAL,
-    )
-    return comparison, decide(evidence, margin)
+    return comparison, decide(judged, TRAINED_ELSEWHERE if algorithm == EXTERNAL else TRAINED_HERE)
 
 
 def _needs(standard: Scores, oracle: Scores, gaps: Sequence[float]) -> list[Need]:

@@ -31,7 +31,7 @@ def oracle_performance_gap(standard: ArrayLike, oracle: ArrayLike) -> Gap:
 
     Column j of both arms is the same problem. The arms' seeds are independent, and may differ in number.
     """
-    standard_scores, oracle_scores = _as_scores(standard, "standard"), _as_scores(oracle, "oracle")
+    standard_scores, oracle_scores = as_scores(standard, "standard"), as_scores(oracle, "oracle")
     require(
         standard_scores.shape[1] == oracle_scores.shape[1],
         f"The standard arm has {standard_scores.shape[1]} problems and the oracle {oracle_scores.shape[1]}. "
@@ -40,13 +40,15 @@ def oracle_performance_gap(standard: ArrayLike, oracle: ArrayLike) -> Gap:
     return relative_gap(standard_scores, oracle_scores)
 
 
-def relative_gap(lower: Scores, upper: Scores, *, same_seeds: bool = False) -> Gap:
-    """(upper − lower) / upper. With `same_seeds`, row i of both comes from one training run."""
+def relative_gap(lower: Scores, upper: Scores) -> Gap:
+    """(upper − lower) / upper."""
     if not upper.any():
         return UNDEFINED
-    value = float((upper.mean() - lower.mean()) / upper.mean())
-    half_width = gap_spread(lower, upper, same_seeds=same_seeds).half_width
-    return Gap(value=value, low=value - half_width, high=min(1.0, value + half_width))
+    return with_interval(float((upper.mean() - lower.mean()) / upper.mean()), gap_spread(lower, upper))
+
+
+def with_interval(value: float, spread: Spread, most: float = 1.0) -> Gap:
+    return Gap(value=value, low=value - spread.half_width, high=min(most, value + spread.half_width))
 
 
 def linearised(lower: Scores, upper: Scores) -> list[Scores]:
@@ -55,13 +57,11 @@ def linearised(lower: Scores, upper: Scores) -> list[Scores]:
     return [lower * (-1 / reference), upper * (lower.mean() / reference**2)]
 
 
-def gap_spread(lower: Scores, upper: Scores, *, same_seeds: bool = False) -> Spread:
-    terms = linearised(lower, upper)
-    spread = spread_of_sum([terms[0] + terms[1]] if same_seeds else terms)
-    return spread.with_floor(upper.shape[1], float(1 / upper.mean()))
+def gap_spread(lower: Scores, upper: Scores) -> Spread:
+    return spread_of_sum(linearised(lower, upper)).with_floor(upper.shape[1], float(1 / upper.mean()))
 
 
-def _as_scores(values: ArrayLike, arm: str) -> Scores:
+def as_scores(values: ArrayLike, arm: str) -> Scores:
     try:
         scores = np.atleast_2d(np.asarray(values, dtype=np.float64))
     except (TypeError, ValueError) as error:

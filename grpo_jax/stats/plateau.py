@@ -1,7 +1,7 @@
 """The test that an oracle has levelled off. It passes only on evidence: missing or noisy curves fail."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from grpo_jax.runs.records import Effort
@@ -14,6 +14,46 @@ Status = Literal["level", "no curve", "climbing", "falling", "decayed", "short",
 
 
 @dataclass(frozen=True, kw_only=True)
+class Course:
+    """How an arm was trained, as far as is known. `rate_shares` are, by scored step, shares of the peak rate."""
+
+    steps: int | None = None
+    curve: Mapping[int, Scores] = field(default_factory=dict)
+    rate_shares: Mapping[int, float] | None = None
+    steps_a_pass: float | None = None
+
+    @classmethod
+    def of(cls, curve: Mapping[int, Scores], efforts: Sequence[Effort], prompts_per_step: int | None) -> "Course":
+        if not efforts:
+            return cls()
+        steps, problems, shares = efforts[0].steps, efforts[0].problems, None
+        if all(effort.peak_learning_rate for effort in efforts):
+            shares = {
+                step: min(effort.learning_rates.get(step, 0.0) / (effort.peak_learning_rate or 1) for effort in efforts)
+                for step in (*curve, steps)
+            }
+        steps_a_pass = problems / prompts_per_step if problems and prompts_per_step else None
+        return cls(steps=steps, curve=curve, rate_shares=shares, steps_a_pass=steps_a_pass)
+
+    @property
+    def late_start(self) -> int | None:
+        """The last scored step that is at most two thirds of the way."""
+        return max((step for step in self.curve if 0 < 3 * step <= 2 * (self.steps or 0)), default=None)
+
+    def flaw(self) -> tuple[Status, str] | None:
+        """What would keep even a flat curve from showing anything. It needs no scores, so a plan can ask it too."""
+        start = self.late_start
+        if start is None or self.steps is None:
+            return "no curve", "it has no learning curve that spans the last third of training"
+        rate = min((share for step, share in (self.rate_shares or {}).items() if step >= start), default=1.0)
+        if rate < LEAST_RATE_SHARE:
+            return "decayed", f"its learning rate fell to {rate:.0%} of its peak, which flattens any curve"
+        if self.steps - start < (self.steps_a_pass or 0):
+            return "short", f"it made less than one pass over its problems after step {start}"
+        return None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Plateau:
     """`late_gain` is relative to the final accuracy, from the late step that gives it the highest upper bound."""
 
@@ -23,23 +63,19 @@ class Plateau:
     late_gain: Gap | None = None
 
 
-def judge_plateau(
-    curve: Mapping[int, Scores],
-    final: Scores,
-    efforts: Sequence[Effort],
-    *,
-    margin: float,
-    prompts_per_step: int | None,
-) -> Plateau:
-    """Looks at the scored steps from two thirds of training on, starting at the last one not after that point."""
-    last_step = efforts[0].steps if efforts else 0
-    start = max((step for step in curve if 0 < 3 * step <= 2 * last_step), default=None)
-    if start is None:
-        return Plateau(status="no curve", reason="it has no learning curve that spans the last third of training")
+def judge_plateau(course: Course, final: Scores, margin: float) -> Plateau:
+    """It asks whether these very runs had levelled off, so its intervals are over problems alone.
+
+    Runs that jitter from step to step also differ at their last one, and that is in the gap's own interval.
+    """
+    curve, start, flaw = course.curve, course.late_start, course.flaw()
+    if flaw and start is None:
+        return Plateau(status=flaw[0], reason=flaw[1])
     if not final.any():
         return Plateau(status="noisy", reason="it scores 0")
 
-    gains = {step: relative_gap(curve[step], final, same_seeds=True) for step in curve if step >= start}
+    end = final.mean(axis=0, keepdims=True)
+    gains = {step: relative_gap(curve[step].mean(axis=0, keepdims=True), end) for step in curve if step >= (start or 0)}
     step = max(gains, key=lambda step: gains[step].high or 0.0)
     gain = gains[step]
 
@@ -49,15 +85,8 @@ def judge_plateau(
     assert gain.low is not None and gain.high is not None
     if gain.low > 0 and gain.high >= margin:
         return outcome("climbing", f"it was still climbing, by {gain} after step {step}")
-    rate_share = min(
-        effort.learning_rates.get(scored, 0.0) / effort.peak_learning_rate if effort.peak_learning_rate else 0.0
-        for effort in efforts
-        for scored in (*gains, last_step)
-    )
-    if rate_share < LEAST_RATE_SHARE:
-        return outcome("decayed", f"its learning rate fell to {rate_share:.0%} of its peak, which flattens any curve")
-    if prompts_per_step and (last_step - start) * prompts_per_step < efforts[0].problems:
-        return outcome("short", f"it made less than one pass over its problems after step {start}")
+    if flaw:
+        return outcome(*flaw)
     if gain.high >= margin:
         return outcome("noisy", f"its gain after step {step} could be as much as {gain.high:+.1%}")
     best = max(curve, key=lambda step: curve[step].mean())

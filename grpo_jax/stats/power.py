@@ -32,13 +32,16 @@ class Components:
     oracle_accuracy: float
 
     def spread(self, problems: int, seeds: int) -> Spread:
+        return self.unfloored(problems, seeds).with_floor(problems, 1 / self.oracle_accuracy)
+
+    def unfloored(self, problems: int, seeds: int) -> Spread:
         residual = self.residual / (problems * seeds)
         variance = self.problem / problems + self.seed / seeds + residual
         uncertainty = (self.problem / problems + residual) ** 2 / (problems - 1)
         if seeds > 1:
             uncertainty += (self.seed / seeds + residual) ** 2 / (2 * (seeds - 1))
         degrees = variance**2 / uncertainty if uncertainty else problems - 1
-        return Spread(error=variance**0.5, degrees=degrees).with_floor(problems, 1 / self.oracle_accuracy)
+        return Spread(error=variance**0.5, degrees=degrees)
 
     def problems_needed(self, gap: float, seeds: int) -> int | None:
         """None where no test set is large enough, which happens when the seeds alone vary by too much."""

@@ -1,6 +1,6 @@
 """Weighted sums of accuracies over fixed groups of problems, such as levels or bins of distance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,10 +22,13 @@ class Strata:
     columns: Sequence[Int[np.ndarray, "members"]]
 
     @classmethod
-    def of(cls, groups: Iterable[Iterable[str]], test: Sequence[Problem], kind: str) -> "Strata":
+    def of(
+        cls, groups: Iterable[Iterable[str]], test: Sequence[Problem], kind: str, copies: Collection[str] = ()
+    ) -> "Strata":
+        """A problem is where its first copy is, and the ids in `copies` are passed over."""
         place = {problem.id: column for column, problem in enumerate(test)}
         try:
-            columns = [np.array([place[id] for id in group], dtype=np.int64) for group in groups]
+            columns = [np.array([place[id] for id in group if id not in copies], dtype=np.int64) for group in groups]
         except KeyError as error:
             raise InputError(f"designs.json puts id {error} in a {kind}, but the test split has no such id.") from error
         require(columns and all(map(len, columns)), f"designs.json has a {kind} with no test problems.")

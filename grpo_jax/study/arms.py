@@ -18,7 +18,7 @@ from grpo_jax.study.display import Display
 from grpo_jax.study.folder import Job
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.models import load_trained, start_training, watching
-from grpo_jax.study.plan import Arm, Training
+from grpo_jax.study.plan import Arm, Training, curve_steps
 from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import Settings
 
@@ -60,13 +60,13 @@ class Worker:
         """Writes the arm's result on the test split, and returns its final weights."""
         trainer = start_training(arm, training, folder, self.settings, self.loader, self.display, self.rewards)
         points = self.settings.evaluation.curve_points if training.has_curve else 1
-        curve_steps = {-(-training.steps * point // points) for point in range(1, points)} - {training.steps}
-        if trainer.progress.step in curve_steps:
+        on_curve = curve_steps(training.steps, points)
+        if trainer.progress.step in on_curve:
             self._score_step(trainer.decoder, arm, folder, trainer.progress.step)  # SIGTERM may have cut it short.
         with watching(arm, trainer, folder, self.settings, self.display) as show, closing(trainer.steps()) as steps:
             for step in steps:
                 show(step)
-                if step.number in curve_steps:
+                if step.number in on_curve:
                     try:
                         self._score_step(trainer.decoder, arm, folder, step.number)
                     except Preempted as stop:

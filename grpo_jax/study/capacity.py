@@ -47,19 +47,27 @@ def check_fit(model: str, loader: Loader, settings: Settings, *, training: bool)
     )
 
 
-def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, loader: Loader, settings: Settings) -> None:
+def checkpoint_bytes(steps_by_arm: Sequence[int], model: str, loader: Loader, settings: Settings) -> int:
+    """The most that are on the disk at once."""
     config = settings.checkpoint
-    if not steps_by_arm or not settings.hardware.check_fit or in_bucket(run_dir):
-        return
+    if not steps_by_arm:
+        return 0
     kept = [config.kept_after(steps) for steps in steps_by_arm]
     # The old checkpoint is removed only once the new one is whole.
     count = (sum(kept) if config.keep_finished else max(kept)) + 1
     trained = jax.tree.leaves(abstract_trainable(loader.source(model).architecture, settings.lora))
-    needed = count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
+    return count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
+
+
+def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, loader: Loader, settings: Settings) -> None:
+    if not steps_by_arm or not settings.hardware.check_fit or in_bucket(run_dir):
+        return
+    needed = checkpoint_bytes(steps_by_arm, model, loader, settings)
     existing = next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())
     free = hosts.on_first(lambda: shutil.disk_usage(existing).free)
     require(
         needed <= free,
-        f"The checkpoints of {len(kept)} arms need {needed / GIB:.0f} GiB, and {run_dir} has {free / GIB:.0f} GiB "
-        "free. Choose another run_dir, or checkpoint.keep_finished=false to delete each arm's once it is scored.",
+        f"The checkpoints of {len(steps_by_arm)} arms need {needed / GIB:.0f} GiB, and {run_dir} has "
+        f"{free / GIB:.0f} GiB free. Choose another run_dir, or checkpoint.keep_finished=false to delete each arm's "
+        "once it is scored.",
     )

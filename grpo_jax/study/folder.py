@@ -9,7 +9,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.runs import identity
 from grpo_jax.runs.problem_sets import ProblemSet
-from grpo_jax.runs.records import EXTERNAL
+from grpo_jax.runs.records import CROSSFIT, EXTERNAL
 from grpo_jax.runs.store import arm_folder, is_finished, read_result, read_run
 from grpo_jax.study.identity import describe_arm
 from grpo_jax.study.models import SAMPLED_TARGETS
@@ -56,6 +56,10 @@ def require_own_folder(run_dir: Path, arms: Sequence[Arm], identities: Identitie
     require(existing or not begun, f"{run_dir} holds imported predictions. Choose another run_dir.")
     by_seed = {arm_folder(run_dir, arm.entry.name, arm.seed): identities[arm.label] for arm in arms}
     by_arm = {folder.parent: described for folder, described in by_seed.items()}
+    if any(arm.entry.role == CROSSFIT for arm in arms):  # There another seed has other problems.
+        by_arm = {
+            arm: {k: v for k, v in known.items() if not k.startswith("training ")} for arm, known in by_arm.items()
+        }
     shared = {key: identities[arms[0].label][key] for key in ("test problems", "prompt", "evaluation")}
     # An arm that failed before it stored anything does not bind its folder: the user may mend a setting and go on.
     for folder in filter(has_stored_work, existing):

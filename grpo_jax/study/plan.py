@@ -11,8 +11,9 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import Splits
 from grpo_jax.errors import require
 from grpo_jax.runs.problem_sets import ProblemSet
-from grpo_jax.runs.records import OWN_ROLES, ArmEntry
+from grpo_jax.runs.records import CROSSFIT, OWN_ROLES, ArmEntry
 from grpo_jax.stress.planning import ExtraArm
+from grpo_jax.study.pool import halves
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.stress_plans import StressPlans
 from grpo_jax.training.grpo import AlgoConfig
@@ -90,18 +91,30 @@ def plan_training(
 
     `sft` stands in for the settings' own.
     """
-    arms = [
-        _arm(settings, algorithm, wanted, len(splits.train), sft or settings.sft)
-        for algorithm, splits in usable.items()
-        for wanted in _wanted(settings, algorithm, splits, extras)
-    ]
-    names = [entry.name for entry, _ in arms]
-    require(len(set(names)) == len(names), "study.fractions lists a share twice.")
-    return [
-        Arm(entry=entry, seed=seed, model=str(settings.model.path), training=training)
-        for seed in settings.seeds
-        for entry, training in arms
-    ]
+    planned = []
+    for seed in settings.seeds:
+        arms = [
+            _arm(settings, algorithm, wanted, len(splits.train), sft or settings.sft)
+            for algorithm, whole in usable.items()
+            for splits in [_for_seed(whole, settings, seed)]
+            for wanted in _wanted(settings, algorithm, splits, extras)
+        ]
+        require(len({entry.name for entry, _ in arms}) == len(arms), "study.fractions lists a share twice.")
+        planned += [Arm(entry=entry, seed=seed, model=str(settings.model.path), training=each) for entry, each in arms]
+    return planned
+
+
+def curve_steps(steps: int, points: int) -> set[int]:
+    """The steps before the last at which an arm is scored."""
+    return {-(-steps * point // points) for point in range(1, points)} - {steps}
+
+
+def _for_seed(splits: Splits, settings: Settings, seed: int) -> Splits:
+    """In a cross-fitted study each seed has its own halves of the pool, which stand where the two splits do."""
+    if settings.study.name != CROSSFIT:
+        return splits
+    a, b = halves(splits.train, settings, seed)
+    return replace(splits, train=a, test=b)
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,9 @@ class _Wanted:
 def _wanted(settings: Settings, algorithm: str, splits: Splits, extras: Sequence[ExtraArm]) -> Iterator[_Wanted]:
     study, train, asked_for = settings.study, splits.train, algorithm in settings.study.algorithms
     has_standard = asked_for and study.has_standard
+    if asked_for and study.name == CROSSFIT:
+        yield _Wanted("half-a", CROSSFIT, train)
+        yield _Wanted("half-b", CROSSFIT, splits.test)
     if has_standard:
         yield _Wanted("standard", "standard", train)
     if asked_for and study.has_oracle:
@@ -140,8 +156,7 @@ def _arm(
     study, config, algo, role, problems = settings.study, settings.train, settings.algo, wanted.role, wanted.problems
     if algorithm == "sft" and sft.learning_rate:
         config = replace(config, learning_rate=sft.learning_rate)
-    epoch = train_size if study.budget == "steps" else len(problems)
-    steps = config.steps or math.ceil(config.epochs * epoch / config.prompts_per_step)
+    steps = config.steps_for(train_size if study.budget == "steps" or role == CROSSFIT else len(problems))
     if role == "long-oracle":
         steps = math.ceil(steps * study.long_oracle_factor)
         algo = replace(algo, kl_coef=min(algo.kl_coef, study.long_oracle_kl_coef))

@@ -1,10 +1,13 @@
 """From settings to a plan. It is quick and writes nothing, so that bad input is refused before any work."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, partial
 
 from grpo_jax.data.splits import Splits
+from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runtime.storage import locate
+from grpo_jax.stats.copies import distinct
 from grpo_jax.stress.interface import StressTest
 from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan
 from grpo_jax.stress.registry import read_designs
@@ -13,6 +16,7 @@ from grpo_jax.study.base_model import UntrainedModel
 from grpo_jax.study.folder import require_no_training_run
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.plan import Arm, Plan, plan_base, plan_training
+from grpo_jax.study.pool import pooled
 from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import EvaluateSettings, Settings
 from grpo_jax.study.stress_plans import StressPlans
@@ -27,6 +31,8 @@ def plan_study(settings: Settings, task: Task, examiner: Examiner) -> Plan:
     if settings.runs_arms:
         capacity.check_fit(str(settings.model.path), loader, settings, training=True)
     splits = _splits(settings, task, loader, with_train=True)
+    if settings.study.name == CROSSFIT:
+        splits = _trainable_pool(splits, settings, loader)
     if settings.sft.teacher:
         loader.responder(settings.sft.teacher)  # A wrong name fails now, not after hours of other arms.
 
@@ -36,6 +42,8 @@ def plan_study(settings: Settings, task: Task, examiner: Examiner) -> Plan:
 
     @cache
     def usable(algorithm: str) -> Splits:
+        if settings.study.name == CROSSFIT:
+            return replace(splits, train=splits.test, test=[])
         return checks.usable_splits(algorithm, splits, sft_for(algorithm), settings, loader)
 
     def cast(extras: Sequence[ExtraArm]) -> list[Arm]:
@@ -71,7 +79,18 @@ def _plan_scoring(settings: EvaluateSettings, task: Task, examiner: Examiner) ->
 
 
 def _splits(settings: Settings, task: Task, loader: Loader, *, with_train: bool) -> Splits:
-    return as_begun(task.splits(settings.data, loader.grader, with_train=with_train), locate(settings.run_dir))
+    if settings.study.name != CROSSFIT:
+        return as_begun(task.splits(settings.data, loader.grader, with_train=with_train), locate(settings.run_dir))
+    splits = task.splits(settings.data, loader.grader, with_train=settings.study.pool != "test")
+    return replace(splits, train=[], test=pooled(splits, settings))
+
+
+def _trainable_pool(splits: Splits, settings: Settings, loader: Loader) -> Splits:
+    """A problem that some algorithm cannot train on could never be seen, so it is not scored either."""
+    pool = splits.test
+    for algorithm in settings.study.algorithms:
+        pool = checks.usable_splits(algorithm, replace(splits, train=pool), settings.sft, settings, loader).train
+    return replace(splits, test=pool)
 
 
 def _plan_tests(
@@ -93,7 +112,7 @@ def _plan_tests(
             data=settings.data,
             train=splits.train,
             usable=common,
-            test=splits.test,
+            test=distinct(splits.test),
             base=UntrainedModel(model=model, sampling=settings.sampling, examiner=examiner, check_fit=check_fit),
             grader=examiner.loader.grader,
             own_grader=examiner.loader.own_grader,

@@ -15,7 +15,7 @@ from grpo_jax.stress.summary import summarise_stress_tests
 
 def make_report(run_dir: Path, config: ReportConfig) -> Report:
     stored = load_run(run_dir)
-    return summarise(stored, margin=config.margin, examples=config.examples) | summarise_stress_tests(stored, config)
+    return summarise(stored, margins=config.margins, examples=config.examples) | summarise_stress_tests(stored, config)
 
 
 def report_sections() -> Sections:

@@ -1,5 +1,6 @@
 """The one runner: plan a study, train and score the arms that are not finished, and report."""
 
+import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
@@ -12,9 +13,11 @@ from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.reporting.summary import Report
 from grpo_jax.runs import split_files
+from grpo_jax.runs.halves import HALVES, write_halves
 from grpo_jax.runs.identity import write_identity
+from grpo_jax.runs.metrics import Timing, write_timing
 from grpo_jax.runs.problem_sets import forget_set_results
-from grpo_jax.runs.records import OWN_ROLES, Run
+from grpo_jax.runs.records import CROSSFIT, OWN_ROLES, Run
 from grpo_jax.runs.store import arm_folder, mark_unfinished, write_designs, write_run
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.locks import holding
@@ -23,11 +26,13 @@ from grpo_jax.study import capacity, checks, external
 from grpo_jax.study.arms import Worker
 from grpo_jax.study.devices import study_hardware
 from grpo_jax.study.display import Display
+from grpo_jax.study.dry_run import print_plan
 from grpo_jax.study.estimate import print_estimate
 from grpo_jax.study.folder import Identities, Job, find_job, has_stored_work, identify_arms, require_own_folder
 from grpo_jax.study.jobs import choose_arms, outgrown_folders, unfinished_arms, whole_command, whole_config
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.plan import Arm, Plan
+from grpo_jax.study.pool import halves
 from grpo_jax.study.prepare import plan_study
 from grpo_jax.study.report import write_report
 from grpo_jax.study.scoring import Examiner
@@ -57,6 +62,7 @@ def run_study(settings: Settings, task: Task, *, console: Console, command: Sequ
         if settings.dry_run or plan.study == "audit":
             print_estimate(plan, examiner, settings.evaluation.curve_points, display)
         if settings.dry_run:
+            print_plan(plan, settings, task, examiner, display)
             jobs = choose_arms(plan.arms, replace(settings.only, job=None))
             display.say(f"As separate jobs: only.job=0 to {len(jobs) - 1}")
             display.warn(plan.splits.notes)
@@ -122,7 +128,7 @@ class _Launch:
                 self.display.warn(plan.splits.notes)
                 hosts.on_first(lambda: self._begin(plan, jobs, identities))
             for job in jobs:
-                worker.do(job)
+                self._do_and_time(job, worker)
         with self._whole_folder():
             if self.settings.only != OnlyConfig():
                 require_own_folder(self.run_dir, plan.arms, identities)  # Another job may have had other settings.
@@ -134,6 +140,16 @@ class _Launch:
             return hosts.on_first(
                 lambda: write_report(self.run_dir, self.settings.report, self.display.console, said=[BUILT_IN_SCORES])
             )
+
+    def _do_and_time(self, job: Job, worker: Worker) -> None:
+        """A dry run reads the time of an arm that was done from its start in one launch."""
+        whole, started = hosts.on_first(lambda: not has_stored_work(job.folder)), time.perf_counter()
+        self.examiner.timings.clear()
+        worker.do(job)
+        if whole:
+            scoring, responses = map(sum, zip(*self.examiner.timings, strict=True))
+            timing = Timing(seconds=time.perf_counter() - started, scoring_seconds=scoring, responses=responses)
+            hosts.on_first(partial(write_timing, job.folder, timing))
 
     def _whole_folder(self) -> AbstractContextManager[None]:
         """Launches take turns at the files that their arms share."""
@@ -184,7 +200,13 @@ class _Launch:
 
     def _write_designs(self, plan: Plan) -> None:
         write_designs(self.run_dir, plan.stress.designs)
+        seeds = self.settings.seeds if plan.study == CROSSFIT else ()
+        divided = {seed: halves(plan.splits.test, self.settings, seed) for seed in seeds}
+        if divided:
+            write_halves(self.run_dir, {seed: [problem.id for problem in a] for seed, (a, _) in divided.items()})
         if self.settings.study.stress_tests or self.settings.splits_only:
             whole = {"train": plan.splits.train, "test": plan.splits.test}
+            for seed, parts in divided.items():
+                whole |= {f"{CROSSFIT}-{seed}-{half}": part for half, part in zip(HALVES, parts, strict=True)}
             files = {name: split_files.problem_rows(problems) for name, problems in whole.items() if problems}
             split_files.write_splits(self.run_dir, files | plan.stress.files)

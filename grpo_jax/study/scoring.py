@@ -1,8 +1,9 @@
 """A model's records on a set of problems."""
 
+import time
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.models.decoder import Decoder
@@ -29,6 +30,8 @@ class Examiner:
     decoding: Decoding
     samples: int
     display: Display
+    # The seconds and the number of responses of each scoring so far.
+    timings: list[tuple[float, int]] = field(default_factory=list)
 
     def describe(self, model: str, problems: Sequence[Problem]) -> Scoring:
         responder = self.loader.responder(model)
@@ -66,7 +69,7 @@ class Examiner:
     def _score(
         self, decoder: Decoder, arm: Arm, problems: Sequence[Problem], *, name: str, step: int, label: str
     ) -> list[Record]:
-        responder, records = self.loader.responder(arm.model), {}
+        responder, records, started = self.loader.responder(arm.model), {}, time.perf_counter()
         # By length, so that the few long prompts do not set the cache's size for all.
         by_length = sorted(problems, key=lambda problem: len(problem.question))
         with self.display.scoring(label, len(problems) * self.samples) as advance:
@@ -78,6 +81,7 @@ class Examiner:
                         _record(response, name, step, sample, has_lenient=not responder.own_grader)
                         for sample, response in enumerate(group)
                     ]
+        self.timings.append((time.perf_counter() - started, len(problems) * self.samples))
         return [record for problem in problems for record in records[problem.id]]
 
 

@@ -1,5 +1,6 @@
 """Everything that a run can be told. The defaults here are the commands' defaults."""
 
+import math
 from dataclasses import dataclass, field, make_dataclass
 from functools import cache
 from typing import Any, Literal, TypeVar
@@ -12,6 +13,7 @@ from grpo_jax.grading.own_grader import GradingConfig
 from grpo_jax.grading.rewards import RewardConfig
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runtime import storage
 from grpo_jax.runtime.hardware import HardwareConfig
 from grpo_jax.sampling.tokens import Decoding
@@ -60,37 +62,66 @@ class EvaluationConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyConfig:
-    """`name` is single, opg, audit or that of a stress test."""
+    """`name` is single, opg, crossfit, audit or that of a stress test. `pool` is what crossfit divides."""
 
     name: str = "opg"
     algorithms: tuple[Literal["grpo", "sft"], ...] = ("grpo",)
     budget: Literal["epochs", "steps"] = "epochs"
+    pool: Literal["test", "train", "both"] = "test"
     fractions: tuple[float, ...] = ()
     long_oracle: bool = False
     long_oracle_factor: float = 4.0
     long_oracle_kl_coef: float = 0.001
 
     def __post_init__(self) -> None:
-        names = ["single", "opg", *stress_tests(), "audit"]
+        names = ["single", "opg", CROSSFIT, *stress_tests(), "audit"]
         require(self.name in names, f"study.name={self.name} is not one of {', '.join(names)}.")
         require(0 < len(self.algorithms) == len(set(self.algorithms)), "study.algorithms must list each once.")
         require(all(0 < share <= 1 for share in self.fractions), "study.fractions must be above 0 and at most 1.")
         require(not self.long_oracle or self.has_oracle, "study.long_oracle needs study=opg or study=audit.")
         require(not self.fractions or self.has_standard, f"study={self.name} has no standard arm for study.fractions.")
+        require(self.pool == "test" or self.name == CROSSFIT, "study.pool needs study=crossfit.")
         require(self.long_oracle_factor > 1, "study.long_oracle_factor must be above 1.")
 
     @property
     def has_standard(self) -> bool:
         alone = stress_tests().get(self.name)
-        return alone is None or alone.needs_standard
+        return alone.needs_standard if alone else self.name != CROSSFIT
 
     @property
     def has_oracle(self) -> bool:
         return self.name in ("opg", "audit")
 
     @property
+    def has_verdict(self) -> bool:
+        return self.has_oracle or self.name == CROSSFIT
+
+    @property
     def stress_tests(self) -> list[StressTest]:
         return [test for name, test in stress_tests().items() if self.name in (name, "audit")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanConfig:
+    """What a dry run assumes, as fractions. None takes the figure of the `pilot` run, or else a default.
+
+    `price` is that of an hour on the whole machine.
+    """
+
+    pilot: str | None = None
+    base: float | None = None
+    trained: float | None = None
+    gap: float | None = None
+    seed_sd: float | None = None
+    disagreement: float | None = None
+    price: float | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("base", "trained", "gap", "seed_sd", "disagreement"):
+            value = getattr(self, key)
+            require(value is None or 0 <= value <= 1, f"plan.{key} is a fraction from 0 to 1, not {value}.")
+        require(self.trained != 0, "plan.trained must be above 0.")
+        require(self.price is None or 0 < self.price < math.inf, f"plan.price must be above 0, not {self.price}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +140,7 @@ class Settings:
     splits_only: bool = False
     seeds: tuple[int, ...] = (0,)
     only: OnlyConfig = field(default_factory=OnlyConfig)
+    plan: PlanConfig = field(default_factory=PlanConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=lambda: DataConfig(name="arithmetic"))
     prompt: PromptConfig = field(default_factory=PromptConfig)

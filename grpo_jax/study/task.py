@@ -7,6 +7,7 @@ from pathlib import Path
 from grpo_jax.data.files import Source
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, Splits, load_splits
+from grpo_jax.errors import InputError
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.own_grader import OwnGrader, load_grader
 from grpo_jax.grading.rewards import WeightedRewards, load_rewards
@@ -45,13 +46,21 @@ class Task:
             needs_answers=built_in,
             given=self.rows,
         )
-        if self.rewards and splits.train:
-            self.rewards.check_arguments(splits.train)
+        trained_on = splits.train or splits.test  # A cross-fitted study may have only the second.
+        if self.rewards and trained_on:
+            self.rewards.check_arguments(trained_on)
         if self.own_grader:
             self.own_grader.function.check_arguments(splits.test if scored else splits.train)
-        elif self.rewards and any(problem.answer for problem in splits.train):
+        elif self.rewards and any(problem.answer for problem in trained_on):
             splits.notes.append(BUILT_IN_SCORES)
         return splits
+
+    def has_test_problems(self, data: DataConfig, count: int) -> bool:
+        try:
+            self.splits(replace(data, test_size=count), None, with_train=data.name != "files" or bool(data.train))
+        except InputError:
+            return False
+        return True
 
 
 def as_begun(splits: Splits, run_dir: Path) -> Splits:

@@ -45,6 +45,9 @@ class TrainConfig:
         for name in ("warmup_updates", "weight_decay"):
             require(getattr(self, name) >= 0, f"train.{name} must be 0 or more, not {getattr(self, name)}.")
 
+    def steps_for(self, problems: int) -> int:
+        return self.steps or math.ceil(self.epochs * problems / self.prompts_per_step)
+
     def learning_rate_at(self, update: int, total: int) -> float:
         """The rate of update number `update`, from 0, of `total`."""
         if update < self.warmup_updates:

@@ -1,5 +1,6 @@
 """Where a step's time goes, and what share of the devices' speed its update uses."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from functools import cache
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import AbstractMesh
 
 from grpo_jax.kernels.products import product
 from grpo_jax.runtime.hardware import Hardware
@@ -18,6 +20,7 @@ PEAK_FLOPS = {
     "NVIDIA H100 80GB": 989e12,
     "NVIDIA H200": 989e12,
     "NVIDIA A100": 312e12,
+    "NVIDIA L4": 121e12,
     "TPU v5 lite": 197e12,
     "TPU v6 lite": 918e12,
 }
@@ -25,7 +28,7 @@ PEAK_FLOPS = {
 
 class Meter:
     def __init__(self, hardware: Hardware) -> None:
-        self._peak = hardware.mesh.size * peak_flops(hardware.mesh.local_devices[0], hardware.dtype)
+        self._peak = hardware_flops(hardware)
         self._totals: defaultdict[str, float] = defaultdict(float)
 
     @contextmanager
@@ -47,12 +50,22 @@ class Meter:
         }
 
 
+def hardware_flops(hardware: Hardware) -> float:
+    """Of all its devices. A machine that is not there has only its maker's figure."""
+    if isinstance(hardware.mesh, AbstractMesh):
+        return hardware.mesh.size * _listed(hardware.device_kind)
+    return hardware.mesh.size * peak_flops(hardware.mesh.local_devices[0], hardware.dtype)
+
+
+def _listed(device_kind: str) -> float:
+    return next((flops for kind, flops in PEAK_FLOPS.items() if re.match(rf"{kind}(?![0-9])", device_kind)), 0.0)
+
+
 @cache
 def peak_flops(device: jax.Device, dtype: str) -> float:
     """For a device or a type with no published figure, the best of a few large products."""
-    listed = [flops for kind, flops in PEAK_FLOPS.items() if device.device_kind.startswith(kind)]
-    if listed and dtype == "bfloat16":
-        return listed[0]
+    if (listed := _listed(device.device_kind)) and dtype == "bfloat16":
+        return listed
     size = 1024 if device.platform == "cpu" else 8192
     matrix, multiply = (
         jnp.ones((size, size), dtype, device=device),

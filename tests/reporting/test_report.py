@@ -31,7 +31,7 @@ class Page(HTMLParser):
 
 
 def summary(run_dir):
-    return summarise(load_run(run_dir), margin=0.03, examples=5)
+    return summarise(load_run(run_dir), margins=ReportConfig().margins, examples=5)
 
 
 def rewrite(run_dir, change):
@@ -68,7 +68,11 @@ def test_a_full_study_gives_json_a_page_figures_and_a_narrow_terminal_table(make
     [
         ({}, "no gap", "has levelled off"),
         ({"oracle": (0.5, 0.7, 0.9)}, "gap", "worth more than the margin"),
-        ({"oracle": (0.9,), "seeds": (0,)}, "gap", "With one seed"),
+        ({"oracle": (0.9,), "seeds": (0,)}, "inconclusive", "With one seed"),
+        ({"standard": (0.6,) * 5}, "inconclusive", "300 steps against the standard arm's 500"),
+        ({"config": {"train": {"prompts_per_step": 1}}}, "inconclusive", "only 75% of its problems"),
+        ({"extra": {("grpo", "random_reward", 1.0): (0.6,)}}, "inconclusive", "random-reward control"),
+        ({"extra": {("grpo", "random_reward", 1.0): (0.3,)}}, "no gap", "has levelled off"),
         ({"oracle": (0.3, 0.45, 0.6)}, "inconclusive", "still climbing"),
         ({"oracle": (0.6,)}, "inconclusive", "evaluation.curve_points=6"),
         ({"base": 0.6}, "inconclusive", "No clear gain over the base model"),
@@ -90,6 +94,45 @@ def test_the_verdict_follows_the_evidence(make_run, options, label, words):
     assert words in " ".join(verdict["reasons"] + verdict["caveats"] + verdict["next_steps"])
     assert verdict["next_steps"] or label != "inconclusive"
     assert report["leakage"]["leaked"] == (words == "has leaked")
+
+
+def test_an_arm_that_never_had_a_gradient_is_named_once_and_supports_no_verdict(make_run, console):
+    run_dir = make_run(oracle=(0.9,))
+    for seed, flat in enumerate((0.5, 1.0, 0.5)):
+        (store.arm_folder(run_dir, "grpo-standard", seed) / "metrics.jsonl").write_text(f'{{"flat_groups": {flat}}}\n')
+    report = write_report(run_dir, ReportConfig(), console)
+    assert report["verdict"]["grpo"]["label"] == "inconclusive"
+    assert Page(run_dir / "report.html").text.count("grpo-standard (seed 1)") == 1
+
+
+def test_a_caveat_that_two_verdicts_share_is_said_once(make_run, console):
+    run_dir = make_run(extra={("sft", "standard", 1.0): (0.6,), ("sft", "oracle", 1.0): (0.6,) * 3})
+    report = write_report(run_dir, ReportConfig(), console)
+    assert [verdict["label"] for verdict in report["verdict"].values()] == ["no gap"] * 2
+    assert Page(run_dir / "report.html").text.count("cannot rank methods") == 1
+
+
+def test_copies_of_a_problem_count_as_samples_of_it(make_run):
+    run_dir = make_run(oracle=(0.5, 0.7, 0.7), problems=30, noise=0.2)
+    once, test = summary(run_dir), store.read_problems(run_dir, "test")
+
+    def copied(items):
+        return [replace(item, id=f"{item.id}/{n}" if n else item.id) for item in items for n in range(1 + len(item.id))]
+
+    store.write_run(run_dir, store.read_run(run_dir), store.read_problems(run_dir, "train"), copied(test))
+    for folder in run_dir.glob("arms/*/*"):
+        result = store.read_result(folder)
+        scoring = replace(
+            result.scoring, problems=store.problems_fingerprint(copied(test)), problem_count=len(copied(test))
+        )
+        store.write_result(
+            folder, replace(result, scoring=scoring, predictions=copied(result.predictions), curve=copied(result.curve))
+        )
+    many = summary(run_dir)
+    assert many["copies"] == 200 and "230 test rows are 30 problems" in many["caveats"][-1]
+    for key in ("problems", "accuracy", "gain", "pairs", "disagreements"):
+        assert many[key] == once[key]
+    assert many["verdict"]["grpo"]["gap"] == once["verdict"]["grpo"]["gap"]
 
 
 def test_the_gap_without_repeats_leaves_out_just_those_problems(make_run):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from grpo_jax.runs.records import Effort
-from grpo_jax.stats.plateau import judge_plateau
+from grpo_jax.stats.plateau import Course, judge_plateau
 
 
 def status(accuracies, *, rates=None, problems=2000, noise=0.01, prompts_per_step=64):
@@ -20,7 +20,7 @@ def status(accuracies, *, rates=None, problems=2000, noise=0.01, prompts_per_ste
         learning_rates=dict(zip(steps, [1.0] * len(steps) if rates is None else rates, strict=False)),
     )
     by_step = dict(zip(steps, curve, strict=False))
-    return judge_plateau(by_step, final, [effort] * 3, margin=0.03, prompts_per_step=prompts_per_step).status
+    return judge_plateau(Course.of(by_step, [effort] * 3, prompts_per_step), final, 0.03).status
 
 
 FLAT = (0.3, 0.5, 0.6, 0.6, 0.6, 0.6)
@@ -38,7 +38,7 @@ FLAT = (0.3, 0.5, 0.6, 0.6, 0.6, 0.6)
         (FLAT, {"rates": [1, 0.9, 0.7, 0.5, 0.2, 0.01]}, "decayed"),
         (FLAT, {"rates": []}, "decayed"),
         (FLAT, {"prompts_per_step": 8}, "short"),
-        (FLAT, {"problems": 100, "noise": 0.3}, "noisy"),
+        (FLAT, {"problems": 120, "noise": 0.3}, "noisy"),
         (FLAT, {"problems": 50, "noise": 0.0}, "noisy"),
     ],
 )

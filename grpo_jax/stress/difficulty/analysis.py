@@ -86,7 +86,7 @@ def analyse_difficulty(stored: StoredRun, design: DifficultyDesign) -> Difficult
     levels, labels = sorted(design.levels), design.labels.get(design.source, {})
     require(len(levels) > 1, f"designs.json has the levels {levels}, and the difficulty test needs two or more.")
     whole, balanced = (
-        Strata.of(([id for id in ids if labels.get(id) == level] for level in levels), stored.test, kind)
+        Strata.of(([id for id in ids if labels.get(id) == level] for level in levels), stored.test, kind, stored.copies)
         for ids, kind in ((labels, "level"), (design.balanced, "level of the balanced set"))
     )
     base = base_arm.correct if (base_arm := stored.find(None, "base")) else None

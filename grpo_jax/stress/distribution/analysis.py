@@ -65,7 +65,7 @@ class Distribution:
 
 def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distribution:
     require(len(design.bins) > 1, "designs.json has fewer than the two bins that the distribution test needs.")
-    bins = Strata.of(design.bins, stored.test, "bin")
+    bins = Strata.of(design.bins, stored.test, "bin", stored.copies)
     unplaced = {id for ids in design.bins for id in ids} - design.distance_from_core.keys()
     require(not unplaced, f"designs.json has no distance for id {min(unplaced, default='')!r}, which is in a bin.")
     base = stored.find(None, "base")
@@ -83,7 +83,7 @@ def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distr
         if standard and oracle and from_train:
             gaps[algorithm] = [
                 relative_gap(standard.correct[:, columns], oracle.correct[:, columns])
-                for columns in Strata.of(from_train, stored.test, "bin").columns
+                for columns in Strata.of(from_train, stored.test, "bin", stored.copies).columns
             ]
     return Distribution(
         embeddings=design.embeddings,

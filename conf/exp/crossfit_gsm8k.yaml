@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - oracle_gsm8k
+  - override /study: crossfit
+
+run_dir: runs/crossfit_gsm8k
+study:
+  pool: both
+checkpoint:
+  keep_finished: false

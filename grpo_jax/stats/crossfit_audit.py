@@ -1,0 +1,162 @@
+"""Everything that a cross-fitted run shows: each algorithm's gap, its course, its verdict, and their differences."""
+
+from dataclasses import asdict, dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from grpo_jax.errors import require
+from grpo_jax.runs.halves import HALVES, half_name, read_halves
+from grpo_jax.runs.records import CROSSFIT, EXTERNAL
+from grpo_jax.stats import crossfit
+from grpo_jax.stats.advice import CROSS_FITTED, TRAINED_ELSEWHERE
+from grpo_jax.stats.arms import ScoredArm, StoredRun
+from grpo_jax.stats.audit import as_side, gather, so_far, trained_share
+from grpo_jax.stats.crossfit import CrossFit, InHalfA
+from grpo_jax.stats.evidence import Columns, Evidence, Side
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy
+from grpo_jax.stats.leakage import find_repeats
+from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.opg import Gap
+from grpo_jax.stats.plateau import Plateau
+from grpo_jax.stats.verdict import Verdict, decide
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point(Gap):
+    """`passes` is None where the prompts a step are not known."""
+
+    step: int
+    passes: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossFitted(Gap):
+    """One algorithm's gap. `repeats` counts the problems left out because they repeat one in the other half."""
+
+    splits: int
+    seen: Estimate
+    unseen: Estimate
+    share: Gap
+    by_split: list[float | None]
+    curve: list[Point]
+    plateau: Plateau
+    repeats: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference(Gap):
+    """The gap of `first` less that of `second`."""
+
+    first: str
+    second: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrossFitAudit:
+    gaps: dict[str, CrossFitted]
+    verdicts: dict[str, Verdict]
+    differences: list[Difference]
+
+
+def cross_fit(stored: StoredRun, algorithm: str) -> CrossFit | None:
+    """On the splits whose two models have both finished, if there are any."""
+    evidence = evidence_of(stored, algorithm, Margins())
+    return _fit(evidence) if evidence else None
+
+
+def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAudit:
+    whole = {name: evidence for name in stored.algorithms if (evidence := evidence_of(stored, name, margins))}
+    leaked = _repeated_across_halves(stored)
+    judged = {name: evidence.without(leaked) for name, evidence in whole.items()}
+    verdicts = {
+        name: so_far(decide(each, TRAINED_ELSEWHERE if name == EXTERNAL else CROSS_FITTED), stored, name, [CROSSFIT])
+        for name, each in judged.items()
+    }
+    return CrossFitAudit(
+        gaps={name: _describe(evidence, int(leaked.sum())) for name, evidence in judged.items()},
+        verdicts=verdicts,
+        differences=[
+            Difference(first=a, second=b, **asdict(crossfit.gap_difference(_fit(judged[a]), _fit(judged[b]))))
+            for a, b in combinations(judged, 2)
+        ],
+    )
+
+
+def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> Evidence | None:
+    a, b = (stored.arms.get(half_name(algorithm, half)) for half in HALVES)
+    if a is None or b is None or not (seeds := [seed for seed in a.seeds if seed in b.seeds]):
+        return None
+    in_a = _in_half_a(stored, seeds)
+
+    def sides(of_a: Scores, of_b: Scores, seen: bool) -> Scores:
+        rows = [scores[[arm.seeds.index(seed) for seed in seeds]] for arm, scores in ((a, of_a), (b, of_b))]
+        return np.where(in_a == seen, *rows)
+
+    def side(name: str, a: ScoredArm, b: ScoredArm, *, seen: bool) -> Side:
+        course = as_side(stored, a, name).course
+        curve = {step: sides(a.curve[step], b.curve[step], seen) for step in a.curve if step in b.curve}
+        return Side(
+            name=name,
+            correct=sides(a.correct, b.correct, seen),
+            lenient=None if a.lenient is None or b.lenient is None else sides(a.lenient, b.lenient, seen),
+            cut_off=None if a.cut_off is None or b.cut_off is None else float(sides(a.cut_off, b.cut_off, seen).mean()),
+            course=replace(course, curve=curve),
+            idle=bool({*a.idle_seeds, *b.idle_seeds} & set(seeds)),
+        )
+
+    unseen, seen = side("unseen half", a, b, seen=False), side("seen half", a, b, seen=True)
+    share = trained_share(a, seen.course, int(in_a[0].sum()) or 1)
+    return replace(gather(stored, algorithm, unseen, seen, margins), in_a=in_a, trained_share=share)
+
+
+def _in_half_a(stored: StoredRun, seeds: list[int]) -> InHalfA:
+    halves, ids = read_halves(stored.folder), [problem.id for problem in stored.test]
+    for seed in seeds:
+        require(
+            seed in halves and set(halves[seed]) <= {*ids, *stored.copies},
+            f"{stored.folder / 'halves.json'} does not say how seed {seed} divided these problems.",
+        )
+    return np.array([np.isin(ids, halves[seed]) for seed in seeds])
+
+
+def _repeated_across_halves(stored: StoredRun) -> Columns:
+    """A problem whose twin is in the other half has been seen by both models."""
+    leaked: set[str] = set()
+    halves = read_halves(stored.folder)
+    for in_a in _in_half_a(stored, list(halves)):
+        a, b = (
+            [one for one, inside in zip(stored.test, in_a, strict=True) if inside == side] for side in (True, False)
+        )
+        repeats = [repeat for repeat in find_repeats(a, b) if repeat.kind != "stem"]
+        leaked.update(problem.id for repeat in repeats for problem in (repeat.train, repeat.test))
+    return np.array([problem.id in leaked for problem in stored.test])
+
+
+def _fit(evidence: Evidence) -> CrossFit:
+    assert evidence.in_a is not None
+    return CrossFit(seen=evidence.oracle.correct, unseen=evidence.standard.correct, in_a=evidence.in_a)
+
+
+def _describe(evidence: Evidence, repeats: int) -> CrossFitted:
+    fit, course = _fit(evidence), evidence.oracle.course
+    gaps = {
+        step: evidence.gap_between(evidence.standard.course.curve[step], seen) for step, seen in course.curve.items()
+    }
+    if course.steps:
+        gaps[course.steps] = evidence.gap
+    splits = [CrossFit(seen=fit.seen[[k]], unseen=fit.unseen[[k]], in_a=fit.in_a[[k]]) for k in range(len(fit.seen))]
+    return CrossFitted(
+        **asdict(evidence.gap),
+        splits=len(splits),
+        seen=accuracy(fit.seen),
+        unseen=accuracy(fit.unseen),
+        share=evidence.share,
+        by_split=[crossfit.gap(split).value for split in splits],
+        curve=[
+            Point(step=step, passes=course.steps_a_pass and step / course.steps_a_pass, **asdict(gap))
+            for step, gap in gaps.items()
+        ],
+        plateau=evidence.plateau,
+        repeats=repeats,
+    )

@@ -1,0 +1,122 @@
+"""Everything that a verdict rests on, measured from the scores of an OPG study or of a cross-fitted one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool
+
+from grpo_jax.stats import crossfit
+from grpo_jax.stats.crossfit import CrossFit, InHalfA
+from grpo_jax.stats.intervals import Scores, difference, spread_of_sum
+from grpo_jax.stats.margin import Margin, Margins, margin_for
+from grpo_jax.stats.opg import UNDEFINED, Gap, relative_gap, with_interval
+from grpo_jax.stats.plateau import Course, Plateau, judge_plateau
+
+Columns = Bool[np.ndarray, " problems"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Side:
+    """One arm, under the name that a sentence gives it. It is `idle` if one of its runs never had a gradient."""
+
+    name: str
+    correct: Scores
+    lenient: Scores | None = None
+    cut_off: float | None = None
+    course: Course = field(default_factory=Course)
+    idle: bool = False
+
+    def on(self, columns: Columns) -> "Side":
+        curve = {step: scores[:, columns] for step, scores in self.course.curve.items()}
+        lenient = None if self.lenient is None else self.lenient[:, columns]
+        return replace(
+            self, correct=self.correct[:, columns], lenient=lenient, course=replace(self.course, curve=curve)
+        )
+
+    def beats(self, other: "Side") -> bool:
+        return difference(self.correct, other.correct).low > 0
+
+    def gained_only_format(self, base: "Side") -> bool:
+        if self.lenient is None or base.lenient is None:
+            return False
+        return self.beats(base) and difference(self.lenient, base.lenient).low <= 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """With `in_a` it is cross-fitted: `oracle` has the scores on seen problems, and `standard` those on the rest.
+
+    `trained_share` is the share of its problems that the oracle met in training. `leaked_share` is None if unknown.
+    """
+
+    standard: Side
+    oracle: Side
+    base: Side | None = None
+    controls: Sequence[Side] = ()
+    margins: Margins = field(default_factory=Margins)
+    in_a: InHalfA | None = None
+    trained_share: float | None = None
+    leaked_share: float | None = None
+
+    def without(self, leaked: Columns) -> "Evidence":
+        """Where everything has leaked nothing can be left out, and the share says so."""
+        kept = ~leaked | leaked.all()
+        return replace(
+            self,
+            standard=self.standard.on(kept),
+            oracle=self.oracle.on(kept),
+            base=self.base and self.base.on(kept),
+            controls=[control.on(kept) for control in self.controls],
+            in_a=None if self.in_a is None else self.in_a[:, kept],
+            leaked_share=float(leaked.mean()),
+        )
+
+    @property
+    def fewest_seeds(self) -> int:
+        return min(len(self.standard.correct), len(self.oracle.correct))
+
+    @cached_property
+    def gap(self) -> Gap:
+        return self.gap_between(self.standard.correct, self.oracle.correct)
+
+    @cached_property
+    def lenient_gap(self) -> Gap | None:
+        standard, oracle = self.standard.lenient, self.oracle.lenient
+        return None if standard is None or oracle is None else self.gap_between(standard, oracle)
+
+    def gap_between(self, standard: Scores, oracle: Scores) -> Gap:
+        if self.in_a is None:
+            return relative_gap(standard, oracle)
+        return crossfit.gap(CrossFit(seen=oracle, unseen=standard, in_a=self.in_a))
+
+    @cached_property
+    def share(self) -> Gap:
+        """(oracle − standard) / (oracle − base). It means nothing unless the oracle has clearly gained."""
+        if self.base is None or self.gap.value is None or not self.oracle.beats(self.base):
+            return UNDEFINED
+        standard, oracle, base = self.standard.correct, self.oracle.correct, self.base.correct
+        gain = float(oracle.mean() - base.mean())
+        value = self.gap.value * float(oracle.mean()) / gain
+        if self.in_a is None:
+            spread = spread_of_sum([-standard / gain, oracle * (1 - value) / gain, base * value / gain])
+        else:
+            fit = CrossFit(seen=oracle, unseen=standard, in_a=self.in_a).weighted((1 - value) / gain, -1 / gain)
+            spread = crossfit.spread_of([fit], base.mean(axis=0) * value / gain)
+        return with_interval(value, spread.with_floor(oracle.shape[1], 1 / gain), most=np.inf)
+
+    @cached_property
+    def margin(self) -> Margin:
+        """The gain that it rests on leaves out what is only format."""
+        oracle, base, gain = self.oracle, self.base, None
+        if base and oracle.beats(base):
+            gain = float(oracle.correct.mean() - base.correct.mean())
+            if oracle.lenient is not None and base.lenient is not None and not oracle.gained_only_format(base):
+                gain = min(gain, float(oracle.lenient.mean() - base.lenient.mean()))
+        standard, top = float(self.standard.correct.mean()), float(oracle.correct.mean())
+        return margin_for(self.margins, standard=standard, oracle=top, gain=gain)
+
+    @cached_property
+    def plateau(self) -> Plateau:
+        return judge_plateau(self.oracle.course, self.oracle.correct, self.margin.value)

@@ -1,0 +1,161 @@
+"""The chance that a design reaches a verdict, before it is run. docs/planning.md gives the model."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import ndtr, stdtrit
+from scipy.stats import nct
+
+from grpo_jax.stats.crossfit import without_luck
+from grpo_jax.stats.evidence import Evidence
+from grpo_jax.stats.intervals import TAIL, Spread, residual_variance
+from grpo_jax.stats.margin import Margins, margin_for
+from grpo_jax.stats.power import POWER, Components
+
+# Of the answers that differ between two runs, the share that differs between arms for good, and the share that is
+# only the luck of sampling. And how much runs differ in what they remember, relative to the gap.
+LASTING_SHARE, SAMPLED_SHARE, MEMORY_SD = 0.1, 0.5, 0.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class World:
+    """What is assumed of training. `base` and `trained` are accuracies, the second on problems that were seen.
+
+    `seed_sd` is the SD of a run's accuracy, and `disagreement` the share of answers that differ between two runs of
+    one arm. `lasting` is the variance over problems of the arms' difference, beyond what the gap itself gives.
+    """
+
+    base: float = 0.4
+    trained: float = 0.6
+    gap: float = 0.0
+    seed_sd: float = 0.005
+    disagreement: float = 0.1
+    lasting: float | None = None
+
+    def margin(self, margins: Margins) -> float:
+        standard, gain = self.trained * (1 - self.gap), self.trained - self.base
+        return margin_for(margins, standard=standard, oracle=self.trained, gain=gain).value
+
+    @property
+    def nested_variance(self) -> float:
+        """Over problems, where the oracle gets right all that the standard arm does, and the gap besides."""
+        return self.trained * abs(self.gap * (1 - self.gap))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """`seeds` are those of each arm, or the splits of a cross-fitted study."""
+
+    problems: int
+    seeds: int
+    cross_fitted: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forecast:
+    """`half_width` and `chance_of_gap` are at the world's gap, and `chance_of_no_gap` where there is none.
+
+    `detectable` is the smallest gap that would be called one four times in five.
+    """
+
+    half_width: float
+    detectable: float | None
+    chance_of_gap: float
+    chance_of_no_gap: float
+
+
+def forecast(world: World, shape: Shape, margins: Margins) -> Forecast:
+    """It takes for granted that the oracle does level off, by more than format, and that few replies are cut off."""
+
+    def beyond_power(gap: float) -> float:
+        return chance_of_gap(replace(world, gap=gap), shape, margins) - POWER
+
+    return Forecast(
+        half_width=_parts(world, shape).spread(shape.problems, shape.seeds).half_width,
+        detectable=brentq(beyond_power, 0, 0.99, xtol=1e-4) if beyond_power(0) < 0 < beyond_power(0.99) else None,
+        chance_of_gap=chance_of_gap(world, shape, margins),
+        chance_of_no_gap=chance_of_no_gap(world, shape, margins),
+    )
+
+
+def chance_of_gap(world: World, shape: Shape, margins: Margins) -> float:
+    if shape.seeds < 2:
+        return 0.0
+    clear = _clears(world.gap - world.margin(margins), _parts(world, shape), shape)
+    return clear * _seen_to_learn(world, shape)
+
+
+def chance_of_no_gap(world: World, shape: Shape, margins: Margins) -> float:
+    if shape.seeds < 2:
+        return 0.0
+    world = replace(world, gap=0.0)
+    margin, parts = world.margin(margins), _parts(world, shape)
+    level = _clears(margin, replace(parts, problem=0.0, seed=0.0), shape)
+    return _clears(margin, parts, shape) * level * _seen_to_learn(world, shape) ** 2
+
+
+def world_of(evidence: Evidence, assumed: World) -> World:
+    """As a pilot run measured it. What one seed cannot show stays as assumed."""
+    standard, oracle, gap = evidence.standard.correct, evidence.oracle.correct, evidence.gap.value or 0.0
+    seeds, problems = evidence.fewest_seeds, oracle.shape[1]
+    base = float(evidence.base.correct.mean()) if evidence.base else assumed.base
+    world = replace(assumed, base=base, trained=float(oracle.mean()), gap=gap)
+    standard, oracle, kept = standard[:seeds], oracle[:seeds], 1 - gap
+    lead = kept * oracle - standard
+    runs = [standard, oracle]
+    if evidence.in_a is not None:
+        lead = without_luck(lead, evidence.in_a)
+        runs = [np.where(evidence.in_a, oracle, standard), np.where(evidence.in_a, standard, oracle)]
+    spare = max(0.0, float(lead.mean(axis=0).var(ddof=1)) - world.nested_variance)
+    if seeds == 1:
+        noise = min(spare, assumed.disagreement / 2 * (1 + kept**2))
+    else:
+        noise = residual_variance(lead)
+        between = float(np.mean([run.mean(axis=1).var(ddof=1) for run in runs]))
+        world = replace(world, seed_sd=math.sqrt(max(0.0, between - noise / (1 + kept**2) / problems)))
+    return replace(world, disagreement=2 * noise / (1 + kept**2), lasting=max(0.0, spare - noise / seeds))
+
+
+def with_samples(world: World, ratio: float) -> World:
+    """With `ratio` times the samples of each problem."""
+    lasting = _lasting(world)
+    return replace(
+        world, disagreement=world.disagreement * (1 - SAMPLED_SHARE + SAMPLED_SHARE / ratio), lasting=lasting
+    )
+
+
+def _lasting(world: World) -> float:
+    return LASTING_SHARE * world.disagreement if world.lasting is None else world.lasting
+
+
+def _parts(world: World, shape: Shape) -> Components:
+    both, top = 1 + (1 - world.gap) ** 2, world.trained
+    seed, residual, lasting = both * world.seed_sd**2, both * world.disagreement / 2, _lasting(world)
+    if shape.cross_fitted:
+        seed = world.gap**2 * (world.seed_sd**2 + (MEMORY_SD * top) ** 2) / 2
+    return Components(
+        problem=(world.nested_variance + lasting) / top**2,
+        seed=seed / top**2,
+        residual=residual / top**2,
+        oracle_accuracy=top,
+    )
+
+
+def _clears(distance: float, parts: Components, shape: Shape) -> float:
+    """The chance that an interval lies wholly on the near side of a point this far from the truth."""
+    spread = parts.unfloored(shape.problems, shape.seeds)
+    least = Spread(error=0.0, degrees=spread.degrees).with_floor(shape.problems, 1 / parts.oracle_accuracy).half_width
+    error = max(spread.error, 1e-9)
+    # Far out in either tail the noncentral t cannot be computed, and is 0 or 1.
+    shift = float(np.clip(distance / error, -5, 30))
+    by_noise = nct.sf(stdtrit(spread.degrees, 1 - TAIL), spread.degrees, shift)
+    return float(min(np.nan_to_num(by_noise, nan=float(shift > 0)), ndtr((distance - least) / error)))
+
+
+def _seen_to_learn(world: World, shape: Shape) -> float:
+    gain = world.trained - world.base
+    noise = world.disagreement / 2
+    parts = Components(problem=abs(gain * (1 - gain)) + noise, seed=world.seed_sd**2, residual=noise, oracle_accuracy=1)
+    return _clears(gain, replace(parts, seed=parts.seed / 2) if shape.cross_fitted else parts, shape)

@@ -1,0 +1,74 @@
+"""The verdict for scores that a user holds as arrays."""
+
+from collections.abc import Mapping
+from numbers import Integral
+
+from numpy.typing import ArrayLike
+
+from grpo_jax.errors import require
+from grpo_jax.stats.advice import FROM_SCORES
+from grpo_jax.stats.evidence import Evidence, Side
+from grpo_jax.stats.intervals import Scores
+from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.opg import as_scores
+from grpo_jax.stats.plateau import Course
+from grpo_jax.stats.verdict import Verdict, decide
+
+ARMS = {"base": "base model", "standard": "standard arm", "oracle": "oracle"}
+
+
+def gap_verdict(
+    *,
+    standard: ArrayLike,
+    oracle: ArrayLike,
+    base: ArrayLike | None = None,
+    oracle_curve: Mapping[int, ArrayLike] | None = None,
+    oracle_steps: int | None = None,
+    standard_steps: int | None = None,
+    lenient: Mapping[str, ArrayLike] | None = None,
+    cut_off: Mapping[str, ArrayLike] | None = None,
+    margin: float = Margins.accuracy,
+    share_margin: float = Margins.share,
+) -> Verdict:
+    """A report's verdict, from scores between 0 and 1 of shape [seeds, problems] or [problems].
+
+    `oracle_curve` has the oracle's scores by training step, and `oracle` is from step `oracle_steps`. `lenient` and
+    `cut_off` have, for "base", "standard" and "oracle", the scores with the format forgiven and the shares cut off.
+    """
+    require(0 < margin < 1 and 0 < share_margin < 1, "margin and share_margin are fractions between 0 and 1.")
+    final = as_scores(oracle, "oracle")
+
+    def checked(values: ArrayLike, name: str) -> Scores:
+        scores = as_scores(values, name)
+        require(
+            scores.shape[1] == final.shape[1],
+            f"The {name} scores have {scores.shape[1]} problems and the oracle's {final.shape[1]}. "
+            "All must be on the same problems, as [seeds, problems].",
+        )
+        return scores
+
+    lenient, cut_off, curve = lenient or {}, cut_off or {}, oracle_curve or {}
+    require({*lenient, *cut_off} <= set(ARMS), f"The keys of lenient and cut_off are {', '.join(ARMS)}.")
+    steps = [*curve, *(count for count in (oracle_steps, standard_steps) if count is not None)]
+    require(all(isinstance(step, Integral) and step >= 0 for step in steps), "Steps must be whole numbers, 0 or more.")
+    require(not curve or oracle_steps, "oracle_curve needs oracle_steps, the step that the oracle's scores are from.")
+    require(all(step <= (oracle_steps or 0) for step in curve), f"oracle_curve goes past oracle_steps={oracle_steps}.")
+    earlier = {step: checked(scores, f"step {step}") for step, scores in curve.items() if step != oracle_steps}
+    courses = {"standard": Course(steps=standard_steps), "oracle": Course(steps=oracle_steps, curve=earlier)}
+
+    def side(arm: str, values: ArrayLike) -> Side:
+        return Side(
+            name=ARMS[arm],
+            correct=checked(values, arm),
+            lenient=checked(lenient[arm], f"lenient {arm}") if arm in lenient else None,
+            cut_off=float(as_scores(cut_off[arm], f"cut-off {arm}").mean()) if arm in cut_off else None,
+            course=courses.get(arm, Course()),
+        )
+
+    evidence = Evidence(
+        standard=side("standard", standard),
+        oracle=side("oracle", final),
+        base=None if base is None else side("base", base),
+        margins=Margins(accuracy=margin, share=share_margin),
+    )
+    return decide(evidence, FROM_SCORES)

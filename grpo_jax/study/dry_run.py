@@ -1,0 +1,67 @@
+"""A plan before paying: what a study will take in time, disk and money, and whether it can reach a verdict."""
+
+from statistics import fmean
+
+from grpo_jax.runtime.machines import GIB
+from grpo_jax.runtime.storage import locate
+from grpo_jax.stats.arms import load_run
+from grpo_jax.study import capacity, outlook
+from grpo_jax.study.display import Display
+from grpo_jax.study.estimate import scored_problems
+from grpo_jax.study.pace import Seconds, reckoned_pace, timed_pace
+from grpo_jax.study.plan import Plan
+from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.settings import Settings
+from grpo_jax.study.task import Task
+
+PROMPTS_MEASURED = 200
+# A record's fields, and a token of its response. A trained arm stores each record twice.
+RECORD_BYTES, TOKEN_BYTES = 200, 4
+
+
+def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, display: Display) -> None:
+    model, loader, test = plan.arms[0].model, examiner.loader, plan.splits.test
+    responder = loader.responder(model)
+    prompt_tokens = fmean(len(responder.encode(problem)) for problem in test[:: 1 + len(test) // PROMPTS_MEASURED])
+    pace = reckoned_pace(settings, loader.hardware, loader.source(model).architecture.matrix_parameters, prompt_tokens)
+    pilot, earlier = None, locate(settings.plan.pilot or settings.run_dir)
+    if settings.plan.pilot:
+        pilot = load_run(earlier)
+    if (earlier / "run.json").exists():
+        pace = timed_pace(pace, settings, earlier)
+
+    seconds, responses = Seconds(), 0
+    for arm in plan.arms:
+        scored = scored_problems(arm, plan, settings.evaluation.curve_points) * examiner.samples
+        trained = arm.training
+        seconds += pace.arm(trained.algorithm, trained.steps, scored) if trained else pace.response * scored
+        responses += scored
+    steps = [arm.training.steps for arm in plan.arms if arm.training]
+    checkpoints = capacity.checkpoint_bytes(steps, model, loader, settings)
+    records = 2 * responses * (RECORD_BYTES + TOKEN_BYTES * settings.sampling.max_new_tokens)
+
+    source = f"from the steps timed in {pace.timed_in}" if pace.timed_in else f"for {loader.hardware}"
+    estimate = "" if seconds.low == seconds.high else "an estimate, "
+    display.say(f"Time: {_between(_duration(seconds.low), _duration(seconds.high))} ({estimate}{source}).")
+    if price := settings.plan.price:
+        low, high = (f"{price * time / 3600:,.2f}" for time in (seconds.low, seconds.high))
+        display.say(f"Cost: {_between(low, high)} ({estimate}at {price:g} an hour).")
+    display.say(f"Disk: {checkpoints / GIB:,.1f} GiB of checkpoints, and at most {records / GIB:,.2f} GiB of records.")
+    if steps and settings.study.has_verdict:
+        size = settings.data.test_size
+        larger = (
+            [times * size for times in (2, 4, 8) if task.has_test_problems(settings.data, times * size)] if size else []
+        )
+        for line in outlook.lines(plan, settings, pilot, pace, larger):
+            display.say(line)
+
+
+def _between(low: str, high: str) -> str:
+    return f"about {low}" if low == high else f"{low} to {high}"
+
+
+def _duration(seconds: float) -> str:
+    for unit, length, most in (("seconds", 1, 120), ("minutes", 60, 120), ("hours", 3600, 96)):
+        if seconds < most * length:
+            return f"{seconds / length:.{0 if unit == 'seconds' else 1}f} {unit}"
+    return f"{seconds / 86400:,.0f} days"

@@ -1,0 +1,132 @@
+"""Whether a study can reach a verdict, and the cheapest change that would. A dry run prints it."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from grpo_jax.errors import require
+from grpo_jax.reporting.published import published_gain
+from grpo_jax.runs.records import CROSSFIT
+from grpo_jax.stats import audit, crossfit_audit
+from grpo_jax.stats.arms import StoredRun
+from grpo_jax.stats.copies import distinct
+from grpo_jax.stats.evidence import Evidence
+from grpo_jax.stats.forecast import World, chance_of_gap, chance_of_no_gap, forecast, with_samples, world_of
+from grpo_jax.stats.power import POWER
+from grpo_jax.study.outline import Outline
+from grpo_jax.study.pace import Pace
+from grpo_jax.study.plan import Plan
+from grpo_jax.study.settings import Settings
+
+MOST_SEEDS, FEWEST_PROBLEMS = 20, 4
+# Without a pilot or plan.gap, the chance of a gap is given for one of this many margins.
+MARGINS_IN_A_GAP = 3
+
+
+def lines(
+    plan: Plan, settings: Settings, pilot: StoredRun | None, pace: Pace, larger_sizes: Sequence[int]
+) -> Iterator[str]:
+    """For each algorithm of a study that ends in a verdict. `larger_sizes` are values that data.test_size can take."""
+    margins, problems = settings.report.margins, len(distinct(plan.splits.test))
+    if problems < FEWEST_PROBLEMS:
+        yield "There are too few test problems for any verdict."
+        return
+    for algorithm in settings.study.algorithms:
+        world, source = _world(settings, pilot, algorithm)
+        standard = next((arm.training for arm in plan.arms if arm.entry.name == f"{algorithm}-standard"), None)
+        design = Outline(settings=settings, train=len(standard.problems) if standard else 0, test=problems)
+        found, (mended, flaws) = forecast(world, design.shape, margins), design.mended()
+        yield (
+            f"{algorithm.upper()}, {source}: accuracy goes from {world.base:.1%} to {world.trained:.1%}, runs have an "
+            f"SD of {100 * world.seed_sd:.1f} points, and {world.disagreement:.0%} of answers differ between two runs."
+        )
+        yield f"  The interval will be about ±{found.half_width:.1%}, against a margin of {world.margin(margins):.1%}."
+        if design.shape.seeds == 1:
+            yield "  One seed gives figures, but no verdict."
+        else:
+            smallest = f"a gap of {found.detectable:.1%} or more" if found.detectable else "no gap of any size"
+            yield f"  Four times in five, it detects {smallest}."
+            yield f'  With a true gap of {world.gap:.1%}, the chance of "gap" is {found.chance_of_gap:.0%}.'
+            if not flaws:
+                yield f'  With none, and training that levels off, that of "no gap" is {found.chance_of_no_gap:.0%}.'
+        if flaws:
+            yield f'  It cannot say "no gap", as {", and ".join(flaws)}. That needs {" ".join(mended.changes)}.'
+        if flaws or min(found.chance_of_gap, found.chance_of_no_gap) < POWER:
+            yield f"  {_cheapest(design, list(_layouts(design, larger_sizes)), world, pace, algorithm)}"
+
+
+def _world(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple[World, str]:
+    """What the user states comes first, then a pilot's figures, then the paper's."""
+    config, margins, world, source = settings.plan, settings.report.margins, World(), "as assumed"
+    published = published_gain(settings.data.name, str(settings.model.path)) if algorithm == "grpo" else None
+    if published:
+        world, source = (
+            replace(world, base=published[0], trained=published[1]),
+            "as assumed from the paper's accuracies",
+        )
+    samples = 1
+    if pilot and (evidence := _pilot_evidence(pilot, algorithm, settings)):
+        world, samples = world_of(evidence, world), next(iter(pilot.arms.values())).scoring.samples
+        source = f"from {pilot.folder}" + (", with the SD assumed" if evidence.fewest_seeds == 1 else "")
+    stated = {name: value for name, value in vars(config).items() if hasattr(world, name) and value is not None}
+    world = with_samples(replace(world, **stated), settings.evaluation.samples / samples)
+    require(world.trained > 0, "No answer of the pilot's oracle is right, so nothing can be planned from it.")
+    if config.gap is None:
+        usual = MARGINS_IN_A_GAP * replace(world, gap=0.0).margin(margins)
+        world = replace(world, gap=min(0.95, max(world.gap, usual)))
+    return world, source
+
+
+def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> Evidence | None:
+    margins = settings.report.margins
+    if len(pilot.test) < FEWEST_PROBLEMS:
+        return None
+    if pilot.run.study == CROSSFIT:
+        return crossfit_audit.evidence_of(pilot, algorithm, margins)
+    standard, oracle = pilot.find(algorithm, "standard"), pilot.find(algorithm, "oracle")
+    if standard is None or oracle is None:
+        return None
+    return audit.gather(pilot, algorithm, audit.as_side(pilot, standard, ""), audit.as_side(pilot, oracle, ""), margins)
+
+
+def _cheapest(design: Outline, layouts: Sequence[Outline], world: World, pace: Pace, algorithm: str) -> str:
+    margins = design.settings.report.margins
+
+    def finds_gap(one: Outline) -> bool:
+        return chance_of_gap(world, one.shape, margins) >= POWER
+
+    def finds_both(one: Outline) -> bool:
+        return finds_gap(one) and chance_of_no_gap(world, one.shape, margins) >= POWER
+
+    def offer(starts: Iterable[Outline], reaches: Callable[[Outline], bool], aim: str) -> str:
+        enough = [found for one in starts if (found := next(filter(reaches, _with_more_seeds(one)), None))]
+        best = min(enough, key=lambda one: one.seconds(pace, algorithm), default=None)
+        if best is None:
+            return ""
+        ratio = best.seconds(pace, algorithm) / design.seconds(pace, algorithm)
+        return f"The cheapest way to {aim} four times in five takes {ratio:.1f}× the time: {' '.join(best.changes)}"
+
+    if both := offer((one.mended()[0] for one in layouts), finds_both, "the right verdict"):
+        return both
+    out_of_reach = f'Even {MOST_SEEDS} seeds would seldom say "no gap". That takes more problems, or a larger gain.'
+    return out_of_reach if finds_gap(design) else f"{out_of_reach} {offer(layouts, finds_gap, 'that gap')}".strip()
+
+
+def _layouts(design: Outline, larger_sizes: Sequence[int]) -> Iterator[Outline]:
+    """The user's own, with more of the problems where only some are taken, and cross-fitted."""
+    study, data = design.settings.study, design.settings.data
+    listed = data.test_size or design.test
+    sized = [design]
+    if study.pool == "test":
+        sized += [design.changed("data.test_size", size, test=design.test * size // listed) for size in larger_sizes]
+    yield from sized
+    if study.name == "opg" and not (study.long_oracle or study.fractions or data.leak):
+        yield from (one.changed("study.name", CROSSFIT) for one in sized)
+        yield design.changed("study.name", CROSSFIT).changed("study.pool", "both", test=design.train + design.test)
+
+
+def _with_more_seeds(design: Outline) -> Iterator[Outline]:
+    seeds = design.settings.seeds
+    yield design
+    unused = [seed for seed in range(MOST_SEEDS + len(seeds)) if seed not in seeds]
+    for count in range(max(3, len(seeds) + 1), MOST_SEEDS + 1):
+        yield design.changed("seeds", (*seeds, *unused[: count - len(seeds)]))

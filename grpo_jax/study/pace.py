@@ -1,0 +1,114 @@
+"""How long a step and a scored response take: as timed in an earlier run, or else as a range from the arithmetic."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean, median_low
+
+from grpo_jax.runs import store
+from grpo_jax.runs.metrics import read_metrics, read_timing
+from grpo_jax.runs.records import Run
+from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.study.settings import Settings
+from grpo_jax.training.meter import hardware_flops
+
+# The least and the most of the devices' peak speed that a pass over known tokens reaches, and that decoding does.
+CPU_SHARES = {"pass": (0.3, 0.7), "decode": (0.15, 0.6)}
+ACCELERATOR_SHARES = {"pass": (0.15, 0.4), "decode": (0.01, 0.1)}
+SHORTEST_REPLY_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Seconds:
+    low: float = 0.0
+    high: float = 0.0
+
+    def __add__(self, other: "Seconds") -> "Seconds":
+        return Seconds(self.low + other.low, self.high + other.high)
+
+    def __mul__(self, times: float) -> "Seconds":
+        return Seconds(self.low * times, self.high * times)
+
+    @property
+    def middle(self) -> float:
+        return (self.low * self.high) ** 0.5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    """`steps` are by algorithm. `overhead` is a trained arm's time for loading, compiling and saving."""
+
+    steps: Mapping[str, Seconds]
+    response: Seconds
+    overhead: Seconds = Seconds()
+    timed_in: Path | None = None
+
+    def arm(self, algorithm: str, steps: int, responses: int) -> Seconds:
+        return self.steps[algorithm] * steps + self.overhead + self.response * responses
+
+
+def reckoned_pace(settings: Settings, hardware: Hardware, parameters: int, prompt_tokens: float) -> Pace:
+    """A token costs 2 FLOPs a parameter in a forward pass, and 6 with its gradient."""
+    shares, longest = CPU_SHARES if hardware.on_cpu else ACCELERATOR_SHARES, settings.sampling.max_new_tokens
+    token = 2 * parameters / hardware_flops(hardware)
+
+    def cost(kind: str, prompts: float, replies: float) -> Seconds:
+        least, most = shares[kind]
+        fewest, all_tokens = (
+            prompts * prompt_tokens + replies * longest * share for share in (SHORTEST_REPLY_SHARE, 1)
+        )
+        return Seconds(fewest * token / most, all_tokens * token / least)
+
+    algo, prompts, samples = settings.algo, settings.train.prompts_per_step, settings.evaluation.samples
+    gradient = 2 if settings.lora.rank else 3
+    rollout = cost("pass", 1, 0) + cost("decode", 0, algo.group_size)
+    update = cost("pass", 1, algo.group_size) * (gradient * algo.passes + bool(algo.kl_coef))
+    return Pace(
+        steps={"grpo": (rollout + update) * prompts, "sft": cost("pass", 1, 1) * gradient * prompts},
+        response=cost("pass", 1 / samples, 0) + cost("decode", 0, 1),
+    )
+
+
+def timed_pace(reckoned: Pace, settings: Settings, run_dir: Path) -> Pace:
+    """What the folder has timed for this model takes the place of what was reckoned.
+
+    Each figure is the lower median over arms, since the first arm also pays for compilation.
+    """
+    run = store.read_run(run_dir)
+    if run.model != settings.model.path:
+        return reckoned
+    steps: dict[str, list[float]] = {}
+    responses, overheads, sampled = [], [], []
+    folders = {store.arm_folder(run_dir, entry.name, seed): entry for entry in run.arms for seed in entry.seeds}
+    for folder, entry in folders.items():
+        rows = [row for row in read_metrics(folder) if "step_seconds" in row]
+        seconds = [row["step_seconds"] for row in rows]
+        usual = fmean(seconds[1:] or seconds or [0.0])
+        if rows and entry.algorithm:
+            steps.setdefault(entry.algorithm, []).append(usual * _step_scale(run, settings, entry.algorithm))
+        sampled += [row["sample_seconds"] / _sequences(run.config, "grpo") for row in rows if "sample_seconds" in row]
+        if timing := read_timing(folder):
+            responses.append(timing.scoring_seconds / timing.responses)
+            overheads += [max(0.0, timing.seconds - timing.scoring_seconds - usual * len(rows))] * bool(rows)
+    if not (steps or responses):
+        return reckoned
+    return replace(
+        reckoned,
+        steps={**reckoned.steps, **{algorithm: _exactly(times) for algorithm, times in steps.items()}},
+        response=_exactly(responses or sampled) if responses or sampled else reckoned.response,
+        overhead=_exactly(overheads or [0.0]),
+        timed_in=run_dir,
+    )
+
+
+def _step_scale(run: Run, settings: Settings, algorithm: str) -> float:
+    now = settings.train.prompts_per_step * (settings.algo.group_size if algorithm == "grpo" else 1)
+    return now / _sequences(run.config, algorithm)
+
+
+def _sequences(config: Mapping[str, Mapping[str, int]], algorithm: str) -> int:
+    return config["train"]["prompts_per_step"] * (config["algo"]["group_size"] if algorithm == "grpo" else 1)
+
+
+def _exactly(times: Sequence[float]) -> Seconds:
+    return Seconds(median_low(times), median_low(times))

@@ -1,0 +1,90 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from grpo_jax import InputError, gap_verdict
+from scripts import calibrate_verdicts as simulation
+
+LEVEL, GAPPED = simulation.WORLDS[-2:]
+
+
+def study(world=LEVEL, **changes):
+    return simulation.draw_study(np.random.default_rng(1), replace(world, **changes), 0.002)[0]
+
+
+def words(verdict):
+    return " ".join(verdict.reasons + verdict.caveats + verdict.next_steps)
+
+
+@pytest.mark.parametrize("world", simulation.WORLDS, ids=lambda world: world.name)
+def test_each_world_gets_its_verdict_as_often_as_it_should(world):
+    rate = simulation.verdict_rates(np.random.default_rng(0), world, 0.004, 60)[world.label]
+    assert world.least <= rate <= world.most
+
+
+def test_the_share_is_the_gap_over_the_oracles_gain_and_its_interval_covers():
+    rng = np.random.default_rng(0)
+    shares = [gap_verdict(**simulation.draw_study(rng, GAPPED, 0.005)[0]).share for _ in range(200)]
+    assert np.mean([share.value for share in shares]) == pytest.approx(8 / 28, abs=0.01)
+    assert 0.92 <= np.mean([share.low <= 8 / 28 <= share.high for share in shares]) <= 0.99
+
+
+def test_a_gap_of_a_point_or_two_is_one_where_it_is_half_of_the_gain():
+    verdict = gap_verdict(**study(accuracies=(0.83, 0.845, 0.86), looks=(5,)))
+    assert (verdict.label, verdict.margin.basis) == ("gap", "gain")
+    assert verdict.margin.value < verdict.gap.low < verdict.gap.high < 0.03
+
+
+def test_an_interval_that_only_clears_zero_is_not_said_to_pass_the_margin():
+    verdict = gap_verdict(**study(accuracies=(0.3, 0.627, 0.65), problems=2000))
+    assert 0 < verdict.gap.low < 0.03 < verdict.gap.high
+    assert verdict.label == "inconclusive" and "either side of the margin of 3%" in words(verdict)
+
+
+def test_arms_at_the_ceiling_leave_no_room_for_a_verdict():
+    right = np.ones((3, 5000))
+    verdict = gap_verdict(**study() | {"standard": right, "oracle": right, "oracle_curve": {400: right}})
+    assert verdict.label == "inconclusive" and "ceiling" in words(verdict)
+
+
+@pytest.mark.parametrize(
+    ("changes", "label", "expected"),
+    [
+        ({}, "no gap", "takes on trust that the learning rate stayed up"),
+        ({"base": None}, "inconclusive", "Add the base model's scores"),
+        ({"oracle_curve": None}, "inconclusive", "oracle_curve"),
+        ({"standard_steps": 3000}, "inconclusive", "600 steps against the standard arm's 3,000"),
+        ({"cut_off": {"oracle": [0.3]}}, "inconclusive", "30% of the oracle's replies are cut off"),
+        ({"cut_off": {"base": [0.3]}}, "no gap", "brevity"),
+        ({"margin": 0.001}, "inconclusive", "margin of 0.1%"),
+    ],
+)
+def test_what_else_reaches_a_verdict_of_no_gap(changes, label, expected):
+    verdict = gap_verdict(**study() | changes)
+    assert verdict.label == label and expected in words(verdict)
+
+
+def test_a_lead_that_is_only_format_is_no_gap_and_one_from_more_steps_says_so():
+    scores = study(GAPPED)
+    forgiven = {"base": scores["base"], "standard": scores["oracle"], "oracle": scores["oracle"]}
+    assert "only the answers' format" in words(gap_verdict(**scores | {"lenient": forgiven}))
+    longer = gap_verdict(**scores, standard_steps=100)
+    assert longer.label == "gap" and "may come from more training" in words(longer)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({"base": [1, 0]}, "base scores have 2 problems"),
+        ({"oracle_steps": None}, "needs oracle_steps"),
+        ({"oracle_steps": 300}, "goes past"),
+        ({"oracle_curve": {"100": [1]}}, "whole numbers"),
+        ({"oracle_curve": {100: [1]}}, "step 100 scores"),
+        ({"lenient": {"student": [1]}}, "keys of lenient"),
+        ({"margin": 3}, "fractions"),
+    ],
+)
+def test_scores_that_do_not_fit_together_are_refused(changes, expected):
+    with pytest.raises(InputError, match=expected):
+        gap_verdict(**study(problems=10) | changes)

@@ -1,0 +1,93 @@
+import json
+
+import pytest
+
+from grpo_jax import cross_fitted_gap, load_problems
+from grpo_jax.runs.halves import read_halves
+from grpo_jax.runs.store import read_problems, read_result
+from tests import runs
+
+CROSSFIT = ["study=crossfit", "data.test_size=9", "seeds=[0,1]"]
+
+
+def test_each_split_trains_on_its_halves_and_the_report_is_their_gap(audited, says_seven, own_data, tmp_path):
+    rows = [{"question": f"What is {n} times x?", "answer": "7" if n % 3 else "8"} for n in range(9)]
+    arguments = [
+        *own_data(rows[:5], [*rows[3:], rows[8]]),
+        f"model.path={says_seven}",
+        "study=crossfit",
+        "study.pool=both",
+        "study.algorithms=[grpo,sft]",
+        "sft.targets=answers",
+        "prompt.answer_format=bare",
+        "evaluation.curve_points=2",
+    ]
+    printed, run = audited(*arguments, "seeds=[0,1]"), tmp_path / "run"
+    report, halves, pool = runs.report(run), read_halves(run), read_problems(run, "test")
+    assert report["problems"] == 9 and "3 further copies" in printed and halves[0] != halves[1]
+
+    scores, seen = [], []
+    for seed in (0, 1):
+        for half in "ab":
+            result = read_result(runs.folder(run, f"grpo-half-{half}", seed))
+            scores.append([record.correct for record in result.predictions])
+            seen.append([(problem.id in halves[seed]) == (half == "a") for problem in pool])
+            trained_on = {row["id"] for row in runs.rows(run, "samples", f"grpo-half-{half}", seed)}
+            assert trained_on <= {problem.id for problem, inside in zip(pool, seen[-1], strict=True) if inside}
+            assert (result.effort.problems, result.effort.steps) == (sum(seen[-1]), 2)
+    found, expected = report["crossfit"]["grpo"], cross_fitted_gap(scores, seen)
+    assert (found["value"], found["low"]) == pytest.approx((expected.value, expected.low))
+    assert [point["passes"] for point in found["curve"]] == pytest.approx([0.8, 1.6])
+    assert [(each["first"], each["second"]) for each in report["crossfit_differences"]] == [("grpo", "sft")]
+    assert "GRPO: cross-fitted gap" in printed and "GRPO's gap less SFT's" in printed
+    assert " step " not in audited(*arguments, "seeds=[1]").split("GRPO:")[0]
+
+
+def test_the_halves_are_written_for_other_trainers(audited, tmp_path):
+    audited(*CROSSFIT, "splits_only=true")
+    splits = {path.stem: {one.id for one in load_problems(path)} for path in (tmp_path / "run/splits").iterdir()}
+    assert sorted(splits) == ["crossfit-0-a", "crossfit-0-b", "crossfit-1-a", "crossfit-1-b", "test"]
+    assert splits["crossfit-1-a"] == set(read_halves(tmp_path / "run")[1]) == splits["test"] - splits["crossfit-1-b"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        (["data.test_size=3"], "at least 4 problems"),
+        (["data.leak=0.5"], "one pool"),
+        (["study.fractions=[0.5]"], "no standard arm"),
+        (["study=opg", "study.pool=both"], "needs study=crossfit"),
+    ],
+)
+def test_what_cannot_be_cross_fitted_is_refused(refused, changes, expected):
+    assert expected in refused(*CROSSFIT, *changes)
+
+
+def test_a_dry_run_names_a_change_that_its_own_reckoning_then_accepts(audited, tmp_path):
+    design = [
+        "dry_run=true",
+        "study=opg",
+        "data.train_size=2000",
+        "data.test_size=500",
+        "train.steps=null",
+        "plan.price=2",
+    ]
+    printed = audited(*design)
+    assert "One seed gives figures, but no verdict" in printed and "study.budget=steps" in printed
+    assert printed.count("an estimate") == 2 and not (tmp_path / "run").exists()
+    (offer,) = (line for line in printed.splitlines() if "The cheapest way" in line)
+    after = audited(*design, *offer.partition("the time: ")[2].split())
+    assert "cheapest" not in after and 'that of "no gap" is' in after
+
+
+def test_a_dry_run_takes_its_time_from_the_steps_of_an_earlier_run(audited, tmp_path):
+    audited()
+    folder = runs.folder(tmp_path / "run")
+    (folder / "metrics.jsonl").write_text("".join(json.dumps({"step_seconds": each}) + "\n" for each in (100, 60)))
+    assert json.loads((folder / "timing.json").read_text())["responses"] == 4
+    timing = {"seconds": 200, "scoring_seconds": 20, "responses": 4}
+    for arm in (folder, runs.folder(tmp_path / "run", "base")):
+        (arm / "timing.json").write_text(json.dumps(timing))
+    # Two seeds of 100 steps at 60 s, 60 s to start each, and three scorings of 20 s.
+    printed = audited("dry_run=true", "seeds=[0,1]", "train.steps=100", "plan.price=3")
+    assert "Time: about 3.4 hours (from the steps timed in" in printed and "Cost: about 10.15 (at 3" in printed
