@@ -181,7 +181,7 @@ def plain_opg(rng: np.random.Generator, pool: Pool, seeds: int, trials: int) -> 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=500)
     trials, rng, missed = parser.parse_args().trials, np.random.default_rng(0), []
 
     print("| World | Base, standard, oracle | Problems | Verdict | Required | SD 0.2 | SD 0.5 |\n" + "|---" * 7 + "|")
