@@ -1,13 +1,12 @@
 """The questions that open an audit, and what the rules that answer them share. See docs/stress_statistics.md."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.intervals import Estimate
-
-ONE_SEED = "With one seed, the intervals leave out how much training varies from run to run."
+from grpo_jax.stress.support import NO_GRADIENT
 
 Label = Literal["yes", "no", "inconclusive", "not run"]
 # A label, and the finding that bears it out.
@@ -52,17 +51,11 @@ def unscored(arm: str | None, trained_on: str = "train split") -> Answer:
     return not_run(f"{arm} has not finished." if arm else f"This run has no model trained on the {trained_on}.")
 
 
-def answer(ruling: Ruling, arm: ScoredArm, missing: Mapping[str, list[int]], caveats: Sequence[str] = ()) -> Answer:
-    """Adds the caveats that hold for any test. `missing` maps an arm to its unfinished seeds."""
-    shared = [ONE_SEED] if len(arm.seeds) == 1 and arm.entry.algorithm else []
-    if missing:
-        shared.append("The run is unfinished, so this may change.")
-    return Answer(label=ruling[0], finding=ruling[1], arms=[arm.entry.name], caveats=[*caveats, *shared])
-
-
-def one_seed(reported_arms: Iterable[Mapping[str, Any]]) -> list[str]:
-    """The line that closes a test's findings, if one of these arms of a report calls for it."""
-    return [ONE_SEED] if any(len(arm["seeds"]) == 1 for arm in reported_arms) else []
+def answer(ruling: Ruling, arm: ScoredArm, caveats: Sequence[str] = ()) -> Answer:
+    """`arm` is as it was scored on the test split."""
+    if arm.idle_seeds:
+        ruling = "inconclusive", NO_GRADIENT
+    return Answer(label=ruling[0], finding=ruling[1], arms=[arm.entry.name], caveats=list(caveats))
 
 
 def share(estimate: Estimate) -> str:

@@ -1,6 +1,6 @@
 """The stress tests' part of report.json: the scorecard, and a section for each test that the run has a design for."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from grpo_jax.reporting.report import ReportConfig
@@ -11,7 +11,7 @@ from grpo_jax.stress.scorecard import not_run
 
 def summarise_stress_tests(stored: StoredRun, config: ReportConfig) -> dict[str, Any]:
     designs, tests = read_designs(stored.folder), stress_tests()
-    summary, scorecard = {}, {}
+    summary, scorecard, said = {}, {}, set[str]()
     for name, test in tests.items():
         if design := designs.by_test[name]:
             analysis = test.analyse(design, stored, config)
@@ -19,7 +19,9 @@ def summarise_stress_tests(stored: StoredRun, config: ReportConfig) -> dict[str,
         else:
             answers = dict.fromkeys(test.questions, not_run(designs.not_run.get(name, f"This run has no {name} test.")))
         for asked in test.questions:
-            scorecard[asked.key] = {"title": asked.title, "question": asked.question, **asdict(answers[asked])}
+            found = replace(answers[asked], caveats=[line for line in answers[asked].caveats if line not in said])
+            scorecard[asked.key] = {"title": asked.title, "question": asked.question, **asdict(found)}
+            said.update(found.caveats)
     if stored.run.study == "audit" or all(name in summary or name in designs.not_run for name in tests):
         summary = {"scorecard": scorecard, **summary}
     return summary | ({"not_run": designs.not_run} if designs.not_run else {})

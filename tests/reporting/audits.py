@@ -6,6 +6,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.runs import store
 from grpo_jax.runs.problem_sets import set_folder
 from grpo_jax.runs.records import ArmEntry, ArmResult, Designs, Effort, Record, Run, Scoring
+from grpo_jax.runtime.storage import write_jsonl
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign
 from grpo_jax.stress.counterfactual.pair import Pair
 from grpo_jax.stress.difficulty.design import DifficultyDesign
@@ -137,6 +138,12 @@ def build_audit(
     store.write_run(run_dir, run, train, test)
     store.write_designs(run_dir, Designs(by_test={test: designs[test] for test in tests}, not_run=not_run or {}))
     return run_dir
+
+
+def without_gradient(run_dir, arm, seeds):
+    for seed in seeds:
+        rows = [{"step": step, "flat_groups": 1.0} for step in range(1, 21)]
+        write_jsonl(store.arm_folder(run_dir, arm, seed) / "metrics.jsonl", rows)
 
 
 def specialists(rows):

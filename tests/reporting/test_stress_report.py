@@ -15,11 +15,12 @@ from grpo_jax.runs import store
 from grpo_jax.runs.problem_sets import set_folder
 from grpo_jax.stress.registry import read_designs
 from grpo_jax.study.report import make_report, report_sections, write_report
-from tests.reporting.audits import BY_LEVEL, FULL, build_audit, specialists
+from tests.reporting.audits import BY_LEVEL, FULL, build_audit, specialists, without_gradient
 from tests.reporting.test_report import HOSTILE, Page
 
 SMALL = {"sizes": (10,) * 5, "pair_count": 12}
 TRAINED = {"base": BY_LEVEL, "grpo-standard": BY_LEVEL}
+TWO = (0, 1)
 
 
 def summary(run_dir):
@@ -41,7 +42,7 @@ def twins_folder(run_dir):
 
 
 def test_an_audit_opens_with_its_scorecard_and_keeps_the_other_sections_right(tmp_path, console):
-    report = write_report(build_audit(tmp_path, FULL), ReportConfig(examples=3), console)
+    report = write_report(build_audit(tmp_path, FULL, seeds=TWO), ReportConfig(examples=3), console)
 
     assert json.loads((tmp_path / "report.json").read_text()) == report
     assert [entry["label"] for entry in report["scorecard"].values()] == ["yes", "yes", "no", "no"]
@@ -66,7 +67,8 @@ def test_an_audit_opens_with_its_scorecard_and_keeps_the_other_sections_right(tm
 def test_identical_specialists_show_no_advantage_though_p_cross_rises(tmp_path):
     scores = [0.949, 0.904, 0.806, 0.755, 0.567]
     arms = {"base": scores, **specialists([scores] * 5)}
-    report = summary(build_audit(tmp_path, arms, tests=("difficulty",), sizes=(1000,) * 5, study="difficulty"))
+    run_dir = build_audit(tmp_path, arms, tests=("difficulty",), sizes=(1000,) * 5, study="difficulty", seeds=TWO)
+    report = summary(run_dir)
     found = report["difficulty"]["algorithms"]["grpo"]
     p_cross = values(each["p_cross"] for each in found["specialists"])
     assert p_cross == sorted(p_cross)
@@ -82,7 +84,7 @@ def test_identical_specialists_show_no_advantage_though_p_cross_rises(tmp_path):
 
 def test_planted_effects_of_difficulty_are_recovered_with_three_unequal_levels(tmp_path):
     arms = {"base": 0.3, **specialists([[0.5, 0.3, 0.3], [0.5, 0.5, 0.3], [0.5, 0.5, 0.5]])}
-    section = summary(build_audit(tmp_path, arms, tests=("difficulty",), sizes=(200, 100, 100)))["difficulty"]
+    section = summary(build_audit(tmp_path, arms, tests=("difficulty",), sizes=(200, 100, 100), seeds=TWO))["difficulty"]
     found = section["algorithms"]["grpo"]
     assert values(section["arms"]["grpo-level2"]["accuracy"]) == pytest.approx([0.5, 0.5, 0.3])
     assert values(each["gap"] for each in found["specialists"]) == pytest.approx([0, 0.1, 0.2])
@@ -90,6 +92,38 @@ def test_planted_effects_of_difficulty_are_recovered_with_three_unequal_levels(t
     assert found["balanced_slope"]["value"] == pytest.approx(0.2 / 3)
     assert values([found["transfer"]["easy_to_hard"], found["transfer"]["hard_to_easy"]]) == pytest.approx([0, 0.2])
     assert found["balanced_favours"] == found["transfer"]["favours"] == "hard"
+
+
+@pytest.mark.parametrize(
+    ("seeds", "idle", "words"),
+    [((0,), (), "a second seed"), (TWO, (1,), "did not change")],
+)
+def test_one_seed_or_no_gradient_gives_figures_and_no_finding(tmp_path, seeds, idle, words):
+    arms = {"base": 0.4, "grpo-core": [0.7, 0.5, 0.1], "grpo-random": 0.5, **specialists([0.8, 0.6, 0.4])}
+    build_audit(tmp_path, arms, tests=("difficulty", "distribution"), sizes=(60,) * 3, seeds=seeds)
+    for name in ("grpo-core", "grpo-level3"):
+        without_gradient(tmp_path, name, idle)
+    report = summary(tmp_path)
+    found, trend = report["difficulty"]["algorithms"]["grpo"], report["distribution"]["trends"]["grpo-core"]
+    assert found["balanced_slope"]["high"] < 0 and trend["gain"][-1]["high"] < 0
+    assert found["balanced_favours"] is found["transfer"]["favours"] is None
+    assert not (trend["inversion"] or trend["losing_bins"])
+    entry = report["scorecard"]["distributional_robustness"]
+    assert entry["label"] == "inconclusive" and words in entry["finding"]
+    for text in shown(report):
+        assert not any(claim in text for claim in ("training helps", "transfers better", "inversion", "fares worse"))
+
+
+def test_a_standard_arm_with_no_gradient_answers_nothing(tmp_path):
+    without_gradient(build_audit(tmp_path, TRAINED), "grpo-standard", (0,))
+    assert {entry["label"] for entry in summary(tmp_path)["scorecard"].values()} == {"inconclusive", "not run"}
+
+
+def test_a_caveat_is_said_once(tmp_path):
+    twins = dict.fromkeys(FULL, (0, 0, 0))
+    for text in shown(summary(build_audit(tmp_path, FULL, twins=twins, **SMALL))):
+        for words in ("levels are model-labelled", "pairs are model-written", "too weak for its drop", "from run to run"):
+            assert text.count(words) == 1, words
 
 
 @pytest.mark.parametrize(
@@ -125,7 +159,7 @@ def test_the_scorecard_on_difficulty_and_balance(tmp_path, scores, sizes, labels
 )
 def test_the_scorecard_on_distribution(tmp_path, core, random, label, words):
     arms = {"base": 0.4, "grpo-core": core} | ({"grpo-random": random} if random else {})
-    report = summary(build_audit(tmp_path, arms, tests=("distribution",), sizes=(100,) * 3))
+    report = summary(build_audit(tmp_path, arms, tests=("distribution",), sizes=(100,) * 3, seeds=TWO))
     entry, trend = report["scorecard"]["distributional_robustness"], report["distribution"]["trends"]["grpo-core"]
     assert entry["label"] == label
     assert words in entry["finding"]

@@ -2,16 +2,7 @@
 
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stress.counterfactual.analysis import LEAST_ORDINARY_ACCURACY, ArmOutcome, Counterfactual
-from grpo_jax.stress.scorecard import (
-    Answer,
-    Question,
-    Ruling,
-    answer,
-    judged_arm,
-    points,
-    share,
-    unscored,
-)
+from grpo_jax.stress.scorecard import Answer, Question, Ruling, answer, judged_arm, points, share, unscored
 
 REASONS = Question(
     key="counterfactual_reasoning", title="Counterfactual reasoning", question="Does accuracy last when a rule changes?"
@@ -28,7 +19,7 @@ def answers(
     written = found.origins.get("model-written")
     caveats = [f"{written:,} of the {found.pairs:,} pairs are model-written."] if written else []
     ruling = counterfactual_reasoning(arm, found.arms[arm], margin)
-    return {REASONS: answer(ruling, on_twins[arm], found.missing, caveats)}
+    return {REASONS: answer(ruling, stored.arms[arm], caveats)}
 
 
 def counterfactual_reasoning(arm: str, outcome: ArmOutcome, margin: float) -> Ruling:
@@ -44,7 +35,7 @@ def counterfactual_reasoning(arm: str, outcome: ArmOutcome, margin: float) -> Ru
     )
     recites = f"It gives the ordinary rule's answer to {share(outcome.recitation)} of the changed problems."
     if outcome.change:
-        recites += f" Training moved its accuracy on those by {points(outcome.change.changed)}."
+        recites += f" Its accuracy on those differs from the base model's by {points(outcome.change.changed)}."
     if drop.low > 0 and drop.value > margin:
         return "no", f"{measured}. {recites}"
     if drop.high < margin:

@@ -8,20 +8,21 @@ from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, percent, unfinished, with_bounds, with_sign
-from grpo_jax.stress.scorecard import one_seed
+from grpo_jax.stress.counterfactual.scorecard import REASONS
 
 
 def findings(report: Report) -> list[str]:
     section, lines = report["counterfactual"], []
     weak_base = any(arm["too_weak"] for arm in section["arms"].values() if arm["role"] == "base")
-    if written := section["origins"].get("model-written"):
+    on_scorecard = report.get("scorecard", {}).get(REASONS.key, {}).get("caveats")
+    if (written := section["origins"].get("model-written")) and not on_scorecard:
         lines.append(f"{written:,} of the {section['pairs']:,} pairs are model-written.")
+    if weak := [name for name, arm in section["arms"].items() if arm["too_weak"]]:
+        lines.append(
+            f"A model that is not shown to solve {percent(section['least_ordinary_accuracy'], digits=0)}% of the "
+            f"ordinary twins is too weak for its drop to mean anything: {', '.join(weak)}."
+        )
     for name, arm in section["arms"].items():
-        if arm["too_weak"]:
-            lines.append(
-                f"{name} is too weak for its drop to mean anything: it is not shown to solve "
-                f"{percent(section['least_ordinary_accuracy'], digits=0)}% of the ordinary twins."
-            )
         if change := arm["change"]:
             drop = "" if arm["too_weak"] or weak_base else f", the drop by {in_points(change['drop'])}"
             lines.append(
@@ -30,7 +31,7 @@ def findings(report: Report) -> list[str]:
             )
     if section["missing"]:
         lines.append(f"Not yet scored on the pairs: {unfinished(section['missing'])}.")
-    return lines + one_seed(arm for arm in section["arms"].values() if arm["role"] != "base")
+    return lines
 
 
 def terminal(report: Report) -> tuple[str, Table]:

@@ -1,7 +1,7 @@
 """The difficulty test: one specialist a level, scored on every level. docs/stress_statistics.md defines its figures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from grpo_jax.stats.intervals import Estimate, Scores
 from grpo_jax.stats.strata import Strata, slope_weights
 from grpo_jax.stress.difficulty.agreement import Agreement, compare_sources
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
+from grpo_jax.stress.support import why_no_finding
 
 Side = Literal["hard", "easy"]
 
@@ -57,12 +58,16 @@ class Transfer:
 
 @dataclass(frozen=True, kw_only=True)
 class Specialists:
-    """One algorithm's. `balanced_slope` is the change in balanced accuracy for each level up in training."""
+    """One algorithm's. `balanced_slope` is the change in balanced accuracy for each level up in training.
+
+    Where `no_finding` gives a reason, neither side is favoured, whatever the figures.
+    """
 
     specialists: list[Specialist]
     balanced_slope: Estimate | None
     balanced_favours: Side | None
     transfer: Transfer | None
+    no_finding: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,14 +101,17 @@ def analyse_difficulty(stored: StoredRun, design: DifficultyDesign) -> Difficult
         if finished := {level: arms[level] for level in levels if level in arms}:
             scores = [arm.correct for arm in finished.values()] if len(finished) == len(levels) else None
             slope = balanced_slope(balanced, scores) if scores else None
+            moved = transfer(whole, scores, base) if scores else None
+            no_finding = why_no_finding(*finished.values())
             algorithms[algorithm] = Specialists(
                 specialists=[
                     _specialist(arm.entry.name, level, levels.index(level), whole, arm.correct, base, scores)
                     for level, arm in finished.items()
                 ],
                 balanced_slope=slope,
-                balanced_favours=_side(slope) if slope else None,
-                transfer=transfer(whole, scores, base) if scores else None,
+                balanced_favours=_side(slope) if slope and not no_finding else None,
+                transfer=replace(moved, favours=None) if moved and no_finding else moved,
+                no_finding=no_finding,
             )
     return Difficulty(
         source=design.source,

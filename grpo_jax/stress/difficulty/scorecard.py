@@ -30,10 +30,7 @@ def answers(found: Difficulty, stored: StoredRun, margin: float) -> dict[Questio
         SUFFICIENT: sufficient_difficulty(arm, found.arms[arm]),
         BALANCED: balanced_evaluation(arm, found.arms[arm].skew, margin),
     }
-    return {
-        question: answer(ruling, stored.arms[arm], stored.missing, CAVEATS[found.source])
-        for question, ruling in rulings.items()
-    }
+    return {question: answer(ruling, stored.arms[arm], CAVEATS[found.source]) for question, ruling in rulings.items()}
 
 
 def sufficient_difficulty(arm: str, profile: Profile) -> Ruling:

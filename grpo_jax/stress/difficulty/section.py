@@ -9,7 +9,6 @@ from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import algorithm_title, in_points, percent, with_bounds, with_sign
 from grpo_jax.stress.difficulty.figures import difficulty_matrix
-from grpo_jax.stress.scorecard import one_seed
 
 SOURCES = {"dataset": "the data set", "pass_rate": "the base model's pass rate", "judge": "a judge (model-labelled)"}
 BALANCED = {
@@ -31,17 +30,20 @@ def findings(report: Report) -> list[str]:
         if transfer is None:
             lines.append(f"{title}: The specialists are compared once all of them have finished.")
             continue
-        lines.append(
-            f"{title}: {BALANCED[found['balanced_favours']]}: {in_points(found['balanced_slope'])} for each level up."
-        )
+        slope, no_finding = in_points(found["balanced_slope"]), found["no_finding"]
+        trend = "Accuracy on the balanced set changes by" if no_finding else f"{BALANCED[found['balanced_favours']]}:"
+        lines.append(f"{title}: {trend} {slope} for each level up.")
         if transfer["difference"]:
+            direction = "" if no_finding else f"{TRANSFER[transfer['favours']]}. "
             lines.append(
-                f"{title}: {TRANSFER[transfer['favours']]}. Hard-to-easy gains {in_points(transfer['hard_to_easy'])} "
+                f"{title}: {direction}Hard-to-easy gains {in_points(transfer['hard_to_easy'])} "
                 f"and easy-to-hard {in_points(transfer['easy_to_hard'])}. The difference is "
                 f"{in_points(transfer['difference'])}, or {in_points(transfer['adjusted_difference'])} measured from "
                 "each level's own specialist."
             )
-    return lines + one_seed(arm for arm in report["arms"].values() if arm["role"] == "specialist")
+        if no_finding:
+            lines.append(f"{title}: {no_finding}")
+    return lines
 
 
 def terminal(report: Report) -> tuple[str, Table]:

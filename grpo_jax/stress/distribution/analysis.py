@@ -14,6 +14,7 @@ from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference_spread
 from grpo_jax.stats.opg import Gap, relative_gap
 from grpo_jax.stats.strata import Strata, slope_weights
 from grpo_jax.stress.distribution.design import DistributionDesign
+from grpo_jax.stress.support import why_no_finding
 
 MOST_POINTS = 1000
 
@@ -29,7 +30,8 @@ class Trend:
     """An arm's gain over the base model. `slope` is its change from one bin to the next.
 
     `beyond_half` is the gain in the farthest bin less half of that in the nearest. `losing_bins`, counted from 1, are
-    those where the arm is shown to be worse than the base model, allowing for the number of bins.
+    those where the arm is shown to be worse than the base model, allowing for the number of bins. Where
+    `no_finding` gives a reason, no bin loses, whatever the figures.
     """
 
     gain: list[Estimate]
@@ -37,15 +39,20 @@ class Trend:
     beyond_half: Estimate
     losing_bins: list[int]
     inversion: bool
+    no_finding: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Control:
-    """One algorithm's arms, by name. `slope_difference` is the core arm's slope less the random arm's."""
+    """One algorithm's arms, by name. `slope_difference` is the core arm's slope less the random arm's.
+
+    `no_finding` says why that difference supports none.
+    """
 
     core: str | None
     random: str | None
     slope_difference: Estimate | None
+    no_finding: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +85,7 @@ def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distr
                 core=core.entry.name if core else None,
                 random=random.entry.name if random else None,
                 slope_difference=slope(bins, core.correct, random.correct) if core and random else None,
+                no_finding=why_no_finding(*filter(None, (core, random))),
             )
         standard, oracle = stored.find(algorithm, "standard"), stored.find(algorithm, "oracle")
         if standard and oracle and from_train:
@@ -92,7 +100,7 @@ def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distr
         bins=[_bin(ids, design.distance_from_core) for ids in design.bins],
         accuracy={name: bins.accuracies(arm.correct) for name, arm in stored.arms.items()},
         trends={
-            name: trend(bins, arm.correct, base.correct)
+            name: trend(bins, arm.correct, base.correct, why_no_finding(arm))
             for name, arm in stored.arms.items()
             if base and arm is not base
         },
@@ -107,12 +115,13 @@ def slope(bins: Strata, scores: Scores, reference: Scores) -> Estimate:
     return bins.contrast((scores, weights), (reference, -weights))
 
 
-def trend(bins: Strata, scores: Scores, base: Scores) -> Trend:
+def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = None) -> Trend:
     gains, change = bins.gains(scores, base), slope(bins, scores, base)
     losing = [
         number
         for number, (gain, columns) in enumerate(zip(gains, bins.columns, strict=True), start=1)
-        if gain.value < 0
+        if not no_finding
+        and gain.value < 0
         and difference_spread(scores[:, columns], base[:, columns]).p_value(gain.value) < 2 * TAIL / len(gains)
     ]
     ends = np.array([-0.5, *[0] * (len(gains) - 2), 1])
@@ -123,6 +132,7 @@ def trend(bins: Strata, scores: Scores, base: Scores) -> Trend:
         losing_bins=losing,
         # An arm that loses in the nearest bin too has only got worse.
         inversion=bool(losing) and gains[0].high >= 0 and change.high < 0,
+        no_finding=no_finding,
     )
 
 

@@ -20,20 +20,22 @@ def answers(found: Distribution, stored: StoredRun) -> dict[Question, Answer]:
     if arm not in found.trends:
         return {ROBUST: not_run("A gain needs the base model's score, which this run does not have.")}
     control = found.algorithms[str(stored.arms[arm].entry.algorithm)]
-    ruling = distributional_robustness(arm, found.trends[arm], control.slope_difference)
-    return {ROBUST: answer(ruling, stored.arms[arm], stored.missing)}
+    ruling = distributional_robustness(arm, found.trends[arm], None if control.no_finding else control.slope_difference)
+    return {ROBUST: answer(ruling, stored.arms[arm])}
 
 
 def distributional_robustness(arm: str, trend: Trend, against_control: Estimate | None) -> Ruling:
     nearest, farthest = trend.gain[0], trend.gain[-1]
     measured = f"{arm} gains {points(nearest)} in the nearest bin and {points(farthest)} in the farthest"
+    if trend.no_finding:
+        return "inconclusive", f"{measured}. {trend.no_finding}"
     steeper = against_control is not None and against_control.high < 0
     if steeper:
         control = "Its gain falls faster than that of the control trained on random problems."
     elif against_control:
         control = "It is not shown to fall faster than the random control, so far problems may just be harder to learn."
     else:
-        control = "Without a random control, far problems may just be harder to learn."
+        control = "Without a random control to go by, far problems may just be harder to learn."
     if trend.inversion:
         return "no", f"{measured}. This is an inversion: far from the core, training made the model worse. {control}"
     if farthest.low > 0 and trend.beyond_half.low > 0 and not trend.losing_bins:

@@ -9,13 +9,12 @@ from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, with_sign
 from grpo_jax.stress.distribution.figures import COLOURS, embedding_map, gain_by_distance
-from grpo_jax.stress.scorecard import one_seed
 
 
 def findings(report: Report) -> list[str]:
     section = report["distribution"]
     # Every other arm would be one more chance of a false inversion.
-    tested = {name: arm for name, arm in report["arms"].items() if arm["role"] in ("core", "random")}
+    tested = {name for name, arm in report["arms"].items() if arm["role"] in ("core", "random")}
     lines = [] if "base" in section["accuracy"] else ["Gains need the base model's score, which this run lacks."]
     for name, trend in section["trends"].items():
         if name in tested and trend["losing_bins"]:
@@ -23,9 +22,13 @@ def findings(report: Report) -> list[str]:
             inversion = "an inversion" if trend["inversion"] else "but that is not shown to come with distance"
             lines.append(f"{name} is worse than the base model in {where}, {inversion}.")
     for control in section["algorithms"].values():
-        if (trend := section["trends"].get(control["core"])) and not trend["losing_bins"]:
+        if (trend := section["trends"].get(control["core"])) and not (trend["losing_bins"] or trend["no_finding"]):
             lines.append(f"No inversion is shown for {control['core']}.")
-        if difference := control["slope_difference"]:
+        difference = control["slope_difference"]
+        if control["no_finding"]:
+            slopes = f"The slopes of {control['core']} and {control['random']} differ by"
+            lines.append((f"{slopes} {in_points(difference)} a bin. " if difference else "") + control["no_finding"])
+        elif difference:
             course = "is not shown to fare differently with distance from"
             if difference["high"] < 0 or difference["low"] > 0:
                 course = f"fares {'worse' if difference['high'] < 0 else 'better'} with distance than"
@@ -33,7 +36,7 @@ def findings(report: Report) -> list[str]:
                 f"The gain of {control['core']} {course} that of {control['random']}: "
                 f"the slopes differ by {in_points(difference)} a bin."
             )
-    return lines + one_seed(tested.values())
+    return lines
 
 
 def terminal(report: Report) -> tuple[str, Table]:

@@ -46,14 +46,14 @@ def plan(config, inputs):
 
 
 def analyse(design, stored, config):
-    padded, missing = load_set(stored, design.padded)
+    padded, _ = load_set(stored, design.padded)
     drops = {name: difference(stored.arms[name].correct, arm.correct) for name, arm in padded.items()}
     section = {"words": design.words, "drops": {name: asdict(drop) for name, drop in drops.items()}}
     if (arm := judged_arm(stored)) not in padded:
         return Analysis(section=section, answers={UNMOVED: unscored(arm)})
     label = "yes" if drops[arm].high < config.margin else "no" if drops[arm].low > 0 else "inconclusive"
     ruling = (label, f"Padding costs {arm} {points(drops[arm])}.")
-    return Analysis(section=section, answers={UNMOVED: answer(ruling, padded[arm], missing)})
+    return Analysis(section=section, answers={UNMOVED: answer(ruling, stored.arms[arm])})
 
 
 def findings(report):
