@@ -1,0 +1,1 @@
+name: gsm8k_steps
