@@ -68,9 +68,8 @@ BENCHMARKS = {
 def read_benchmark(name: str, split: str, path: str | None) -> list[tuple[int, Problem]]:
     """Every problem of a split with its row number, from which its id is made."""
     benchmark = BENCHMARKS[name]
-    rows = _hub_rows(name, split) if path is None else _local_rows(name, split, Path(path).expanduser())
     problems = []
-    for number, row in enumerate(rows, start=1):
+    for number, row in enumerate(_rows(name, split, path), start=1):
         try:
             problems.append((number, benchmark.to_problem(row, f"{name}-{split}-{number}")))
         except (KeyError, TypeError, AttributeError, ValueError, IndexError) as error:
@@ -79,6 +78,20 @@ def read_benchmark(name: str, split: str, path: str | None) -> list[tuple[int, P
                 f"columns of {benchmark.hub_id}; for other files use data=files."
             ) from error
     return problems
+
+
+def gsm8k_as_written(split: str, path: str | None) -> dict[str, str]:
+    """By question, each solution with its calculator notes."""
+    rows = list(_rows("gsm8k", split, path))
+    require(
+        all(isinstance(row.get(column), str) for row in rows for column in ("question", "answer")),
+        f"{path}, {split}: not a copy of gsm8k, whose rows have a question and an answer.",
+    )
+    return {row["question"].strip(): row["answer"] for row in rows}
+
+
+def _rows(name: str, split: str, path: str | None) -> Iterable[Row]:
+    return _hub_rows(name, split) if path is None else _local_rows(name, split, Path(path).expanduser())
 
 
 def _hub_rows(name: str, split: str) -> Iterable[Row]:

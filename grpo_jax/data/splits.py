@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from grpo_jax.data.arithmetic import DEFAULT_LEVELS, LEVELS, generate_arithmetic
-from grpo_jax.data.benchmarks import read_benchmark
+from grpo_jax.data.benchmarks import gsm8k_as_written, read_benchmark
+from grpo_jax.data.calculator import calculator_steps
 from grpo_jax.data.files import Source, read_problems
 from grpo_jax.data.memorisation import generate_memorisation
 from grpo_jax.data.problem import Problem
@@ -25,6 +26,7 @@ _KEYS_READ = {
     "math": ("path", "levels"),
     "math500": ("path", "levels"),
     "gsm8k": ("path",),
+    "gsm8k_steps": ("path",),
     "headqa": ("path",),
     "deepscaler": ("path",),
 }
@@ -171,6 +173,8 @@ def _check_answers(rows: _Rows, path: str, grader: AnswerCheck | None, notes: li
 def _benchmark_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
     if config.name == "deepscaler":
         return _deepscaler_rows(config, split, notes)
+    if config.name == "gsm8k_steps":
+        return _step_rows(config, split)
     rows = read_benchmark("math" if (config.name, split) == ("math500", "train") else config.name, split, config.path)
     if config.name == "headqa" and (pictures := [n for n, problem in rows if _NEEDS_PICTURE.search(problem.question)]):
         notes.append(f"headqa {split}: left out {len(pictures)} questions that need a picture.")
@@ -192,6 +196,13 @@ def _deepscaler_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
         )
     held_out = set(_draw(len(distinct) // 10, len(distinct), f"held out {config.seed}"))
     return [row for index, row in enumerate(distinct) if (index in held_out) == (split == "test")]
+
+
+def _step_rows(config: DataConfig, split: str) -> _Rows:
+    """A seeded half of the steps of GSM8K's train split. Its test split would add mostly the same steps."""
+    steps = calculator_steps(gsm8k_as_written("train", config.path).values())
+    held_out = set(_draw(len(steps) // 2, len(steps), f"held out {config.seed}"))
+    return [(index + 1, step) for index, step in enumerate(steps) if (index in held_out) == (split == "test")]
 
 
 def ungradable(rows: _Rows, grader: AnswerCheck | None) -> list[int]:
