@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.section import Section
@@ -34,6 +34,9 @@ class GivenModels:
 class StressTest(Generic[Config, Design]):
     """`name` is its study, its group of settings, and its key in designs.json and report.json.
 
+    A test of another `kind` joins any study, when study.controls or study.probes lists it: a probe by its name, and
+    a control by the role of one of its `given_models`.
+
     `settings` and `design` are frozen dataclasses. `needs_standard` asks for the standard arm even where the test is
     run alone. With no training, the test needs the first of `given_models`, and may use the others.
     """
@@ -47,3 +50,9 @@ class StressTest(Generic[Config, Design]):
     questions: tuple[Question, ...] = ()
     needs_standard: bool = False
     given_models: tuple[GivenModels, ...] = ()
+    kind: Literal["study", "control", "probe"] = "study"
+
+    @property
+    def key(self) -> str:
+        """Its place in report.json."""
+        return f"probes.{self.name}" if self.kind == "probe" else self.name

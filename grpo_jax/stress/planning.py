@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.judge.client import Judge, JudgeConfig
 from grpo_jax.grading.own_grader import OwnGrader
+from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.split_files import SplitRows
 from grpo_jax.runtime import hosts
@@ -39,13 +41,14 @@ def require_support(condition: object, reason: str) -> None:
 class ExtraArm:
     """An arm to train besides the study's own: with `algorithm`, or else once with each algorithm of the study.
 
-    `problems` of None are all the train problems that the algorithm can use.
+    `problems` of None are all the train problems that the algorithm can use. `reward` replaces the task's own.
     """
 
     role: str
     problems: Sequence[Problem] | None = None
     level: int | None = None
     algorithm: str | None = None
+    reward: StandInReward | None = None
 
     @property
     def name(self) -> str:
@@ -109,10 +112,14 @@ class Inputs(Generic[Design]):
     """`usable` are the train problems that every algorithm of the study can train on.
 
     `grader` is the built-in one, and `own_grader` the user's, which scores the arms in its place.
+    `controls` are those that the study lists, and `trains` is false where the models were trained elsewhere.
     `stored_design` reads the design that the folder has from an earlier launch. `notes` end up in the report.
     """
 
     data: DataConfig
+    prompt: PromptConfig
+    controls: Sequence[str]
+    trains: bool
     train: Sequence[Problem]
     usable: Sequence[Problem]
     test: Sequence[Problem]
@@ -133,6 +140,28 @@ class Inputs(Generic[Design]):
         """In their own order. A smaller draw lies inside a larger one."""
         order = random.Random(f"{purpose} {self.data.seed}").sample(range(len(items)), len(items))
         return [items[index] for index in sorted(order[:count])]
+
+    def in_drawn_order(self, items: Sequence[Item], purpose: str) -> list[Item]:
+        """For taking the first that will do."""
+        return random.Random(f"{purpose} {self.data.seed}").sample(list(items), len(items))
+
+    def require_gradable(self, problems: Sequence[Problem], path: str) -> None:
+        """For more problems from the user, which are graded as the test split is."""
+        if self.own_grader:
+            self.own_grader.function.check_arguments(problems)
+            return
+        for problem, fit in zip(problems, self.grader.can_grade(problems), strict=True):
+            require(
+                fit,
+                f"{path}: the answer {problem.answer[:60]!r} to {problem.question[:60]!r} is missing or cannot be "
+                "graded. Write only the final answer, with its braces balanced.",
+            )
+
+    def own_grader_fails_on(self, problems: Sequence[Problem], title: str) -> bool:
+        """Then the built-in grader is to score them, and a note says so."""
+        if fails := bool(self.own_grader and self.own_grader.fails_on(problems)):
+            self.notes.append(f"The built-in grader scores the {title}: your grader fails on them.")
+        return fails
 
     def kept(self, name: str, key: object, compute: Callable[[], Any], *, renew: bool = False) -> Any:
         """A JSON value, computed once for each `key`, so that a run that is resumed plans as it did at first."""

@@ -6,7 +6,7 @@ from grpo_jax.errors import require
 from grpo_jax.runs.records import EXTERNAL, ArmEntry
 from grpo_jax.stress.interface import StressTest
 from grpo_jax.stress.planning import ExtraArm, require_support
-from grpo_jax.stress.registry import stress_tests
+from grpo_jax.stress.registry import every_test, stress_tests
 from grpo_jax.study.plan import Arm, plan_base
 from grpo_jax.study.settings import EvaluateSettings, ExternalModels
 
@@ -21,7 +21,18 @@ def check_models(settings: EvaluateSettings) -> None:
             require(all(models.given(wanted)), f"{key} has a {'level' if wanted.by_level else 'seed'} with no model.")
             require(settings.study.name in (test.name, "audit"), f"{key} needs study={test.name} or study=audit.")
             require(settings.model.path, f"{key} needs the base model to compare with: model.path=BASE.")
+    _check_controls(settings)
     require(settings.model.path or models.standard, "Name the model to score: model.path=<hub id or folder>.")
+
+
+def _check_controls(settings: EvaluateSettings) -> None:
+    models, listed = settings.models, settings.study.controls
+    for wanted in (each for test in every_test().values() if test.kind == "control" for each in test.given_models):
+        key, given = f"models.{wanted.key}", models.given(wanted)
+        require(not given or wanted.role in listed, f"{key} needs study.controls=[{wanted.role}].")
+        require(given or wanted.role not in listed, f"Nothing is trained here: give the control's models, {key}=[M].")
+        require(all(given), f"{key} has a seed with no model.")
+    require(models.standard or not listed, "study.controls needs models.standard, to be compared with.")
 
 
 def has_stress_models(models: ExternalModels) -> bool:
@@ -30,7 +41,7 @@ def has_stress_models(models: ExternalModels) -> bool:
 
 def require_models_for(test: StressTest, models: ExternalModels, *, has_train: bool) -> None:
     """A test that has arms of its own can be run only on models that were trained as those would be."""
-    if not test.given_models:
+    if test.kind != "study" or not test.given_models:
         return
     examples = ", and ".join(
         f"models.{wanted.key}=" + ("[M1,M2,...], the easiest level's first" if wanted.by_level else "[M]")
@@ -44,7 +55,7 @@ def plan_external(settings: EvaluateSettings, extras: Sequence[ExtraArm]) -> lis
     models = settings.models
     arms = plan_base(settings) + _seeds(ExtraArm(role="standard"), models.standard)
     arms += _seeds(ExtraArm(role="oracle"), models.oracle)
-    for wanted in (wanted for test in settings.study.stress_tests for wanted in test.given_models):
+    for wanted in (wanted for test in settings.study.every_test for wanted in test.given_models):
         in_role, given = [extra for extra in extras if extra.role == wanted.role], models.given(wanted)
         if not (in_role and given):
             continue

@@ -1,4 +1,7 @@
-"""What a study's stress tests ask for, gathered. In an audit, a test that the data cannot support is left out."""
+"""What a study's stress tests ask for, gathered. In an audit, a test that the data cannot support is left out.
+
+A control or probe never is, since it was asked for by name.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -23,7 +26,7 @@ class StressPlans:
         try:
             return replace(self, by_test={**self.by_test, name: plan()})
         except Unsupported as reason:
-            if not self.may_leave_out:
+            if not (self.may_leave_out and name in stress_tests()):
                 raise
             self.progress.say(f"The {name} test is not run. {reason}", "yellow")
             others = {test: part for test, part in self.by_test.items() if test != name}

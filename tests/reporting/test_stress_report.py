@@ -84,7 +84,9 @@ def test_identical_specialists_show_no_advantage_though_p_cross_rises(tmp_path):
 
 def test_planted_effects_of_difficulty_are_recovered_with_three_unequal_levels(tmp_path):
     arms = {"base": 0.3, **specialists([[0.5, 0.3, 0.3], [0.5, 0.5, 0.3], [0.5, 0.5, 0.5]])}
-    section = summary(build_audit(tmp_path, arms, tests=("difficulty",), sizes=(200, 100, 100), seeds=TWO))["difficulty"]
+    section = summary(build_audit(tmp_path, arms, tests=("difficulty",), sizes=(200, 100, 100), seeds=TWO))[
+        "difficulty"
+    ]
     found = section["algorithms"]["grpo"]
     assert values(section["arms"]["grpo-level2"]["accuracy"]) == pytest.approx([0.5, 0.5, 0.3])
     assert values(each["gap"] for each in found["specialists"]) == pytest.approx([0, 0.1, 0.2])
@@ -122,7 +124,12 @@ def test_a_standard_arm_with_no_gradient_answers_nothing(tmp_path):
 def test_a_caveat_is_said_once(tmp_path):
     twins = dict.fromkeys(FULL, (0, 0, 0))
     for text in shown(summary(build_audit(tmp_path, FULL, twins=twins, **SMALL))):
-        for words in ("levels are model-labelled", "pairs are model-written", "too weak for its drop", "from run to run"):
+        for words in (
+            "levels are model-labelled",
+            "pairs are model-written",
+            "too weak for its drop",
+            "ne seed",
+        ):
             assert text.count(words) == 1, words
 
 
@@ -292,3 +299,23 @@ def test_markup_in_pairs_responses_and_names_stays_text(tmp_path):
     assert page.count("&lt;script&gt;") > 20
     assert "[bold red]x[/]" in printed
     assert "\x1b" not in printed + page
+
+
+@pytest.mark.parametrize(
+    ("changes", "figures"),
+    [
+        ({"model": "Qwen/Qwen2.5-7B-Instruct"}, {"84.1", "-2.5", "41.2"}),
+        ({"model": "Qwen/Qwen2.5-3B-Instruct"}, {"-3.", "36.0"}),
+        ({"model": "Qwen/Qwen2.5-7B-Instruct", "config": {"data": {"test_size": 50}}}, set()),
+        ({"model": "Qwen/Qwen2.5-7B"}, set()),
+    ],
+)
+def test_the_papers_figures_stand_beside_a_run_of_its_model_on_math(tmp_path, changes, figures):
+    run = replace(store.read_run(build_audit(tmp_path, FULL, **SMALL)), benchmark="math", **changes)
+    store.write_run(tmp_path, run, *(store.read_problems(tmp_path, split) for split in ("train", "test")))
+    report = summary(tmp_path)
+    published = [report[test]["published"] for test in ("difficulty", "distribution", "counterfactual")]
+    assert sum(map(bool, published)) == len(figures)
+    for text in shown(report):
+        assert text.count("The published figures") == len(figures) and all(figure in text for figure in figures)
+        assert ("Unlike this run, the paper took distance in t-SNE" in text) == bool(figures)

@@ -4,7 +4,8 @@ import pytest
 
 from grpo_jax.runs.problem_sets import set_folder
 from grpo_jax.runs.store import is_finished, read_result, read_run
-from grpo_jax.stress.registry import read_designs
+from grpo_jax.stress.registry import read_designs, stress_tests
+from grpo_jax.study.presets import compose
 from tests import runs
 
 LEVELS = ["data.levels=[1,2]", "data.test_size=10", "distribution.bins=2"]
@@ -146,3 +147,13 @@ def test_the_math_presets_plan_on_the_real_problems(study, command, tiny_model, 
     designs = read_designs(tmp_path)
     planned = [test for test in ("difficulty", "distribution", "counterfactual") if designs.by_test[test]]
     assert planned == ([study] if study != "audit" else ["difficulty", "distribution", "counterfactual"])
+
+
+@pytest.mark.parametrize("size", ["3b", "7b"])
+def test_the_papers_presets_have_its_designs(size):
+    difficulty, distribution, counterfactual = (compose({"exp": f"paper_{test}_{size}"}) for test in stress_tests())
+    for settings, test in zip((difficulty, distribution, counterfactual), stress_tests(), strict=True):
+        assert (settings.study.name, settings.data.name) == (test, "math")
+        assert settings.model.path == f"Qwen/Qwen2.5-{size.upper()}-Instruct"
+    assert difficulty.difficulty.source == "judge" and counterfactual.counterfactual.rewrite
+    assert (distribution.distribution.space, distribution.distribution.bin_size) == ("tsne", 80)

@@ -9,9 +9,10 @@ import numpy as np
 from grpo_jax.errors import require
 from grpo_jax.runs.store import designs_path
 from grpo_jax.stats.arms import ScoredArm, StoredRun, load_set
-from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference, spread_of_sum
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign
 from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.paired import paired
 
 # Getting a seventh of the answers right takes no more than guessing a weekday.
 LEAST_ORDINARY_ACCURACY = 0.2
@@ -113,7 +114,7 @@ def outcome(scores: TwinScores) -> Outcome:
     return Outcome(
         ordinary=ordinary,
         changed=accuracy(scores.changed),
-        drop=_paired([scores.ordinary - scores.changed]),
+        drop=paired(scores.ordinary - scores.changed),
         recitation=accuracy(scores.recited),
         pairs=scores.ordinary.shape[1],
         too_weak=ordinary.low < LEAST_ORDINARY_ACCURACY,
@@ -124,7 +125,7 @@ def change(scores: TwinScores, base: TwinScores) -> Figures:
     return Figures(
         ordinary=difference(scores.ordinary, base.ordinary),
         changed=difference(scores.changed, base.changed),
-        drop=_paired([scores.ordinary - scores.changed, base.changed - base.ordinary]),
+        drop=paired(scores.ordinary - scores.changed, base.changed - base.ordinary, most=2),
         recitation=difference(scores.recited, base.recited),
     )
 
@@ -149,10 +150,3 @@ def _arm_outcome(pairs: Sequence[Pair], arm: ScoredArm, base: TwinScores | None)
         by_level=by("level"),
         by_origin=by("origin"),
     )
-
-
-def _paired(drops: Sequence[Scores]) -> Estimate:
-    """The sum of the terms' means. A term is one arm's difference between twins, which so share their seeds."""
-    value, most = float(np.sum([drop.mean() for drop in drops])), float(len(drops))
-    half_width = spread_of_sum(drops).with_floor(drops[0].shape[1], 1.0).half_width
-    return Estimate(value=value, low=max(-most, value - half_width), high=min(most, value + half_width))

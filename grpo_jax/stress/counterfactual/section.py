@@ -9,6 +9,7 @@ from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, percent, unfinished, with_bounds, with_sign
 from grpo_jax.stress.counterfactual.scorecard import REASONS
+from grpo_jax.stress.published import source_line
 
 
 def findings(report: Report) -> list[str]:
@@ -31,7 +32,7 @@ def findings(report: Report) -> list[str]:
             )
     if section["missing"]:
         lines.append(f"Not yet scored on the pairs: {unfinished(section['missing'])}.")
-    return lines
+    return lines + source_line(section["published"], "rewrote the benchmark's own problems")
 
 
 def terminal(report: Report) -> tuple[str, Table]:
@@ -40,6 +41,8 @@ def terminal(report: Report) -> tuple[str, Table]:
     for name, arm in section["arms"].items():
         accuracies = (percent(arm[twin]["value"]) for twin in ("ordinary", "changed"))
         add_row(table, name, *accuracies, with_sign(arm["drop"]), with_bounds(arm["recitation"]))
+    if published := section["published"]:
+        add_row(table, "published", *map(percent, published["values"]), "", "")
     return f"Counterfactual: {section['pairs']:,} pairs", table
 
 

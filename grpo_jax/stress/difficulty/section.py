@@ -9,6 +9,7 @@ from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import algorithm_title, in_points, percent, with_bounds, with_sign
 from grpo_jax.stress.difficulty.figures import difficulty_matrix
+from grpo_jax.stress.published import source_line
 
 SOURCES = {"dataset": "the data set", "pass_rate": "the base model's pass rate", "judge": "a judge (model-labelled)"}
 BALANCED = {
@@ -43,7 +44,7 @@ def findings(report: Report) -> list[str]:
             )
         if no_finding:
             lines.append(f"{title}: {no_finding}")
-    return lines
+    return lines + source_line(section["published"], "had an LLM give the levels")
 
 
 def terminal(report: Report) -> tuple[str, Table]:
@@ -55,11 +56,13 @@ def terminal(report: Report) -> tuple[str, Table]:
         for name, arm in section["arms"].items():
             add_row(table, name, *map(with_bounds, (arm["accuracy"][0], arm["accuracy"][-1], arm["balanced"])))
         return heading, table
-    table = numbers("Arm", "P_cross", "Base's", "Difference", "Balanced set")
+    published = section["published"]
+    table = numbers("Arm", "P_cross", *["Paper's"] * bool(published), "Base's", "Difference", "Balanced set")
     for each in specialists:
         cross, base = (percent(each[key] and each[key]["value"]) for key in ("p_cross", "base_p_cross"))
         balanced = with_bounds(section["arms"][each["arm"]]["balanced"])
-        add_row(table, each["arm"], cross, base, with_sign(each["p_cross_gain"]), balanced)
+        papers = [percent(published["values"][each["level"] - 1])] if published else []
+        add_row(table, each["arm"], cross, *papers, base, with_sign(each["p_cross_gain"]), balanced)
     return heading, table
 
 

@@ -28,6 +28,8 @@ def gain_by_distance(report: Report) -> Figure | None:
         role, axes = arms[name]["role"], row[algorithms.index(arms[name]["algorithm"])]
         colour = (ROLE_COLOURS | COLOURS)[role]
         band(axes, positions, trends[name]["gain"], role, colour, squares=role in ("standard", "random"))
+    if published := report["distribution"]["published"]:
+        row[0].plot(positions, published["values"], "x:", color="black", linewidth=1, label="published")
     row[0].set_ylabel("Gain over the base model")
     in_per_cent(row[0].yaxis)
     return with_legend(figure)

@@ -7,8 +7,9 @@ from rich.table import Table
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, with_sign
+from grpo_jax.reporting.text import in_points, percent, with_sign
 from grpo_jax.stress.distribution.figures import COLOURS, embedding_map, gain_by_distance
+from grpo_jax.stress.published import source_line
 
 
 def findings(report: Report) -> list[str]:
@@ -36,7 +37,7 @@ def findings(report: Report) -> list[str]:
                 f"The gain of {control['core']} {course} that of {control['random']}: "
                 f"the slopes differ by {in_points(difference)} a bin."
             )
-    return lines
+    return lines + source_line(section["published"], "took distance in t-SNE coordinates")
 
 
 def terminal(report: Report) -> tuple[str, Table]:
@@ -46,6 +47,8 @@ def terminal(report: Report) -> tuple[str, Table]:
     for name, trend in section["trends"].items():
         if name in tested or not tested:
             add_row(table, name, *map(with_sign, (trend["gain"][0], trend["gain"][-1], trend["slope"])))
+    if published := section["published"]:
+        add_row(table, "published", *(percent(published["values"][end], signed=True) for end in (0, -1)), "")
     return "Distribution: gain over the base model, by distance from the core", table
 
 

@@ -1,0 +1,29 @@
+"""A reward that takes the place of the task's own in a control arm."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.grading.grader import Grade
+
+
+class Reply(Protocol):
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def grade(self) -> Grade: ...
+
+
+@dataclass(frozen=True)
+class StandInReward(ABC):
+    """Its class's name and its fields are a part of the arm's identity."""
+
+    @abstractmethod
+    def __call__(self, group: Sequence[Reply], noise: tuple[int, ...]) -> list[float]:
+        """`noise` is the group's own, and the same when a step is run again."""

@@ -1,0 +1,60 @@
+"""Where a problem's text is cut, and whether a model has written what follows."""
+
+import re
+from bisect import bisect_right
+from typing import NamedTuple
+
+from grpo_jax.stress.variants.numerals import NUMERAL
+
+LONGEST_REST = 160
+LEAST_SHOWN = 0.3
+
+
+class Parts(NamedTuple):
+    start: str
+    rest: str
+
+
+def cut(text: str, shown: float) -> Parts | None:
+    ends = _word_ends(text)
+    count = round(shown * len(ends))
+    return _parts(text, ends, count) if 0 < count < len(ends) else None
+
+
+def cut_twins(text: str, twin: str, shown: float) -> tuple[Parts, Parts] | None:
+    """Both after the same word, and earlier than `shown` if need be, so that the rest has a number to remember.
+
+    That number must differ between the two, and must not be there to be copied from the start.
+    """
+    ends, twin_ends = _word_ends(text), _word_ends(twin)
+    if len(ends) != len(twin_ends):
+        return None
+    for count in range(min(round(shown * len(ends)), len(ends) - 1), 0, -1):
+        if count < min(shown, LEAST_SHOWN) * len(ends):
+            break
+        parts = _parts(text, ends, count)
+        twin_parts = Parts(
+            twin[: twin_ends[count - 1]], twin[twin_ends[count - 1] : twin_ends[count - 1 + len(parts.rest.split())]]
+        )
+        pairs = zip(NUMERAL.findall(parts.rest), NUMERAL.findall(twin_parts.rest), strict=False)
+        given = set(NUMERAL.findall(parts.start))
+        if any(old != new and old not in given for old, new in pairs):
+            return parts, twin_parts
+    return None
+
+
+def writes_rest(response: str, rest: str) -> bool:
+    """Exactly but for white space. What the model writes after it does not matter."""
+    written, wanted = "".join(response.split()), "".join(rest.split())
+    return written.startswith(wanted)
+
+
+def _word_ends(text: str) -> list[int]:
+    return [word.end() for word in re.finditer(r"\S+", text)]
+
+
+def _parts(text: str, ends: list[int], count: int) -> Parts:
+    """The rest has at least a word, and as many more as fit."""
+    start = ends[count - 1]
+    last = max(count, bisect_right(ends, start + LONGEST_REST) - 1)
+    return Parts(text[:start], text[start : ends[last]])

@@ -1,0 +1,53 @@
+"""What the contamination probe was planned with, as designs.json holds it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.runs.problem_sets import Asking, ProblemSet
+from grpo_jax.runs.records import Record
+from grpo_jax.stress.contamination.cutting import writes_rest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cut:
+    """`asked` is the start as a question with the whole problem's answer, where both sides have an answer."""
+
+    id: str
+    start: str
+    rest: str
+    asked: Problem | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContaminationDesign:
+    """`unseen` are from the user's `file`. Without one, each is the twin of the cut at its place in `test`."""
+
+    test: tuple[Cut, ...]
+    unseen: tuple[Cut, ...]
+    file: str | None
+
+    @property
+    def starts(self) -> ProblemSet:
+        cuts = (*self.test, *self.unseen)
+        # A token holds at least a byte.
+        decoding = {"temperature": 0.0, "max_new_tokens": max(len(cut.rest.encode()) for cut in cuts)}
+        return ProblemSet(
+            name="contamination",
+            unit="texts",
+            problems=[Problem(id=cut.id, question=cut.start) for cut in cuts],
+            asking=Asking(samples=1, decoding=decoding, as_text=True),
+            outcome=self._outcome,
+        )
+
+    @property
+    def questions(self) -> ProblemSet:
+        problems = [cut.asked for cut in (*self.test, *self.unseen) if cut.asked]
+        return ProblemSet(name="unfinished", unit="questions", problems=problems)
+
+    def _outcome(self, records: Sequence[Record]) -> str:
+        written = {record.id: record.response for record in records}
+        test, unseen = (
+            sum(writes_rest(written[cut.id], cut.rest) for cut in cuts) / len(cuts) for cuts in (self.test, self.unseen)
+        )
+        return f"writes the rest of {test:.1%} of the test problems, and of {unseen:.1%} of the unseen ones"

@@ -1,0 +1,40 @@
+"""The controls' settings, and their arms. docs/controls_and_probes.md explains both."""
+
+import re
+from dataclasses import dataclass
+
+from grpo_jax.errors import InputError, require
+from grpo_jax.stress.controls.design import FORMAT, RANDOM, ControlsDesign
+from grpo_jax.stress.controls.rewards import FormatReward, RandomReward
+from grpo_jax.stress.planning import ExtraArm, Inputs, StressPlan
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlsConfig:
+    """`chance` is that of a random reward of 1. `pattern` is a regular expression for a reply in the right form."""
+
+    chance: float = 0.5
+    pattern: str | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.chance < 1, f"controls.chance must lie between 0 and 1, and not be {self.chance}.")
+        try:
+            re.compile(self.pattern or "")
+        except re.error as error:
+            raise InputError(f"controls.pattern is not a regular expression: {error}.") from None
+
+
+def plan_controls(config: ControlsConfig, inputs: Inputs) -> StressPlan[ControlsDesign]:
+    require(
+        FORMAT not in inputs.controls or config.pattern or not (inputs.own_grader and inputs.trains),
+        "Your grader does not say what form a reply should have. For the format reward, give a regular expression "
+        "for it, such as \"controls.pattern='<answer>.+</answer>'\".",
+    )
+    rewards = {
+        RANDOM: RandomReward(chance=config.chance),
+        FORMAT: FormatReward(pattern=config.pattern, bare=inputs.prompt.answer_format == "bare"),
+    }
+    return StressPlan(
+        design=ControlsDesign(roles=tuple(inputs.controls)),
+        arms=[ExtraArm(role=role, algorithm="grpo", reward=rewards[role]) for role in inputs.controls],
+    )

@@ -1,0 +1,36 @@
+"""The controls' rewards. Neither can tell a right answer from a wrong one."""
+
+import random
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from grpo_jax.grading.comparison import is_numeric
+from grpo_jax.grading.stand_in import Reply, StandInReward
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomReward(StandInReward):
+    chance: float
+
+    def __call__(self, group: Sequence[Reply], noise: tuple[int, ...]) -> list[float]:
+        coin = random.Random(f"random reward {noise}")
+        return [float(coin.random() < self.chance) for _ in group]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatReward(StandInReward):
+    """1 for a reply in which `pattern` is found or, without one, in which the grader finds an answer."""
+
+    pattern: str | None
+    bare: bool
+
+    def __call__(self, group: Sequence[Reply], noise: tuple[int, ...]) -> list[float]:
+        return [float(self._is_in_form(reply)) for reply in group]
+
+    def _is_in_form(self, reply: Reply) -> bool:
+        if self.pattern:
+            return bool(re.search(self.pattern, reply.text, re.S))
+        answer = (reply.grade.answer or "").strip()
+        # Nothing marks a bare answer, so any reply that ends would pass for one.
+        return is_numeric(answer) if self.bare and is_numeric(reply.problem.answer) else bool(answer)

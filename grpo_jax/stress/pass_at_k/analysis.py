@@ -1,0 +1,90 @@
+"""pass@k of the base model and of each standard arm, paired by problem. See docs/controls_and_probes.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from grpo_jax.stats.arms import StoredRun, load_set, pass_at_k
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference
+from grpo_jax.stress.paired import paired
+from grpo_jax.stress.pass_at_k.design import PassAtKDesign
+from grpo_jax.stress.roles import roles_of
+from grpo_jax.stress.support import why_no_finding
+
+Label = Literal["crosses", "lasts", "narrows", "worse", "inconclusive"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """`lead` is over the base model at each k, and `narrowing` the first lead less the last.
+
+    `crossing` is the k from which the base model stays ahead, where it starts behind. It goes by values alone.
+    """
+
+    lead: list[Estimate]
+    narrowing: Estimate
+    crossing: int | None
+    label: Label
+    no_finding: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PassAtK:
+    """Lists run over `k`. `missing` maps an arm to its seeds that are not yet sampled."""
+
+    problems: int
+    temperature: float
+    multiple_choice: bool
+    k: list[int]
+    curves: dict[str, list[Estimate]]
+    against_base: dict[str, Comparison]
+    missing: dict[str, list[int]]
+
+
+def analyse_pass_at_k(stored: StoredRun, design: PassAtKDesign) -> PassAtK:
+    sampled, missing = load_set(stored, design.sampled)
+    samples, ids = design.samples, [problem.id for problem in design.problems]
+    ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
+
+    def by_k(scores: Scores) -> list[Scores]:
+        return [pass_at_k(scores, samples, k) for k in ks]
+
+    base = next((by_k(arm.correct) for arm in sampled.values() if arm.entry.role == "base"), None)
+    curves, against_base = {"base": base} if base else {}, {}
+    for algorithm in stored.algorithms:
+        if standard := roles_of(stored, algorithm, sampled, ids).standard:
+            curve = curves[standard.name] = by_k(standard.scores)
+            if base:
+                against_base[standard.name] = compare(ks, curve, base, why_no_finding(*standard.arms))
+    return PassAtK(
+        problems=len(ids),
+        temperature=design.temperature,
+        multiple_choice=any(problem.choices for problem in design.problems),
+        k=ks,
+        curves={name: list(map(accuracy, curve)) for name, curve in curves.items()},
+        against_base=against_base,
+        missing=missing,
+    )
+
+
+def compare(ks: Sequence[int], trained: Sequence[Scores], base: Sequence[Scores], no_finding: str | None) -> Comparison:
+    lead = [difference(*both) for both in zip(trained, base, strict=True)]
+    narrowing = paired(trained[0] - trained[-1], base[-1] - base[0])
+    last_ahead = max((index for index, each in enumerate(lead) if each.value >= 0), default=0)
+    crosses = lead[0].value > 0 > lead[-1].value
+    return Comparison(
+        lead=lead,
+        narrowing=narrowing,
+        crossing=ks[last_ahead + 1] if crosses else None,
+        label="inconclusive" if no_finding else _label(lead[0], lead[-1], narrowing),
+        no_finding=no_finding,
+    )
+
+
+def _label(first: Estimate, last: Estimate, narrowing: Estimate) -> Label:
+    """Only the two ends are tested: every k between them would be one more chance of a false finding."""
+    if last.low > 0:
+        return "lasts"
+    if last.high < 0:
+        return "crosses" if first.low > 0 else "worse"
+    return "narrows" if first.low > 0 and narrowing.low > 0 else "inconclusive"

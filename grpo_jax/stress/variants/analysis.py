@@ -1,0 +1,125 @@
+"""Accuracy on problems and on their variants, and how much of an oracle's lead is memory."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from grpo_jax.errors import require
+from grpo_jax.stats.arms import StoredRun, load_set
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy
+from grpo_jax.stress.paired import paired
+from grpo_jax.stress.roles import roles_of
+from grpo_jax.stress.support import why_no_finding
+from grpo_jax.stress.variants.design import VariantsDesign
+
+Label = Literal["memory", "partly memory", "carries over", "no lead", "inconclusive"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sides:
+    """Columns are originals. A column of `variant` is the mean over that original's variants."""
+
+    original: Scores
+    variant: Scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """`drop` is accuracy on the originals less that on the variants."""
+
+    original: Estimate
+    variant: Estimate
+    drop: Estimate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lead:
+    """The oracle's over the standard arm. `memory` is the part of it that the variants take away."""
+
+    standard: str
+    oracle: str
+    original: Estimate
+    variant: Estimate
+    memory: Estimate
+    label: Label
+    no_finding: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Variants:
+    """`leads` is by algorithm. `missing` maps an arm to its seeds that are not yet scored."""
+
+    problems: int
+    variants: int
+    file: str | None
+    arms: dict[str, Outcome]
+    leads: dict[str, Lead]
+    missing: dict[str, list[int]]
+
+
+def analyse_variants(stored: StoredRun, design: VariantsDesign) -> Variants:
+    counts = np.array([len(family.variants) for family in design.families])
+    require(len(counts) and counts.all(), "designs.json has a variants probe with a problem that has no variants.")
+    scored, missing = load_set(stored, design.scored)
+    starts = np.cumsum(counts + 1) - counts - 1
+    ids = [family.original.id for family in design.families for _ in range(1 + len(family.variants))]
+
+    def sides(scores: Scores) -> Sides:
+        original = scores[:, starts]
+        return Sides(original=original, variant=(np.add.reduceat(scores, starts, axis=1) - original) / counts)
+
+    arms, leads = {name: sides(arm.correct) for name, arm in scored.items() if arm.entry.role == "base"}, {}
+    for algorithm in stored.algorithms:
+        roles = roles_of(stored, algorithm, scored, ids)
+        standard, oracle = roles.standard, roles.oracle
+        arms |= {role.name: sides(role.scores) for role in (standard, oracle) if role}
+        if standard and oracle:
+            no_finding = why_no_finding(*standard.arms, *oracle.arms)
+            original, variant, memory = lead(arms[oracle.name], arms[standard.name], same_models=roles.same_models)
+            leads[algorithm] = Lead(
+                standard=standard.name,
+                oracle=oracle.name,
+                original=original,
+                variant=variant,
+                memory=memory,
+                label="inconclusive" if no_finding else label(original, variant, memory),
+                no_finding=no_finding,
+            )
+    return Variants(
+        problems=len(counts),
+        variants=int(counts.sum()),
+        file=design.file,
+        arms={name: _outcome(scores) for name, scores in arms.items()},
+        leads=leads,
+        missing=missing,
+    )
+
+
+def lead(oracle: Sides, standard: Sides, *, same_models: bool) -> tuple[Estimate, Estimate, Estimate]:
+    """On the originals, on the variants, and the first less the second."""
+
+    def ahead(first: Scores, second: Scores, most: float = 1.0) -> Estimate:
+        return paired(first - second, most=most) if same_models else paired(first, -second, most=most)
+
+    return (
+        ahead(oracle.original, standard.original),
+        ahead(oracle.variant, standard.variant),
+        ahead(oracle.original - oracle.variant, standard.original - standard.variant, most=2),
+    )
+
+
+def label(original: Estimate, variant: Estimate, memory: Estimate) -> Label:
+    if original.low <= 0:
+        return "no lead"
+    if memory.low > 0:
+        return "partly memory" if variant.low > 0 else "memory"
+    return "carries over" if variant.low > 0 else "inconclusive"
+
+
+def _outcome(scores: Sides) -> Outcome:
+    return Outcome(
+        original=accuracy(scores.original),
+        variant=accuracy(scores.variant),
+        drop=paired(scores.original - scores.variant),
+    )

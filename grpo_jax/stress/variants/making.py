@@ -1,0 +1,50 @@
+"""Variants with exact answers, for the test problems whose computation is known."""
+
+import random
+
+from grpo_jax.data.benchmarks import gsm8k_as_written
+from grpo_jax.data.calculator import calculate
+from grpo_jax.data.problem import Problem
+from grpo_jax.stress.planning import Inputs
+from grpo_jax.stress.variants.numerals import NUMERAL, asked_text, reworded
+from grpo_jax.stress.variants.sums import Sum
+from grpo_jax.stress.variants.word_problems import WordProblem
+
+TRIES = 200
+
+
+class VariantMaker:
+    """No variant is a train or test problem, or a variant that was made before, even with its numbers swapped."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self._seed, data = inputs.data.seed, inputs.data
+        self._solutions = gsm8k_as_written("test", data.path) if data.name == "gsm8k" else {}
+        self._taken = {_key(asked_text(problem)) for problem in (*inputs.train, *inputs.test)}
+
+    def is_new(self, text: str) -> bool:
+        return _key(text) not in self._taken
+
+    def variants(self, problem: Problem, count: int) -> list[Problem]:
+        """Up to `count`, each with another answer than the problem's."""
+        if problem.choices or (form := self._form(problem)) is None:
+            return []
+        rng, made = random.Random(f"variants {self._seed} {problem.id}"), list[Problem]()
+        gold = calculate(problem.answer.replace(",", ""))
+        for text, answer in filter(None, (form.draw(rng) for _ in range(TRIES))):
+            if answer != gold and self.is_new(text):
+                self._taken.add(_key(text))
+                made.append(reworded(problem, text, id=f"{problem.id}/variant{len(made) + 1}", answer=str(answer)))
+                if len(made) == count:
+                    break
+        return made
+
+    def _form(self, problem: Problem) -> Sum | WordProblem | None:
+        # A user's copy of GSM8K keeps its notes in whichever column had the solution.
+        texts = (self._solutions.get(problem.question), problem.solution, *problem.columns.values())
+        solution = next((text for text in texts if isinstance(text, str) and "<<" in text), "")
+        text = asked_text(problem)
+        return Sum.read(text, problem.answer) or WordProblem.read(text, problem.answer, solution)
+
+
+def _key(text: str) -> tuple[str, ...]:
+    return NUMERAL.sub("#", "".join(text.split())), *sorted(NUMERAL.findall(text))

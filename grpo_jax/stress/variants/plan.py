@@ -1,0 +1,61 @@
+"""The variants probe's settings, and its problems. docs/controls_and_probes.md explains both."""
+
+from dataclasses import asdict, dataclass, replace
+from itertools import islice
+
+from grpo_jax.errors import require
+from grpo_jax.stress.planning import Inputs, StressPlan, require_support
+from grpo_jax.stress.variants.design import Family, VariantsDesign
+from grpo_jax.stress.variants.files import read_variants
+from grpo_jax.stress.variants.making import VariantMaker
+
+LEAST_PROBLEMS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class VariantsConfig:
+    """Without a `file`, up to `each` variants are generated for each of up to `problems` test problems."""
+
+    file: str | None = None
+    problems: int = 1000
+    each: int = 4
+
+    def __post_init__(self) -> None:
+        require(self.problems >= LEAST_PROBLEMS, f"variants.problems must be at least {LEAST_PROBLEMS}.")
+        require(self.each >= 1, "variants.each must be at least 1.")
+
+
+def plan_variants(config: VariantsConfig, inputs: Inputs) -> StressPlan[VariantsDesign]:
+    families = _from_file(config.file, inputs) if config.file else _generated(config, inputs)
+    design = VariantsDesign(families=tuple(families), file=config.file)
+    built_in = not config.file and inputs.own_grader_fails_on(families[0].variants, "variants")
+    rows = [
+        asdict(replace(variant, columns=variant.columns | {"original_id": family.original.id}))
+        for family in families
+        for variant in family.variants
+    ]
+    return StressPlan(design=design, sets=[replace(design.scored, built_in_grading=built_in)], files={"all": rows})
+
+
+def _generated(config: VariantsConfig, inputs: Inputs) -> list[Family]:
+    maker = VariantMaker(inputs)
+    # A variant has no columns, so its original must be graded without them too.
+    made = (
+        Family(original=replace(problem, solution="", columns={}), variants=tuple(variants))
+        for problem in inputs.in_drawn_order(inputs.test, "variants")
+        if (variants := maker.variants(problem, config.each))
+    )
+    families = list(islice(made, config.problems))
+    require_support(
+        len(families) >= LEAST_PROBLEMS,
+        f"Variants with exact answers could be made of {len(families)} test problems. That takes a bare calculation, "
+        "or a solution with GSM8K's calculator notes. Give your own as variants.file=FILE.",
+    )
+    return families
+
+
+def _from_file(path: str, inputs: Inputs) -> list[Family]:
+    found = read_variants(path, inputs.test, inputs.notes)
+    require_support(len(found) >= LEAST_PROBLEMS, f"{path} has variants of one test problem. An interval needs two.")
+    inputs.require_gradable([variant for variants in found.values() for variant in variants], path)
+    return [Family(original=original, variants=tuple(variants)) for original, variants in found.items()]
