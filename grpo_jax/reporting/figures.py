@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from grpo_jax.reporting.drawing import ROLE_COLOURS, STYLE, WIDTH, band, in_per_cent, ramp, role_colours, with_legend
-from grpo_jax.reporting.section import Sections
+from grpo_jax.reporting.section import Sections, holds
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title, visible
 from grpo_jax.runs.records import OPG_ROLES
@@ -31,7 +31,7 @@ def write_figures(report: Report, sections: Sections, folder: Path) -> dict[str,
         "train_fraction": _train_fraction,
     }
     for key, section in sections.items():
-        drawings |= section.figures if key in report else dict.fromkeys(section.figures)
+        drawings |= section.figures if holds(report, key) else dict.fromkeys(section.figures)
     images = {}
     with matplotlib.rc_context(STYLE):
         for name, draw in drawings.items():

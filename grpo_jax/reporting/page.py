@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from grpo_jax.reporting import text
 from grpo_jax.reporting.drawing import DEFAULT_COLOUR, role_colours
-from grpo_jax.reporting.section import Sections
+from grpo_jax.reporting.section import Sections, holds
 from grpo_jax.reporting.summary import Report
 
 LISTED_REPEATS = 50
@@ -26,7 +26,7 @@ def render_page(report: Report, sections: Sections, figures: Mapping[str, bytes]
     rendered = [
         _compiled(section.template).render(shared, findings=section.findings(report), **section.constants)
         for key, section in sections.items()
-        if key in report
+        if holds(report, key)
     ]
     page = (
         _environment()

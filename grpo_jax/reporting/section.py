@@ -30,3 +30,9 @@ class Section:
 
 # By their keys in report.json.
 Sections = Mapping[str, Section]
+
+
+def holds(report: Report, key: str) -> bool:
+    """A key with a dot lies one level down."""
+    group, _, name = key.rpartition(".")
+    return name in (report.get(group, {}) if group else report)

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.table import Table
 
-from grpo_jax.reporting.section import Section, Sections
+from grpo_jax.reporting.section import Section, Sections, holds
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import labelled, numbers, plain
 from grpo_jax.reporting.text import after, algorithm_title, detectable, percent, share_of_gain, unfinished, with_bounds
@@ -27,7 +27,7 @@ def print_report(report: Report, sections: Sections, console: Console) -> None:
         first, second = algorithm_title(each["first"]), algorithm_title(each["second"])
         console.print(plain(f"{first}'s gap less {second}'s: {with_bounds(each, signed=True, unit='%')}", "bold"))
     for key, section in sections.items():
-        if key in report:
+        if holds(report, key):
             _print_section(report, section, console)
     console.print()
     console.print(labelled(_remarks(report)))

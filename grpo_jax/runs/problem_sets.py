@@ -1,9 +1,10 @@
 """Problems that arms are scored on besides the test split, and where an arm keeps its result on them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.runs.records import ArmEntry, ArmResult, Record
@@ -15,6 +16,18 @@ FORMAT_VERSION = 1
 
 def share_right(records: Sequence[Record]) -> float:
     return sum(record.correct for record in records) / len(records)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Asking:
+    """How a set is asked where that is not as the test split is. `decoding` holds the fields that differ.
+
+    With `as_text`, a question is the start of a text to go on with: it gets no chat template and no instruction.
+    """
+
+    samples: int | None = None
+    decoding: Mapping[str, Any] = field(default_factory=dict)
+    as_text: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +45,7 @@ class ProblemSet:
     recited: Mapping[str, str] = field(default_factory=dict)
     unit: str = "problems"
     built_in_grading: bool = False
+    asking: Asking = field(default_factory=Asking)
     outcome: Callable[[Sequence[Record]], str] | None = None
 
     @property
@@ -41,7 +55,8 @@ class ProblemSet:
     @cached_property
     def key(self) -> str:
         """A result's own fingerprint covers the problems, but not the recited answers."""
-        return fingerprint([problems_fingerprint(self.problems), sorted(self.recited.items())])
+        asking = [] if self.asking == Asking() else [asdict(self.asking)]
+        return fingerprint([problems_fingerprint(self.problems), sorted(self.recited.items()), *asking])
 
     def takes(self, entry: ArmEntry) -> bool:
         return entry.role in self.roles and entry.fraction == 1

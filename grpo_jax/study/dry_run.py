@@ -7,7 +7,7 @@ from grpo_jax.runtime.storage import locate
 from grpo_jax.stats.arms import load_run
 from grpo_jax.study import capacity, outlook
 from grpo_jax.study.display import Display
-from grpo_jax.study.estimate import scored_problems
+from grpo_jax.study.estimate import scored_responses
 from grpo_jax.study.pace import Seconds, reckoned_pace, timed_pace
 from grpo_jax.study.plan import Plan
 from grpo_jax.study.scoring import Examiner
@@ -32,7 +32,7 @@ def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, d
 
     seconds, responses = Seconds(), 0
     for arm in plan.arms:
-        scored = scored_problems(arm, plan, settings.evaluation.curve_points) * examiner.samples
+        scored = scored_responses(arm, plan, settings.evaluation.curve_points, examiner.samples)
         trained = arm.training
         seconds += pace.arm(trained.algorithm, trained.steps, scored) if trained else pace.response * scored
         responses += scored

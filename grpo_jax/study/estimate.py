@@ -21,7 +21,7 @@ def print_estimate(plan: Plan, examiner: Examiner, curve_points: int, display: D
     for entry, arm in {arm.entry: arm for arm in arms}.items():
         seeds, own_steps = len(entry.seeds), arm.training.steps if arm.training else 0
         trained = seeds * _training_tokens(arm, longest, examiner.loader)
-        scored = seeds * scored_problems(arm, plan, curve_points) * examiner.samples * longest
+        scored = seeds * scored_responses(arm, plan, curve_points, examiner.samples) * longest
         problems = len(arm.training.problems) if arm.training else 0
         table.add_row(entry.name, *_cells(seeds, problems, own_steps, trained, scored))
         steps, training, scoring = steps + seeds * own_steps, training + trained, scoring + scored
@@ -51,9 +51,10 @@ def _training_tokens(arm: Arm, longest: int, loader: Loader) -> int:
     return epochs * sum(lengths) + sum(lengths[:rest])
 
 
-def scored_problems(arm: Arm, plan: Plan, curve_points: int) -> int:
+def scored_responses(arm: Arm, plan: Plan, curve_points: int, samples: int) -> int:
     times = min(curve_points, arm.training.steps) if arm.training and arm.training.has_curve else 1
-    return times * len(plan.splits.test) + sum(len(each.problems) for each in plan.sets if each.takes(arm.entry))
+    on_sets = [len(each.problems) * (each.asking.samples or samples) for each in plan.sets if each.takes(arm.entry)]
+    return times * len(plan.splits.test) * samples + sum(on_sets)
 
 
 def _cells(*counts: int) -> list[str]:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from grpo_jax.data.columns import whole_row
@@ -78,6 +78,8 @@ def _training(training: Training | None, settings: Settings, task: Task) -> Iden
         identity |= {"algo": identifying(training.algo), **_rewards(task.rewards)}
     else:
         identity["sft"] = identifying(training.sft)
+    if training.reward:
+        identity["control"] = {type(training.reward).__name__: asdict(training.reward)}
     if training.algorithm == "grpo" or training.sft.targets == "sampled":
         identity["sampling"] = identifying(settings.sampling)
     return identity

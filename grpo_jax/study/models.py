@@ -54,8 +54,9 @@ def start_training(
         hardware=settings.hardware,
         log=settings.log,
     )
+    used = training.reward or rewards
     trainer = ModelTrainer(
-        loader.source(arm.model), responder, training.problems, own, rewards=rewards, targets=targets, folder=folder
+        loader.source(arm.model), responder, training.problems, own, rewards=used, targets=targets, folder=folder
     )
     if trainer.progress.step:
         display.say(f"{arm.label}: resuming from step {trainer.progress.step}")

@@ -10,6 +10,7 @@ from functools import cached_property
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import Splits
 from grpo_jax.errors import require
+from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.records import CROSSFIT, OWN_ROLES, ArmEntry
 from grpo_jax.stress.planning import ExtraArm
@@ -30,6 +31,7 @@ class Training:
     algo: AlgoConfig
     sft: SFTConfig
     has_curve: bool = True
+    reward: StandInReward | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,6 +126,7 @@ class _Wanted:
     problems: Sequence[Problem]
     fraction: float = 1.0
     level: int | None = None
+    reward: StandInReward | None = None
 
 
 def _wanted(settings: Settings, algorithm: str, splits: Splits, extras: Sequence[ExtraArm]) -> Iterator[_Wanted]:
@@ -146,7 +149,11 @@ def _wanted(settings: Settings, algorithm: str, splits: Splits, extras: Sequence
         applies = extra.algorithm == algorithm if extra.algorithm else asked_for
         if applies and not (extra.role == "standard" and has_standard):
             yield _Wanted(
-                extra.name, extra.role, train if extra.problems is None else extra.problems, level=extra.level
+                extra.name,
+                extra.role,
+                train if extra.problems is None else extra.problems,
+                level=extra.level,
+                reward=extra.reward,
             )
 
 
@@ -171,5 +178,12 @@ def _arm(
     # An audit's curves are for the OPG. They would double what the stress tests' short runs cost.
     has_curve = study.name != "audit" or role in OWN_ROLES
     return entry, Training(
-        algorithm=algorithm, problems=problems, steps=steps, train=config, algo=algo, sft=sft, has_curve=has_curve
+        algorithm=algorithm,
+        problems=problems,
+        steps=steps,
+        train=config,
+        algo=algo,
+        sft=sft,
+        has_curve=has_curve,
+        reward=wanted.reward,
     )

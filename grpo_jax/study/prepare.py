@@ -110,6 +110,9 @@ def _plan_tests(
         require_means(test)
         inputs = Inputs(
             data=settings.data,
+            prompt=settings.prompt,
+            controls=settings.study.controls,
+            trains=not isinstance(settings, EvaluateSettings),
             train=splits.train,
             usable=common,
             test=distinct(splits.test),
@@ -125,8 +128,8 @@ def _plan_tests(
         return test.plan(settings.of_test(test), inputs)
 
     plans = StressPlans(may_leave_out=settings.study.name == "audit", progress=examiner.display)
-    for test in settings.study.stress_tests:
+    for test in settings.study.every_test:
         plans = plans.with_test(test.name, partial(plan, test))
     for problem_set in plans.sets if settings.model.path else ():
-        examiner.require_room(model, problem_set.problems)
+        examiner.for_set(problem_set).require_room(model, problem_set.problems)
     return plans

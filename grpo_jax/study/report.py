@@ -9,7 +9,7 @@ from grpo_jax.reporting.report import ReportConfig, publish
 from grpo_jax.reporting.section import Sections
 from grpo_jax.reporting.summary import Report, summarise
 from grpo_jax.stats.arms import load_run
-from grpo_jax.stress.registry import stress_tests
+from grpo_jax.stress.registry import every_test
 from grpo_jax.stress.summary import summarise_stress_tests
 
 
@@ -19,7 +19,7 @@ def make_report(run_dir: Path, config: ReportConfig) -> Report:
 
 
 def report_sections() -> Sections:
-    return {name: test.section for name, test in stress_tests().items()}
+    return {test.key: test.section for test in every_test().values()}
 
 
 def write_report(run_dir: Path, config: ReportConfig, console: Console, said: Collection[str] = ()) -> Report:

@@ -163,7 +163,8 @@ class _Launch:
                     if extra.problems is not None:
                         split_files.require_same_split(self.run_dir, f"{test}-{extra.name}", extra.problems)
         for model in dict.fromkeys(arm.model for arm in plan.arms):
-            self.examiner.require_room(model, [problem for each in plan.sets for problem in each.problems])
+            for each in plan.sets:
+                self.examiner.for_set(each).require_room(model, each.problems)
         identities = identify_arms(plan.arms, plan.splits.test, self.examiner, self.settings, self.task)
         require_own_folder(self.run_dir, plan.arms, identities)
         return identities
@@ -204,7 +205,7 @@ class _Launch:
         divided = {seed: halves(plan.splits.test, self.settings, seed) for seed in seeds}
         if divided:
             write_halves(self.run_dir, {seed: [problem.id for problem in a] for seed, (a, _) in divided.items()})
-        if self.settings.study.stress_tests or self.settings.splits_only:
+        if self.settings.study.every_test or self.settings.splits_only:
             whole = {"train": plan.splits.train, "test": plan.splits.test}
             for seed, parts in divided.items():
                 whole |= {f"{CROSSFIT}-{seed}-{half}": part for half, part in zip(HALVES, parts, strict=True)}

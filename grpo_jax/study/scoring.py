@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.problem_sets import ProblemSet, share_right
@@ -53,10 +54,20 @@ class Examiner:
         self.display.say(f"{arm.label}: {share_right(records):.1%} on the test split{after}")
         return records
 
+    def for_set(self, problem_set: ProblemSet) -> "Examiner":
+        loader, asking = self.loader, problem_set.asking
+        if problem_set.built_in_grading or asking.as_text:
+            loader = replace(loader, own_grader=None)
+        if asking.as_text:
+            loader = replace(loader, prompt=PromptConfig(instruction="", raw=True))
+        decoding = replace(self.decoding, **asking.decoding)
+        return replace(self, loader=loader, decoding=decoding, samples=asking.samples or self.samples)
+
     def score_set(self, decoder: Decoder, arm: Arm, problem_set: ProblemSet) -> ArmResult:
         """`decoder` holds the arm's final weights."""
-        if problem_set.built_in_grading and self.loader.own_grader:
-            return replace(self, loader=replace(self.loader, own_grader=None)).score_set(decoder, arm, problem_set)
+        return self.for_set(problem_set)._score_set(decoder, arm, problem_set)
+
+    def _score_set(self, decoder: Decoder, arm: Arm, problem_set: ProblemSet) -> ArmResult:
         problems, title, step = problem_set.problems, problem_set.title, arm.training.steps if arm.training else 0
         records = self._score(
             decoder, arm, problems, name=problem_set.name, step=step, label=f"{arm.label} on the {title}"

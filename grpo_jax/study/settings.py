@@ -18,7 +18,7 @@ from grpo_jax.runtime import storage
 from grpo_jax.runtime.hardware import HardwareConfig
 from grpo_jax.sampling.tokens import Decoding
 from grpo_jax.stress.interface import GivenModels, StressTest
-from grpo_jax.stress.registry import stress_tests
+from grpo_jax.stress.registry import asked_for, every_test, stress_tests
 from grpo_jax.training.checkpoints import CheckpointConfig
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import TrainConfig
@@ -72,6 +72,8 @@ class StudyConfig:
     long_oracle: bool = False
     long_oracle_factor: float = 4.0
     long_oracle_kl_coef: float = 0.001
+    controls: tuple[str, ...] = ()
+    probes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         names = ["single", "opg", CROSSFIT, *stress_tests(), "audit"]
@@ -82,6 +84,11 @@ class StudyConfig:
         require(not self.fractions or self.has_standard, f"study={self.name} has no standard arm for study.fractions.")
         require(self.pool == "test" or self.name == CROSSFIT, "study.pool needs study=crossfit.")
         require(self.long_oracle_factor > 1, "study.long_oracle_factor must be above 1.")
+        asked_for(self.controls, self.probes)
+        require(
+            not self.controls or ((self.has_standard or self.name == CROSSFIT) and "grpo" in self.algorithms),
+            "study.controls are compared with GRPO's standard arm, which this study does not have.",
+        )
 
     @property
     def has_standard(self) -> bool:
@@ -99,6 +106,11 @@ class StudyConfig:
     @property
     def stress_tests(self) -> list[StressTest]:
         return [test for name, test in stress_tests().items() if self.name in (name, "audit")]
+
+    @property
+    def every_test(self) -> list[StressTest]:
+        """With the controls and probes."""
+        return [*self.stress_tests, *asked_for(self.controls, self.probes)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,9 +231,9 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 
 def with_stress_tests(kind: type[AnySettings]) -> type[AnySettings]:
     """The dataclass to read a user's settings into: `kind` with each stress test's group and its keys of `models`."""
-    groups = [(name, test.settings) for name, test in stress_tests().items()]
+    groups = [(name, test.settings) for name, test in every_test().items()]
     if issubclass(kind, EvaluateSettings):
-        given = tuple(wanted for test in stress_tests().values() for wanted in test.given_models)
+        given = tuple(wanted for test in every_test().values() for wanted in test.given_models)
         groups.append(("models", _models_with(given)))
     return _with_groups(kind, tuple(groups))  # type: ignore[arg-type]
 

@@ -11,6 +11,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading.functions import TrainerState
 from grpo_jax.grading.rewards import WeightedRewards
+from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.sampling.responder import Responder, Response
 from grpo_jax.sampling.tokens import Decoding
@@ -62,7 +63,7 @@ class GRPO:
     config: AlgoConfig
     decoding: Decoding
     responder: Responder
-    rewards: WeightedRewards | None
+    rewards: WeightedRewards | StandInReward | None
     reference: Decoder | None
     problems: Sequence[Problem]
     prompts_per_step: int
@@ -105,7 +106,7 @@ class GRPO:
             noise = [(self.seed, step, start + offset) for offset in range(len(indices))]
             problems = [self.problems[index] for index in indices]
             new = self.responder.respond(decoder, problems, noise, self.decoding, self.config.group_size)
-            groups += reward_groups(new, self.rewards, self.responder, TrainerState(step - 1, self.steps))
+            groups += reward_groups(new, self.rewards, self.responder, TrainerState(step - 1, self.steps), noise)
             if varies(totals(groups)).sum() >= self.prompts_per_step:
                 break
         return groups

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from grpo_jax.grading.functions import TrainerState
 from grpo_jax.grading.rewards import WeightedRewards
+from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.runtime import hosts
 from grpo_jax.sampling.responder import Responder, Response
 from grpo_jax.training.advantages import Rewards
@@ -27,8 +28,17 @@ class RewardedGroup:
 
 
 def reward_groups(
-    groups: list[list[Response]], rewards: WeightedRewards | None, responder: Responder, state: TrainerState
+    groups: list[list[Response]],
+    rewards: WeightedRewards | StandInReward | None,
+    responder: Responder,
+    state: TrainerState,
+    noise: Sequence[tuple[int, ...]],
 ) -> list[RewardedGroup]:
+    if isinstance(rewards, StandInReward):
+        return [
+            RewardedGroup(responses=group, total=np.array(rewards(group, own)))
+            for group, own in zip(groups, noise, strict=True)
+        ]
     if rewards is None:
         return [
             RewardedGroup(responses=group, total=np.array([one.grade.correct for one in group], float))

@@ -12,6 +12,7 @@ import jax
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import Preempted, require
 from grpo_jax.grading.rewards import WeightedRewards
+from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder
@@ -40,7 +41,7 @@ class ModelTrainer:
         problems: Sequence[Problem],
         settings: TrainingSettings,
         *,
-        rewards: WeightedRewards | None = None,
+        rewards: WeightedRewards | StandInReward | None = None,
         targets: dict[str, str] | None = None,
         folder: Path | None = None,
     ) -> None:
