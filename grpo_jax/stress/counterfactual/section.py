@@ -8,20 +8,22 @@ from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, percent, unfinished, with_bounds, with_sign
-from grpo_jax.stress.scorecard import one_seed
+from grpo_jax.stress.counterfactual.scorecard import REASONS
+from grpo_jax.stress.published import source_line
 
 
 def findings(report: Report) -> list[str]:
     section, lines = report["counterfactual"], []
     weak_base = any(arm["too_weak"] for arm in section["arms"].values() if arm["role"] == "base")
-    if written := section["origins"].get("model-written"):
+    on_scorecard = report.get("scorecard", {}).get(REASONS.key, {}).get("caveats")
+    if (written := section["origins"].get("model-written")) and not on_scorecard:
         lines.append(f"{written:,} of the {section['pairs']:,} pairs are model-written.")
+    if weak := [name for name, arm in section["arms"].items() if arm["too_weak"]]:
+        lines.append(
+            f"A model that is not shown to solve {percent(section['least_ordinary_accuracy'], digits=0)}% of the "
+            f"ordinary twins is too weak for its drop to mean anything: {', '.join(weak)}."
+        )
     for name, arm in section["arms"].items():
-        if arm["too_weak"]:
-            lines.append(
-                f"{name} is too weak for its drop to mean anything: it is not shown to solve "
-                f"{percent(section['least_ordinary_accuracy'], digits=0)}% of the ordinary twins."
-            )
         if change := arm["change"]:
             drop = "" if arm["too_weak"] or weak_base else f", the drop by {in_points(change['drop'])}"
             lines.append(
@@ -30,7 +32,7 @@ def findings(report: Report) -> list[str]:
             )
     if section["missing"]:
         lines.append(f"Not yet scored on the pairs: {unfinished(section['missing'])}.")
-    return lines + one_seed(arm for arm in section["arms"].values() if arm["role"] != "base")
+    return lines + source_line(section["published"], "rewrote the benchmark's own problems")
 
 
 def terminal(report: Report) -> tuple[str, Table]:
@@ -39,6 +41,8 @@ def terminal(report: Report) -> tuple[str, Table]:
     for name, arm in section["arms"].items():
         accuracies = (percent(arm[twin]["value"]) for twin in ("ordinary", "changed"))
         add_row(table, name, *accuracies, with_sign(arm["drop"]), with_bounds(arm["recitation"]))
+    if published := section["published"]:
+        add_row(table, "published", *map(percent, published["values"]), "", "")
     return f"Counterfactual: {section['pairs']:,} pairs", table
 
 
