@@ -116,7 +116,8 @@ def _learning_curves(report: Report, colours: Mapping[str, str]) -> Figure | Non
         axes = panels[arm["algorithm"]]
         label = arm["role"] if arm["level"] is None else f"level {arm['level']}"
         colour = by_level.get(arm["level"], colours[arm["role"]])
-        band(axes, [point["step"] for point in arm["curve"]], arm["curve"], label, colour, squares=label == "standard")
+        steps, title = [point["step"] for point in arm["curve"]], visible(arm.get("title", label))
+        band(axes, steps, arm["curve"], title, colour, squares=label == "standard")
         axes.xaxis.set_major_locator(MaxNLocator(nbins=5, integer=True))
     return with_legend(figure)
 
@@ -152,7 +153,7 @@ def _forest(
         colour = colours[report["arms"][name]["role"]]
         axes.plot([estimate["low"], estimate["high"]], [row, row], color=colour, linewidth=2)
         axes.plot(estimate["value"], row, "o", color=colour, markersize=6.5)
-    axes.set_yticks(range(len(rows)), [visible(name) for name, _ in rows])
+    axes.set_yticks(range(len(rows)), [visible(report["arms"][name].get("title", name)) for name, _ in rows])
     axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label)
     in_per_cent(axes.xaxis)
     axes.spines["left"].set_visible(False)

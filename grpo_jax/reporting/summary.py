@@ -98,9 +98,9 @@ def _describe_arm(arm: ScoredArm, base: ScoredArm | None) -> dict[str, Any]:
     if arm.efforts:
         curve = {**({0: base.correct} if base else {}), **arm.curve, arm.efforts[0].steps: arm.correct}
     effort = {
-        name: fmean(getattr(effort, name) for effort in arm.efforts)
+        name: None if None in amounts else fmean(amounts)
         for name in ("problems", "steps", "updates", "tokens", "seconds")
-        if arm.efforts
+        if (amounts := [getattr(effort, name) for effort in arm.efforts])
     }
     return {
         "algorithm": arm.entry.algorithm,

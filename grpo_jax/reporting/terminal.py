@@ -60,7 +60,7 @@ def _arms_table(report: Report) -> Table:
     table = numbers("Arm", "Seeds", "Accuracy", "Gain over base", "Lenient", "Cut")
     for name, arm in report["arms"].items():
         cells = (
-            name,
+            arm.get("title", name),
             str(len(arm["seeds"])),
             with_bounds(report["accuracy"][name]),
             with_bounds(report["gain"][name], signed=True) if name in report["gain"] else "",

@@ -56,8 +56,9 @@ def desk(tiny_model, tmp_path, monkeypatch):
         }.items():
             Path("DIR", benchmark).mkdir(parents=True, exist_ok=True)
             Path("DIR", benchmark, f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    for name in ("base", "standard0", "standard1", "oracle0", "oracle1"):
-        Path(f"{name}.csv").write_text("id,correct\nq1,1\nq2,0\nq3,1\n")
+    for name in ("base", "standard0", "standard1", "oracle0", "oracle1", "oracle0/step-400", "oracle1/step-400"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(f"{name}.csv").write_text("id,correct\n1,1\n2,0\n3,1\n")
 
 
 def made_small(name, arguments):
