@@ -1,29 +1,90 @@
 """Reports with no model: of a run folder, of prediction files, or a table of several runs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from rich.console import Console
 
+from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
+from grpo_jax.grading.own_grader import GradingConfig, load_grader
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
-from grpo_jax.runs.imported import import_predictions
+from grpo_jax.runs.imported import NO_FILES, import_predictions
+from grpo_jax.runs.names import Names, change_names
+from grpo_jax.runs.prediction_curves import Training
+from grpo_jax.runs.prediction_grading import Grading
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import locate
 from grpo_jax.study.report import write_report
 
+OneOrMore = tuple[str, ...] | str
+
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionFiles:
-    """One file a seed. `metric` and `filter` choose among those that lm-evaluation-harness logged."""
+    """One entry a seed. `metric` and `filter` choose among those that lm-evaluation-harness logged.
 
-    standard: tuple[str, ...] | str = ()
-    oracle: tuple[str, ...] | str = ()
+    The numbers say how the models were trained, and None is unknown. `regrade` sets the files' own verdicts aside.
+    """
+
+    standard: OneOrMore = ()
+    oracle: OneOrMore = ()
     base: str | None = None
+    standard_curve: OneOrMore = ()
+    oracle_curve: OneOrMore = ()
+    standard_steps: int | None = None
+    oracle_steps: int | None = None
+    standard_problems: int | None = None
+    oracle_problems: int | None = None
+    prompts_per_step: int | None = None
+    constant_learning_rate: float | None = None
+    regrade: bool = False
     metric: str | None = None
-    filter: str | None = None
+    filter: str | int | None = None
+
+    def __post_init__(self) -> None:
+        for key, value in asdict(self).items():
+            if key.endswith(("_step", "_steps", "_problems", "_rate")) and value is not None:
+                require(0 < value < math.inf, f"predictions.{key} must be a positive number, not {value}.")
+
+    def training(self, role: str) -> Training:
+        return Training(
+            curves=_paths(getattr(self, f"{role}_curve")),
+            steps=getattr(self, f"{role}_steps"),
+            problems=getattr(self, f"{role}_problems"),
+            prompts_per_step=self.prompts_per_step,
+            learning_rate=self.constant_learning_rate,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnswerForm:
+    """Where the responses that are graded here give their answer."""
+
+    answer_format: Literal["boxed", "bare"] = "boxed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NameChanges:
+    """None keeps a run's stored name. In a table, a list has one name for each run."""
+
+    benchmark: OneOrMore | None = None
+    model: OneOrMore | None = None
+    method: OneOrMore | None = None
+    base: str | None = None
+    standard: str | None = None
+    oracle: str | None = None
+
+    def by_run(self, count: int) -> list[Names]:
+        given = {key: name if isinstance(name, tuple) else (name,) * count for key, name in asdict(self).items()}
+        for key, names in given.items():
+            require(len(names) == count, f"names.{key} has {len(names)} names. Give one, or one for each of the runs.")
+        return [Names(**{key: names[run] for key, names in given.items()}) for run in range(count)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,30 +101,55 @@ class RebuildConfig:
     run_dir: str = "runs/default"
     runs: tuple[str, ...] = ()
     predictions: PredictionFiles = field(default_factory=PredictionFiles)
+    data: DataConfig = NO_FILES
+    prompt: AnswerForm = field(default_factory=AnswerForm)
+    grading: GradingConfig = field(default_factory=GradingConfig)
+    names: NameChanges = field(default_factory=NameChanges)
     report: ReportChanges = field(default_factory=ReportChanges)
 
 
 def rebuild(config: RebuildConfig, command: Sequence[str], console: Console) -> None:
-    run_dir, files = locate(config.run_dir), config.predictions
+    run_dir = locate(config.run_dir)
     changes = {key: value for key, value in asdict(config.report).items() if value is not None}
     report = ReportConfig(**changes)
-    importing = files != PredictionFiles()
+    names = config.names.by_run(len(config.runs) or 1)
+    importing = config.predictions != PredictionFiles()
+    for group in ("data", "prompt", "grading"):
+        require(
+            importing or getattr(config, group) == getattr(RebuildConfig(), group),
+            f"The {group} settings are read only with prediction files. Give predictions.standard and "
+            "predictions.oracle too: a stored run keeps its own problems and verdicts.",
+        )
     if config.runs:
         require(not importing, "Give either runs=[...] for a table or predictions for an OPG, not both.")
-        write_table([locate(run) for run in config.runs], run_dir, report, console)
+        write_table([locate(run) for run in config.runs], run_dir, report, console, names)
         return
     if importing:
-        import_predictions(
-            run_dir,
-            standard=_paths(files.standard),
-            oracle=_paths(files.oracle),
-            base=Path(files.base).expanduser() if files.base else None,
-            command=command,
-            metric=files.metric,
-            filter=files.filter,
-        )
-    write_report(run_dir, ReportConfig(**read_run(run_dir).config.get("report", {}) | changes), console)
+        _import(config, run_dir, command)
+    report = ReportConfig(**read_run(run_dir).config.get("report", {}) | changes)
+    change_names(run_dir, names[0])
+    write_report(run_dir, report, console)
 
 
-def _paths(names: Sequence[str] | str) -> list[Path]:
+def _import(config: RebuildConfig, run_dir: Path, command: Sequence[str]) -> None:
+    files = config.predictions
+    import_predictions(
+        run_dir,
+        standard=_paths(files.standard),
+        oracle=_paths(files.oracle),
+        base=Path(files.base).expanduser() if files.base else None,
+        command=command,
+        metric=files.metric,
+        filter=None if files.filter is None else str(files.filter),
+        training={role: files.training(role) for role in ("standard", "oracle")},
+        data=config.data,
+        grading=Grading(
+            own_grader=load_grader(config.grading),
+            prompt=PromptConfig(answer_format=config.prompt.answer_format),
+            regrade=files.regrade,
+        ),
+    )
+
+
+def _paths(names: OneOrMore) -> list[Path]:
     return [Path(name).expanduser() for name in ([names] if isinstance(names, str) else names)]

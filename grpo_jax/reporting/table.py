@@ -1,7 +1,7 @@
-"""The paper's table, gathered from several run folders."""
+"""The paper's table, gathered from several run folders, with the settings and the curves that set them apart."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -10,13 +10,16 @@ from rich.console import Console
 from rich.table import Table
 
 from grpo_jax.errors import require
+from grpo_jax.reporting.comparison import differing_settings, write_curves
 from grpo_jax.reporting.published import SOURCE, published_cells
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.summary import summarise
-from grpo_jax.reporting.table_formats import Row, as_csv, as_latex, as_markdown, shown_cell
+from grpo_jax.reporting.table_formats import Row, as_csv, as_latex, as_markdown, settings_as_markdown, shown_cell
 from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.reporting.text import algorithm_title, unfinished
+from grpo_jax.runs.names import Names, read_names
 from grpo_jax.runs.records import OPG_ROLES
+from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import write_text
 from grpo_jax.stats.arms import load_run
 from grpo_jax.stats.margin import Margins
@@ -30,37 +33,76 @@ BENCHMARK_TITLES = {
     "deepscaler": "DeepScaleR",
 }
 ROLE_COLUMNS = {"base": "Base", "oracle": "Oracle", "long-oracle": "Long oracle"}
+WHOLE_SPLIT = "100%"
 
 
-def write_table(run_dirs: Sequence[Path], out_dir: Path, config: ReportConfig, console: Console) -> None:
+def write_table(
+    run_dirs: Sequence[Path], out_dir: Path, config: ReportConfig, console: Console, names: Sequence[Names] = ()
+) -> None:
+    """`names` has, for each run, those that take the place of its stored ones in this table."""
     require(run_dirs, "A table needs run folders: runs=[A,B,C].")
-    rows = _told_apart([row for run_dir in run_dirs for row in _rows(run_dir, config.margin)])
+    names = [
+        read_names(run_dir).changed(given)
+        for run_dir, given in zip(run_dirs, names or [Names()] * len(run_dirs), strict=True)
+    ]
+    titles = _column_titles(names)
+    rows = _told_apart(
+        [row for run, own in zip(run_dirs, names, strict=True) for row in _rows(run, own, titles, config.margins)]
+    )
+    settings = differing_settings([read_run(run_dir).config for run_dir in run_dirs])
     fractions = sorted({*PAPER_FRACTIONS, *(fraction for row in rows for fraction in row.fractions)})
     long_oracle = ["Long oracle"] if any("Long oracle" in row.cells for row in rows) else []
     columns = ["Base", *map(_fraction_column, fractions), "Oracle", *long_oracle, "OPG"]
-    notes = _notes(rows)
-    write_text(out_dir / "table.md", as_markdown(rows, columns, notes))
-    write_text(out_dir / "table.tex", as_latex(rows, columns, notes))
-    write_text(out_dir / "table.csv", as_csv(rows, columns))
+    filled = [column for column in columns if any(column in row.cells for row in rows)]
+    by_share = any(fraction < 1 for row in rows for fraction in row.fractions)
+    for_paper = titles if by_share else {WHOLE_SPLIT: "Standard"} | titles
+    notes, folders = _notes(rows), list(map(str, run_dirs))
 
+    markdown = as_markdown(rows, columns, titles, [_caption(columns, by_share=True), *notes])
+    write_text(out_dir / "table.md", markdown + settings_as_markdown(folders, settings))
+    caption = " ".join([_caption(filled, by_share=by_share), *notes])
+    write_text(out_dir / "table.tex", as_latex(rows, filled, for_paper, caption, label=out_dir.name))
+    write_text(out_dir / "table.csv", as_csv(rows, columns))
+    has_curves = write_curves(rows, out_dir / "curves")
+
+    _print_rows(rows, console)
+    for note in ("In per cent, with 95% intervals.", *notes):
+        console.print(plain(note, "dim"))
+    _print_settings(folders, settings, console)
+    others = "table.tex, table.csv and curves.pdf" if has_curves else "table.tex and table.csv"
+    console.print(plain(f"Table: {out_dir / 'table.md'}, with {others}"), soft_wrap=True)
+
+
+def _print_rows(rows: Sequence[Row], console: Console) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("Run", overflow="fold")
     table.add_column("OPG", justify="right", no_wrap=True)
     table.add_column("Verdict", no_wrap=True)
     for row in rows:
-        table.add_row(*map(plain, (f"{row.benchmark} {row.model} {row.method}", shown_cell(row, "OPG"), row.verdict)))
+        table.add_row(*map(plain, (row.title, shown_cell(row, "OPG"), row.verdict)))
     console.print(table)
-    for note in notes:
-        console.print(plain(note, "dim"))
-    console.print(plain(f"Table: {out_dir / 'table.md'}, with table.tex and table.csv"), soft_wrap=True)
 
 
-def _rows(run_dir: Path, margin: float) -> list[Row]:
+def _print_settings(folders: Sequence[str], settings: Mapping[str, Sequence[str]], console: Console) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in ("Setting that differs", *folders):
+        table.add_column(plain(heading), overflow="fold")
+    for key, values in settings.items():
+        table.add_row(*map(plain, (key, *values)))
+    if settings:
+        console.print("", table, "")
+
+
+def _rows(run_dir: Path, names: Names, titles: Mapping[str, str], margins: Margins) -> list[Row]:
     stored = load_run(run_dir)
-    report, run = summarise(stored, margins=Margins(accuracy=margin), examples=0), stored.run
+    report, run = summarise(stored, margins=margins, examples=0), stored.run
+    panels = ROLE_COLUMNS | {"standard": titles.get(WHOLE_SPLIT, "Standard"), "oracle": titles.get("Oracle", "Oracle")}
     rows = []
     for algorithm in stored.algorithms or [""]:
         method = run.config.get("algo", {}).get("name", algorithm) if algorithm == "grpo" else algorithm
+        method_title = algorithm_title(method)
+        if names.method:
+            method_title = f"{names.method} ({method_title})" if len(stored.algorithms) > 1 else names.method
         entries = [
             arm.entry
             for arm in stored.arms.values()
@@ -70,16 +112,18 @@ def _rows(run_dir: Path, margin: float) -> list[Row]:
             ROLE_COLUMNS.get(entry.role) or _fraction_column(entry.fraction): report["accuracy"][entry.name]
             for entry in entries
         }
+        curves = {panels[entry.role]: report["arms"][entry.name]["curve"] for entry in entries if entry.fraction == 1}
         audited = algorithm in report["opg"]
         rows.append(
             Row(
                 run=str(run_dir),
-                benchmark=BENCHMARK_TITLES.get(run.benchmark, run.benchmark),
-                model=PurePath(run.model).name or run.model,
-                method=algorithm_title(method),
+                benchmark=names.benchmark or BENCHMARK_TITLES.get(run.benchmark, run.benchmark),
+                model=names.model or PurePath(run.model).name or run.model,
+                method=method_title,
                 seeds=min((len(stored.arms[entry.name].seeds) for entry in entries if entry.algorithm), default=0),
                 fractions=[entry.fraction for entry in entries if entry.role == "standard"],
                 cells=cells | ({"OPG": report["opg"][algorithm]} if audited else {}),
+                curves={arm: curve for arm, curve in curves.items() if len(curve) > 1},
                 published=published_cells(run, method),
                 verdict=report["verdict"][algorithm]["label"] if audited else "",
                 unfinished=unfinished(stored.missing),
@@ -92,17 +136,30 @@ def _fraction_column(fraction: float) -> str:
     return f"{100 * fraction:g}%"
 
 
+def _column_titles(names: Sequence[Names]) -> dict[str, str]:
+    """An arm is a column of all the rows, so it has one name."""
+    titles = {}
+    for role, column in (("base", "Base"), ("standard", WHOLE_SPLIT), ("oracle", "Oracle")):
+        given = sorted({getattr(one, role) for one in names} - {None, ""})
+        require(len(given) < 2, f"The runs name their {role} arms {given}. Choose one with names.{role}=NAME.")
+        titles |= {column: given[0]} if given else {}
+    return titles
+
+
 def _told_apart(rows: Sequence[Row]) -> list[Row]:
     """Rows with the same labels get their folder added to the method."""
-    counts = Counter((row.benchmark, row.model, row.method) for row in rows)
-    return [
-        replace(row, method=f"{row.method} ({row.run})") if counts[row.benchmark, row.model, row.method] > 1 else row
-        for row in rows
-    ]
+    counts = Counter(row.title for row in rows)
+    return [replace(row, method=f"{row.method} ({row.run})") if counts[row.title] > 1 else row for row in rows]
+
+
+def _caption(columns: Sequence[str], *, by_share: bool) -> str:
+    share = " by the share of the train split used" if by_share else ""
+    gap = ", and the OPG with its 95% interval" if "OPG" in columns else ""
+    return f"Test accuracy{share}{gap}, in per cent."
 
 
 def _notes(rows: Sequence[Row]) -> list[str]:
-    notes = ["Test accuracy by the share of the train split used, and the OPG with its 95% interval, in per cent."]
+    notes = []
     if any(row.published for row in rows):
         notes.append(f"In parentheses: figures from {SOURCE}. Their test sets and settings may differ from ours.")
     if any(row.published.keys() == {"OPG"} for row in rows):

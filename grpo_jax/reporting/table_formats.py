@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 from grpo_jax.reporting.published import SOURCE
@@ -27,7 +28,10 @@ LATEX = str.maketrans(
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """One method of one run. By column, `cells` holds estimates as fractions and `published` figures in per cent."""
+    """One method of one run. By column, `cells` holds estimates as fractions and `published` figures in per cent.
+
+    `curves` has the points of each arm's learning curve, by the arm's title.
+    """
 
     run: str
     benchmark: str
@@ -36,9 +40,14 @@ class Row:
     seeds: int
     fractions: list[float]
     cells: dict[str, dict[str, Any]]
+    curves: dict[str, list[dict[str, Any]]]
     published: dict[str, float]
     verdict: str
     unfinished: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.benchmark} {self.model} {self.method}"
 
 
 def shown_cell(row: Row, column: str) -> str:
@@ -50,35 +59,50 @@ def shown_cell(row: Row, column: str) -> str:
     return " ".join(filter(None, (ours, bounds(estimate) if column == "OPG" else "", published)))
 
 
-def as_markdown(rows: Sequence[Row], columns: Sequence[str], notes: Sequence[str]) -> str:
+def as_markdown(rows: Sequence[Row], columns: Sequence[str], titles: Mapping[str, str], notes: Sequence[str]) -> str:
     lines = [
-        [*LABELS, "Seeds", *columns, "Verdict"],
+        [*LABELS, "Seeds", *(_markdown(titles.get(column, column)) for column in columns), "Verdict"],
         [*["---"] * len(LABELS), *["---:"] * (1 + len(columns)), "---"],
         *([*map(_markdown, _labels(row)), *_numbers(row, columns), row.verdict] for row in rows),
     ]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + "".join(f"\n{_markdown(note)}\n" for note in notes)
+    return _markdown_table(lines) + "".join(f"\n{_markdown(note)}\n" for note in notes)
 
 
-def as_latex(rows: Sequence[Row], columns: Sequence[str], notes: Sequence[str]) -> str:
+def settings_as_markdown(runs: Sequence[str], settings: Mapping[str, Sequence[str]]) -> str:
+    lines = [
+        ["Setting that differs", *map(_markdown, runs)],
+        ["---"] * (1 + len(runs)),
+        *([*map(_markdown, (key, *values))] for key, values in settings.items()),
+    ]
+    return f"\n{_markdown_table(lines)}" if settings else ""
+
+
+def as_latex(
+    rows: Sequence[Row], columns: Sequence[str], titles: Mapping[str, str], caption: str, *, label: str
+) -> str:
+    """A column with nothing in it is left out."""
+
     def line(cells: Sequence[str]) -> str:
-        return " & ".join(cells) + r" \\"
+        return " & ".join(cell for cell, kept in zip(cells, filled, strict=True) if kept) + r" \\"
 
     def with_minus_signs(number: str) -> str:
         return re.sub(r"-(?=\d)", "$-$", number)
 
+    body = [[*map(_latex, _labels(row)), *map(with_minus_signs, _numbers(row, columns)), row.verdict] for row in rows]
+    filled = [any(cell not in ("", "-") for cell in column) for column in zip(*body, strict=True)]
+    alignment = "".join(compress(f"{'l' * len(LABELS)}{'r' * (1 + len(columns))}l", filled))
     lines = [
         r"% Needs \usepackage{booktabs,graphicx}",
         r"\begin{table*}",
-        rf"\caption{{{_latex(' '.join(notes))}}}",
-        r"\resizebox{\linewidth}{!}{%",
-        rf"\begin{{tabular}}{{{'l' * len(LABELS)}{'r' * (1 + len(columns))}l}}",
+        r"\centering",
+        rf"\caption{{{_latex(caption)}}}",
+        rf"\label{{tab:{'-'.join(re.findall('[A-Za-z0-9]+', label)) or 'opg'}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        line([*LABELS, "Seeds", *map(_latex, columns), "Verdict"]),
+        line([*LABELS, "Seeds", *(_latex(titles.get(column, column)) for column in columns), "Verdict"]),
         r"\midrule",
-        *(
-            line([*map(_latex, _labels(row)), *map(with_minus_signs, _numbers(row, columns)), row.verdict])
-            for row in rows
-        ),
+        *map(line, body),
         r"\bottomrule",
         r"\end{tabular}}",
         r"\end{table*}",
@@ -110,6 +134,10 @@ def _labels(row: Row) -> tuple[str, str, str]:
 
 def _numbers(row: Row, columns: Sequence[str]) -> list[str]:
     return [str(row.seeds or "-"), *(shown_cell(row, column) for column in columns)]
+
+
+def _markdown_table(lines: Sequence[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
 def _one_line(text: str) -> str:

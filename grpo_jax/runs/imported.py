@@ -1,18 +1,39 @@
 """A run folder made from the predictions of models that were trained elsewhere."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import InputError, require
+from grpo_jax.data.splits import DataConfig, load_splits
+from grpo_jax.errors import require
+from grpo_jax.grading.grader import Grader
 from grpo_jax.runs import store
-from grpo_jax.runs.prediction_files import PredictionFile, read_predictions
-from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Run, Scoring, require_same_scoring
+from grpo_jax.runs.prediction_curves import Reader, Training, efforts, with_training
+from grpo_jax.runs.prediction_files import read_predictions
+from grpo_jax.runs.prediction_grading import Grading
+from grpo_jax.runs.prediction_problems import Layout, described_problems, matched, require_comparable
+from grpo_jax.runs.prediction_rows import PredictionFile
+from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Run, Scoring
 from grpo_jax.runtime.storage import fingerprint
 
-UNCHECKED = "The files do not all say how they were prompted and graded, so that could not be compared."
+UNCHECKED = "The files do not all say how they were prompted{}, so that could not be compared."
+NO_FILES = DataConfig(name="files")
+
+Arms = dict[ArmEntry, list[PredictionFile]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported:
+    """Arms whose files are whole, graded and comparable, and the problems that those answer."""
+
+    arms: Arms
+    train: list[Problem]
+    test: list[Problem]
+    grader: str
+    notes: list[str]
 
 
 def import_predictions(
@@ -24,103 +45,156 @@ def import_predictions(
     command: Sequence[str],
     metric: str | None = None,
     filter: str | None = None,
+    training: Mapping[str, Training] | None = None,
+    data: DataConfig = NO_FILES,
+    grading: Grading | None = None,
 ) -> None:
-    """Takes one file a seed. Nothing is written unless every file is whole and matches the others."""
+    """Takes one file a seed, and `training` by role. Nothing is written unless every file matches the others."""
     require(standard and oracle, "An OPG needs both predictions.standard=[FILE,...] and predictions.oracle=[FILE,...].")
-    paths: dict[str, Sequence[Path]] = {"base": [base] if base else [], "standard": standard, "oracle": oracle}
+    paths = {"standard": standard, "oracle": oracle}
+    said = {role: (training or {}).get(role, Training()) for role in paths}
+    read, notes = reader(metric, filter), list[str]()
+    arms = base_arm(base, read)
     for role, given in paths.items():
-        for first, second in combinations(given, 2):
-            require(
-                first.resolve() != second.resolve(), f"predictions.{role} names {second} twice. Give one file a seed."
-            )
-    by_role = {
-        role: [read_predictions(path, metric=metric, filter=filter) for path in given]
-        for role, given in paths.items()
-        if given
+        entry = ArmEntry(name=f"{EXTERNAL}-{role}", algorithm=EXTERNAL, role=role, seeds=tuple(range(len(given))))
+        arms[entry] = with_training(role, read(role, given), said[role], read, notes)
+    imported = gather(arms, data, grading or Grading(), notes)
+    # Each arm trained on its split, so a split that was given tells that arm's size.
+    sizes = {"standard": len(imported.train), "oracle": len(imported.test) if data.test else 0}
+    said = {role: replace(one, problems=one.problems or sizes[role] or None) for role, one in said.items()}
+    config = {
+        "predictions": {role: list(map(str, given)) for role, given in ({"base": [base]} | paths).items() if given[0]}
+        | {"metric": metric, "filter": filter}
     }
-    files = [file for of_role in by_role.values() for file in of_role]
-    for one, other in combinations(files, 2):
-        _require_match(one, other)
+    write_imported(run_dir, imported, said, study="opg", data=data, command=command, config=config)
 
-    test = _problems(files)
-    run = _describe_run(by_role, command, {"metric": metric, "filter": filter})
+
+def reader(metric: str | None, filter: str | None) -> Reader:
+    def read(key: str, paths: Sequence[Path]) -> list[PredictionFile]:
+        for first, second in combinations(paths, 2):
+            require(
+                first.resolve() != second.resolve(), f"predictions.{key} names {second} twice. Give one file a seed."
+            )
+        return [read_predictions(path, metric=metric, filter=filter) for path in paths]
+
+    return read
+
+
+def base_arm(path: Path | None, read: Reader) -> Arms:
+    if path is None:
+        return {}
+    (file,) = read("base", [path])
+    require(not file.earlier, f"predictions.base={path} holds several steps. Give the untrained model's alone.")
+    return {ArmEntry(name="base", algorithm=None, role="base", seeds=(0,)): [replace(file, step=None, effort=None)]}
+
+
+def gather(arms: Arms, data: DataConfig, grading: Grading, notes: list[str]) -> Imported:
+    finals = [file for files in arms.values() for file in files]
+    files = [*finals, *(step for file in finals for step in file.earlier)]
+    require_comparable(files)
+    to_grade = grading.applies_to(files)
+    test = described_problems(files, with_columns=bool(grading.own_grader))
+    needs_answers = to_grade and not grading.own_grader
+    with Grader() as grader:
+        lacking = not all(problem.question and (problem.answer or not needs_answers) for problem in test)
+        if data.test or (lacking and data.name != "files"):
+            splits = load_splits(data, None, with_train=False, needs_answers=needs_answers)
+            notes += splits.notes
+            test = matched(test, splits.test, data.test or f"the test split of {data.name}", notes)
+        train = _train_split(data, test, notes)
+        if to_grade:
+            grading.require_gradable(test, files, grader)
+            arms = {entry: [grading.grade(file, test, grader) for file in given] for entry, given in arms.items()}
+            notes += grading.notes([file for given in arms.values() for file in given])
+    if not (all(file.scoring for file in files) or all("logged prompt" in file.traits for file in files)):
+        notes.append(UNCHECKED.format("" if to_grade else " and graded"))
+    return Imported(arms=arms, train=train, test=test, grader=grading.version if to_grade else "imported", notes=notes)
+
+
+def _train_split(data: DataConfig, test: Sequence[Problem], notes: list[str]) -> list[Problem]:
+    if data.name == "files" and not data.train:
+        return []
+    require(
+        all(problem.question for problem in test),
+        "The predictions hold no questions, so they cannot be compared with the train split. Add data.test=FILE.",
+    )
+    splits = load_splits(data, None, with_test=False, needs_answers=False)
+    notes += splits.notes
+    train = splits.train
+    if any(problem.choices for problem in train) != any(problem.choices for problem in test):
+        notes.append(
+            "Only one of the train split and the test problems has choices, so repeats may go uncounted. "
+            "Give both in one layout, as data.train and data.test."
+        )
+    # A near repeat must have the same answer, which can be asked only where both sides have one.
+    if not any(problem.answer for problem in test):
+        return [replace(problem, answer="") for problem in train]
+    if not any(problem.answer for problem in train):
+        notes.append("The train split has no answers, so only word-for-word repeats of its questions are counted.")
+    return train
+
+
+def write_imported(
+    run_dir: Path,
+    imported: Imported,
+    training: Mapping[str, Training],
+    *,
+    study: str,
+    data: DataConfig,
+    command: Sequence[str],
+    config: dict[str, Any],
+) -> None:
+    """`training` is by role. The same final predictions may be imported again, with more said about them."""
+    arms = imported.arms
     if (run_dir / "run.json").exists():
         require(
-            store.read_run(run_dir).config.get("fingerprint") == run.config["fingerprint"],
+            store.read_run(run_dir).config.get("fingerprint") in (_fingerprint(arms), _fingerprint(arms, False)),
             f"{run_dir} already holds a different run. Choose another run_dir.",
         )
+    layout = Layout.of(imported.test, next(iter(arms.values()))[0].counts)
     scoring = Scoring(
-        problems=store.problems_fingerprint(test),
-        problem_count=len(test),
-        samples=files[0].samples,
+        problems=store.problems_fingerprint(layout.problems),
+        problem_count=len(layout.problems),
+        samples=layout.samples,
         prompt={},
         decoding={},
-        grader="imported",
+        grader=imported.grader,
     )
-    store.write_run(run_dir, run, [], test)
-    for entry in run.arms:
-        for seed, file in enumerate(by_role[entry.role]):
-            result = ArmResult(scoring=scoring, effort=None, predictions=file.records)
+    prompts_per_step = next((one.prompts_per_step for one in training.values() if one.prompts_per_step), None)
+    run = Run(
+        study=study,
+        model="Imported models",
+        benchmark=data.name,
+        arms=tuple(arms),
+        command=tuple(command),
+        config=config
+        | ({"data": asdict(data)} if data != NO_FILES else {})
+        | ({"train": {"prompts_per_step": prompts_per_step}} if prompts_per_step else {})
+        | {"fingerprint": _fingerprint(arms)},
+        notes=tuple(dict.fromkeys(imported.notes)),
+    )
+    for entry in arms:
+        for seed in entry.seeds:
+            store.mark_unfinished(store.arm_folder(run_dir, entry.name, seed))
+    store.write_run(run_dir, run, imported.train, layout.problems)
+    for entry, files in arms.items():
+        of_arm = efforts(files, training.get(entry.role, Training()))
+        for seed, file, effort in zip(entry.seeds, files, of_arm, strict=True):
+            result = ArmResult(
+                scoring=scoring,
+                effort=effort,
+                predictions=layout.place(file),
+                curve=[record for step in file.earlier for record in layout.place(step)],
+            )
             store.write_result(store.arm_folder(run_dir, entry.name, seed), result)
 
 
-def _require_match(one: PredictionFile, other: PredictionFile) -> None:
-    if one.scoring and other.scoring:
-        require_same_scoring(other.scoring, other.path, one.scoring, one.path)
-    smaller, larger = sorted((other, one), key=lambda file: len(file.records) // file.samples)
-    few, many = ({record.id for record in file.records} for file in (smaller, larger))
-    if absent := many - few:
-        cause = "is cut short or holds fewer problems" if few < many else "holds other problems"
-        raise InputError(
-            f"{smaller.path} {cause}: it lacks {len(absent)} of the {len(many)} ids in {larger.path}, "
-            f"such as {min(absent)!r}."
-        )
-    require(
-        one.samples == other.samples,
-        f"{other.path} has {other.samples} samples a problem and {one.path} has {one.samples}. They must agree.",
-    )
-    for name, values in one.traits.items():
-        for problem_id, value in other.traits.get(name, {}).items():
-            if values.get(problem_id, value) != value:
-                raise InputError(
-                    f"{other.path} cannot be compared with {one.path}: they differ in the {name} of id {problem_id!r} "
-                    f"({value!r:.100} against {values[problem_id]!r:.100})."
-                )
-
-
-def _problems(files: Sequence[PredictionFile]) -> list[Problem]:
-    questions = {key: question for file in files for key, question in file.questions.items()}
-    golds = {record.id: record.gold for file in files for record in file.records if record.gold}
-    ids = dict.fromkeys(record.id for record in files[0].records)
-    return [Problem(id=key, question=questions.get(key, ""), answer=golds.get(key, "")) for key in ids]
-
-
-def _describe_run(
-    by_role: Mapping[str, Sequence[PredictionFile]], command: Sequence[str], options: dict[str, Any]
-) -> Run:
-    files = [file for of_role in by_role.values() for file in of_role]
-    checked = all(file.scoring for file in files) or all("logged prompt" in file.traits for file in files)
-    contents = {
-        role: [sorted((r.id, r.sample, r.correct, r.response) for r in file.records) for file in of_role]
-        for role, of_role in by_role.items()
-    }
-    return Run(
-        study="opg",
-        model="Imported models",
-        benchmark="files",
-        arms=tuple(
-            ArmEntry(
-                name=role if role == "base" else f"{EXTERNAL}-{role}",
-                algorithm=None if role == "base" else EXTERNAL,
-                role=role,
-                seeds=tuple(range(len(of_role))),
-            )
-            for role, of_role in by_role.items()
-        ),
-        command=tuple(command),
-        config={
-            "predictions": {role: [str(file.path) for file in of_role] for role, of_role in by_role.items()} | options,
-            "fingerprint": fingerprint(contents),
-        },
-        notes=() if checked else (UNCHECKED,),
+def _fingerprint(arms: Arms, with_responses: bool = True) -> str:
+    return fingerprint(
+        {
+            entry.name.removeprefix(f"{EXTERNAL}-"): [
+                sorted((r.id, r.sample, r.correct, r.response * with_responses) for r in file.records) for file in files
+            ]
+            for entry, files in arms.items()
+        }
     )

@@ -14,6 +14,9 @@ EXTERNAL = "external"
 # The cross-fitted study, and the role of its arms.
 CROSSFIT = "crossfit"
 
+# In an imported problem's columns, the id of the problem that it is a further copy of.
+COPY_OF = "copy_of"
+
 OPG_ROLES = ("standard", "oracle", "long-oracle")
 # An arm in any other role belongs to a stress test.
 OWN_ROLES = ("base", *OPG_ROLES, CROSSFIT)
@@ -54,14 +57,17 @@ class Scoring:
 
 @dataclass(frozen=True, kw_only=True)
 class Effort:
-    """What training an arm took. `learning_rates` holds the rate of the last update before each scored step."""
+    """What training an arm took. `learning_rates` holds the rate of the last update before each scored step.
 
-    problems: int
+    Of a model trained elsewhere, what the user did not say is None, and unknown rates leave `learning_rates` empty.
+    """
+
+    problems: int | None
     steps: int
-    updates: int
-    tokens: int
-    seconds: float
-    peak_learning_rate: float
+    updates: int | None
+    tokens: int | None
+    seconds: float | None
+    peak_learning_rate: float | None
     learning_rates: dict[int, float]
 
 

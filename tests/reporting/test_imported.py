@@ -105,6 +105,18 @@ def test_a_harness_log_is_read_with_the_chosen_filter_and_metric(bring, console)
     assert (example["question"], example["responses"]["external-oracle"]["response"]) == ("What is 1 + 1?", " It is 1.")
 
 
+def test_a_log_that_names_no_filter_is_read_by_the_filters_place(write):
+    rows = map(json.loads, harness_log(3, filters=("strict", "flexible")).splitlines())
+    lines = [json.dumps({key: row[key] for key in row if key not in ("filter", "metrics")}) + "\n" for row in rows]
+    path = write("older", "".join(lines))
+    for unknown in (None, "strict", "3"):
+        with pytest.raises(InputError, match=r"one unnamed row for each filter.*predictions\.filter=2"):
+            read_predictions(path, filter=unknown)
+    assert [sum(r.correct for r in read_predictions(path, filter=place).records) for place in "12"] == [0, 3]
+    with pytest.raises(InputError, match="cut short: doc_id 3 has 1 of the 2 rows"):
+        read_predictions(write("cut", "".join(lines[:-1])), filter="1")
+
+
 def test_log_likelihoods_are_not_taken_for_responses(write):
     log = harness_log(1, resps=[[["-1.5", "False"]], [["-0.2", "True"]]])
     assert {record.response for record in read_predictions(write("choices", log)).records} == {""}
@@ -115,13 +127,17 @@ def test_log_likelihoods_are_not_taken_for_responses(write):
     [
         (TABLE, TABLE.replace("d,0\n", ""), "is cut short or holds fewer problems: it lacks 1 of the 4"),
         (TABLE, TABLE.replace("d,0", "e,0"), "holds other problems"),
-        (TABLE, TABLE + "7,1\n", "row 6: id '7' repeats row 3"),
+        (TABLE, TABLE + "7,1\n", "has 2 samples of id '7' and .* has 1"),
+        (TABLE, "id,seed,correct\na,0,1\na,1,1\n", "row 3: id 'a' repeats row 2 with another seed"),
+        (TABLE, "id,question,correct\na,One?,1\na,Two?,1\n", "row 3: id 'a' repeats row 2 with another question"),
+        (TABLE, "id,step,correct\na,500,1\na,1.000,1\n", "row 3: step is '1.000'"),
+        (TABLE, '{"id": "a", "score": 1}\n', "neither verdicts nor responses"),
         (TABLE, TABLE.replace("d,0", "d,0.5"), "row 5: correct is '0.5'"),
         (TABLE, TABLE.replace("d,0", "d,"), "row 5: correct is empty"),
         (TABLE, TABLE.replace("d,0", ",0"), "row 5 has no id"),
         (TABLE, "id,correct\n", "has no predictions"),
-        (TABLE, "id,sample,correct\na,0,1\na,1,1\nb,0,1\n", "cut short: id 'b' has 1 of the 2 samples"),
-        ("id,correct\na,1\n", "id,sample,correct\na,0,1\na,1,1\n", "2 samples a problem"),
+        ("id,correct\na,1\na,1\nb,1\nb,1\n", "id,correct\na,1\na,1\nb,1\n", "has 1 sample of id 'b'.*cut short"),
+        ("id,correct\na,1\n", "id,sample,correct\na,0,1\na,1,1\n", "2 samples of id 'a'"),
         ("id,gold,correct\na,1,1\n", "id,gold,correct\na,2,1\n", "gold answer of id 'a'"),
         (TABLE, '{"id": "a", "format_version": 99}\n', "format version 99"),
         (harness_log(1), harness_log(1)[:-30], "row 4: not valid JSON"),

@@ -1,12 +1,22 @@
 import csv
+import json
+import re
+import shutil
+import subprocess
 
 import pytest
 
 from grpo_jax.errors import InputError
+from grpo_jax.reporting import comparison
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
 
 PAPER = {"model": "Qwen/Qwen2.5-3B-Instruct", "benchmark": "gsm8k"}
+
+
+@pytest.fixture(autouse=True)
+def without_curves(monkeypatch):
+    monkeypatch.setattr("grpo_jax.reporting.table.write_curves", lambda *_: False)
 
 
 @pytest.fixture
@@ -68,3 +78,61 @@ def test_a_folder_that_is_no_run_is_refused_before_anything_is_written(make_run,
     with pytest.raises(InputError, match="absent is not a run folder"):
         write_table([make_run(problems=5), tmp_path / "absent"], tmp_path / "out", ReportConfig(), console)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_latex_has_a_label_and_no_empty_column(tabulate):
+    texts, _ = tabulate({})
+    assert r"Benchmark & Model & Method & Seeds & Base & Standard & Oracle & OPG & Verdict \\" in texts["tex"]
+    assert re.search(r"\\caption\{.*\}\n\\label\{tab:[A-Za-z0-9-]+\}", texts["tex"])
+    texts, _ = tabulate({"oracle": None, "extra": {("grpo", "standard", 0.5): (0.4,)}})
+    assert "{lllrrrr}\n\\toprule\nBenchmark & Model & Method & Seeds & Base & 50\\% & 100\\% \\\\" in texts["tex"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="It needs TeX.")
+def test_the_latex_compiles_whatever_the_names_hold(tabulate, tmp_path):
+    tabulate(PAPER, {"benchmark": "[Über] *1", "model": "\\input{x}_1%&#$~^<|>", "oracle": (0.4,)})
+    (tmp_path / "paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{table}\end{document}"
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "-no-shell-escape", "paper"], cwd=tmp_path, check=True)
+    assert r"\newlabel{tab:" in (tmp_path / "paper.aux").read_text()
+    assert "Overfull" not in (tmp_path / "paper.log").read_text(errors="replace")
+
+
+def test_names_stay_with_their_run_and_a_table_can_change_them(make_run, command, refusal, undrawn, tmp_path):
+    first, second = (make_run(name=name, problems=10) for name in "ab")
+    command("report", f"run_dir={first}", "names.benchmark=Sums", "names.oracle='On <test>'")
+    printed = command("report", f"run_dir={first}", "names.model=Org/Small")
+    assert "Org/Small on Sums" in printed and "On <test>" in printed
+    assert "On &lt;test&gt;" in (first / "report.html").read_text()
+    assert "grpo-oracle" in json.loads((first / "report.json").read_text())["accuracy"]
+
+    table = (f"run_dir={tmp_path}", f"runs=[{first},{second}]")
+    command("report", *table, "names.method=[Ours,Theirs]", "names.standard=RL")
+    latex = (tmp_path / "table.tex").read_text()
+    assert r"Base & RL & On \textless{}test\textgreater{} & OPG" in latex
+    assert "\nSums & Org/Small & Ours &" in latex and "\narithmetic & tiny & Theirs &" in latex
+    assert "has 3 names" in refusal("report", *table, "names.model=[A,B,C]")
+
+
+def test_the_settings_that_differ_are_shown(tabulate, console):
+    def config(run_dir, rate, **more):
+        return {"config": {"run_dir": run_dir, "seeds": [0], "train": {"learning_rate": rate, "steps": 5}, **more}}
+
+    texts, _ = tabulate(config("a", 1e-6), config("b", 3e-6, added_later=True))
+    assert texts["md"].endswith("| --- | --- | --- |\n| train.learning\\_rate | 1e-06 | 3e-06 |\n")
+    assert "3e-06" in console.file.getvalue()
+
+
+def test_the_runs_curves_are_overlaid(tabulate, monkeypatch, tmp_path):
+    figures, draw = [], comparison.draw_curves
+    monkeypatch.setattr("grpo_jax.reporting.table.write_curves", comparison.write_curves)
+    monkeypatch.setattr(comparison, "draw_curves", lambda rows: figures.append(draw(rows)) or figures[0])
+    tabulate({"oracle": (0.4, 0.8)}, {"oracle": (0.3, 0.5, 0.6), "model": "other"})
+    standard, oracle = figures[0].axes
+    assert len(standard.get_lines()) == 2
+    assert [list(line.get_ydata()) for line in oracle.get_lines()] == [
+        pytest.approx([0.2, 0.4, 0.8]),
+        pytest.approx([0.2, 0.3, 0.5, 0.6]),
+    ]
+    assert (tmp_path / "curves.pdf").read_bytes().startswith(b"%PDF")

@@ -1,0 +1,74 @@
+"""What sets several runs apart: the settings that differ, and their learning curves on common axes."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from grpo_jax.reporting.drawing import STYLE, WIDTH, band, in_per_cent, ramp
+from grpo_jax.reporting.table_formats import Row
+from grpo_jax.reporting.text import visible
+from grpo_jax.runtime.storage import remove_file, write_bytes
+
+# These differ between any two runs, and are no choice of the user's.
+BOOKKEEPING = ("run_dir", "fingerprint")
+METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
+
+
+def differing_settings(configs: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
+    """By dotted key, each run's value. A key that a run does not have is blank there, and is no difference."""
+    flat = [dict(_flattened(config)) for config in configs]
+    keys = sorted({key for config in flat for key in config} - set(BOOKKEEPING))
+    return {
+        key: [config.get(key, "") for config in flat]
+        for key in keys
+        if len({config[key] for config in flat if key in config}) > 1
+    }
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
+
+
+def write_curves(rows: Sequence[Row], stem: Path) -> bool:
+    """Says whether any run has a curve to draw."""
+    drawn = [row for row in rows if row.curves]
+    with matplotlib.rc_context(STYLE):
+        figure = draw_curves(drawn) if drawn else None
+        for kind, metadata in METADATA.items():
+            path = stem.with_suffix(f".{kind}")
+            if figure is None:
+                remove_file(path)
+                continue
+            image = BytesIO()
+            figure.savefig(image, format=kind, metadata=metadata, bbox_inches="tight")
+            write_bytes(path, image.getvalue())
+    return bool(drawn)
+
+
+def draw_curves(rows: Sequence[Row]) -> Figure:
+    """A panel for each arm, and a colour for each row of the table."""
+    arms = list(dict.fromkeys(arm for row in rows for arm in row.curves))
+    figure = Figure(figsize=(WIDTH, 2.9 + 0.2 * len(rows)))
+    panels = dict(zip(arms, figure.subplots(1, len(arms), sharey=True, squeeze=False)[0], strict=True))
+    lines = []
+    for index, (row, colour) in enumerate(zip(rows, ramp(len(rows)), strict=True)):
+        for arm, curve in row.curves.items():
+            band(panels[arm], [point["step"] for point in curve], curve, "", colour, squares=index % 2 == 1)
+        lines.append(panels[arm].get_lines()[-1])
+    for arm, axes in panels.items():
+        axes.set(title=visible(arm), xlabel="Training step")
+        axes.xaxis.set_major_locator(MaxNLocator(nbins=4, integer=True))
+    panels[arms[0]].set_ylabel("Test accuracy")
+    in_per_cent(panels[arms[0]].yaxis)
+    figure.legend(lines, [visible(row.title) for row in rows], loc="outside lower center", frameon=False)
+    return figure

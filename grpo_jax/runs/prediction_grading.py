@@ -1,0 +1,91 @@
+"""Grading the responses in prediction files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.errors import InputError, require
+from grpo_jax.grading.functions import Replies
+from grpo_jax.grading.grader import GRADER_VERSION, Grader
+from grpo_jax.grading.own_grader import OwnGrader
+from grpo_jax.grading.replies import grade_replies
+from grpo_jax.runs.prediction_problems import answers_differ
+from grpo_jax.runs.prediction_rows import PredictionFile
+
+NO_MARKED_ANSWER = (
+    "No response has a right answer in the form of prompt.answer_format={form}, though some have one in another form. "
+    "If the models were asked for another, set prompt.answer_format to it."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grading:
+    """`regrade` sets aside the verdicts that the files came with."""
+
+    own_grader: OwnGrader | None = None
+    prompt: PromptConfig = field(default_factory=PromptConfig)
+    regrade: bool = False
+
+    @property
+    def version(self) -> str:
+        own = self.own_grader
+        return f"{own.function.name}, source {own.function.source}" if own else GRADER_VERSION
+
+    def applies_to(self, files: Sequence[PredictionFile]) -> bool:
+        """Two graders are never mixed in one comparison, so where one file is graded here, all are."""
+        ungraded = next((file for file in files if not file.graded), None)
+        if not (ungraded or self.regrade or self.own_grader):
+            require(
+                self.prompt == PromptConfig(),
+                "The files are graded already, so prompt.answer_format does nothing. Add predictions.regrade=true.",
+            )
+            return False
+        cause = f"{ungraded.name} has no correct column, and all files need the same grader. " if ungraded else ""
+        for file in files:
+            require(file.has_responses, f"{file.name} has no responses to grade. {cause}Add a response column.")
+        return True
+
+    def require_gradable(self, problems: Sequence[Problem], files: Sequence[PredictionFile], grader: Grader) -> None:
+        if self.own_grader:
+            self.own_grader.function.check_arguments(problems)
+            return
+        if lacking := [problem.id for problem in problems if not problem.answer]:
+            cause = "The answers in the files differ, so they are not the gold ones. " * answers_differ(files)
+            raise InputError(
+                f"{files[0].name} has no gold answer for id {lacking[0]!r}, so its responses cannot be graded. {cause}"
+                "Add a column called gold, or give the test split as data.test=FILE, or a grading.function."
+            )
+        for problem, fit in zip(problems, grader.can_grade(problems), strict=True):
+            require(
+                fit and not (problem.choices and problem.answer.isdigit()),
+                f"{files[0].name}: the gold answer {problem.answer!r:.80} of id {problem.id!r} cannot be graded. "
+                "Write only the final answer or the right choice's letter, or give the test split as data.test=FILE.",
+            )
+
+    def grade(self, file: PredictionFile, test: Sequence[Problem], grader: Grader) -> PredictionFile:
+        records, by_id = file.records, {problem.id: problem for problem in test}
+        texts, problems = [record.response for record in records], [by_id[record.id] for record in records]
+        if self.own_grader:
+            grades = self.own_grader.grade(Replies(texts=texts, problems=problems, token_ids=[[]] * len(texts)))
+        else:
+            grades = grade_replies(grader, texts, problems, [not record.cut_off for record in records], self.prompt)
+        graded = [
+            replace(
+                record,
+                correct=grade.correct,
+                lenient=None if self.own_grader else grade.lenient,
+                timed_out=grade.timed_out,
+            )
+            for record, grade in zip(records, grades, strict=True)
+        ]
+        return replace(file, records=graded, earlier=tuple(self.grade(step, test, grader) for step in file.earlier))
+
+    def notes(self, finals: Sequence[PredictionFile]) -> list[str]:
+        by = self.own_grader.function.origin if self.own_grader else "the built-in grader"
+        replaced = ", in place of the verdicts in the files" * any(file.graded for file in finals)
+        notes = [f"The responses were graded here, by {by}{replaced}."]
+        records = [record for file in finals for record in file.records]
+        if any(record.lenient for record in records) and not any(record.correct for record in records):
+            notes.append(NO_MARKED_ANSWER.format(form=self.prompt.answer_format))
+        return notes
