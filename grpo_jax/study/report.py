@@ -5,9 +5,11 @@ from pathlib import Path
 
 from rich.console import Console
 
+from grpo_jax.reporting.naming import named
 from grpo_jax.reporting.report import ReportConfig, publish
 from grpo_jax.reporting.section import Sections
 from grpo_jax.reporting.summary import Report, summarise
+from grpo_jax.runs.names import read_names
 from grpo_jax.stats.arms import load_run
 from grpo_jax.stress.registry import stress_tests
 from grpo_jax.stress.summary import summarise_stress_tests
@@ -23,6 +25,6 @@ def report_sections() -> Sections:
 
 
 def write_report(run_dir: Path, config: ReportConfig, console: Console, said: Collection[str] = ()) -> Report:
-    report = make_report(run_dir, config)
+    report = named(make_report(run_dir, config), read_names(run_dir))
     publish(report, report_sections(), run_dir, console, said)
     return report
