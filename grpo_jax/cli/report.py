@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from rich.console import Console
 
@@ -15,9 +15,11 @@ from grpo_jax.grading.own_grader import GradingConfig, load_grader
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
 from grpo_jax.runs.imported import NO_FILES, import_predictions
+from grpo_jax.runs.imported_crossfit import import_crossfit
 from grpo_jax.runs.names import Names, change_names
 from grpo_jax.runs.prediction_curves import Training
 from grpo_jax.runs.prediction_grading import Grading
+from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import locate
 from grpo_jax.study.report import write_report
@@ -29,16 +31,21 @@ OneOrMore = tuple[str, ...] | str
 class PredictionFiles:
     """One entry a seed. `metric` and `filter` choose among those that lm-evaluation-harness logged.
 
+    `crossfit` has two entries a split, and `halves` the file that each model trained on, or their run's folder.
     The numbers say how the models were trained, and None is unknown. `regrade` sets the files' own verdicts aside.
     """
 
     standard: OneOrMore = ()
     oracle: OneOrMore = ()
+    crossfit: OneOrMore = ()
+    halves: OneOrMore = ()
     base: str | None = None
     standard_curve: OneOrMore = ()
     oracle_curve: OneOrMore = ()
+    crossfit_curve: OneOrMore = ()
     standard_steps: int | None = None
     oracle_steps: int | None = None
+    crossfit_steps: int | None = None
     standard_problems: int | None = None
     oracle_problems: int | None = None
     prompts_per_step: int | None = None
@@ -51,12 +58,17 @@ class PredictionFiles:
         for key, value in asdict(self).items():
             if key.endswith(("_step", "_steps", "_problems", "_rate")) and value is not None:
                 require(0 < value < math.inf, f"predictions.{key} must be a positive number, not {value}.")
+            of_opg, of_crossfit = key.startswith(("standard", "oracle")), key.startswith((CROSSFIT, "halves"))
+            require(
+                not (value and (of_opg if self.crossfit else of_crossfit)),
+                f"predictions.{key} is read only {'without' if self.crossfit else 'with'} predictions.crossfit.",
+            )
 
     def training(self, role: str) -> Training:
         return Training(
             curves=_paths(getattr(self, f"{role}_curve")),
             steps=getattr(self, f"{role}_steps"),
-            problems=getattr(self, f"{role}_problems"),
+            problems=getattr(self, f"{role}_problems", None),
             prompts_per_step=self.prompts_per_step,
             learning_rate=self.constant_learning_rate,
         )
@@ -133,22 +145,25 @@ def rebuild(config: RebuildConfig, command: Sequence[str], console: Console) -> 
 
 def _import(config: RebuildConfig, run_dir: Path, command: Sequence[str]) -> None:
     files = config.predictions
-    import_predictions(
-        run_dir,
-        standard=_paths(files.standard),
-        oracle=_paths(files.oracle),
-        base=Path(files.base).expanduser() if files.base else None,
-        command=command,
-        metric=files.metric,
-        filter=None if files.filter is None else str(files.filter),
-        training={role: files.training(role) for role in ("standard", "oracle")},
-        data=config.data,
-        grading=Grading(
+    shared: dict[str, Any] = {
+        "base": Path(files.base).expanduser() if files.base else None,
+        "command": command,
+        "metric": files.metric,
+        "filter": None if files.filter is None else str(files.filter),
+        "data": config.data,
+        "grading": Grading(
             own_grader=load_grader(config.grading),
             prompt=PromptConfig(answer_format=config.prompt.answer_format),
             regrade=files.regrade,
         ),
-    )
+    }
+    if files.crossfit:
+        models, halves = _paths(files.crossfit), _paths(files.halves)
+        import_crossfit(run_dir, models=models, halves=halves, training=files.training(CROSSFIT), **shared)
+        return
+    standard, oracle = _paths(files.standard), _paths(files.oracle)
+    training = {role: files.training(role) for role in ("standard", "oracle")}
+    import_predictions(run_dir, standard=standard, oracle=oracle, training=training, **shared)
 
 
 def _paths(names: OneOrMore) -> list[Path]:

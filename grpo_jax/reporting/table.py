@@ -14,11 +14,21 @@ from grpo_jax.reporting.comparison import differing_settings, write_curves
 from grpo_jax.reporting.published import SOURCE, published_cells
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.summary import summarise
-from grpo_jax.reporting.table_formats import Row, as_csv, as_latex, as_markdown, settings_as_markdown, shown_cell
+from grpo_jax.reporting.table_formats import (
+    CROSS_FITTED_GAP,
+    GAPS,
+    Row,
+    as_csv,
+    as_latex,
+    as_markdown,
+    settings_as_markdown,
+    shown_cell,
+)
 from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.reporting.text import algorithm_title, unfinished
+from grpo_jax.runs.halves import HALVES, half_name
 from grpo_jax.runs.names import Names, read_names
-from grpo_jax.runs.records import OPG_ROLES
+from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import write_text
 from grpo_jax.stats.arms import load_run
@@ -34,6 +44,7 @@ BENCHMARK_TITLES = {
 }
 ROLE_COLUMNS = {"base": "Base", "oracle": "Oracle", "long-oracle": "Long oracle"}
 WHOLE_SPLIT = "100%"
+CROSSFIT_COLUMNS = ("Unseen", "Seen", CROSS_FITTED_GAP)
 
 
 def write_table(
@@ -51,9 +62,9 @@ def write_table(
     )
     settings = differing_settings([read_run(run_dir).config for run_dir in run_dirs])
     fractions = sorted({*PAPER_FRACTIONS, *(fraction for row in rows for fraction in row.fractions)})
-    long_oracle = ["Long oracle"] if any("Long oracle" in row.cells for row in rows) else []
-    columns = ["Base", *map(_fraction_column, fractions), "Oracle", *long_oracle, "OPG"]
-    filled = [column for column in columns if any(column in row.cells for row in rows)]
+    known = ["Base", *map(_fraction_column, fractions), "Oracle", "Long oracle", "OPG", *CROSSFIT_COLUMNS]
+    filled = [column for column in known if any(column in row.cells for row in rows)]
+    columns = [column for column in known if column in filled or column not in ("Long oracle", *CROSSFIT_COLUMNS)]
     by_share = any(fraction < 1 for row in rows for fraction in row.fractions)
     for_paper = titles if by_share else {WHOLE_SPLIT: "Standard"} | titles
     notes, folders = _notes(rows), list(map(str, run_dirs))
@@ -76,10 +87,12 @@ def write_table(
 def _print_rows(rows: Sequence[Row], console: Console) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("Run", overflow="fold")
-    table.add_column("OPG", justify="right", no_wrap=True)
+    gaps = [gap for gap in GAPS if any(gap in row.cells for row in rows)]
+    for gap in gaps:
+        table.add_column(gap, justify="right", no_wrap=True)
     table.add_column("Verdict", no_wrap=True)
     for row in rows:
-        table.add_row(*map(plain, (row.title, shown_cell(row, "OPG"), row.verdict)))
+        table.add_row(*map(plain, (row.title, *(shown_cell(row, gap) for gap in gaps), row.verdict)))
     console.print(table)
 
 
@@ -113,19 +126,25 @@ def _rows(run_dir: Path, names: Names, titles: Mapping[str, str], margins: Margi
             for entry in entries
         }
         curves = {panels[entry.role]: report["arms"][entry.name]["curve"] for entry in entries if entry.fraction == 1}
-        audited = algorithm in report["opg"]
+        seeds = min((len(stored.arms[entry.name].seeds) for entry in entries if entry.algorithm), default=0)
+        if algorithm in report["opg"]:
+            cells["OPG"] = report["opg"][algorithm]
+        if fit := report.get(CROSSFIT, {}).get(algorithm):
+            cells |= dict(zip(CROSSFIT_COLUMNS, (fit["unseen"], fit["seen"], fit), strict=True))
+            curves |= {f"Half {half}": report["arms"][half_name(algorithm, half)]["curve"] for half in HALVES}
+            seeds = fit["splits"]
         rows.append(
             Row(
                 run=str(run_dir),
                 benchmark=names.benchmark or BENCHMARK_TITLES.get(run.benchmark, run.benchmark),
                 model=names.model or PurePath(run.model).name or run.model,
                 method=method_title,
-                seeds=min((len(stored.arms[entry.name].seeds) for entry in entries if entry.algorithm), default=0),
+                seeds=seeds,
                 fractions=[entry.fraction for entry in entries if entry.role == "standard"],
-                cells=cells | ({"OPG": report["opg"][algorithm]} if audited else {}),
+                cells=cells,
                 curves={arm: curve for arm, curve in curves.items() if len(curve) > 1},
-                published=published_cells(run, method),
-                verdict=report["verdict"][algorithm]["label"] if audited else "",
+                published={} if run.study == CROSSFIT else published_cells(run, method),
+                verdict=report["verdict"].get(algorithm, {}).get("label", ""),
                 unfinished=unfinished(stored.missing),
             )
         )
@@ -160,6 +179,11 @@ def _caption(columns: Sequence[str], *, by_share: bool) -> str:
 
 def _notes(rows: Sequence[Row]) -> list[str]:
     notes = []
+    if any(CROSS_FITTED_GAP in row.cells for row in rows):
+        notes.append(
+            "A cross-fitted model trains on half of the problems, and each seed is one split into halves. Its gap, "
+            "with a 95% interval, is that between the problems it has seen and the others."
+        )
     if any(row.published for row in rows):
         notes.append(f"In parentheses: figures from {SOURCE}. Their test sets and settings may differ from ours.")
     if any(row.published.keys() == {"OPG"} for row in rows):

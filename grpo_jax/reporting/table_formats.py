@@ -12,6 +12,9 @@ from grpo_jax.reporting.published import SOURCE
 from grpo_jax.reporting.text import bounds, percent, visible
 
 LABELS = ("Benchmark", "Model", "Method")
+CROSS_FITTED_GAP = "Cross-fitted gap"
+# The columns that are shown with their intervals.
+GAPS = ("OPG", CROSS_FITTED_GAP)
 LATEX = str.maketrans(
     {
         **{character: f"\\{character}" for character in "&%$#_{}"},
@@ -56,7 +59,7 @@ def shown_cell(row: Row, column: str) -> str:
         return "-"
     ours = "undefined" if estimate["value"] is None else percent(estimate["value"], digits=2)
     published = f"({row.published[column]:.2f})" if column in row.published else ""
-    return " ".join(filter(None, (ours, bounds(estimate) if column == "OPG" else "", published)))
+    return " ".join(filter(None, (ours, bounds(estimate) if column in GAPS else "", published)))
 
 
 def as_markdown(rows: Sequence[Row], columns: Sequence[str], titles: Mapping[str, str], notes: Sequence[str]) -> str:

@@ -61,12 +61,14 @@ def import_predictions(
     imported = gather(arms, data, grading or Grading(), notes)
     # Each arm trained on its split, so a split that was given tells that arm's size.
     sizes = {"standard": len(imported.train), "oracle": len(imported.test) if data.test else 0}
-    said = {role: replace(one, problems=one.problems or sizes[role] or None) for role, one in said.items()}
+    by_arm = {
+        f"{EXTERNAL}-{role}": replace(one, problems=one.problems or sizes[role] or None) for role, one in said.items()
+    }
     config = {
         "predictions": {role: list(map(str, given)) for role, given in ({"base": [base]} | paths).items() if given[0]}
         | {"metric": metric, "filter": filter}
     }
-    write_imported(run_dir, imported, said, study="opg", data=data, command=command, config=config)
+    write_imported(run_dir, imported, by_arm, study="opg", data=data, command=command, config=config)
 
 
 def reader(metric: str | None, filter: str | None) -> Reader:
@@ -88,7 +90,7 @@ def base_arm(path: Path | None, read: Reader) -> Arms:
     return {ArmEntry(name="base", algorithm=None, role="base", seeds=(0,)): [replace(file, step=None, effort=None)]}
 
 
-def gather(arms: Arms, data: DataConfig, grading: Grading, notes: list[str]) -> Imported:
+def gather(arms: Arms, data: DataConfig, grading: Grading, notes: list[str], *, with_train: bool = True) -> Imported:
     finals = [file for files in arms.values() for file in files]
     files = [*finals, *(step for file in finals for step in file.earlier)]
     require_comparable(files)
@@ -101,7 +103,7 @@ def gather(arms: Arms, data: DataConfig, grading: Grading, notes: list[str]) -> 
             splits = load_splits(data, None, with_train=False, needs_answers=needs_answers)
             notes += splits.notes
             test = matched(test, splits.test, data.test or f"the test split of {data.name}", notes)
-        train = _train_split(data, test, notes)
+        train = _train_split(data, test, notes) if with_train else []
         if to_grade:
             grading.require_gradable(test, files, grader)
             arms = {entry: [grading.grade(file, test, grader) for file in given] for entry, given in arms.items()}
@@ -144,13 +146,9 @@ def write_imported(
     command: Sequence[str],
     config: dict[str, Any],
 ) -> None:
-    """`training` is by role. The same final predictions may be imported again, with more said about them."""
+    """`training` is by the arm's name."""
     arms = imported.arms
-    if (run_dir / "run.json").exists():
-        require(
-            store.read_run(run_dir).config.get("fingerprint") in (_fingerprint(arms), _fingerprint(arms, False)),
-            f"{run_dir} already holds a different run. Choose another run_dir.",
-        )
+    _require_nothing_lost(run_dir, arms)
     layout = Layout.of(imported.test, next(iter(arms.values()))[0].counts)
     scoring = Scoring(
         problems=store.problems_fingerprint(layout.problems),
@@ -178,7 +176,7 @@ def write_imported(
             store.mark_unfinished(store.arm_folder(run_dir, entry.name, seed))
     store.write_run(run_dir, run, imported.train, layout.problems)
     for entry, files in arms.items():
-        of_arm = efforts(files, training.get(entry.role, Training()))
+        of_arm = efforts(files, training.get(entry.name, Training()))
         for seed, file, effort in zip(entry.seeds, files, of_arm, strict=True):
             result = ArmResult(
                 scoring=scoring,
@@ -189,7 +187,20 @@ def write_imported(
             store.write_result(store.arm_folder(run_dir, entry.name, seed), result)
 
 
-def _fingerprint(arms: Arms, with_responses: bool = True) -> str:
+def _require_nothing_lost(run_dir: Path, arms: Arms) -> None:
+    """The same final predictions may be imported again, with more arms or seeds, or with more said about them."""
+    if not (run_dir / "run.json").exists():
+        return
+    stored = store.read_run(run_dir)
+    seeds = {entry.name: len(entry.seeds) for entry in stored.arms}
+    kept = {entry: files[: seeds[entry.name]] for entry, files in arms.items() if entry.name in seeds}
+    require(
+        stored.config.get("fingerprint") in (_fingerprint(kept), _fingerprint(kept, with_responses=False)),
+        f"{run_dir} already holds a different run. Choose another run_dir.",
+    )
+
+
+def _fingerprint(arms: Arms, *, with_responses: bool = True) -> str:
     return fingerprint(
         {
             entry.name.removeprefix(f"{EXTERNAL}-"): [

@@ -96,12 +96,17 @@ def _read(description: Row, gold: str, with_columns: bool) -> Problem:
     return replace(problem, question=problem.question.strip() if question else "", answer=problem.answer or gold)
 
 
-def matched(described: Sequence[Problem], test: Sequence[Problem], source: str, notes: list[str]) -> list[Problem]:
-    """The test split's problems under the predictions' ids: matched by id, by place from 0, or by question."""
+def matched(
+    described: Sequence[Problem], test: Sequence[Problem], source: str, notes: list[str], *, in_order: bool = True
+) -> list[Problem]:
+    """The test split's problems under the predictions' ids: matched by id, by place from 0, or by question.
+
+    A place means something only where `test` is `in_order`, as the models were scored on it.
+    """
     ids = [problem.id for problem in described]
     by_id = {problem.id: problem for problem in test}
     by_question = {(_squeezed(problem.question), problem.choices): problem for problem in test}
-    by_place = {str(place): problem for place, problem in enumerate(test)} if "0" in ids else {}
+    by_place = {str(place): problem for place, problem in enumerate(test)} if in_order and "0" in ids else {}
     attempts = {
         "id": [by_id.get(key) for key in ids],
         "place": [by_place.get(key) for key in ids],

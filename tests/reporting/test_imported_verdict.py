@@ -5,8 +5,10 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from grpo_jax import cross_fitted_gap, load_problems
 from grpo_jax.runs import store
 from grpo_jax.runs.records import Effort
 from tests.runs import report
@@ -224,6 +226,27 @@ def test_the_users_grader_grades_the_curve_too_and_reads_the_rows_columns(audit)
     assert found["arms"]["external-oracle"]["lenient"] is None
 
 
+COPIES = {
+    "repeated ids": lambda n, copy: {"id": n},
+    "repeated ids and questions": lambda n, copy: {"id": n, "question": f"What is {n} + 1?"},
+    "no ids": lambda n, copy: {"question": f"What is {n} + 1?"},
+    "new ids": lambda n, copy: {"id": f"{n}#{copy}", "question": f"What is {n} + 1?", "answer": n + 1},
+}
+
+
+@pytest.mark.parametrize("form", COPIES)
+@pytest.mark.parametrize("copies", [[4] * 12, [2, 4, 6] * 4], ids=["equal", "unequal"])
+def test_copies_of_a_problem_are_one_problem(audit, form, copies):
+    def interval(counts, run_dir):
+        for name, right in (("standard", range(5)), ("oracle", range(2, 10))):
+            rows = [(n, copy) for copy in range(6) for n, count in enumerate(counts) if copy < count]
+            save(f"{name}.csv", [COPIES[form](n, copy) | {"correct": n in right} for n, copy in rows])
+        found = audit(*BOTH, run_dir=run_dir)
+        return found["problems"], *(found["opg"]["external"][key] for key in ("value", "low", "high"))
+
+    assert interval(copies, "many") == pytest.approx(interval([1] * 12, "one"))
+
+
 @pytest.mark.parametrize(
     "columns", [lambda n: {"question": "Which is odd?", "choices": ["2", str(2 * n + 1)]}, lambda n: {"prompt": "cot"}]
 )
@@ -246,4 +269,73 @@ def test_more_can_be_said_of_predictions_that_were_imported_before(audit, refusa
         save(f"{name}.csv", marks(5))
     audit(*BOTH)
     assert list(curve_of(audit(*BOTH, "predictions.oracle_curve=at-STEP.csv", "predictions.oracle_steps=9"))) == [5, 9]
+    more = audit(BOTH[0], "predictions.oracle=[oracle.csv,at-5.csv]", "predictions.base=standard.csv")
+    assert (more["arms"]["external-oracle"]["seeds"], "base" in more["arms"]) == ([0, 1], True)
+    assert "already holds a different run" in refusal("report", "run_dir=out", *BOTH)
     assert "only with prediction files" in refusal("report", "run_dir=out", "data.train=train.csv")
+
+
+MODELS = "predictions.crossfit=[m0.csv,m1.csv,m2.csv,m3.csv]"
+HALVES = "predictions.halves=[h0.csv,h1.csv,h2.csv,h3.csv]"
+
+
+def save_crossfit(ids, seen):
+    """Each model is right on most of the half that it saw, and on some of the other. Returns the gap."""
+    scores = np.random.default_rng(0).random(seen.shape) < np.where(seen, 0.9, 0.5)
+    for model, right in enumerate(scores):
+        save(f"m{model}.csv", [{"id": key, "correct": one} for key, one in zip(ids, right, strict=True)][::-1])
+    gap = cross_fitted_gap(scores, seen)
+    return pytest.approx([gap.value, gap.low, gap.high])
+
+
+def gap_of(found):
+    return [found["crossfit"]["external"][key] for key in ("value", "low", "high")]
+
+
+@pytest.fixture
+def own_halves():
+    """Two splits of a pool of 20, in files without ids."""
+    pool, first, second = sums(range(20)), np.arange(20) % 2 == 0, np.arange(20) < 10
+    seen = np.array([first, ~first, second, ~second])
+    save("pool.csv", pool)
+    for model, half in enumerate(seen):
+        save(f"h{model}.csv", [row for row, inside in zip(pool, half, strict=True) if inside])
+    return save_crossfit(range(20), seen)
+
+
+def test_cross_fitted_models_are_read_with_their_training_files(audit, command, own_halves):
+    for model in range(4):
+        save(f"m{model}-5.csv", marks(10, 20))
+    curves = f"predictions.crossfit_curve=[{','.join(f'm{model}-STEP.csv' for model in range(4))}]"
+    more = ("predictions.crossfit_steps=10", "predictions.prompts_per_step=2")
+    found = audit(MODELS, HALVES, "data.test=pool.csv", curves, *more)
+    assert gap_of(found) == own_halves
+    assert [point["passes"] for point in found["crossfit"]["external"]["curve"]] == [1, 2]
+    command("report", "run_dir=table", "runs=[out]")
+    (row,) = csv.DictReader(Path("table/table.csv").read_text().splitlines())
+    assert (row["Seeds"], row["Cross-fitted gap"]) == ("2", f"{100 * gap_of(found)[0]:.2f}")
+
+
+def test_cross_fitted_models_are_read_into_the_folder_that_wrote_their_halves(audit, command, small_run):
+    command("train", *small_run, "study=crossfit", "seeds=[10,2]", "splits_only=true", "run_dir=out")
+    ids = [problem.id for problem in load_problems("out/splits/test.jsonl")]
+    halves = [load_problems(f"out/splits/crossfit-{seed}-{half}.jsonl") for seed in (2, 10) for half in "ab"]
+    expected = save_crossfit(ids, np.array([np.isin(ids, [problem.id for problem in half]) for half in halves]))
+    assert gap_of(audit(MODELS)) == expected
+    assert gap_of(audit(MODELS, "predictions.halves=out", run_dir="elsewhere")) == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "Set predictions.halves"),
+        ([HALVES], "Add the pool as data.test"),
+        (["predictions.crossfit=[m0.csv]"], "two files for each split"),
+        (["predictions.halves=[h0.csv,h1.csv]"], "each of the 4 models"),
+        (["predictions.halves=[h0.csv,h2.csv,h1.csv,h3.csv]", "data.test=pool.csv"], "not opposite halves"),
+        (["predictions.oracle_steps=5"], "read only without predictions.crossfit"),
+    ],
+)
+def test_halves_that_cannot_be_known_are_refused(refusal, own_halves, arguments, cause):
+    assert cause in refusal("report", "run_dir=out", MODELS, *arguments)
+    assert not Path("out").exists()

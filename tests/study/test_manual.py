@@ -56,6 +56,10 @@ def desk(tiny_model, tmp_path, monkeypatch):
         }.items():
             Path("DIR", benchmark).mkdir(parents=True, exist_ok=True)
             Path("DIR", benchmark, f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    for name in ("a0", "b0"):
+        Path(f"{name}.csv").write_text("id,correct\n1,1\n2,0\n3,1\n")
+    Path("half_a0.csv").write_text("question\nWhat is 100 + 1?\nWhat is 101 + 1?\n")
+    Path("half_b0.csv").write_text("question\nWhat is 102 + 1?\n")
     for name in ("base", "standard0", "standard1", "oracle0", "oracle1", "oracle0/step-400", "oracle1/step-400"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(f"{name}.csv").write_text("id,correct\n1,1\n2,0\n3,1\n")
