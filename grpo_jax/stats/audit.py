@@ -98,7 +98,7 @@ def trained_share(arm: ScoredArm, course: Course, problems: int) -> float | None
     if not kept:
         return None
     passes = course.steps / course.steps_a_pass if course.steps and course.steps_a_pass else 1.0
-    return min(1.0, *kept) * min(1.0, passes)
+    return min(1.0, min(kept) * min(1.0, passes))
 
 
 def _judge(
@@ -106,7 +106,7 @@ def _judge(
 ) -> tuple[Comparison, Verdict]:
     algorithm = str(oracle.entry.algorithm)
     sides = as_side(stored, standard, "standard arm"), as_side(stored, oracle, oracle.entry.role.replace("-", " "))
-    share = trained_share(oracle, sides[1].course, len(stored.test) + len(stored.copies))
+    share = trained_share(oracle, sides[1].course, len(stored.test))
     whole = judged = replace(gather(stored, algorithm, *sides, margins), trained_share=share)
     without_repeats = None
     if leaked_ids is not None:
