@@ -4,6 +4,7 @@ defaults:
   - override /study: crossfit
 
 run_dir: runs/crossfit_gsm8k
+seeds: [0, 1, 2, 3]
 study:
   pool: both
 checkpoint:

@@ -4,6 +4,7 @@ defaults:
   - override /study: crossfit
 
 run_dir: runs/crossfit_math
+seeds: [0, 1, 2, 3, 4, 5]
 study:
   pool: both
 checkpoint:

@@ -1,5 +1,7 @@
 # @package _global_
 # What the oracle_* presets share. The KL coefficient and the epochs are the paper's; the rest is our choice.
+# This design can show a gap. To rule one out it needs study.budget=steps and, at the paper's gains, mostly more
+# problems than a test split has: dry_run=true says so, and the crossfit_* presets have them.
 seeds: [0, 1, 2]
 train:
   epochs: 5

@@ -1,5 +1,6 @@
 """A plan before paying: what a study will take in time, disk and money, and whether it can reach a verdict."""
 
+from os.path import commonprefix
 from statistics import fmean
 
 from grpo_jax.runtime.machines import GIB
@@ -22,7 +23,9 @@ RECORD_BYTES, TOKEN_BYTES = 200, 4
 def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, display: Display) -> None:
     model, loader, test = plan.arms[0].model, examiner.loader, plan.splits.test
     responder = loader.responder(model)
-    prompt_tokens = fmean(len(responder.encode(problem)) for problem in test[:: 1 + len(test) // PROMPTS_MEASURED])
+    prompts = [responder.encode(problem) for problem in test[:: 1 + len(test) // PROMPTS_MEASURED]]
+    # What all prompts begin with is computed once.
+    prompt_tokens = fmean(map(len, prompts)) - len(commonprefix(prompts)) * (len(prompts) > 1)
     pace = reckoned_pace(settings, loader.hardware, loader.source(model).architecture.matrix_parameters, prompt_tokens)
     pilot, earlier = None, locate(settings.plan.pilot or settings.run_dir)
     if settings.plan.pilot:

@@ -43,8 +43,10 @@ def lines(
         if design.shape.seeds == 1:
             yield "  One seed gives figures, but no verdict."
         else:
-            smallest = f"a gap of {found.detectable:.1%} or more" if found.detectable else "no gap of any size"
-            yield f"  Four times in five, it detects {smallest}."
+            if found.detectable:
+                yield f"  Four times in five, it detects a gap of {found.detectable:.1%} or more."
+            else:
+                yield "  It cannot be relied on to detect a gap of any size."
             yield f'  With a true gap of {world.gap:.1%}, the chance of "gap" is {found.chance_of_gap:.0%}.'
             if not flaws:
                 yield f'  With none, and training that levels off, that of "no gap" is {found.chance_of_no_gap:.0%}.'

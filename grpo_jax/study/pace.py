@@ -14,7 +14,7 @@ from grpo_jax.training.meter import hardware_flops
 
 # The least and the most of the devices' peak speed that a pass over known tokens reaches, and that decoding does.
 CPU_SHARES = {"pass": (0.3, 0.7), "decode": (0.15, 0.6)}
-ACCELERATOR_SHARES = {"pass": (0.15, 0.4), "decode": (0.01, 0.1)}
+ACCELERATOR_SHARES = {"pass": (0.2, 0.4), "decode": (0.02, 0.1)}
 SHORTEST_REPLY_SHARE = 0.25
 
 

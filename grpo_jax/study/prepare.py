@@ -90,6 +90,8 @@ def _trainable_pool(splits: Splits, settings: Settings, loader: Loader) -> Split
     pool = splits.test
     for algorithm in settings.study.algorithms:
         pool = checks.usable_splits(algorithm, replace(splits, train=pool), settings.sft, settings, loader).train
+    if left_out := len(splits.test) - len(pool):
+        splits.notes.append(f"Those {left_out:,} problems are left out of the pool, and are not scored.")
     return replace(splits, test=pool)
 
 
