@@ -97,6 +97,61 @@ def test_a_lasting_fault_stops_the_run_and_the_next_goes_on(fault, message, trie
     assert sorted(map(number, endpoint.requests)) == [4, 5, 6, 7, 8, 9]
 
 
+def test_a_reply_in_chunks_is_read_without_its_thinking(endpoint, new_judge):
+    chunks = [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Level: 1"}]},
+        {"type": "reasoning", "text": "Level: 2\n"},
+        {"type": "text", "text": "Two steps.\nLev"},
+        "el: ",
+        {"type": "output_text", "text": "4"},
+    ]
+    endpoint.script = lambda request: {"message": {"content": chunks}, "finish_reason": "stop"}
+    assert judge_levels(PROBLEMS[:1], new_judge()) == [4]
+    assert len(endpoint.requests) == 1
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+def test_a_refused_problem_is_named_and_left_unlabelled(status, key, endpoint, new_judge):
+    endpoint.script = lambda request: (status, f"too long for {key}") if number(request) in (0, 7) else honest(request)
+    judge = new_judge()
+    assert judge_levels(PROBLEMS, judge) == [None, *LEVELS[1:7], None, *LEVELS[8:]]
+    assert judge.notes == [
+        f"The judge answered {status} (too long for [key]) for problems p0, p7, and they are left out."
+    ]
+    assert len(endpoint.requests) == 10
+
+    endpoint.script, endpoint.requests = honest, []
+    assert judge_levels(PROBLEMS, new_judge()) == LEVELS
+    assert sorted(map(number, endpoint.requests)) == [0, 7]
+
+
+@pytest.mark.parametrize(("count", "answered", "asked"), [(3, 0, 3), (40, 0, 20), (40, 5, 25)])
+def test_a_server_that_refuses_every_problem_stops_the_run(count, answered, asked, endpoint, new_judge):
+    problems = [Problem(id=f"p{n}", question=f"Question {n}?") for n in range(count)]
+    endpoint.script = lambda request: honest(request) if number(request) < answered else (400, "no temperature")
+    with pytest.raises(InputError, match=r"400 \(no temperature\).*judge.temperature to null"):
+        judge_levels(problems, new_judge(concurrency=1))
+    assert len(endpoint.requests) == asked
+
+
+def test_refusals_that_are_many_but_scattered_stop_nothing(endpoint, new_judge):
+    problems = [Problem(id=f"p{n}", question=f"Question {n}?") for n in range(24)]
+    endpoint.script = lambda request: (400, "filtered") if number(request) % 12 else "Level: 2"
+    assert judge_levels(problems, new_judge(concurrency=1)) == ([2] + [None] * 11) * 2
+
+
+def test_a_run_names_the_problem_that_the_judge_refused(endpoint, audited, write, tmp_path):
+    rows = [json.dumps({"id": f"p{n}", "question": f"Question {n}?", "answer": "1"}) for n in range(10)]
+    train, test = write("train.jsonl", "\n".join(rows[:4])), write("test.jsonl", "\n".join(rows[4:]))
+    endpoint.script = lambda request: (400, "too long") if number(request) == 9 else f"Level: {number(request) % 2 + 1}"
+    output = audited(
+        *("data=files", f"data.train={train}", f"data.test={test}", "data.train_size=null", "data.test_size=null"),
+        *("study=difficulty", "difficulty.source=judge", "difficulty.levels=[1,2]", "splits_only=true"),
+        *(f"judge.url={endpoint.url}", "judge.model=m"),
+    )
+    assert "answered 400 (too long) for problem p9" in " ".join(output.split())
+
+
 def test_a_silent_or_absent_server_gives_one_error(endpoint, new_judge):
     endpoint.script = lambda request: None
     with pytest.raises(InputError, match=r"no reply in 0\.1 s"):

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -22,6 +23,9 @@ from grpo_jax.runtime.storage import fingerprint, write_json
 CACHE_VERSION = 1
 DEFAULT_KEY_VARIABLE = "OPENAI_API_KEY"
 _QUOTED_CHARACTERS = 300
+# A problem that is too long, or that a filter stops, gets one of these. So does a setting that the server rejects.
+_REFUSALS = (400, 413, 422)
+MOST_REFUSALS_IN_A_ROW = 20
 
 Result = TypeVar("Result")
 
@@ -71,8 +75,25 @@ class JudgeConfig:
         return bool(self.url)
 
 
+class _RefusalError(Exception):
+    """Holds the server's answer to a request that it will not take."""
+
+
+class _Chunk(BaseModel):
+    type: str = "text"
+    text: Any = None
+
+
 class _Message(BaseModel):
-    content: str | None = None
+    content: str | list[str | _Chunk] | None = None
+
+    @property
+    def text(self) -> str:
+        """Chunks of other types hold the model's thinking, or no text."""
+        if not isinstance(self.content, list):
+            return self.content or ""
+        chunks = (_Chunk(text=chunk) if isinstance(chunk, str) else chunk for chunk in self.content)
+        return "".join(one.text for one in chunks if one.type in ("text", "output_text") and isinstance(one.text, str))
 
 
 class _Choice(BaseModel):
@@ -98,15 +119,42 @@ class Judge:
         self._client_lock = threading.Lock()
         self._request_locks: dict[str, threading.Lock] = {}
         self._stopping = threading.Event()
+        self._refused: dict[str, list[str]] = {}
+
+    @property
+    def notes(self) -> list[str]:
+        """They name the problems that the server refused."""
+        return [
+            f"The judge {answer} for {'problem' if len(ids) == 1 else 'problems'} {', '.join(sorted(ids))}, "
+            f"and {'it is' if len(ids) == 1 else 'they are'} left out."
+            for answer, ids in sorted(self._refused.items())
+        ]
 
     def map(
         self, work: Callable[[Problem], Result], problems: Sequence[Problem], on_done: Callable[[], None]
-    ) -> list[Result]:
-        """Results in order. After a failure no request starts, and those under way are still saved."""
+    ) -> list[Result | None]:
+        """Results in order, with None for a problem that the server refuses.
 
-        def guarded(problem: Problem) -> Result:
+        After any other failure no request starts, and those under way are still saved.
+        """
+        refusals = count(1)
+
+        def unless_refused(problem: Problem) -> Result | None:
+            nonlocal refusals
             try:
-                return work(problem)
+                result = work(problem)
+            except _RefusalError as refusal:
+                # One after another, they are no longer the problems' fault.
+                if next(refusals) >= min(MOST_REFUSALS_IN_A_ROW, len(problems)):
+                    raise InputError(f"The judge at {self.config.url} {refusal}. {self._cure(400)}.") from None
+                self._refused.setdefault(str(refusal), []).append(problem.id)
+                return None
+            refusals = count(1)
+            return result
+
+        def guarded(problem: Problem) -> Result | None:
+            try:
+                return unless_refused(problem)
             except InputError as error:
                 self._stopping.set()
                 raise InputError(
@@ -152,7 +200,7 @@ class Judge:
                 saved = {
                     "format_version": CACHE_VERSION,
                     "model": self.config.model,
-                    "text": hide_key(choice.message.content or "", self._key),
+                    "text": hide_key(choice.message.text, self._key),
                     "cut_off": choice.finish_reason in ("length", "content_filter"),
                 }
                 write_json(path, saved)
@@ -161,6 +209,7 @@ class Judge:
     def _complete(self, request: dict[str, Any]) -> _Choice:
         import openai
 
+        refused = False
         for _ in range(self.config.retries + 1):
             if self._stopping.is_set():
                 raise CancelledError
@@ -170,8 +219,9 @@ class Judge:
             except ValidationError:  # The client retries every passing fault but this one.
                 fault = f"sent no chat completion ({self._quote(body.decode(errors='replace'))}). Check judge.url"
             except openai.APIStatusError as error:
-                fault = f"answered {error.status_code} ({self._quote(error.response.text)}). "
-                fault += self._cure(error.status_code)
+                fault = f"answered {error.status_code} ({self._quote(error.response.text)})"
+                refused = error.status_code in _REFUSALS
+                fault += "" if refused else f". {self._cure(error.status_code)}"
                 break
             except openai.APITimeoutError:
                 fault = f"gave no reply in {self.config.timeout:g} s. Raise judge.timeout or lower judge.concurrency"
@@ -180,7 +230,7 @@ class Judge:
                 fault = f"cannot be reached ({self._quote(str(error.__cause__))}). Check judge.url and the server"
                 break
         # Raised out here so that the client's error, which may hold the key, is not chained to it.
-        raise InputError(f"The judge at {self.config.url} {fault}.")
+        raise _RefusalError(fault) if refused else InputError(f"The judge at {self.config.url} {fault}.")
 
     def _connect(self) -> Any:
         import openai
