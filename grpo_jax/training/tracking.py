@@ -1,14 +1,23 @@
 """Metrics and completions to Weights & Biases, as one run for each seed of an arm."""
 
+import json
+import secrets
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.runs.identity import read_identity
 from grpo_jax.runtime import hosts
+from grpo_jax.runtime.storage import fingerprint, write_json
 from grpo_jax.training.step import Step
+
+FORMAT_VERSION = 1
+ID_FILE = "wandb.json"
+LONGEST_NAME = 128
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,19 +32,24 @@ class WandbConfig:
 
 @contextmanager
 def tracking(
-    config: WandbConfig, *, group: str, name: str, run_id: str | None, settings: Mapping[str, Any]
+    config: WandbConfig, *, group: str, name: str, folder: Path | None, settings: Mapping[str, Any]
 ) -> Iterator[Callable[[Step], None]]:
-    """With the same `run_id`, a resumed arm goes on in the same run."""
+    """An arm that is resumed in its `folder` goes on in the same run."""
     if not config.project or not hosts.is_first():
         yield lambda step: None
         return
     import wandb
 
-    options: Any = {"group": group, "name": name, "id": run_id, "config": dict(settings), "resume": "allow"}
+    run_id = _run_id(folder) if folder else None
+    options: Any = {"group": _fitted(group), "name": _fitted(name), "id": run_id, "config": dict(settings)}
+    quiet = wandb.Settings(console="off", quiet=True)
     try:
-        run = wandb.init(project=config.project, settings=wandb.Settings(console="off", quiet=True), **options)
+        run = wandb.init(project=config.project, resume="allow", settings=quiet, **options)
     except wandb.Error as error:
-        raise InputError(f"W&B did not start ({error}). Run `wandb login`, or set WANDB_MODE=offline.") from error
+        renew = f" If you deleted this arm's run there, delete {folder / ID_FILE} too." if folder else ""
+        raise InputError(
+            f"W&B did not start ({error}). Run `wandb login`, or set WANDB_MODE=offline.{renew}"
+        ) from error
 
     def log(step: Step) -> None:
         row = {"step": step.number, **step.metrics}
@@ -54,3 +68,23 @@ def tracking(
         raise
     finally:
         run.finish(exit_code=int(failed))
+
+
+def _run_id(folder: Path) -> str:
+    """Random, since W&B never takes the id of a deleted run again. An arm with other settings gets another."""
+    path, arm = folder / ID_FILE, read_identity(folder)["key"]
+    with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
+        stored = json.loads(path.read_bytes())
+        if (stored["format_version"], stored["arm"]) == (FORMAT_VERSION, arm):
+            return stored["id"]
+    run_id = secrets.token_hex(8)
+    write_json(path, {"format_version": FORMAT_VERSION, "arm": arm, "id": run_id})
+    return run_id
+
+
+def _fitted(name: str) -> str:
+    """A long path keeps its end, which says most, after a hash that keeps it apart from others."""
+    if len(name.encode()) <= LONGEST_NAME:
+        return name
+    start = f"{fingerprint(name)}..."
+    return start + name.encode()[len(start) - LONGEST_NAME :].decode(errors="ignore")
