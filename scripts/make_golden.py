@@ -14,7 +14,7 @@ import transformers
 import trl
 from datasets import Dataset
 
-from tests.checkpoints import CONFIGS, random_ids, write_checkpoint
+from tests.checkpoints import CONFIGS, ROPES, random_ids, write_checkpoint
 
 GOLDEN = Path(__file__).resolve().parent.parent / "tests" / "golden"
 LONG_POSITIONS = [256, 257, 258, 2048, 2049, 4095]
@@ -55,6 +55,11 @@ def model_values(folder: Path) -> dict[str, Any]:
         "greedy": greedy(model, ids[:9], 12),
         "from_position": {position: long[position] for position in LONG_POSITIONS},
     }
+
+
+def rope_values(folder: Path) -> dict[str, Any]:
+    rope = load(folder).model.rotary_emb
+    return {"frequencies": rope.inv_freq.tolist(), "gain": rope.attention_scaling}
 
 
 def loss_values(folder: Path) -> dict[str, Any]:
@@ -109,6 +114,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folders = {key: write_checkpoint(Path(name, key), config, tokenizer=False) for key, config in CONFIGS.items()}
         models = {key: model_values(folder) for key, folder in folders.items()}
+        ropes = {
+            key: rope_values(write_checkpoint(Path(name, key), CONFIGS["qwen2-tied"] | change, tokenizer=False))
+            for key, change in ROPES.items()
+        }
         losses = loss_values(
             write_checkpoint(Path(name, "for-trl"), CONFIGS["qwen2-tied"] | {"architectures": ["Qwen2ForCausalLM"]})
         )
@@ -123,6 +132,7 @@ def main() -> None:
     }
     for file, library, values in (
         ("models", transformers, models),
+        ("ropes", transformers, ropes),
         ("smollm2", transformers, real),
         ("trl", trl, losses),
     ):

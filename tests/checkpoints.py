@@ -24,6 +24,16 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 512,
 }
+YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048}
+# Changes to a config, for which the golden values hold RoPE's frequencies and gain alone.
+ROPES = {
+    "yarn-of-qwen": {"rope_scaling": YARN | {"original_max_position_embeddings": 32768}, "head_dim": 32},
+    "yarn-newer-spelling": {"rope_parameters": {"rope_type": "yarn", "factor": 2.0, "rope_theta": 1e4}},
+    "yarn-own-ramp": {"rope_scaling": YARN | {"beta_fast": 8, "beta_slow": 2, "truncate": False}, "head_dim": 16},
+    "yarn-own-gain": {"rope_scaling": YARN | {"attention_factor": 0.9}},
+    "yarn-of-deepseek": {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 0.7}},
+    "linear-newer-spelling": {"rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}},
+}
 CONFIGS = {
     "qwen2-tied": SMALL | {"model_type": "qwen2", "rope_theta": 1e6, "tie_word_embeddings": True},
     "qwen2-untied": SMALL
@@ -43,6 +53,9 @@ CONFIGS = {
         "tie_word_embeddings": False,
         "head_dim": 16,
     },
+    "qwen2-yarn": SMALL | {"model_type": "qwen2", "rope_theta": 1e4, "rope_scaling": YARN, "tie_word_embeddings": True},
+    "llama-linear": SMALL
+    | {"model_type": "llama", "rope_scaling": {"type": "linear", "factor": 4.0}, "tie_word_embeddings": False},
 }
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"

@@ -1,13 +1,14 @@
 """The export command: which arm of a run, and where to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rich.console import Console
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.lora import LoraConfig, abstract_trainable
 from grpo_jax.models.source import ModelSource
+from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.identity import read_identity
 from grpo_jax.runs.store import arm_folder, read_run
 from grpo_jax.runtime.storage import locate
@@ -43,14 +44,23 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
     if progress is None:
         raise InputError(f"{folder} has no checkpoint: it is too early, or checkpoint.keep_finished was false.")
     stored = read_identity(folder)
-    source, lora = ModelSource(stored["model_path"]), LoraConfig(**stored["identity"].get("lora") or {})
+    began, lora = stored["identity"]["model"], LoraConfig(**stored["identity"].get("lora") or {})
+    source = ModelSource(stored["model_path"], stored.get("revisions"))
+    # The weights have a say in whether the head is tied, and not every export needs them.
+    architecture = replace(source.architecture, tied_head=began["architecture"]["tied_head"])
+    require(
+        identifying(architecture) == began["architecture"],
+        f"This export needs the config.json that {name} began from, and that of {source.path} has changed since.",
+    )
     if (lora.rank and not config.adapter) or (config.dtype == "float32" and progress.offset_seed is not None):
         require(
-            source.fingerprint == stored["identity"]["model"]["weights"],
+            source.fingerprint == began["weights"],
             f"This export needs the weights that {name} began from, and those of {source.path} have changed since.",
         )
+    elif lora.rank and not source.revisions and not _has_weights(source, began["weights"]):
+        Display(console).warn([f"{source.path} no longer holds the weights that this adapter was trained on."])
     export_weights(
-        lambda: checkpoints.weights(abstract_trainable(source.architecture, lora), host_mesh()),
+        lambda: checkpoints.weights(abstract_trainable(architecture, lora), host_mesh()),
         progress,
         source,
         out,
@@ -60,3 +70,10 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
         adapter=config.adapter,
     )
     Display(console).say(f"Wrote {name}, seed {seed}, step {progress.step} to {out}")
+
+
+def _has_weights(source: ModelSource, fingerprint: str) -> bool:
+    try:
+        return source.fingerprint == fingerprint
+    except InputError:
+        return False

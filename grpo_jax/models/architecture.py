@@ -6,14 +6,7 @@ from typing import Any
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.interface import HeadShape
-
-
-@dataclass(frozen=True, kw_only=True)
-class Llama3Scaling:
-    factor: float
-    low_freq_factor: float
-    high_freq_factor: float
-    original_context: int
+from grpo_jax.models.rope_scaling import Scaling, YarnScaling, parse_scaling, rope_parameters
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +21,7 @@ class Architecture:
     context: int
     norm_eps: float
     rope_theta: float
-    rope_scaling: Llama3Scaling | None
+    rope_scaling: Scaling | None
     qkv_bias: bool
     output_bias: bool
     mlp_bias: bool
@@ -56,14 +49,18 @@ def parse_architecture(config: Mapping[str, Any]) -> Architecture:
         family in ("qwen2", "qwen3", "llama"),
         f"Model type {family!r} is not supported. Use a dense Qwen2.5, Qwen3 or Llama model.",
     )
-    require(not config.get("quantization_config"), "Quantised weights are not supported. Use the unquantised model.")
-    require(not config.get("use_sliding_window"), "Sliding-window attention is not supported. Use a model without it.")
     require(config.get("hidden_act", "silu") == "silu", f"Activation {config.get('hidden_act')!r} is not supported.")
-    # transformers 5 moved rope_theta and rope_scaling into rope_parameters.
-    rope = {**(config.get("rope_parameters") or {}), **(config.get("rope_scaling") or {})}
+    rope = rope_parameters(config)
     attention_bias = family != "qwen2" and bool(config.get("attention_bias"))
     try:
-        heads = config["num_attention_heads"]
+        heads, context = config["num_attention_heads"], config["max_position_embeddings"]
+        scaling = parse_scaling(rope, context)
+        if isinstance(scaling, YarnScaling):  # Qwen's cards have users add YaRN, and leave the length as it was.
+            context = max(context, int(scaling.factor * scaling.original_context))
+        require(
+            family == "llama" or not _has_window(config, context),
+            "Sliding-window attention is not supported. Use a model without it.",
+        )
         return Architecture(
             vocab_size=config["vocab_size"],
             width=config["hidden_size"],
@@ -72,11 +69,10 @@ def parse_architecture(config: Mapping[str, Any]) -> Architecture:
             heads=heads,
             kv_heads=config.get("num_key_value_heads") or heads,
             head_dim=config.get("head_dim") or (128 if family == "qwen3" else config["hidden_size"] // heads),
-            context=config["max_position_embeddings"],
+            context=context,
             norm_eps=config["rms_norm_eps"],
-            # Configs older than the setting leave it out, and mean the original RoPE's base.
-            rope_theta=float(rope.get("rope_theta", config.get("rope_theta", 10_000))),
-            rope_scaling=_parse_scaling(rope),
+            rope_theta=float(rope["rope_theta"]),
+            rope_scaling=scaling,
             qkv_bias=family == "qwen2" or attention_bias,
             output_bias=attention_bias,
             mlp_bias=bool(config.get("mlp_bias")),
@@ -87,14 +83,11 @@ def parse_architecture(config: Mapping[str, Any]) -> Architecture:
         raise InputError(f"The model's config.json has no {error}.") from None
 
 
-def _parse_scaling(rope: Mapping[str, Any]) -> Llama3Scaling | None:
-    kind = rope.get("rope_type", rope.get("type", "default"))
-    if kind == "default":
-        return None
-    require(kind == "llama3", f"RoPE scaling {kind!r} is not supported; only Llama 3's is. Use the model without it.")
-    return Llama3Scaling(
-        factor=rope["factor"],
-        low_freq_factor=rope["low_freq_factor"],
-        high_freq_factor=rope["high_freq_factor"],
-        original_context=rope["original_max_position_embeddings"],
-    )
+def _has_window(config: Mapping[str, Any], context: int) -> bool:
+    """Whether some layer of a Qwen would hide a token. The defaults are those of transformers."""
+    window = config.get("sliding_window", 4096) if config.get("use_sliding_window") else None
+    if window is None or window >= context:
+        return False
+    if kinds := config.get("layer_types"):
+        return "sliding_attention" in kinds
+    return config.get("max_window_layers", 28) < config["num_hidden_layers"]

@@ -5,13 +5,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from grpo_jax.models.architecture import Architecture
+from grpo_jax.models.rope_scaling import YarnScaling
 
 Rotation = tuple[Float[Array, "tokens 1 half"], Float[Array, "tokens 1 half"]]
 
 
 def rotation_at(positions: Int[Array, " tokens"], architecture: Architecture) -> Rotation:
     angles = positions.astype(jnp.float32)[:, None, None] * _frequencies(architecture)
-    return jnp.cos(angles), jnp.sin(angles)
+    scaling = architecture.rope_scaling
+    gain = scaling.gain if isinstance(scaling, YarnScaling) else 1
+    return gain * jnp.cos(angles), gain * jnp.sin(angles)
 
 
 def rotate(x: Float[Array, "tokens heads dim"], rotation: Rotation) -> Float[Array, "tokens heads dim"]:
@@ -24,7 +27,6 @@ def _frequencies(architecture: Architecture) -> Float[np.ndarray, " half"]:
     exponents = np.arange(0, architecture.head_dim, 2) / architecture.head_dim
     frequencies = 1 / (architecture.rope_theta**exponents).astype(np.float32)
     if scaling := architecture.rope_scaling:
-        turns = scaling.original_context * frequencies / (2 * np.pi)
-        kept = np.clip((turns - scaling.low_freq_factor) / (scaling.high_freq_factor - scaling.low_freq_factor), 0, 1)
+        kept = scaling.kept(frequencies, architecture.rope_theta)
         frequencies = kept * frequencies + (1 - kept) * frequencies / scaling.factor
     return frequencies.astype(np.float32)

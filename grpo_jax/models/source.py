@@ -2,17 +2,14 @@
 
 import hashlib
 import json
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from jax.numpy import bfloat16
-from safetensors import SafetensorError, safe_open
-
 from grpo_jax.errors import InputError, require
-from grpo_jax.models import peft
+from grpo_jax.models import hub, peft, tensors
 from grpo_jax.models.architecture import Architecture, parse_architecture
 from grpo_jax.runtime.storage import fingerprint
 
@@ -33,19 +30,30 @@ INDEX_FILE = "model.safetensors.index.json"
 
 
 class ModelSource:
-    """A whole model, or a PEFT adapter, which stands for its base with the adapter merged in."""
+    """A whole model, or a PEFT adapter, which stands for its base with the adapter merged in.
 
-    def __init__(self, path: str | Path, adapted_by: tuple[str, ...] = ()) -> None:
-        self.path, self._adapted_by = str(path), adapted_by
+    `pinned` gives hub ids the revisions to read them at. Any other is read as the hub has it now.
+    """
+
+    def __init__(
+        self, path: str | Path, pinned: Mapping[str, str] | None = None, adapted_by: tuple[str, ...] = ()
+    ) -> None:
+        self.path, self._pinned, self._adapted_by = str(path), dict(pinned or {}), adapted_by
+        self._first_stamps: list[tuple[int, int]] | None = None
 
     @cached_property
     def base(self) -> "ModelSource | None":
-        """That of an adapter."""
-        if (self._own_folder / "config.json").is_file() or not (self._own_folder / peft.CONFIG_FILE).is_file():
+        """That of an adapter. Some trainers put the base's config.json beside an adapter too."""
+        own = self._own_folder
+        if not (own / peft.CONFIG_FILE).is_file():
             return None
-        name = peft.base_model(_read_json(self._own_folder / peft.CONFIG_FILE), self.path)
+        if (own / "config.json").is_file() and any(file.is_file() for file in self._own_weights):
+            return None
+        config = _read_json(own / peft.CONFIG_FILE)
+        name = peft.base_model(config, self.path)
         require(name not in (self.path, *self._adapted_by), f"The adapter {self.path} is named as its own base.")
-        base = ModelSource(name, (*self._adapted_by, self.path))
+        named = {name: config["revision"]} if config.get("revision") else {}
+        base = ModelSource(name, named | self._pinned, (*self._adapted_by, self.path))
         try:
             _ = base.folder
         except InputError as error:
@@ -76,7 +84,19 @@ class ModelSource:
 
     @cached_property
     def architecture(self) -> Architecture:
-        return parse_architecture(self.config)
+        """As the config describes it, which is known before any weights are fetched."""
+        architecture = parse_architecture(self.config)
+        if self.config.get("quantization_config"):  # Merging an adapter often leaves one behind on plain weights.
+            tensors.require_unquantised(self._tensor_types(), self.path)
+        return architecture
+
+    @cached_property
+    def weights_architecture(self) -> Architecture:
+        """That of the loaded model. As in transformers, a head of its own counts for more than a config's tie."""
+        if not self.architecture.tied_head:
+            return self.architecture
+        with tensors.open_tensors(self.weight_files) as stored:
+            return replace(self.architecture, tied_head=not tensors.has_own_head(stored))
 
     @cached_property
     def stop_ids(self) -> tuple[int, ...]:
@@ -90,23 +110,18 @@ class ModelSource:
     def weight_files(self) -> list[Path]:
         if self.base:
             return self.base.weight_files
-        folder = self._fetch(["model*.safetensors", INDEX_FILE])
-        names = [SINGLE_FILE]
-        if not (folder / SINGLE_FILE).is_file() and (folder / INDEX_FILE).is_file():
-            names = sorted(set(_read_json(folder / INDEX_FILE)["weight_map"].values()))
-        for name in names:
-            require(
-                (folder / name).is_file(),
-                f"{self.path} has no {name}. Download the rest, or convert it to safetensors.",
-            )
-        return [folder / name for name in names]
+        for file in self._own_weights:
+            require(file.is_file(), f"{self.path} has no {file.name}. Download the rest, or convert it to safetensors.")
+        return self._own_weights
 
     @cached_property
     def adapter_files(self) -> list[tuple[Path, dict[str, Any]]]:
         """Each with its config."""
         if self.base is None:
             return []
-        file = self._fetch([peft.WEIGHTS_FILE]) / peft.WEIGHTS_FILE
+        file = self._own_folder / peft.WEIGHTS_FILE
+        if not file.is_file():
+            self._fetch([peft.WEIGHTS_FILE], self.revision, bar=True)
         require(file.is_file(), f"{self.path} has no {peft.WEIGHTS_FILE}. Save the adapter as safetensors.")
         return [*self.base.adapter_files, (file, _read_json(self._own_folder / peft.CONFIG_FILE))]
 
@@ -118,53 +133,85 @@ class ModelSource:
     @cached_property
     def finer_than_bfloat16(self) -> bool:
         """Whether rounding would change a weight. A light fine-tune moves most of them by less than that rounding."""
-
-        def is_finer(path: Path) -> bool:
-            with suppress(SafetensorError), safe_open(path, framework="numpy") as file:  # Loading names the damage.
-                wider = [name for name in file.offset_keys() if file.get_slice(name).get_dtype() in ("F32", "F16")]
-                tensors = (file.get_tensor(name) for name in wider if name.endswith(".weight"))
-                return any((tensor.astype(bfloat16).astype(tensor.dtype) != tensor).any() for tensor in tensors)
-            return False
-
-        return self.base is not None or any(map(is_finer, self.weight_files))
+        if self.base:
+            return True
+        with tensors.open_tensors(self.weight_files) as stored:
+            return tensors.any_finer_than_bfloat16(stored)
 
     @cached_property
     def fingerprint(self) -> str:
         """Of the contents, so a folder may move but may not change."""
+        self.require_unchanged()
+        return self._hash_weights()
+
+    def require_unchanged(self) -> None:
+        """Since the first call. A long process reads the weights again for each arm, and for an export."""
+        stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self._all_weight_files)]
+        if self._first_stamps not in (None, stamps):
+            require(
+                "fingerprint" in vars(self) and self._hash_weights() == self.fingerprint,
+                f"The weights of {self.path} have changed since they were first read.",
+            )
+        self._first_stamps = stamps
+
+    @property
+    def lasting_path(self) -> str:
+        """One that holds from any directory."""
+        local = hub.local_folder(self.path)
+        return str(local.resolve()) if local else self.path
+
+    @property
+    def revision(self) -> str | None:
+        """The commit that all of a hub model's files are read from."""
+        return None if hub.local_folder(self.path) else self._own_folder.name
+
+    @property
+    def revisions(self) -> dict[str, str]:
+        """What to pin, to get this model again."""
+        return (self.base.revisions if self.base else {}) | ({self.path: self.revision} if self.revision else {})
+
+    @cached_property
+    def _own_folder(self) -> Path:
+        return self._fetch([*DESCRIPTION_FILES, peft.CONFIG_FILE], self._pinned.get(self.path))
+
+    @cached_property
+    def _own_weights(self) -> list[Path]:
+        if not all(file.is_file() for file in _weight_paths(self._own_folder)):
+            self._fetch(["model*.safetensors", INDEX_FILE], self.revision, bar=True)
+        return _weight_paths(self._own_folder)
+
+    @property
+    def _all_weight_files(self) -> list[Path]:
+        return [*self.weight_files, *(file for file, _ in self.adapter_files)]
+
+    def _hash_weights(self) -> str:
         digests = []
-        for path in (*self.weight_files, *(file for file, _ in self.adapter_files)):
+        for path in self._all_weight_files:
             with path.open("rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").hexdigest())
         scales = [[config.get("lora_alpha"), bool(config.get("use_rslora"))] for _, config in self.adapter_files]
         return fingerprint([*digests, *scales])
 
-    @property
-    def lasting_path(self) -> str:
-        """One that holds from any directory."""
-        local = Path(self.path).expanduser()
-        return str(local.resolve()) if local.is_dir() else self.path
+    def _tensor_types(self) -> dict[str, str]:
+        if self.base:
+            return self.base._tensor_types()
+        if self.revision and (types := hub.tensor_types(self.path, self.revision)):
+            return types
+        with tensors.open_tensors(self.weight_files) as stored:
+            return tensors.types_of(stored)
 
-    @cached_property
-    def _own_folder(self) -> Path:
-        return self._fetch([*DESCRIPTION_FILES, peft.CONFIG_FILE])
-
-    def _fetch(self, patterns: list[str]) -> Path:
-        local = Path(self.path).expanduser()
-        if local.is_dir():
-            return local
-        require(not local.exists() and not self.path.startswith(("/", ".", "~")), f"Model {self.path} is not a folder.")
-        try:
-            return Path(huggingface_hub.snapshot_download(self.path, allow_patterns=patterns))
-        except Exception as error:  # The client's errors for a refusal, no network and a bad name share no base class.
-            reason = next(filter(None, str(error).splitlines()), type(error).__name__)
-            raise InputError(
-                f"Model {self.path} is not a folder, and the hub did not serve it ({reason}). "
-                "Check the name and the network; for a gated model, run `hf auth login`."
-            ) from error
+    def _fetch(self, patterns: Sequence[str], revision: str | None, *, bar: bool = False) -> Path:
+        return hub.fetch(self.path, patterns, kind="Model", revision=revision, bar=bar)
 
 
 def holds_tokenizer(folder: Path) -> bool:
     return any((folder / name).is_file() for name in ("tokenizer.json", "vocab.json", "tokenizer.model"))
+
+
+def _weight_paths(folder: Path) -> list[Path]:
+    if (folder / SINGLE_FILE).is_file() or not (folder / INDEX_FILE).is_file():
+        return [folder / SINGLE_FILE]
+    return [folder / name for name in sorted(set(_read_json(folder / INDEX_FILE)["weight_map"].values()))]
 
 
 def _read_json(path: Path) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from grpo_jax.models.stream import Ids
 # Llama 3's template would write today's date, and a run resumed tomorrow would see other prompts.
 TEMPLATE_DATE = "26 Jul 2024"
 _PLACEHOLDER = re.compile("\ue000(\\d+)\ue000")
+_PROBE = "Add 12 and 5."
 
 Messages = Sequence[Mapping[str, str]]
 
@@ -25,16 +26,11 @@ class Tokenizer:
     def __init__(self, source: ModelSource) -> None:
         # transformers would build an empty tokenizer that encodes everything as [].
         require(has_tokenizer(source), f"{source.path} has no tokenizer files. Copy in those of its base model.")
-        from transformers import AutoTokenizer
-
-        try:
-            self._tokenizer: Any = AutoTokenizer.from_pretrained(source.tokenizer_folder)
-        except Exception as error:  # The tokenizers library reports a damaged file with a bare Exception.
-            raise InputError(f"The tokenizer of {source.path} cannot be read ({error}). Download it again.") from error
+        self._tokenizer = _load(source)
         added = self._tokenizer.added_tokens_decoder.values()
         self._control = re.compile("|".join(re.escape(token.content) for token in added if token.special) or "(?!)")
         self.size = min(len(self._tokenizer), source.architecture.vocab_size)
-        ends = (self._tokenizer.eos_token_id, *source.stop_ids)
+        ends = (self._tokenizer.eos_token_id, *source.stop_ids, self._end_of_turn())
         # The tokenizer's own end token comes first: it is the one that SFT teaches.
         self.stop_ids = tuple(dict.fromkeys(stop for stop in ends if stop is not None))
 
@@ -82,7 +78,45 @@ class Tokenizer:
     def decode(self, ids: Ids) -> str:
         return self._tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
+    def _end_of_turn(self) -> int | None:
+        """The control token that the chat template puts after a reply. A base model's stop ids often leave it out."""
+        if not self._tokenizer.chat_template:
+            return None
+        roles = ("user", "assistant", "user")
+        chat = [{"role": role, "content": f"\ue000{index}\ue000"} for index, role in enumerate(roles)]
+        try:
+            text = self.render(chat)
+        except InputError:  # A template may take one turn only.
+            return None
+        after_reply = text.partition(chat[1]["content"])[2].partition(chat[2]["content"])[0]
+        added = self._tokenizer.added_tokens_decoder
+        return next((one for one in self._encode(after_reply) if one in added and added[one].content.strip()), None)
+
     def _encode(self, text: str, *, split_special_tokens: bool = False) -> list[int]:
         return self._tokenizer.encode(
             text, add_special_tokens=False, split_special_tokens=split_special_tokens, verbose=False
         )
+
+
+def _load(source: ModelSource) -> Any:
+    """transformers rebuilds a tokenizer after its label, and a wrong label can make it drop every space."""
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+    folder = source.tokenizer_folder
+    readers: list[Any] = [AutoTokenizer, PreTrainedTokenizerFast][: 1 + (folder / "tokenizer.json").is_file()]
+    for reader in readers:
+        try:
+            tokenizer = reader.from_pretrained(folder)
+        except Exception as error:  # The tokenizers library reports a damaged file with a bare Exception.
+            raise InputError(f"The tokenizer of {source.path} cannot be read ({error}). Download it again.") from error
+        ids = tokenizer.encode(_PROBE, add_special_tokens=False)
+        returned = tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        if returned.strip() == _PROBE:
+            return tokenizer
+    # A vocabulary that was made for one task may lack these words.
+    require(
+        tokenizer.unk_token_id in ids,
+        f"The tokenizer of {source.path} turns {_PROBE!r} into {returned!r}. "
+        "Copy in the tokenizer files of its base model, or correct tokenizer_class in tokenizer_config.json.",
+    )
+    return tokenizer

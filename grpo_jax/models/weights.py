@@ -4,7 +4,6 @@ import json
 import shutil
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,16 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.tree_util import KeyPath
 from jax.typing import DTypeLike
-from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import require
 from grpo_jax.models import peft
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import PROJECTIONS, Adapters
+from grpo_jax.models.rope_scaling import in_both_spellings
 from grpo_jax.models.source import MODEL_FILES, SINGLE_FILE, TOKENIZER_FILES, ModelSource
+from grpo_jax.models.tensors import EMBEDDING, HEAD, Tensors, open_tensors, require_unquantised, types_of
+from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
 
 STACKED = "model.layers."
@@ -28,18 +29,14 @@ STACKED = "model.layers."
 
 def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
     """The host reads one device's shard of one weight at a time."""
-    abstract = Decoder(source.architecture)
+    source.require_unchanged()
+    abstract = Decoder(source.weights_architecture)
     warn_of_rounding(source, dtype)
-    with ExitStack() as stack:
-        files: dict[str, Any] = {}
-        for path in source.weight_files:
-            try:
-                file = stack.enter_context(safe_open(path, framework="numpy"))
-            except SafetensorError as error:
-                raise InputError(f"{path} is damaged or incomplete ({error}). Download it again.") from None
-            files |= dict.fromkeys(file.keys(), file)
-        _check_tensors(source, abstract, files)
-        adapters = _adapter_changes(source, files)
+    with open_tensors(source.weight_files) as stored:
+        if abstract.architecture.tied_head and HEAD in stored:
+            stored.setdefault(EMBEDDING, stored.pop(HEAD))  # Either of the two may be the one that was saved.
+        _check_tensors(source, abstract, stored)
+        adapters = _adapter_changes(source, stored)
 
         def load(path: KeyPath, leaf: jax.ShapeDtypeStruct, sharding: NamedSharding) -> jax.Array:
             shards = []
@@ -47,7 +44,7 @@ def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
                 shard = np.empty(sharding.shard_shape(leaf.shape), dtype)
                 for name, part in _tensors(path, shard):
                     within = tuple(index or ())[-part.ndim :]
-                    value = files[name].get_slice(name)[within]
+                    value = stored[name][within]
                     part[...] = sum((changes[name].part(*within) for changes in adapters if name in changes), value)
                 shards.append(jax.device_put(shard, device).block_until_ready())
             return jax.make_array_from_single_device_arrays(leaf.shape, sharding, shards)
@@ -78,11 +75,14 @@ def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
     _copy(TOKENIZER_FILES, source.tokenizer_folder, folder)
     # transformers loads weights in the config's type, and the base model's bfloat16 would round the training away.
     dtype = decoder.head.dtype.name
-    config = source.config | {"dtype": dtype, "torch_dtype": dtype}
-    (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    config = source.config | in_both_spellings(source.config) | {"dtype": dtype, "torch_dtype": dtype}
+    config["tie_word_embeddings"] = decoder.architecture.tied_head
+    config.pop("quantization_config", None)
+    _write_json(folder / "config.json", config)
+    _write_stop_ids(source, folder / "generation_config.json")
 
 
-def save_adapters(adapters: Adapters, base_model: str, folder: Path) -> None:
+def save_adapters(adapters: Adapters, base: ModelSource, folder: Path) -> None:
     """Write a folder that PEFT loads."""
     folder.mkdir(parents=True, exist_ok=True)
     tensors = {
@@ -97,12 +97,26 @@ def save_adapters(adapters: Adapters, base_model: str, folder: Path) -> None:
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
-        "base_model_name_or_path": base_model,
+        "base_model_name_or_path": base.lasting_path,
+        "revision": base.revision,
         "r": rank,
         "lora_alpha": scale * rank,
         "target_modules": sorted(adapters),
     }
-    (folder / peft.CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    _write_json(folder / peft.CONFIG_FILE, config)
+
+
+def _write_stop_ids(source: ModelSource, path: Path) -> None:
+    """So that the model stops elsewhere at every token that it stopped at in training."""
+    stop_ids = Tokenizer(source).stop_ids if has_tokenizer(source) else ()
+    if not set(stop_ids) <= set(source.stop_ids):
+        generation = json.loads(path.read_bytes()) if path.is_file() else {}
+        generation.pop("_from_model_config", None)  # With it, transformers may prefer what config.json says.
+        _write_json(path, generation | {"eos_token_id": list(stop_ids)})
+
+
+def _write_json(path: Path, value: dict[str, Any]) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
 
 
 def _copy(names: tuple[str, ...], source: Path, destination: Path) -> None:
@@ -111,11 +125,11 @@ def _copy(names: tuple[str, ...], source: Path, destination: Path) -> None:
             shutil.copyfile(source / name, destination / name)
 
 
-def _adapter_changes(source: ModelSource, files: dict[str, Any]) -> list[dict[str, peft.LowRankChange]]:
+def _adapter_changes(source: ModelSource, stored: Tensors) -> list[dict[str, peft.LowRankChange]]:
     adapters = [peft.read_changes(file, config) for file, config in source.adapter_files]
     for changes in adapters:
         for name, change in changes.items():
-            fits = name in files and files[name].get_slice(name).get_shape() == [len(change.up), change.down.shape[1]]
+            fits = name in stored and stored[name].get_shape() == [len(change.up), change.down.shape[1]]
             require(fits, f"The adapter {source.path} does not fit its base at {name}. Check which base it names.")
     return adapters
 
@@ -130,22 +144,19 @@ def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray
         yield name, value
 
 
-def _check_tensors(source: ModelSource, abstract: Decoder, files: dict[str, Any]) -> None:
+def _check_tensors(source: ModelSource, abstract: Decoder, stored: Tensors) -> None:
+    require_unquantised(types_of(stored), source.path)
     shapes = {
         name: part.shape
         for path, leaf in jax.tree.leaves_with_path(abstract)
         for name, part in _tensors(path, np.broadcast_to(0, leaf.shape))
     }
     for name, shape in shapes.items():
-        require(name in files, f"{source.path} lacks the tensor {name}, which its config.json calls for.")
-        found = tuple(files[name].get_slice(name).get_shape())
+        require(name in stored, f"{source.path} lacks the tensor {name}, which its config.json calls for.")
+        found = tuple(stored[name].get_shape())
         require(found == shape, f"{source.path}: {name} has shape {found}, but config.json calls for {shape}.")
-    for name in sorted(files.keys() - shapes.keys()):
-        embedding = "model.embed_tokens.weight"
-        copy_of_tied_head = name == "lm_head.weight" and np.array_equal(
-            files[name].get_tensor(name), files[embedding].get_tensor(embedding)
-        )
+    for name in sorted(stored.keys() - shapes.keys()):
         require(
-            copy_of_tied_head or name.endswith("rotary_emb.inv_freq"),
+            name.endswith("rotary_emb.inv_freq"),
             f"{source.path} holds the tensor {name}, which its config.json does not explain.",
         )

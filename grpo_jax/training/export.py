@@ -57,6 +57,6 @@ def export_weights(
     if isinstance(weights, Decoder):
         save_decoder(cast(weights, written), source, out)
     elif adapter:
-        save_adapters(cast(weights, written), source.lasting_path, out)
+        save_adapters(cast(weights, written), source, out)
     else:
         save_decoder(cast(merge(weights, load_decoder(source, host_mesh(), "float32")), written), source, out)

@@ -31,11 +31,12 @@ def test_qwens_real_configs_are_read(real_data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"rope_scaling": {"type": "yarn", "factor": 4}}, "'yarn' is not supported"),
-        ({"rope_parameters": {"rope_type": "linear", "rope_theta": 1e6}}, "'linear' is not supported"),
+        ({"rope_scaling": {"type": "longrope", "factor": 4}}, "'longrope' is not supported"),
+        ({"rope_scaling": {"type": "linear"}}, "has no 'factor'"),
+        ({"rope_scaling": {"type": "yarn", "factor": "4"}}, "positive number, not '4'"),
         ({"model_type": "gpt2"}, "'gpt2' is not supported"),
-        ({"quantization_config": {"bits": 4}}, "Quantised"),
-        ({"use_sliding_window": True}, "Sliding"),
+        ({"use_sliding_window": True, "max_window_layers": 1}, "Sliding"),
+        ({"use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention"]}, "Sliding"),
     ],
 )
 def test_what_is_not_supported_is_refused(change, message):
@@ -54,7 +55,8 @@ def test_rotary_angles_are_exact_at_far_positions():
     [
         ("model.layers.1.self_attn.k_proj.bias", None, "lacks the tensor model.layers.1.self_attn.k_proj.bias"),
         ("model.layers.0.self_attn.q_norm.weight", np.ones(8), "q_norm.weight, which its config.json does not explain"),
-        ("lm_head.weight", np.ones((272, 32)), "lm_head.weight, which"),
+        ("lm_head.bias", np.ones(272), "lm_head.bias, which"),
+        ("model.layers.0.mlp.up_proj.weight", np.ones((48, 32), np.int8), "Quantised.*up_proj.weight as I8"),
         ("model.norm.weight", np.ones(31), r"has shape \(31,\)"),
     ],
 )

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError, load_policy
-from tests.checkpoints import CONFIGS, random_ids, write_checkpoint
+from grpo_jax.models.architecture import parse_architecture
+from grpo_jax.models.rope import rotation_at
+from tests.checkpoints import CONFIGS, ROPES, random_ids, write_checkpoint
 
 IDS = random_ids(4097)
 
@@ -23,6 +25,14 @@ def test_far_positions_are_told_apart(name, dtype, tolerance, golden, one_device
     )
     for position, expected in golden("models")[name]["from_position"].items():
         assert log_probs[int(position)] == pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize("name", ROPES)
+def test_each_option_of_rope_scaling_turns_as_in_transformers(name, golden):
+    expected = golden("ropes")[name]
+    cos, sin = rotation_at(np.array([1]), parse_architecture(CONFIGS["qwen2-tied"] | ROPES[name]))
+    np.testing.assert_allclose(np.arctan2(sin, cos)[0, 0], expected["frequencies"], rtol=1e-5)
+    np.testing.assert_allclose(np.hypot(sin, cos), expected["gain"], rtol=1e-6)
 
 
 def test_real_weights_give_the_log_probs_and_greedy_tokens_of_transformers(golden, one_device):

@@ -4,17 +4,18 @@ import json
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import jax
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.models import hub
 from grpo_jax.models.embedder import DEFAULT_MODEL
 from grpo_jax.models.embedder.mpnet import PAD_ID, MPNet
 
 _DESCRIPTION_FILES = ["*config.json", "modules.json", "tokenizer.json", "special_tokens_map.json", "vocab.txt"]
 _WEIGHTS = "model.safetensors"
+_KIND = "The embedding model"
 _ADVICE = f"Use {DEFAULT_MODEL}, or embed the problems yourself and give a .npy file."
 
 
@@ -23,7 +24,7 @@ class EncoderSource:
 
     def __init__(self, model: str) -> None:
         self._model = model
-        self._folder = self._fetch(_DESCRIPTION_FILES)
+        self._folder = hub.fetch(model, _DESCRIPTION_FILES, kind=_KIND)
         self._config = self._read("config.json")
         kind = self._config.get("model_type"), self._config.get("hidden_act")
         require(
@@ -53,7 +54,9 @@ class EncoderSource:
         return tokenizer(texts, truncation=True, max_length=min(limit, positions))["input_ids"]
 
     def load(self) -> MPNet:
-        path = self._require_file(self._fetch([_WEIGHTS]), _WEIGHTS)
+        if not (self._folder / _WEIGHTS).is_file():
+            hub.fetch(self._model, [_WEIGHTS], kind=_KIND, revision=self._folder.name, bar=True)
+        path = self._require_file(self._folder, _WEIGHTS)
         try:
             with safe_open(path, framework="numpy") as file:
                 network = MPNet(lambda name: np.asarray(file.get_tensor(name), np.float32), self._config)
@@ -71,20 +74,3 @@ class EncoderSource:
     def _require_file(self, folder: Path, name: str) -> Path:
         require((folder / name).is_file(), f"The embedding model {self._model} has no {name}. {_ADVICE}")
         return folder / name
-
-    def _fetch(self, patterns: list[str]) -> Path:
-        local = Path(self._model).expanduser()
-        if local.is_dir():
-            return local
-        require(
-            not local.exists() and not self._model.startswith(("/", ".", "~")),
-            f"The embedding model {self._model} is not a folder. {_ADVICE}",
-        )
-        try:
-            return Path(huggingface_hub.snapshot_download(self._model, allow_patterns=patterns))
-        except Exception as error:  # The client's errors for a refusal, no network and a bad name share no base class.
-            reason = next(filter(None, str(error).splitlines()), type(error).__name__)
-            raise InputError(
-                f"The embedding model {self._model} is not a folder, and the hub did not serve it ({reason}). "
-                "Check the name and the network."
-            ) from error

@@ -1,0 +1,118 @@
+"""How a config stretches RoPE over a longer context. Each kind keeps a share of a frequency, and slows the rest."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from grpo_jax.errors import require
+
+Frequencies = Float[np.ndarray, " half"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearScaling:
+    factor: float
+
+    def kept(self, frequencies: Frequencies, theta: float) -> Frequencies:
+        return np.zeros_like(frequencies)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Llama3Scaling:
+    factor: float
+    low_freq_factor: float
+    high_freq_factor: float
+    original_context: int
+
+    def kept(self, frequencies: Frequencies, theta: float) -> Frequencies:
+        turns = self.original_context * frequencies / (2 * np.pi)
+        return np.clip((turns - self.low_freq_factor) / (self.high_freq_factor - self.low_freq_factor), 0, 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class YarnScaling:
+    """What turns `fast_turns` times in the original context is kept whole. `gain` multiplies queries and keys."""
+
+    factor: float
+    original_context: int
+    fast_turns: float
+    slow_turns: float
+    whole_indices: bool
+    gain: float
+
+    def kept(self, frequencies: Frequencies, theta: float) -> Frequencies:
+        half = len(frequencies)
+        first, last = (
+            half * math.log(self.original_context / (2 * math.pi * turns), theta)
+            for turns in (self.fast_turns, self.slow_turns)
+        )
+        if self.whole_indices:
+            first, last = math.floor(first), math.ceil(last)
+        first, last = max(first, 0), min(last, 2 * half - 1)
+        return 1 - np.clip((np.arange(half) - first) / (last - first or 1e-3), 0, 1)
+
+
+Scaling = LinearScaling | Llama3Scaling | YarnScaling
+
+
+def rope_parameters(config: Mapping[str, Any]) -> dict[str, Any]:
+    """As transformers 5 spells them. Before, they were rope_theta and rope_scaling, which users still add."""
+    newer, older = config.get("rope_parameters") or {}, config.get("rope_scaling") or {}
+    kinds = (spelling.get(key) for spelling in (older, newer) for key in ("rope_type", "type"))
+    # Configs older than the setting leave it out, and mean the original RoPE's base.
+    theta = {"rope_theta": config.get("rope_theta", 10_000)}
+    return theta | newer | older | {"rope_type": next(filter(None, kinds), "default")}
+
+
+def in_both_spellings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """transformers 4 passes over rope_parameters, and would take the default base without a word."""
+    rope = rope_parameters(config)
+    scaling = {key: value for key, value in rope.items() if key != "rope_theta"}
+    return {
+        "rope_parameters": rope,
+        "rope_theta": rope["rope_theta"],
+        "rope_scaling": None if rope["rope_type"] == "default" else scaling,
+    }
+
+
+def parse_scaling(rope: Mapping[str, Any], context: int) -> Scaling | None:
+    kind, original = rope["rope_type"], rope.get("original_max_position_embeddings", context)
+    if kind == "default":
+        return None
+    require(
+        kind in ("linear", "llama3", "yarn"),
+        f"RoPE scaling {kind!r} is not supported; only linear, YaRN and Llama 3's are. Use the model without it.",
+    )
+    factor = context / original if kind == "yarn" and rope["factor"] is None else rope["factor"]
+    require(
+        isinstance(factor, int | float) and 0 < factor < math.inf,
+        f"The RoPE scaling factor in the model's config.json must be a positive number, not {factor!r}.",
+    )
+    if kind == "linear":
+        return LinearScaling(factor=factor)
+    if kind == "llama3":
+        low, high = rope["low_freq_factor"], rope["high_freq_factor"]
+        return Llama3Scaling(factor=factor, low_freq_factor=low, high_freq_factor=high, original_context=original)
+    return YarnScaling(
+        factor=factor,
+        original_context=original,
+        fast_turns=rope.get("beta_fast") or 32,
+        slow_turns=rope.get("beta_slow") or 1,
+        whole_indices=bool(rope.get("truncate", True)),
+        gain=_yarn_gain(rope, factor),
+    )
+
+
+def _yarn_gain(rope: Mapping[str, Any], factor: float) -> float:
+    def gain(weight: float) -> float:
+        return 1 + 0.1 * weight * math.log(max(factor, 1))
+
+    if rope.get("attention_factor") is not None:
+        return rope["attention_factor"]
+    if rope.get("mscale") and rope.get("mscale_all_dim"):
+        return gain(rope["mscale"]) / gain(rope["mscale_all_dim"])
+    return gain(1)

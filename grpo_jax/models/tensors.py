@@ -1,0 +1,58 @@
+"""The tensors that a checkpoint's files hold, where they say more than its config does."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jax.numpy import bfloat16
+from safetensors import SafetensorError, safe_open
+
+from grpo_jax.errors import InputError, require
+
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+_PLAIN_TYPES = ("F64", "F32", "F16", "BF16")
+
+# Lazy slices, by name.
+Tensors = dict[str, Any]
+
+
+@contextmanager
+def open_tensors(files: Sequence[Path]) -> Iterator[Tensors]:
+    """Those of the decoder alone. As in transformers, a value head or any other addition is passed over."""
+    with ExitStack() as stack:
+        tensors: Tensors = {}
+        for path in files:
+            try:
+                file = stack.enter_context(safe_open(path, framework="numpy"))
+            except SafetensorError as error:
+                raise InputError(f"{path} is damaged or incomplete ({error}). Download it again.") from None
+            tensors |= {name: file.get_slice(name) for name in file.offset_keys() if _is_of_decoder(name)}
+        yield tensors
+
+
+def types_of(tensors: Tensors) -> dict[str, str]:
+    return {name: tensor.get_dtype() for name, tensor in tensors.items()}
+
+
+def require_unquantised(types: Mapping[str, str], model: str) -> None:
+    for name, kind in types.items():
+        require(
+            kind in _PLAIN_TYPES or not _is_of_decoder(name),
+            f"Quantised weights are not supported, and {model} holds {name} as {kind}. Use the unquantised model.",
+        )
+
+
+def has_own_head(tensors: Tensors) -> bool:
+    """Many tied models are saved with a copy of the embedding as their head."""
+    return HEAD in tensors and EMBEDDING in tensors and not np.array_equal(tensors[HEAD][:], tensors[EMBEDDING][:])
+
+
+def any_finer_than_bfloat16(tensors: Tensors) -> bool:
+    wider = (one[:] for name, one in tensors.items() if name.endswith(".weight") and one.get_dtype() in ("F32", "F16"))
+    return any((tensor.astype(bfloat16).astype(tensor.dtype) != tensor).any() for tensor in wider)
+
+
+def _is_of_decoder(name: str) -> bool:
+    return name.startswith(("model.", "lm_head."))
