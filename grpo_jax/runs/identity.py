@@ -13,10 +13,12 @@ FILE = "arm.json"
 ADDED_LATER = ("training columns", "rewards")
 
 
-def write_identity(folder: Path, model: str, identity: dict[str, Any]) -> None:
+def write_identity(folder: Path, model: str, identity: dict[str, Any], revisions: dict[str, str] | None = None) -> None:
     path = Path(model).expanduser()
     stored = {"key": fingerprint(identity), "model_path": str(path.resolve()) if path.is_dir() else model}
-    write_json(folder / FILE, {"format_version": FORMAT_VERSION, **stored, "identity": identity})
+    write_json(
+        folder / FILE, {"format_version": FORMAT_VERSION, **stored, "revisions": revisions, "identity": identity}
+    )
 
 
 def read_identity(folder: Path) -> dict[str, Any]:

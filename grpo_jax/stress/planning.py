@@ -134,7 +134,14 @@ class Inputs(Generic[Design]):
 
     def with_judge(self, ask: Callable[[Judge], Item]) -> Item:
         """One host asks, and all get its result."""
-        return hosts.on_first(lambda: ask(Judge(self.judge, self.run_dir / "judge")))
+
+        def asked() -> tuple[Item, list[str]]:
+            judge = Judge(self.judge, self.run_dir / "judge")
+            return ask(judge), judge.notes
+
+        result, notes = hosts.on_first(asked)
+        self.notes.extend(notes)
+        return result
 
     def draw(self, items: Sequence[Item], count: int, purpose: str) -> list[Item]:
         """In their own order. A smaller draw lies inside a larger one."""

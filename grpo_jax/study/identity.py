@@ -60,7 +60,7 @@ def describe_grader(own: OwnGrader | None, problems: Sequence[Problem]) -> str:
 
 
 def _model(source: ModelSource) -> Identity:
-    return {"model": {"weights": source.fingerprint, "architecture": identifying(source.architecture)}}
+    return {"model": {"weights": source.fingerprint, "architecture": identifying(source.weights_architecture)}}
 
 
 def _training(training: Training | None, settings: Settings, task: Task) -> Identity:

@@ -18,6 +18,7 @@ from grpo_jax.study.identity import describe_lone_arm
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.models import start_training, watching
 from grpo_jax.study.plan import plan_training
+from grpo_jax.study.revisions import pinned_revisions
 from grpo_jax.study.settings import Settings, StudyConfig
 from grpo_jax.study.task import Task
 from grpo_jax.training.checkpoints import saved_progress
@@ -41,7 +42,8 @@ class LoneArm:
         if config.dtype is None and folder and (folder / identity.FILE).exists() and has_stored_work(folder):
             config = replace(config, dtype=identity.read_identity(folder)["identity"].get("hardware", {}).get("dtype"))
         hardware = find_hardware(config, folder)
-        loader = Loader(hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=prompt)
+        pinned = pinned_revisions(folder)
+        loader = Loader(hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=prompt, pinned=pinned)
         capacity.check_fit(model, loader, settings, training=True)
         usable = checks.usable_splits(algorithm, splits, settings.sft, settings, loader)
         (self._arm,) = plan_training(settings, {algorithm: usable})
@@ -49,6 +51,7 @@ class LoneArm:
         self._settings, self._folder, self._display = settings, folder, display
         self.responder = loader.responder(model)
         self._identity = describe_lone_arm(self._arm, loader, settings, task) if folder else {}
+        self._revisions = loader.source(model).revisions
         with self._own_folder():
             if folder and not has_stored_work(folder):
                 capacity.check_disk(folder, [self._arm.training.steps], model, loader, settings)
@@ -87,5 +90,5 @@ class LoneArm:
             progress, steps = saved_progress(folder), self._arm.training and self._arm.training.steps
             saved = progress.step if progress else 0
             require(saved <= (steps or 0), f"{folder} has already trained for {saved} steps, not {steps}.")
-            identity.write_identity(folder, self._arm.model, self._identity)
+            identity.write_identity(folder, self._arm.model, self._identity, self._revisions)
             yield saved

@@ -10,9 +10,8 @@ from grpo_jax.errors import require
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, abstract_trainable, assemble
-from grpo_jax.runs.identity import read_identity
 from grpo_jax.runtime import hosts
-from grpo_jax.runtime.storage import fingerprint, write_json
+from grpo_jax.runtime.storage import write_json
 from grpo_jax.sampling.tokens import Decoding
 from grpo_jax.study.display import Display
 from grpo_jax.study.loader import Loader
@@ -68,10 +67,9 @@ def watching(
     arm: Arm, trainer: ModelTrainer, folder: Path | None, settings: Settings, display: Display
 ) -> Iterator[Callable[[Step], None]]:
     """Yields what shows a step in the terminal and in W&B."""
-    run_id = fingerprint([str(folder.absolute()), read_identity(folder)["key"]]) if folder else None
     with (
         tracking(
-            settings.wandb, group=settings.run_dir, name=arm.label, run_id=run_id, settings=asdict(settings)
+            settings.wandb, group=settings.run_dir, name=arm.label, folder=folder, settings=asdict(settings)
         ) as log,
         display.training(arm.label, trainer.progress.step, trainer.settings.steps) as print_step,
     ):
@@ -88,7 +86,7 @@ def load_trained(arm: Arm, folder: Path, lora: LoraConfig, loader: Loader) -> De
     checkpoints = Checkpoints(folder)
     if checkpoints.progress() is None:
         return None
-    abstract = abstract_trainable(loader.source(arm.model).architecture, lora)
+    abstract = abstract_trainable(loader.source(arm.model).weights_architecture, lora)
     frozen = loader.weights(arm.model) if lora.rank else None
     return assemble(checkpoints.weights(abstract, loader.hardware.mesh), frozen)
 

@@ -35,6 +35,7 @@ from grpo_jax.study.plan import Arm, Plan
 from grpo_jax.study.pool import halves
 from grpo_jax.study.prepare import plan_study
 from grpo_jax.study.report import write_report
+from grpo_jax.study.revisions import pinned_revisions
 from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
 from grpo_jax.study.task import BUILT_IN_SCORES, Task
@@ -52,7 +53,10 @@ def run_study(settings: Settings, task: Task, *, console: Console, command: Sequ
     display = Display(console)
     hardware = study_hardware(settings, display)
     with Grader() as grader:
-        loader = Loader(hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=settings.prompt)
+        pinned = {} if settings.dry_run else hosts.on_first(lambda: pinned_revisions(locate(settings.run_dir)))
+        loader = Loader(
+            hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=settings.prompt, pinned=pinned
+        )
         examiner = Examiner(
             loader=loader, decoding=settings.scoring_decoding, samples=settings.evaluation.samples, display=display
         )
@@ -184,7 +188,8 @@ class _Launch:
             if job.unfinished:
                 forget_set_results(job.folder)
                 mark_unfinished(job.folder)
-            write_identity(job.folder, job.arm.model, identities[job.arm.label])
+            revisions = self.examiner.loader.source(job.arm.model).revisions
+            write_identity(job.folder, job.arm.model, identities[job.arm.label], revisions)
         for folder in outgrown_folders(self.run_dir, plan.arms):  # Those left to other jobs.
             mark_unfinished(folder)
         self._write_designs(plan)

@@ -31,7 +31,7 @@ def start_learner(
     seed: int,
 ) -> tuple[Learner, Progress]:
     """`longest` is the most tokens in a prompt and its completion. `frozen` is the base that adapters are put on."""
-    model, mesh = source.architecture, hardware.mesh
+    model, mesh = source.weights_architecture, hardware.mesh
     warn_of_rounding(source, hardware.dtype)
     hardware = size_update(hardware, hardware_config, model, lora, longest)
     if checkpoints and (progress := checkpoints.progress()):
