@@ -113,7 +113,7 @@ def _describe_arm(arm: ScoredArm, base: ScoredArm | None) -> dict[str, Any]:
         "samples": arm.scoring.samples,
         "lenient": None if arm.lenient is None else asdict(accuracy(arm.lenient)),
         "cut_off": None if arm.cut_off is None else float(arm.cut_off.mean()),
-        "timed_out": sum(record.timed_out for records in arm.predictions for record in records),
+        "timed_out": int(sum(sheet.flag("timed_out").sum() for sheet in arm.predictions)),
         "pass_at_k": {str(k): asdict(accuracy(scores)) for k, scores in arm.pass_at.items()},
         "effort": effort or None,
         "curve": [{"step": step, **asdict(accuracy(scores))} for step, scores in curve.items()],
@@ -156,8 +156,8 @@ def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str
                 "choices": list(stored.test[column].choices),
                 "gold": stored.test[column].answer,
                 "responses": {
-                    standard.entry.name: _response(stored, standard, column, ahead=lead[column] < 0),
-                    other.entry.name: _response(stored, other, column, ahead=lead[column] > 0),
+                    standard.entry.name: _response(standard, column, ahead=lead[column] < 0),
+                    other.entry.name: _response(other, column, ahead=lead[column] > 0),
                 },
             }
             for column in widest_first.tolist()
@@ -165,14 +165,12 @@ def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str
     }
 
 
-def _response(stored: StoredRun, arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
+def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
     """A right response of the arm that is ahead on this problem, a wrong one of the arm that is behind."""
-    wanted = stored.test[column].id
     seed, record = next(
-        (seed, record)
-        for seed, records in zip(arm.seeds, arm.predictions, strict=True)
-        for record in records
-        if record.correct == ahead and stored.copies.get(record.id, record.id) == wanted
+        (seed, sheet.record(*place))
+        for seed, sheet in zip(arm.seeds, arm.predictions, strict=True)
+        for place in np.argwhere((sheet.flag("correct") == ahead) & (arm.groups == column)[:, None])
     )
     share = float(arm.correct[:, column].mean())
     return {"seed": seed, "response": record.response, "correct": record.correct, "share_correct": share}

@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -81,7 +82,7 @@ def read_problems(run_dir: Path, split: str) -> list[Problem]:
 
 
 def read_problem_file(path: Path) -> list[Problem]:
-    return [problem for _, problem in _parse_lines(Problem, path)]
+    return [problem for _, _, problem in scan_lines(Problem, path)]
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:
@@ -91,12 +92,20 @@ def write_records(path: Path, records: Iterable[Record]) -> None:
 def read_records(path: Path) -> list[Record]:
     records = []
     first_line: dict[tuple[str, int, str, int], int] = {}
-    for line, record in _parse_lines(Record, path):
+    for line, _, record in scan_lines(Record, path):
         earlier = first_line.setdefault((record.set, record.step, record.id, record.sample), line)
         if earlier != line:
             raise InputError(f"{path}, line {line}: id {record.id!r}, sample {record.sample}, repeats line {earlier}.")
         records.append(record)
     return records
+
+
+def records_at(path: Path, offsets: Iterable[int]) -> Iterator[Record]:
+    """At offsets that `scan_lines` gave."""
+    with _opened(path) as file:
+        for offset in offsets:
+            file.seek(offset)
+            yield _parse(Record, file.readline(), str(path))
 
 
 def write_result(folder: Path, result: ArmResult) -> None:
@@ -113,7 +122,8 @@ def write_value(path: Path, value: Any) -> None:
 
 
 def read_value(kind: type[Stored], path: Path) -> Stored:
-    return _parse(kind, _read_bytes(path), str(path))
+    with _opened(path) as file:
+        return _parse(kind, file.read(), str(path))
 
 
 def is_finished(folder: Path) -> bool:
@@ -143,6 +153,10 @@ def read_effort(folder: Path) -> Effort | None:
     return _read_summary(folder).effort
 
 
+def read_curve_steps(folder: Path) -> list[int]:
+    return _read_summary(folder).curve_steps
+
+
 def _read_summary(folder: Path) -> _Summary:
     return read_value(_Summary, folder / "result.json")
 
@@ -164,17 +178,23 @@ def _versioned(value: Any) -> dict[str, Any]:
     return {**asdict(value), "format_version": FORMAT_VERSION}
 
 
-def _read_bytes(path: Path) -> bytes:
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or 'no such file'}.") from error
 
 
-def _parse_lines(kind: type[Stored], path: Path) -> Iterator[tuple[int, Stored]]:
-    for number, line in enumerate(_read_bytes(path).splitlines(), start=1):
-        if line.strip():
-            yield number, _parse(kind, line, f"{path}, line {number}")
+def scan_lines(kind: type[Stored], path: Path) -> Iterator[tuple[int, int, Stored]]:
+    """Each line's number, its offset in bytes, and its value."""
+    offset, name = 0, str(path)
+    with _opened(path) as file:
+        for number, line in enumerate(file, start=1):
+            if line.strip():
+                yield number, offset, _parse(kind, line, f"{name}, line {number}")
+            offset += len(line)
 
 
 @cache

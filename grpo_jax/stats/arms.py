@@ -9,11 +9,12 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import require
 from grpo_jax.runs import store
 from grpo_jax.runs.metrics import was_idle
 from grpo_jax.runs.problem_sets import ProblemSet, set_folder
-from grpo_jax.runs.records import ArmEntry, Effort, Record, Run, Scoring, require_same_scoring
+from grpo_jax.runs.records import ArmEntry, Effort, Run, Scoring, require_same_scoring
+from grpo_jax.runs.sheets import Sheet, read_sheets
 from grpo_jax.stats.copies import first_copies
 from grpo_jax.stats.intervals import Scores
 
@@ -23,6 +24,7 @@ class ScoredArm:
     """The finished seeds of one arm. Scores are each problem's share of samples, in the order of the test set.
 
     `recited` is NaN for a problem that has no recited answer. `idle_seeds` never had anything to learn from.
+    `groups` gives each problem of the `predictions` its column of the scores, which all its copies share.
     """
 
     entry: ArmEntry
@@ -34,7 +36,8 @@ class ScoredArm:
     recited: Scores | None
     curve: dict[int, Scores]
     efforts: list[Effort]
-    predictions: list[list[Record]]
+    predictions: list[Sheet]
+    groups: Int[np.ndarray, " listed"]
     pass_at: dict[int, Scores]
     idle_seeds: tuple[int, ...]
 
@@ -99,11 +102,11 @@ def load_set(stored: StoredRun, problem_set: ProblemSet) -> tuple[dict[str, Scor
     arms = _load_arms(finished, problem_set.problems, {}, store.designs_path(stored.folder))
     for name, arm in arms.items():
         on_test = dict(zip(stored.arms[name].seeds, stored.arms[name].predictions, strict=True))
-        for seed, records in zip(arm.seeds, arm.predictions, strict=True):
+        for seed, sheet in zip(arm.seeds, arm.predictions, strict=True):
             require(
-                records[0].step == on_test[seed][0].step,
-                f"{finished[arm.entry][seed]} was scored at step {records[0].step} and the test split at step "
-                f"{on_test[seed][0].step}. Remove that folder and run the study again.",
+                sheet.step == on_test[seed].step,
+                f"{finished[arm.entry][seed]} was scored at step {sheet.step} and the test split at step "
+                f"{on_test[seed].step}. Remove that folder and run the study again.",
             )
     return arms, missing
 
@@ -122,7 +125,9 @@ def _load_arms(
     _require_comparable([folder for by_seed in folders.values() for folder in by_seed.values()], problems, source)
     columns = {problem.id: column for column, problem in enumerate(problems)}
     _, groups = np.unique([columns[copies.get(id, id)] for id in columns], return_inverse=True)
-    return {entry.name: _load_arm(entry, by_seed, columns, groups) for entry, by_seed in folders.items() if by_seed}
+    return {
+        entry.name: _load_arm(entry, by_seed, list(columns), groups) for entry, by_seed in folders.items() if by_seed
+    }
 
 
 def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], source: Path) -> None:
@@ -141,36 +146,30 @@ def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], so
 
 
 def _load_arm(
-    entry: ArmEntry, folders: dict[int, Path], columns: dict[str, int], groups: Int[np.ndarray, " listed"]
+    entry: ArmEntry, folders: dict[int, Path], ids: list[str], groups: Int[np.ndarray, " listed"]
 ) -> ScoredArm:
-    """`groups` numbers the listed problems, with one number for all copies of a problem."""
-    predictions, efforts = [], []
-    curve = defaultdict(list)
+    predictions, curve = [], defaultdict(list)
     for folder in folders.values():
-        result = store.read_result(folder)
-        for name, records in (("predictions.jsonl", result.predictions), ("curve.jsonl", result.curve)):
-            if strangers := {record.id for record in records} - columns.keys():
-                raise InputError(f"{folder / name} holds other problems than the run's, such as id {min(strangers)!r}.")
-        predictions.append(sorted(result.predictions, key=lambda record: (columns[record.id], record.sample)))
-        efforts += [result.effort] if result.effort else []
-        for step in {record.step for record in result.curve}:
-            right = [columns[record.id] for record in result.curve if record.step == step and record.correct]
-            curve[step].append(np.bincount(right, minlength=len(columns)) / result.scoring.samples)
+        last, earlier = read_sheets(folder, ids)
+        predictions.append(last)
+        for step, sheet in earlier.items():
+            curve[step].append(sheet.flag("correct").mean(axis=1))
+    scoring = store.read_scoring(next(iter(folders.values())))
+    efforts = [effort for folder in folders.values() if (effort := store.read_effort(folder))]
 
     def shares(field: str) -> Scores:
-        flags = np.array([[getattr(record, field) for record in records] for records in predictions], dtype=np.float64)
-        return flags.reshape(len(folders), len(columns), -1).mean(axis=-1)
+        return np.array([sheet.flag(field).mean(axis=1) for sheet in predictions])
 
     def merged(scores: Scores) -> Scores:
         return np.array([np.bincount(groups, row) for row in scores]) / np.bincount(groups)
 
-    correct, samples = shares("correct"), result.scoring.samples
+    correct, samples = shares("correct"), scoring.samples
     lenient, cut_off, recited = (merged(shares(field)) for field in ("lenient", "cut_off", "recited"))
     ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
     return ScoredArm(
         entry=entry,
         seeds=tuple(folders),
-        scoring=result.scoring,
+        scoring=scoring,
         correct=merged(correct),
         lenient=None if np.isnan(lenient).any() else lenient,
         cut_off=None if np.isnan(cut_off).any() else cut_off,
@@ -178,6 +177,7 @@ def _load_arm(
         curve={step: merged(np.stack(rows)) for step, rows in sorted(curve.items()) if len(rows) == len(folders)},
         efforts=efforts,
         predictions=predictions,
+        groups=groups,
         pass_at={k: merged(pass_at_k(correct, samples, k)) for k in ks},
         idle_seeds=tuple(seed for seed, folder in folders.items() if was_idle(folder)),
     )

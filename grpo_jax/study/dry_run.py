@@ -1,6 +1,6 @@
 """A plan before paying: what a study will take in time, disk and money, and whether it can reach a verdict."""
 
-from os.path import commonprefix
+from itertools import takewhile
 from statistics import fmean
 
 from grpo_jax.runtime.machines import GIB
@@ -25,7 +25,8 @@ def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, d
     responder = loader.responder(model)
     prompts = [responder.encode(problem) for problem in test[:: 1 + len(test) // PROMPTS_MEASURED]]
     # What all prompts begin with is computed once.
-    prompt_tokens = fmean(map(len, prompts)) - len(commonprefix(prompts)) * (len(prompts) > 1)
+    shared = list(takewhile(lambda tokens: len(set(tokens)) == 1 < len(tokens), zip(*prompts, strict=False)))
+    prompt_tokens = fmean(map(len, prompts)) - len(shared)
     pace = reckoned_pace(settings, loader.hardware, loader.source(model).architecture.matrix_parameters, prompt_tokens)
     pilot, earlier = None, locate(settings.plan.pilot or settings.run_dir)
     if settings.plan.pilot:

@@ -16,7 +16,7 @@ def choose_examples(pairs: Sequence[Pair], arms: dict[str, ScoredArm], count: in
         return []
 
     def responses(column: int) -> list[Record]:
-        return [arm.predictions[0][column * arm.scoring.samples] for arm in arms.values()]
+        return [arm.predictions[0].record(column) for arm in arms.values()]
 
     def telling(index: int) -> int:
         twins = zip(responses(2 * index), responses(2 * index + 1), strict=True)
