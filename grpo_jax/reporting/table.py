@@ -157,7 +157,7 @@ def _fraction_column(fraction: float) -> str:
 
 def _column_titles(names: Sequence[Names]) -> dict[str, str]:
     """An arm is a column of all the rows, so it has one name."""
-    titles = {}
+    titles: dict[str, str] = {}
     for role, column in (("base", "Base"), ("standard", WHOLE_SPLIT), ("oracle", "Oracle")):
         given = sorted({getattr(one, role) for one in names} - {None, ""})
         require(len(given) < 2, f"The runs name their {role} arms {given}. Choose one with names.{role}=NAME.")

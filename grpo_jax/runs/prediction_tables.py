@@ -102,7 +102,8 @@ class _Table:
         return dict(by_step)
 
     def read(self, rows: _Rows) -> PredictionFile:
-        records, answers = [], set()
+        records: list[Record] = []
+        answers: set[tuple[str, str]] = set()
         described: dict[str, Row | Problem] = {}
         traits: dict[str, dict[str, Any]] = {"gold answer": {}, "question": {}}
         first_of_id: dict[str, tuple[int, Row]] = {}
