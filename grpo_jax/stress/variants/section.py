@@ -48,7 +48,7 @@ def terminal(report: Report) -> tuple[str, Table]:
     table = numbers("Arm", "Originals", "Variants", "Drop")
     for name, arm in section["arms"].items():
         add_row(table, name, with_bounds(arm["original"]), with_bounds(arm["variant"]), with_sign(arm["drop"]))
-    return f"Variants: skill, or memory? {section['variants']:,} of {section['problems']:,} problems", table
+    return f"Variants: skill, or memory? On {section['problems']:,} problems", table
 
 
 def variant_accuracy(report: Report) -> Figure | None:
