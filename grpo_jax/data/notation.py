@@ -1,7 +1,11 @@
-"""One spelling for the many ways to write an answer: LaTeX dress, numbers and units."""
+"""One spelling for the many ways to write an answer: LaTeX dress, numbers and units.
+
+Every version of the grader rests on this, so a new spelling belongs in `grading/kinds/`.
+"""
 
 import re
 from fractions import Fraction
+from functools import lru_cache
 
 _TEXT_COMMAND = r"\\(?:text(?:bf|it|rm|normal|sf|tt)?|math(?:rm|bf|it|sf)|mbox)\s*"
 _SYMBOLS = str.maketrans(
@@ -60,6 +64,7 @@ _SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})| ?\\(?:times|cdo
 _FRACTION = re.compile(r"(?:(\d+) ?)?\\frac\{ ?(-?\d+) ?\}\{ ?(-?\d+) ?\}|(?:(\d+) )?(\d+) ?/ ?(-?\d+)")
 
 
+@lru_cache(maxsize=4096)
 def tidy(answer: str) -> str:
     text = answer.translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:
@@ -76,6 +81,7 @@ def unwrap_text(text: str) -> str:
     return " ".join(text.split()).removesuffix(".")
 
 
+@lru_cache(maxsize=4096)
 def spelling(text: str) -> str:
     """Text without the spaces that mean nothing, and for words without letter case."""
     text = re.sub(r"(?<!\d) | (?!\d)", "", unwrap_text(text))

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Any, Literal
 
+from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.problem import Chat, Problem
 from grpo_jax.errors import require
 
-BOXED_INSTRUCTION = "Please reason step by step, and put your final answer within \\boxed{}."
 ROLES = ("system", "developer", "user", "assistant", "tool")
+# Fewer prompts than this that name another form are taken for chance.
+_SHARE_THAT_ASKS = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,15 +24,16 @@ class PromptConfig:
     system: str | None = None
     instruction: str | None = None
     reply_start: str = ""
-    answer_format: Literal["boxed", "bare"] = "boxed"
+    answer_format: Literal["boxed", "answer_line", "hashes", "tags", "bare"] = "boxed"
     raw: bool = False
 
     def __post_init__(self) -> None:
         require(not self.raw or self.system is None, "prompt.raw=true has no chat template to place prompt.system.")
 
     def settled(self, *, asks_for_box: bool) -> "PromptConfig":
-        default = BOXED_INSTRUCTION if asks_for_box else ""
-        return replace(self, instruction=default) if self.instruction is None else self
+        """With `asks_for_box`, the instruction asks for the form that is graded."""
+        default = FORMS["boxed" if self.answer_format == "bare" else self.answer_format].instruction
+        return replace(self, instruction=default if asks_for_box else "") if self.instruction is None else self
 
 
 def user_message(problem: Problem, config: PromptConfig) -> str:
@@ -44,6 +47,24 @@ def as_chat(problem: Problem, config: PromptConfig) -> Chat:
     if config.system is not None and not any(message["role"] == "system" for message in earlier):
         earlier.insert(0, {"role": "system", "content": config.system})
     return (*earlier, {**last, "content": _asked(last["content"], problem, config)})
+
+
+def form_warnings(problems: Sequence[Problem], config: PromptConfig) -> list[str]:
+    """Where the prompts ask for the answer in one form, and the built-in grader looks for another."""
+    if config.answer_format == "bare" or not problems:
+        return []
+    graded = FORMS[config.answer_format]
+    prompts = [f"{config.system or ''}\n{problem.question}\n{config.instruction or ''}" for problem in problems]
+    others = [prompt for prompt in prompts if not graded.request.search(prompt)]
+    counts = {name: sum(bool(form.request.search(prompt)) for prompt in others) for name, form in FORMS.items()}
+    name = max(counts, key=counts.__getitem__)
+    if counts[name] < _SHARE_THAT_ASKS * len(prompts):
+        return []
+    also = ", and prompt.instruction='' to add no instruction to theirs" if config.instruction is None else ""
+    return [
+        f"{counts[name]:,} of {len(prompts):,} prompts ask for the answer {FORMS[name].title}, but it counts only "
+        f"{graded.title}. Set prompt.answer_format={name} to grade that form{also}."
+    ]
 
 
 def chat_text(chat: Chat) -> str:

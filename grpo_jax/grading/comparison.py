@@ -1,4 +1,7 @@
-"""Whether an answer is the gold one, for every case that needs no algebra."""
+"""Whether an answer is the gold one, for every case that needs no algebra.
+
+This is version 1 of the comparison, with which older runs are finished. A change of verdict belongs in `kinds/`.
+"""
 
 import re
 from fractions import Fraction
@@ -32,17 +35,25 @@ def compare(answer: str, problem: Problem) -> bool | Algebra:
     if answer == gold and gold.isalnum():
         return True
     answer, gold = tidy(answer), tidy(gold)
-    gold_letter = re.fullmatch(r"\(?([A-Z])\)?", unwrap_text(gold))
-    if gold_letter and (letter := chosen_letter(answer, problem.choices)):
-        return letter == gold_letter[1]
-    if problem.choices or not spelling(answer) or not spelling(gold):
+    if (wanted := gold_letter(gold)) and (letter := chosen_letter(answer, problem.choices)):
+        return letter == wanted
+    return not problem.choices and compare_tidy(answer, gold, problem.question)
+
+
+def gold_letter(gold: str) -> str | None:
+    found = re.fullmatch(r"\(?([A-Z])\)?", unwrap_text(gold))
+    return found[1] if found else None
+
+
+def compare_tidy(answer: str, gold: str, question: str) -> bool | Algebra:
+    if not spelling(answer) or not spelling(gold):
         return False
     if spelling(answer) == spelling(gold):
         return True
     (answer, answer_units), (gold, gold_units) = split_unit(answer), split_unit(gold)
     if answer_units and gold_units and not (answer_units <= gold_units or gold_units <= answer_units):
         return False
-    return _compare_values(*_drop_left_side(answer, gold), question=problem.question)
+    return _compare_values(*_drop_left_side(answer, gold), question=question)
 
 
 def is_numeric(gold: str) -> bool:
@@ -80,7 +91,7 @@ def _compare_values(answer: str, gold: str, *, question: str) -> bool | Algebra:
                     return True
             return answer_number == gold_number and not undone_division
         has_variable = re.search("[a-df-hj-zA-Z]", COMMANDS.sub("", answer))
-        if has_variable or _ARITHMETIC.search(answer) or _is_quoted(answer, question):
+        if has_variable or _ARITHMETIC.search(answer) or is_quoted(answer, question):
             return False
     answer, gold = (_for_algebra(text) for text in (answer, gold))
     both_words = all(text.replace(" ", "").isalpha() for text in (answer, gold))
@@ -97,7 +108,7 @@ def _is_fraction(text: str) -> bool:
     return "/" in text or "frac" in text
 
 
-def _is_quoted(answer: str, question: str) -> bool:
+def is_quoted(answer: str, question: str) -> bool:
     return spelling(answer).casefold() in spelling(tidy(question)).casefold()
 
 

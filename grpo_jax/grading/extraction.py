@@ -1,4 +1,4 @@
-"""Finding the final answer in a response that has no box, in time linear in its length."""
+"""Finding the final answer in a response that does not mark it, in time linear in its length."""
 
 import re
 
@@ -10,6 +10,11 @@ _NUMBER = re.compile(
 )
 
 UNBOXED_SEARCH_CHARACTERS = 2_000
+
+
+def after_thinking(response: str) -> str:
+    """The opening tag is not needed, since many chat templates write it for the model."""
+    return response.rpartition("</think>")[2]
 
 
 def unboxed_answer(response: str, *, numeric: bool) -> str:

@@ -1,29 +1,44 @@
-"""Grading responses: the last closed box is the answer. docs/grading.md has the rules."""
+"""Grading responses: the last marked answer is compared with the gold one. docs/grading.md has the rules."""
 
 import functools
 import math
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
+from grpo_jax.data.answer_forms import FORMS, MarkedFormat
 from grpo_jax.data.boxes import last_box
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.grading.comparison import Algebra, compare, is_numeric
-from grpo_jax.grading.extraction import unboxed_answer
+from grpo_jax.grading import comparison
+from grpo_jax.grading.comparison import Algebra
+from grpo_jax.grading.extraction import after_thinking, unboxed_answer
+from grpo_jax.grading.kinds import rules
 from grpo_jax.grading.workers import WorkerPool
 
-# Records carry this, and scores of different versions are not compared: raise it when any verdict can change.
-GRADER_VERSION = "1"
+
+class _Version(NamedTuple):
+    counted: Callable[[str], str]
+    compare: Callable[[str, Problem], bool | Algebra]
+    is_numeric: Callable[[str], bool]
+
+
+# Records carry their version, and scores of two versions are not compared. A run is finished with the one that it began
+# with, so add a version when any verdict can change, and leave the verdicts of the others as they are.
+VERSIONS = {
+    "1": _Version(lambda response: response, comparison.compare, comparison.is_numeric),
+    "2": _Version(after_thinking, rules.compare, rules.is_numeric),
+}
+GRADER_VERSION = "2"
 
 _MOST_DEFAULT_WORKERS = 8
 
 
 @dataclass(frozen=True)
 class Grade:
-    """`lenient` also accepts a right answer in a response with no box. `answer` is the last box's content, if any."""
+    """`answer` is the last one that is marked, if any is. `lenient` also accepts a right answer that is not marked."""
 
     correct: bool
     lenient: bool
@@ -34,9 +49,12 @@ class Grade:
 class Grader:
     """Decides plain cases at once, and algebra in worker processes that have `timeout` seconds for each answer."""
 
-    def __init__(self, *, timeout: float = 5.0, workers: int | None = None) -> None:
+    def __init__(self, *, timeout: float = 5.0, workers: int | None = None, version: str = GRADER_VERSION) -> None:
         require(0 < timeout < math.inf, f"The grader's timeout must be a positive number of seconds, not {timeout}.")
         require(workers is None or workers >= 1, f"The grader needs at least one worker, not {workers}.")
+        require(version in VERSIONS, f"The grader's versions are {', '.join(map(repr, VERSIONS))}, not {version!r}.")
+        self.version = version
+        self._rules = VERSIONS[version]
         self._pool = WorkerPool(size=workers or min(_usable_cores(), _MOST_DEFAULT_WORKERS), timeout=timeout)
         weakref.finalize(self, self._pool.close)
 
@@ -46,36 +64,60 @@ class Grader:
     def __exit__(self, *_: object) -> None:
         self._pool.close()
 
-    def grade(self, responses: Sequence[str], problems: Sequence[Problem]) -> list[Grade]:
+    def grade(
+        self,
+        responses: Sequence[str],
+        problems: Sequence[Problem],
+        *,
+        answer_format: MarkedFormat = "boxed",
+        finished: Sequence[bool] | None = None,
+    ) -> list[Grade]:
+        """`finished` says which responses were not cut off. Without it, none was."""
         require(
             len(responses) == len(problems),
             f"Got {len(responses)} responses and {len(problems)} answers. Give one answer for each response.",
         )
-        boxes = [last_box(response) for response in responses]
+        require(answer_format in FORMS, f"answer_format={answer_format!r} is not one of {', '.join(FORMS)}.")
+        texts = list(map(self.counted, responses))
+        ended = [True] * len(texts) if finished is None else finished
+        marked = [FORMS[answer_format].find(text, end) for text, end in zip(texts, ended, strict=True)]
         outcomes = [
-            compare(unboxed_answer(response, numeric=is_numeric(problem.answer)) if box is None else box, problem)
-            for response, box, problem in zip(responses, boxes, problems, strict=True)
+            self._rules.compare(self._guess(text, problem, answer_format) if answer is None else answer, problem)
+            for text, answer, problem in zip(texts, marked, problems, strict=True)
         ]
         pending = list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Algebra)))
         decided = dict(zip(pending, self._pool.decide(pending), strict=True))
         verdicts = [decided[outcome] if isinstance(outcome, Algebra) else outcome for outcome in outcomes]
         return [
             Grade(
-                correct=bool(verdict) and box is not None, lenient=bool(verdict), timed_out=verdict is None, answer=box
+                correct=bool(verdict) and answer is not None,
+                lenient=bool(verdict),
+                timed_out=verdict is None,
+                answer=answer,
             )
-            for verdict, box in zip(verdicts, boxes, strict=True)
+            for verdict, answer in zip(verdicts, marked, strict=True)
         ]
+
+    def counted(self, response: str) -> str:
+        """The part of a response in which its answer is looked for."""
+        return self._rules.counted(response)
 
     def can_grade(self, problems: Sequence[Problem]) -> list[bool]:
         """Whether each gold answer is right against itself."""
         return [one.correct for one in self.grade([f"\\boxed{{{problem.answer}}}" for problem in problems], problems)]
 
+    def _guess(self, text: str, problem: Problem, answer_format: MarkedFormat) -> str:
+        box = None if answer_format == "boxed" else last_box(text)
+        return unboxed_answer(text, numeric=self._rules.is_numeric(problem.answer)) if box is None else box
 
-def grade(responses: Sequence[str], answers: Sequence[str | Problem]) -> list[Grade]:
+
+def grade(
+    responses: Sequence[str], answers: Sequence[str | Problem], *, answer_format: MarkedFormat = "boxed"
+) -> list[Grade]:
     """Grades each response against its gold answer. Pass a Problem to have a choice's text count as its letter."""
     require(not isinstance(responses, str) and not isinstance(answers, str), "grade takes two lists, not strings.")
     problems = [a if isinstance(a, Problem) else Problem(id="", question="", answer=str(a)) for a in answers]
-    return _shared_grader(os.getpid()).grade(responses, problems)
+    return _shared_grader(os.getpid()).grade(responses, problems, answer_format=answer_format)
 
 
 @functools.cache

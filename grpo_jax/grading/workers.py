@@ -69,6 +69,8 @@ class WorkerPool:
 
     def decide(self, comparisons: Sequence[Algebra]) -> list[bool | None]:
         """A verdict for each comparison, or None where the deadline passed."""
+        if not comparisons:
+            return []
         with ThreadPoolExecutor(len(self._workers)) as threads:
             return list(threads.map(self._decide_one, comparisons))
 

@@ -8,7 +8,7 @@ from typing import Any
 from grpo_jax.data.columns import whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
-from grpo_jax.grading.grader import GRADER_VERSION
+from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.own_grader import OwnGrader
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.source import ModelSource
@@ -40,7 +40,7 @@ def describe_lone_arm(arm: Arm, loader: Loader, settings: Settings, task: Task) 
         "seed": arm.seed,
         "study": {"algorithms": settings.study.algorithms},
         "hardware": {"dtype": loader.hardware.dtype},
-        "grader": describe_grader(task.own_grader, ()),
+        "grader": describe_grader(loader.grader, task.own_grader, ()),
     }
     return _as_stored(_model(loader.source(arm.model)) | own | _training(arm.training, settings, task))
 
@@ -51,10 +51,10 @@ def describe_prompt(responder: Responder) -> Identity:
     return identifying(prompt) | {"chat_template": fingerprint(responder.tokenizer.render(empty, raw=prompt.raw))}
 
 
-def describe_grader(own: OwnGrader | None, problems: Sequence[Problem]) -> str:
+def describe_grader(built_in: Grader, own: OwnGrader | None, problems: Sequence[Problem]) -> str:
     """The user's own may read any column of the problems that it scores."""
     if own is None:
-        return GRADER_VERSION
+        return built_in.version
     columns = f", columns {_columns(problems)}" if problems else ""
     return f"{own.function.name}, source {own.function.source}{columns}"
 

@@ -1,5 +1,8 @@
+import pytest
+
+from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import PromptConfig, user_message
+from grpo_jax.data.prompts import PromptConfig, form_warnings, user_message
 
 
 def test_choices_are_lettered_between_the_question_and_the_instruction():
@@ -10,3 +13,52 @@ def test_choices_are_lettered_between_the_question_and_the_instruction():
 
 def test_an_empty_instruction_leaves_the_bare_question():
     assert user_message(Problem(id="1", question="2 + 2?", answer="4"), PromptConfig(instruction="")) == "2 + 2?"
+
+
+def asking(*questions):
+    return [Problem(id=str(number), question=question, answer="4") for number, question in enumerate(questions)]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_instruction_asks_for_the_form_that_is_graded_and_no_other(form):
+    message = user_message(*asking("2 + 2?"), PromptConfig(answer_format=form))
+    assert [name for name, each in FORMS.items() if each.request.search(message)] == [form]
+
+
+@pytest.mark.parametrize(
+    ("request_", "form"),
+    [
+        ('Close with a line saying "Answer: X".', "answer_line"),
+        ("Your last line must have the form Answer: $RESULT", "answer_line"),
+        ("End like so.\nFinal answer: <number>", "answer_line"),
+        ('Put the result after "####".', "hashes"),
+        ("Write the result after #### at the end.", "hashes"),
+        ("Q: 1 + 1?\nOne and one.\n#### 2", "hashes"),
+        ("Reply as <think>...</think><answer>...</answer>.", "tags"),
+    ],
+)
+def test_prompts_that_ask_for_another_form_get_a_warning_with_its_setting(request_, form):
+    problems = asking(f"{request_}\n\n2 + 2?", f"{request_}\n\n3 + 1?", "1 + 3?")
+    (warning,) = form_warnings(problems, PromptConfig())
+    assert warning.startswith("2 of 3 prompts") and f"prompt.answer_format={form} " in warning
+    assert form_warnings(problems, PromptConfig(answer_format=form)) == []
+    for key in ("system", "instruction"):
+        assert f"={form} " in form_warnings(asking("2 + 2?"), PromptConfig(**{key: request_}))[0]
+
+
+def test_prompts_that_ask_for_a_box_get_a_warning_under_another_form():
+    (warning,) = form_warnings(asking("2 + 2? Use \\boxed{}."), PromptConfig(answer_format="tags"))
+    assert "prompt.answer_format=boxed" in warning
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Question: 2 + 2?\nAnswer:",
+        "#### Problem 3\n2 + 2?",
+        "Choose the best answer: 3 or 4",
+        'End "Answer: \\boxed{N}".',
+    ],
+)
+def test_other_prompts_get_none(question):
+    assert form_warnings(asking(question), PromptConfig()) == []

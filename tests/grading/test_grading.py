@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError
-from grpo_jax.grading.comparison import Algebra, compare
-from grpo_jax.grading.grader import Grade, Grader, grade
+from grpo_jax.grading.comparison import Algebra
+from grpo_jax.grading.grader import VERSIONS, Grade, Grader, grade
+from grpo_jax.grading.kinds.rules import compare
 
 DRUGS = Problem(id="1", question="Which?", answer="B", choices=("Insulin", "Aspirin", "E. coli", "Vitamin A or D"))
 
@@ -160,14 +161,13 @@ def test_integers_are_compared_exactly_and_without_a_worker(value, error):
     assert compare(f"{value + error:,}", problem(str(value))) is (error == 0)
 
 
-latex = st.lists(
-    st.sampled_from([*"019.,{}()^_=%$/-x B\\", r"\frac", r"\text{", r"\sqrt", " cm", "e9", "٣", "²"]), max_size=12
-).map("".join)
+PIECES = [r"\frac", r"\text{", r"\sqrt", r"\overline{", r"\{", r"\}", r"\approx", " cm", "e9", "(B)", " or ", "pm"]
+latex = st.lists(st.sampled_from([*"019.,{}()[]^_=%$/-*:|<x B\\٣²√°", *PIECES]), max_size=12).map("".join)
 
 
 @given(latex, latex)
 def test_any_text_gets_a_verdict_or_goes_to_algebra(answer, gold):
-    assert isinstance(compare(answer, problem(gold)), bool | Algebra)
+    assert all(isinstance(rules.compare(answer, problem(gold)), bool | Algebra) for rules in VERSIONS.values())
 
 
 def test_agrees_with_the_published_gsm8k_verdicts(grader, real_data):
