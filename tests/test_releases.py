@@ -42,6 +42,7 @@ def test_it_is_exported_and_trained_on(stored, command):
     assert " step " not in command("train", *arguments)
     assert "resuming from step 2" in command("train", *arguments, "train.steps=3", "only.arms=[grpo-standard]")
     assert runs.rows(stored)[:2] == rows and len(runs.rows(stored)) == 3
+    assert {json.loads(path.read_text())["scoring"]["grader"] for path in stored.rglob("result.json")} == {"1"}
 
 
 @pytest.mark.parametrize("stored", ["0.1.0-bfloat16"], indirect=True)

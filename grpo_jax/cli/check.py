@@ -58,7 +58,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
         display.say(f"Test problems that repeat a train problem: {_counted(leaked)}")
     display.say("The first test problem, as the model sees it:", "bold")
     display.say(tokenizer.render(as_chat(splits.test[0], prompt), **framing))
-    display.warn(splits.notes)
+    display.warn(splits.notes + task.grading_notes(splits, settings.prompt, grader))
     require(not faults, f"A run would stop: {'; '.join(faults)}.")
 
 

@@ -47,6 +47,7 @@ class Row:
     published: dict[str, float]
     verdict: str
     unfinished: str
+    grader: str = ""
 
     @property
     def title(self) -> str:

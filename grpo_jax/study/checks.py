@@ -34,7 +34,7 @@ def check_training_settings(settings: Settings) -> None:
 
 
 def takes_solutions(prompt: PromptConfig) -> bool:
-    return not prompt.reply_start and prompt.answer_format == "boxed"
+    return not prompt.reply_start and prompt.answer_format != "bare"
 
 
 def control_sft(config: SFTConfig, prompt: PromptConfig, splits: Splits) -> SFTConfig:

@@ -14,6 +14,7 @@ from grpo_jax.runtime.locks import holding
 from grpo_jax.study import capacity, checks
 from grpo_jax.study.display import Display
 from grpo_jax.study.folder import has_stored_work
+from grpo_jax.study.grader_version import version_for
 from grpo_jax.study.identity import describe_lone_arm
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.models import start_training, watching
@@ -30,7 +31,8 @@ class LoneArm:
 
     def __init__(self, settings: Settings, task: Task, folder: Path | None, display: Display) -> None:
         require(settings.runs_arms, "dry_run and splits_only are for audit. A Trainer does nothing until steps().")
-        algorithm, model, grader = settings.study.algorithms[0], str(settings.model.path), Grader()
+        algorithm, model = settings.study.algorithms[0], str(settings.model.path)
+        grader = Grader(version=version_for(folder))
         study = StudyConfig(name="single", algorithms=(algorithm,))
         settings = replace(settings, study=study, seeds=settings.seeds[:1])
         checks.check_training_settings(settings)
@@ -38,6 +40,8 @@ class LoneArm:
         # Rewards that come with whole prompts, or with no answers, have a format of their own in mind.
         own_format = splits.whole_prompts or not any(problem.answer for problem in splits.train)
         prompt = settings.prompt.settled(asks_for_box=not (task.own_grader or (task.rewards and own_format)))
+        if not (task.rewards and own_format):
+            splits.notes.extend(task.grading_notes(splits, settings.prompt, grader))
         config = settings.hardware
         if config.dtype is None and folder and (folder / identity.FILE).exists() and has_stored_work(folder):
             config = replace(config, dtype=identity.read_identity(folder)["identity"].get("hardware", {}).get("dtype"))

@@ -79,9 +79,13 @@ def _plan_scoring(settings: EvaluateSettings, task: Task, examiner: Examiner) ->
 
 
 def _splits(settings: Settings, task: Task, loader: Loader, *, with_train: bool) -> Splits:
-    if settings.study.name != CROSSFIT:
-        return as_begun(task.splits(settings.data, loader.grader, with_train=with_train), locate(settings.run_dir))
-    splits = task.splits(settings.data, loader.grader, with_train=settings.study.pool != "test")
+    is_pooled = settings.study.name == CROSSFIT
+    splits = task.splits(
+        settings.data, loader.grader, with_train=settings.study.pool != "test" if is_pooled else with_train
+    )
+    splits.notes.extend(task.grading_notes(splits, settings.prompt, loader.grader))
+    if not is_pooled:
+        return as_begun(splits, locate(settings.run_dir))
     return replace(splits, train=[], test=pooled(splits, settings))
 
 

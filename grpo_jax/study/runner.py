@@ -29,6 +29,7 @@ from grpo_jax.study.display import Display
 from grpo_jax.study.dry_run import print_plan
 from grpo_jax.study.estimate import print_estimate
 from grpo_jax.study.folder import Identities, Job, find_job, has_stored_work, identify_arms, require_own_folder
+from grpo_jax.study.grader_version import version_for
 from grpo_jax.study.jobs import choose_arms, outgrown_folders, unfinished_arms, whole_command, whole_config
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.plan import Arm, Plan
@@ -52,7 +53,8 @@ def run_study(settings: Settings, task: Task, *, console: Console, command: Sequ
         checks.check_training_settings(settings)
     display = Display(console)
     hardware = study_hardware(settings, display)
-    with Grader() as grader:
+    version = version_for(None) if settings.dry_run else hosts.on_first(lambda: version_for(locate(settings.run_dir)))
+    with Grader(version=version) as grader:
         pinned = {} if settings.dry_run else hosts.on_first(lambda: pinned_revisions(locate(settings.run_dir)))
         loader = Loader(
             hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=settings.prompt, pinned=pinned

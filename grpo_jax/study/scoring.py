@@ -42,7 +42,7 @@ class Examiner:
             samples=self.samples,
             prompt=describe_prompt(responder),
             decoding=identifying(self.decoding) | {"dtype": self.loader.hardware.dtype},
-            grader=describe_grader(responder.own_grader, problems),
+            grader=describe_grader(responder.grader, responder.own_grader, problems),
         )
 
     def require_room(self, model: str, problems: Sequence[Problem]) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from grpo_jax.data.files import Source
 from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import PromptConfig, form_warnings
 from grpo_jax.data.splits import DataConfig, Splits, load_splits
 from grpo_jax.errors import InputError
-from grpo_jax.grading.grader import Grader
+from grpo_jax.grading.grader import GRADER_VERSION, Grader
 from grpo_jax.grading.own_grader import OwnGrader, load_grader
 from grpo_jax.grading.rewards import WeightedRewards, load_rewards
 from grpo_jax.runs.store import problems_path, read_problem_file
@@ -61,6 +62,15 @@ class Task:
         except InputError:
             return False
         return True
+
+    def grading_notes(self, splits: Splits, prompt: PromptConfig, grader: Grader) -> list[str]:
+        notes = [] if self.own_grader else form_warnings([*splits.train, *splits.test], prompt)
+        if grader.version != GRADER_VERSION:
+            notes.append(
+                f"This run began with version {grader.version} of the built-in grader, and goes on with it. A new "
+                f"run_dir gets version {GRADER_VERSION}, whose scores cannot be compared with these."
+            )
+        return notes
 
 
 def as_begun(splits: Splits, run_dir: Path) -> Splits:

@@ -8,7 +8,7 @@ import numpy as np
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.grading.replies import answer_text
+from grpo_jax.grading.replies import answer_text, solution_text
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.sampling.responder import Responder
 from grpo_jax.sampling.tokens import Decoding
@@ -41,7 +41,7 @@ def written_targets(problems: Sequence[Problem], config: SFTConfig, responder: R
     """By problem id, what the model should write after the reply's start."""
     if config.targets == "answers":
         return {problem.id: answer_text(problem, responder.prompt) for problem in problems}
-    return {problem.id: problem.solution for problem in problems}
+    return {problem.id: solution_text(problem, responder.prompt) for problem in problems}
 
 
 def sampled_targets(
