@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Any, Literal
 
-from grpo_jax.data.answer_forms import FORMS
+from grpo_jax.data.answer_forms import FORMS, MarkedFormat
 from grpo_jax.data.problem import Chat, Problem
 from grpo_jax.errors import require
+
+AnswerFormat = Literal[MarkedFormat, "bare"]
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 # Fewer prompts than this that name another form are taken for chance.
@@ -24,7 +26,7 @@ class PromptConfig:
     system: str | None = None
     instruction: str | None = None
     reply_start: str = ""
-    answer_format: Literal["boxed", "answer_line", "hashes", "tags", "bare"] = "boxed"
+    answer_format: AnswerFormat = "boxed"
     raw: bool = False
 
     def __post_init__(self) -> None:

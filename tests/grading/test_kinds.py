@@ -76,6 +76,10 @@ KINDS = {
                 r"t\le 2.5",
             ],
         ),
+        (r"\frac13", [r"\frac13\approx 0.33", r"p=\frac13\approx 0.33"], [r"p\approx 0.33"]),
+        ("0.33", [r"\frac13\approx 0.33"], [r"\frac12\approx 0.33"]),
+        ("7", [r"n\approx 7"], [r"\frac{20}{3}\approx 7"]),
+        (r"\pi\approx 3.14", [r"\pi"], ["3.1"]),
         (r"t\approx 2.5", ["2.5", "t=2.5"], ["2.6", "s=2.5"]),
         (r"m_{\max}=n-1", ["n-1", "-1+n", r"m_{\text{max}} = -1+n", "m=n-1"], ["n+1", r"m_{\min}=n-1", "m"]),
         (r"a_{n+1}=2n", ["2n"], ["a_n=2n"]),
@@ -84,6 +88,8 @@ KINDS = {
         *((f"{left}=3", [], ["3"]) for left in ("x+1", "x^2", "2x", r"\sin(t+1)", "x=1, y")),
     ],
     "several values": [
+        ("3, 8", ["y=8, y=3", r"y=3\text{ or }y=8"], [r"y=3\text{ or }y=9", "y=8"]),
+        ("2n", [], ["y=n, y=2n", r"y=n\text{or}y=2n", r"y=n\text{ then }y=2n"]),
         (
             "8",
             [

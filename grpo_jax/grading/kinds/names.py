@@ -1,6 +1,7 @@
 """A value that comes with its name, as in `k_{\\min} = n + 2` or `x \\approx 6.5`."""
 
 import re
+from fractions import Fraction
 from itertools import pairwise
 
 from grpo_jax.data.notation import COMMANDS, plain_number, spelling, unwrap_text
@@ -24,12 +25,13 @@ _NEXT_STATEMENT = re.compile(
 _NUMBER_THEN_NAME = re.compile(
     r"-?[\d.]*\d(?:\.? (?:[a-z]{2,} |/ )*| ?\\\\ ?| ?& ?)&?(?:[abcknxyz]|[a-zA-Z]_\{?\w+\}?) ?&?"
 )
+_LISTED = re.compile(r"[,;]|\b(?:or|and)\b")
 _LONG_NAME = re.compile(r"[a-zA-Z]{2,}(?: [a-zA-Z]{2,}){2,}")
 _EXTREME = re.compile(r"_\{?\\?(?:min|max)\}?$")
 
 
 def without_names(answer: str, gold: str, question: str) -> bool | tuple[str, str]:
-    answer, gold = _exactly(answer), _exactly(gold)
+    answer, gold = _one_value(answer, gold), _one_value(gold)
     if "=" not in gold:
         return not _gives_several_values(answer) and (answer, gold)
     name, value = _split(gold)
@@ -43,15 +45,33 @@ def without_names(answer: str, gold: str, question: str) -> bool | tuple[str, st
     return (own_value, value) if is_same else (answer, gold)
 
 
-def _exactly(text: str) -> str:
-    """`\\approx` as an equals sign, which may have nothing to its left."""
-    return _APPROXIMATELY.sub("=", text).removeprefix("=").strip()
+def _one_value(text: str, gold: str = "") -> str:
+    """After a name, `\\approx` is an equals sign. After a value it adds a rounding, which a gold may be."""
+    *earlier, rounded = map(str.strip, _APPROXIMATELY.split(text))
+    if len(earlier) == 1:
+        exact = unwrap_text(earlier[0].rpartition("=")[2])
+        is_value = exact in (r"\pi", "e") or (exact and not _is_name(exact))
+        if is_value and not (spelling(rounded) == spelling(gold) and _rounds_to(exact, gold)):
+            return earlier[0]
+    return "=".join([*earlier, rounded]).removeprefix("=")
+
+
+def _rounds_to(exact: str, decimal: str) -> bool:
+    """What is no plain number is taken on trust, as the left of an equals sign is."""
+    if not (places := re.fullmatch(r"-?\d*\.(\d+)", decimal)):
+        return False
+    number = plain_number(exact)
+    return number is None or 2 * abs(number - Fraction(decimal)) * 10 ** len(places[1]) <= 1
+
+
+def _is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text)) and not _FUNCTION.match(text)
 
 
 def _split(text: str) -> tuple[str | None, str]:
     left, _, right = text.partition("=")
     name = unwrap_text(left)
-    if "=" in right or not right or not _NAME.fullmatch(name) or _FUNCTION.match(name):
+    if "=" in right or not right or not _is_name(name):
         return None, text
     return re.sub(r"[\\{}]", "", spelling(name)), right.strip()
 
@@ -59,7 +79,8 @@ def _split(text: str) -> tuple[str | None, str]:
 def _gives_several_values(answer: str) -> bool:
     """Unlike one chain of equal things, which is judged by its end."""
     *earlier, last = (unwrap_text(side.replace(r"\text{", r" \text{ ")) for side in answer.split("="))
-    if not earlier:
+    # A list is compared whole, as the gold answer may be one too.
+    if not earlier or _LISTED.search(unwrap_text(answer).rpartition("=")[0]):
         return False
     first, *middle = earlier
     again = re.compile(rf"(?<![-+*/^(a-zA-Z])(?<![-+*/^(] )(?<!\\cdot )(?<!\\times ){re.escape(first)} ?&?$")
