@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from rich.console import Console
 
-from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.data.prompts import AnswerFormat, PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
 from grpo_jax.grading.own_grader import GradingConfig, load_grader
@@ -78,7 +78,7 @@ class PredictionFiles:
 class AnswerForm:
     """Where the responses that are graded here give their answer."""
 
-    answer_format: Literal["boxed", "bare"] = "boxed"
+    answer_format: AnswerFormat = "boxed"
 
 
 @dataclass(frozen=True, kw_only=True)
