@@ -1,11 +1,12 @@
 """Time loading, grading and reporting at two sizes, and refusals past the limits, under a cap on memory.
 
-python -m scripts.check_limits [--problems 400000]
+python -m scripts.check_limits [--problems 400000] [--templated]
 """
 
 import argparse
 import io
 import json
+import random
 import resource
 import tempfile
 import time
@@ -15,7 +16,7 @@ from typing import Any
 
 from rich.console import Console
 
-from grpo_jax import InputError, grade, load_problems
+from grpo_jax import InputError, Problem, grade, load_problems
 from grpo_jax.data import tables
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs.imported import import_predictions
@@ -49,6 +50,29 @@ def stages(count: int, folder: Path) -> dict[str, float]:
     return seconds
 
 
+def templated(count: int, seed: int) -> list[Problem]:
+    """With no numbers, few words, two answers and many lengths, nothing cheap tells these apart."""
+    generator = random.Random(seed)
+    colours = ["red", "blue", "pale green", "dark grey", "very pale pink", "white"]
+    things = ["hat", "cup", "tin box", "pen", "old paper bag", "key"]
+
+    def problem(number: int) -> Problem:
+        a, b, c, d = (f"{generator.choice(colours)} {generator.choice(things)}" for _ in range(4))
+        question = f"The {a} lies left of the {b}, and behind the {c}. Can the {d} be seen from there?"
+        return Problem(id=str(number), question=question, answer=generator.choice(["yes", "no"]))
+
+    return [problem(number) for number in range(count)]
+
+
+def time_templated_repeats() -> None:
+    for train_size, test_size in ((7_500, 5_000), (75_000, 50_000)):
+        train, test = templated(train_size, seed=0), templated(test_size, seed=1)
+        wall, cpu = time.perf_counter(), time.process_time()
+        found = len(find_repeats(train, test))
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        print(f"{wall:5.1f} s ({cpu:.1f} s of CPU)  {found:,} repeats in {train_size:,} × {test_size:,} templated")
+
+
 def refusal(path: Path) -> str:
     try:
         load_problems(path)
@@ -60,8 +84,13 @@ def refusal(path: Path) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--problems", type=int, default=400_000)
-    count = parser.parse_args().problems
+    parser.add_argument("--templated", action="store_true", help="time only the search for templated repeats")
+    arguments = parser.parse_args()
+    count = arguments.problems
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    if arguments.templated:
+        time_templated_repeats()
+        return
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         with (folder / "large.csv").open("wb") as file:

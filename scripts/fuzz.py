@@ -11,8 +11,10 @@ import logging
 import random
 import tempfile
 import time
+import warnings
 from collections import Counter
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +40,19 @@ ROWS = [
     {"id": "a", "question": "What is 1,000 / 8?", "answer": "125", "level": "Level 2", "choices": None},
     {"id": "b", "question": "Pick one.", "answer": "B", "level": "3", "choices": ["red", "blue"]},
 ]
+LAYOUTS = [
+    {"id": 1, "body": "Facts.", "question": "Pick.", "choices": {"text": ["2", "3"], "label": [1, 2]}, "label": "2"},
+    {"id": 2, "question": "Pick.", "options": [{"text": "A)1"}, {"text": "B)2"}], "label": "B", "solution": ["a", "b"]},
+    {"id": 3, "context": ["Facts."], "question": "Pick.", "label": "x", "distractors": ["y", "z"]},
+]
+NAMED = {"question": ["item.stem", "n"], "choices": "item.picks.a", "answer": "n.0"}
+READERS = {
+    "problems": load_problems,
+    "layouts": partial(load_problems, skip_bad_rows=True),
+    "columns": partial(load_problems, columns=NAMED, first_index=0),
+    "pairs": read_pairs,
+    "embeddings": lambda file: read_embeddings(file, 2),
+}
 
 
 def samples() -> list[tuple[str, str, bytes]]:
@@ -62,6 +77,12 @@ def samples() -> list[tuple[str, str, bytes]]:
         ("problems", ".jsonl", "\n".join(map(json.dumps, [*ROWS, chat])).encode()),
         ("problems", ".parquet", parquet.getvalue()),
         ("problems", ".xlsx", workbook.getvalue()),
+        ("layouts", ".jsonl", "\n".join(map(json.dumps, LAYOUTS)).encode()),
+        (
+            "columns",
+            ".jsonl",
+            json.dumps({"item": {"stem": "Pick.", "picks": [{"a": 1}, {"a": 2}]}, "n": "[1]"}).encode(),
+        ),
         ("pairs", ".jsonl", json.dumps(pair).encode()),
         ("predictions", ".csv", b"id,sample,correct,gold\nq1,0,1,7\nq2,0,no,8\n"),
         ("predictions", ".jsonl", b'{"id": 1, "correct": true}\n{"id": 2, "correct": 0}\n'),
@@ -89,9 +110,7 @@ def read(reader: str, path: Path) -> None:
                 Path(run_dir), standard=[path], oracle=[copy], base=None, command=[], metric=None, filter=None
             )
     else:
-        {"problems": load_problems, "pairs": read_pairs, "embeddings": lambda file: read_embeddings(file, 2)}[reader](
-            path
-        )
+        READERS[reader](path)
 
 
 def extract(text: str, gold: str) -> None:
@@ -109,7 +128,7 @@ def fuzz(seed: int, folder: Path, files: list[tuple[str, str, bytes]]) -> str:
     reader, suffix, content = generator.choice(files)
     path = folder / f"case{suffix}"
     path.write_bytes(mutated(content, generator))
-    with suppress(InputError):
+    with suppress(InputError), warnings.catch_warnings(action="ignore", category=UserWarning):
         read(reader, path)
     return reader + suffix
 

@@ -1,17 +1,18 @@
 """What a run would read, for a person to look over before it starts."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from rich.console import Console
 
-from grpo_jax.data.files import load_problems
+from grpo_jax.data.bad_rows import UNGRADABLE, BadRows, name_rows
+from grpo_jax.data.files import Reading
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
-from grpo_jax.data.splits import ungradable
-from grpo_jax.errors import require
+from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
@@ -32,25 +33,30 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
     source = ModelSource(str(settings.model.path))
     tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
     framing: dict[str, Any] = {"raw": prompt.raw, "reply_start": prompt.reply_start}
-    faults = []
+    faults, refusals = [], []
     with Grader() as grader:
-        # A run refuses a user's file for one bad answer, drawn or not. Here the rest is shown first.
+        # A run refuses a user's file for one bad row, drawn or not. Here the rest is shown first.
         own = data.name == "files"
-        splits = task.splits(data, None if own else grader, with_train=not own or bool(data.train))
+        try:
+            splits = task.splits(replace(data, skip_bad_rows=own), grader, with_train=not own or bool(data.train))
+        except BadRows as error:
+            raise InputError(_would_stop(_bad_rows(error.faults, str(error.split)), [str(error)])) from None
         for name, problems in (("train", splits.train), ("test", splits.test)):
             if not problems:
                 continue
             lengths = [len(tokenizer.encode_prompt(as_chat(one, prompt), **framing)) for one in problems]
             limit = min(room, settings.sampling.max_prompt_tokens)
-            whole = [] if task.own_grader else load_problems(getattr(data, name)) if own else problems
-            bad = [whole[index].id for index in ungradable(list(enumerate(whole)), grader)]
+            reading = splits.readings.get(name)
             display.say(f"{name}: {len(problems):,} problems", "bold")
-            for line in (*map(_described, problems[:SHOWN_PROBLEMS]), *_findings(problems, lengths, limit, bad)):
+            shown = map(_described, problems[:SHOWN_PROBLEMS])
+            for line in (*(_how_read(reading) if reading else ()), *shown, *_findings(problems, lengths, limit)):
                 display.say(f"  {line}")
             if name == "train" and min(lengths) > limit:
                 faults.append("every train prompt is too long")
-            if bad:
-                faults.append(f"{len(bad):,} {name} answers cannot be graded")
+            if reading and reading.faults and not data.skip_bad_rows:
+                faults += _bad_rows(reading.faults, name)
+                refusals.append(reading.refusal)
+                splits.notes[:] = [note for note in splits.notes if note not in reading.skipped]
             if name == "test" and max(lengths) > room:
                 faults.append(f"a test prompt of {max(lengths):,} tokens leaves no room for sampling.max_new_tokens")
     if splits.train:
@@ -59,7 +65,27 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
     display.say("The first test problem, as the model sees it:", "bold")
     display.say(tokenizer.render(as_chat(splits.test[0], prompt), **framing))
     display.warn(splits.notes + task.grading_notes(splits, settings.prompt, grader))
-    require(not faults, f"A run would stop: {'; '.join(faults)}.")
+    require(not faults, _would_stop(faults, refusals))
+
+
+def _would_stop(faults: Sequence[str], refusals: Sequence[str]) -> str:
+    return "\n".join([f"A run would stop: {'; '.join(faults)}.", *refusals])
+
+
+def _how_read(reading: Reading) -> list[str]:
+    bad = f"{len(reading.faults):,} ({name_rows(sorted(reading.faults))})" if reading.faults else "0"
+    return [
+        *(f"{name} ← {', '.join(columns)}" for name, columns in reading.used.items()),
+        f"Columns left unread: {', '.join(reading.unread) or 'none'}",
+        f"Bad rows: {bad}",
+    ]
+
+
+def _bad_rows(faults: Mapping[int, str], split: str) -> list[str]:
+    kinds = Counter(
+        "answers cannot be graded" if fault == UNGRADABLE else "rows cannot be read" for fault in faults.values()
+    )
+    return [f"{count:,} {split} {kind}" for kind, count in kinds.items()]
 
 
 def _described(problem: Problem) -> str:
@@ -71,7 +97,7 @@ def _described(problem: Problem) -> str:
     return f"{problem.id}: {question[:SHOWN_CHARACTERS]}{cut}{choices}{answer}{columns}"
 
 
-def _findings(problems: Sequence[Problem], lengths: Sequence[int], limit: int, bad: Sequence[str]) -> list[str]:
+def _findings(problems: Sequence[Problem], lengths: Sequence[int], limit: int) -> list[str]:
     levels = Counter(problem.level for problem in problems)
     by_level = [f"{level}: {levels[level]:,}" for level in sorted(level for level in levels if level is not None)]
     long = [problem.id for problem, length in zip(problems, lengths, strict=True) if length > limit]
@@ -81,7 +107,6 @@ def _findings(problems: Sequence[Problem], lengths: Sequence[int], limit: int, b
         f"Levels: {', '.join(by_level + [f'none: {levels[None]:,}'] * (None in levels)) if by_level else 'none'}",
         f"With a worked solution: {sum(bool(problem.solution) for problem in problems):,}",
         f"Repeats of an earlier problem: {_counted([problem.id for problem in repeats_within(problems)])}",
-        f"Answers that cannot be graded: {_counted(bad)}",
     ]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from grpo_jax.data.boxes import last_box
+from grpo_jax.data.hub import hub_rows, is_saved_dataset, saved_rows
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import Row, read_rows
 from grpo_jax.errors import InputError, require
@@ -95,18 +96,8 @@ def _rows(name: str, split: str, path: str | None) -> Iterable[Row]:
 
 
 def _hub_rows(name: str, split: str) -> Iterable[Row]:
-    import datasets
-
-    benchmark = BENCHMARKS[name]
-    try:
-        dataset = datasets.load_dataset(benchmark.hub_id, benchmark.hub_config, split=split)
-    except Exception as error:  # datasets, the hub client and its HTTP library share no base class.
-        raise InputError(
-            f"Cannot load {benchmark.hub_id} from the Hugging Face hub ({type(error).__name__}: {error!s:.200}). "
-            "Check the network, or give a local copy with data.path=DIR."
-        ) from error
-    # Decoding HeadQA's pictures would need Pillow.
-    return dataset.select_columns([column for column in dataset.column_names if column != "image"])
+    benchmark, cure = BENCHMARKS[name], "Check the network, or give a local copy with data.path=DIR."
+    return hub_rows(benchmark.hub_id, benchmark.hub_config, split, cure=cure)
 
 
 def _local_rows(name: str, split: str, path: Path) -> Iterable[Row]:
@@ -119,6 +110,8 @@ def _local_rows(name: str, split: str, path: Path) -> Iterable[Row]:
         folder = path.resolve().parent / name
     else:
         folder = path
+    if is_saved_dataset(folder / split):
+        return saved_rows(folder / split, split)
     for place in (folder, folder / (benchmark.hub_config or "data"), folder / "data"):
         for pattern in (f"{split}.jsonl", f"{split}.json", f"{split}.parquet", f"{split}-*.parquet"):
             if files := sorted(place.glob(pattern)):

@@ -18,13 +18,13 @@ def chosen_letter(answer: str, choices: tuple[str, ...]) -> str | None:
     letter, rest = ((label[1] or label[2]).upper(), label[3]) if label else (None, text)
     if label and not rest:
         return letter
-    if len(whole := _letters_of_choice(text, choices)) == 1:
+    if len(whole := letters_of_choice(text, choices)) == 1:
         return whole[0]
-    if named := _letters_of_choice(rest, choices):
+    if named := letters_of_choice(rest, choices):
         return letter if letter in named else None
     return None if _ANOTHER_LABEL.search(rest) else letter
 
 
-def _letters_of_choice(text: str, choices: tuple[str, ...]) -> list[str]:
+def letters_of_choice(text: str, choices: tuple[str, ...]) -> list[str]:
     wanted = spelling(text).casefold()
     return [ascii_uppercase[i] for i, choice in enumerate(choices) if spelling(tidy(choice)).casefold() == wanted]

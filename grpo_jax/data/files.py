@@ -1,116 +1,318 @@
-"""The user's own problems, from a file or from rows in memory."""
+"""The user's own problems: what is decided for a whole file, and what is said of its faults."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from string import ascii_uppercase
 
 from pydantic import TypeAdapter, ValidationError
 
-from grpo_jax.data import rows as reading
+from grpo_jax.data import bad_rows, cures
+from grpo_jax.data.cells import WrongColumn
 from grpo_jax.data.columns import other_columns, storable
-from grpo_jax.data.problem import Problem
+from grpo_jax.data.layout import FirstIndex, Layout, has_column, named_columns, plain_name, top_column
+from grpo_jax.data.options import keys_are_texts, possible_index, right_letter
+from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
 from grpo_jax.data.prompts import chat_text, checked_chat
-from grpo_jax.data.tables import NoHeader, Row, read_table
+from grpo_jax.data.rows import NEEDS, NEEDS_QUESTION, Draft, RowReader, answer_stand_in, names_answer, names_question
+from grpo_jax.data.sources import Source, SourceRows, source_rows
+from grpo_jax.data.tables import BadRow, Row
 from grpo_jax.errors import InputError, require
 
-# A datasets.Dataset is an iterable of dicts.
-Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Problem]
-
 _PROBLEM = TypeAdapter(Problem)
-_WHERE_NO_ANSWER = "If the task has none, bring a grader: grader= in Python, or grading.function=module:name."
+_WHERE_NO_ANSWER = (
+    "If the task has none, bring a grader of your own: grader= in Python, or grading.function=module:name."
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How a file was read: the columns that became each field, those that became none, and each bad row's fault.
+
+    Bad rows end in the `refusal`, or else in the notes that say that they were `skipped`.
+    """
+
+    used: dict[str, list[str]]
+    unread: list[str]
+    faults: dict[int, str]
+    refusal: str
+    skipped: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Table:
-    """Each problem with the number of its row, and whether a prompt column gave their text."""
+    """`whole_prompts` says that a prompt column gave the problems' text. `notes` tell what was left out."""
 
-    rows: list[tuple[int, Problem]]
+    rows: Numbered
     whole_prompts: bool
+    reading: Reading
+    notes: list[str] = field(default_factory=list)
 
 
-def load_problems(path: str | Path) -> list[Problem]:
-    """The problems of a CSV, TSV, Excel, JSON, JSONL or parquet file. Without an id column they are numbered from 1."""
-    return [problem for _, problem in read_problems(path, name=str(path), needs_answers=None).rows]
+def load_problems(
+    path: str | Path,
+    *,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    first_index: FirstIndex = None,
+    skip_bad_rows: bool = False,
+) -> list[Problem]:
+    """The problems of a CSV, TSV, Excel, JSON, JSONL or parquet file, a save_to_disk folder or a hub address.
+
+    The arguments are the settings of those names under `data`. Without an id column, problems are numbered from 1.
+    """
+    layout = Layout(columns=named_columns(columns or {}), first_index=first_index, skip_bad_rows=skip_bad_rows)
+    try:
+        table = read_problems(path, name=str(path), needs_answers=None, layout=layout)
+    except InputError as error:
+        if not re.search(r"data\.(columns\.|first_index=|skip_bad_rows=)", str(error)):
+            raise
+        arguments = "columns={FIELD: NAME}, first_index= and skip_bad_rows="
+        raise InputError(f"{error}\nload_problems takes these settings as {arguments}.") from None
+    if table.notes:
+        warnings.warn("\n".join(table.notes), stacklevel=2)
+    return [problem for _, problem in table.rows]
 
 
-def read_problems(source: Source, *, name: str, needs_answers: bool | None) -> Table:
-    """With `needs_answers` None, they are needed if there is a column for them. Rows in memory count from 0."""
-    from_file = isinstance(source, str | os.PathLike)
-    rows = _file_rows(source, needs_answers) if isinstance(source, str | os.PathLike) else _memory_rows(source, name)
+def read_problems(
+    source: Source,
+    *,
+    name: str,
+    needs_answers: bool | None,
+    layout: Layout | None = None,
+    split: str | None = None,
+    grader: AnswerCheck | None = None,
+) -> Table:
+    """With `needs_answers` None, they are needed if there is a column for them.
+
+    With a grader, a row is bad if its answer cannot be graded.
+    """
+    layout = layout or Layout()
+    rows = source_rows(source, name, layout, split)
     require(rows, f"{name} holds no problems.")
-    names = {_plain(column) for _, row in rows if isinstance(row, dict) for column in row}
-    if needs_answers is None:
-        needs_answers = reading.names_answer(names) and not any(_is_stored(row) for _, row in rows)
-    lacks_answers = needs_answers and reading.names_question(names) and not reading.names_answer(names)
-    require(not lacks_answers, f"{name}: the answer is missing. Rows need {reading.NEEDS}. {_WHERE_NO_ANSWER}")
-    problems = []
-    row_of_id: dict[str, int] = {}
-    for position, (number, row) in enumerate(rows, start=1):
+    from_file = isinstance(source, str | os.PathLike)
+    return _File(rows, name, layout, needs_answers, from_file=from_file).read(grader, split)
+
+
+class _File:
+    def __init__(
+        self, rows: SourceRows, name: str, layout: Layout, needs_answers: bool | None, *, from_file: bool
+    ) -> None:
+        self._rows, self._name, self._layout, self._from_file = rows, name, layout, from_file
+        self._faults: dict[int, InputError] = {}
+        self._plain: dict[int, Row] = {}
+        self._spelling: dict[str, str] = {}
+        for number, row in rows:
+            if isinstance(row, dict) and not _is_stored(row):
+                self._take(number, row)
+        plain = list(self._plain.values())
+        stand_in = None if "answer" in layout.columns else answer_stand_in(plain)
+        has_answers = bool(layout.columns.get("answer", stand_in or names_answer(self._spelling)))
+        self._needs_answers = has_answers and bool(plain) if needs_answers is None else needs_answers
+        if plain:
+            self._require_columns(plain, has_answers)
+        as_written = not (from_file and self._needs_answers)
+        self._reader = RowReader(layout, needs_answers=self._needs_answers, as_written=as_written, stand_in=stand_in)
+
+    def read(self, grader: AnswerCheck | None, split: str | None) -> Table:
+        drafts = self._drafts()
+        problems = self._with_own_ids(self._lettered(drafts))
+        if grader and self._needs_answers:
+            verdicts = zip(list(problems), grader.can_grade(list(problems.values())), strict=True)
+            self._faults |= {number: InputError(bad_rows.UNGRADABLE) for number, fit in verdicts if not fit}
+        rows = [(number, problem) for number, problem in problems.items() if number not in self._faults]
+        faults, total = {number: str(error) for number, error in self._faults.items()}, len(self._rows)
+        refusal = bad_rows.refusal(self._name, faults, total=total, cures=self._cures()) if faults else ""
+        if faults and not (rows and self._layout.skip_bad_rows):
+            raise bad_rows.BadRows(refusal, faults, split)
+        skipped = bad_rows.skipped_notes(self._name, faults, total=total) if faults else []
+        used = {
+            name: [self._spelling.get(plain_name(column), column) for column in columns]
+            for name, columns in self._reader.used.items()
+            if columns
+        }
+        unread = [spelt for name, spelt in self._spelling.items() if name and name not in self._taken()]
+        is_prompt = "prompt" in map(plain_name, self._layout.columns.get("question", self._spelling))
+        return Table(
+            rows=rows,
+            whole_prompts=is_prompt or any(problem.messages for _, problem in rows),
+            reading=Reading(used=used, unread=unread, faults=faults, refusal=refusal, skipped=skipped),
+            notes=[*skipped, *self._passed_over(drafts), *self._lost_choices(rows)],
+        )
+
+    def _take(self, number: int, row: Row) -> None:
+        for name in row:
+            self._spelling.setdefault(plain_name(name), name)
         try:
-            problem = _problem(row, str(position), needs_answers, from_file)
-            require(problem.answer or not needs_answers, f"the answer is missing. {_WHERE_NO_ANSWER}")
-            first = row_of_id.setdefault(problem.id, number)
-            require(first == number, f"the id {problem.id!r} is also that of row {first}. Give each row its own.")
+            self._plain[number] = {
+                plain_name(name): value if self._from_file else storable(value, name, from_file=False)
+                for name, value in row.items()
+            }
         except InputError as error:
-            raise InputError(f"{name}, row {number}: {error}") from None
-        problems.append((number, problem))
-    return Table(problems, whole_prompts="prompt" in names or any(problem.messages for _, problem in problems))
+            self._faults[number] = error
+
+    def _require_columns(self, rows: Sequence[Row], has_answers: bool) -> None:
+        named = self._layout.columns
+        for name, columns in named.items():
+            for column in columns:
+                if not any(has_column(row, column) for row in rows):
+                    raise InputError(
+                        f"{self._name} has no column {column!r} for data.columns.{name}. Its columns are "
+                        f"{cures.column_list(rows[0])}. Where the test file's differ, set data.test_columns.{name}."
+                    )
+        lacking = [] if named.get("question", names_question(self._spelling)) else ["question"]
+        lacking += ["answer"] * (not has_answers and (self._needs_answers or bool(lacking)))
+        if lacking:
+            taken = [name for name in self._spelling if names_question([name]) or names_answer([name])]
+            taken += [plain_name(column) for columns in named.values() for column in columns]
+            needs = f"Rows need {NEEDS if self._needs_answers else NEEDS_QUESTION}."
+            otherwise = f" {_WHERE_NO_ANSWER}" if lacking == ["answer"] else ""
+            cure = cures.column_cure(lacking, rows[0], taken)
+            raise InputError(f"{self._name}: the {lacking[0]} is missing. {needs}{otherwise}\n{cure}")
+
+    def _drafts(self) -> dict[int, Draft]:
+        drafts = {}
+        for position, (number, row) in enumerate(self._rows, start=1):
+            if isinstance(row, BadRow):
+                self._faults[number] = row
+            elif number not in self._faults:
+                try:
+                    draft = self._draft(number, row, str(position))
+                    require(
+                        draft.problem.answer or not self._needs_answers, f"the answer is missing. {_WHERE_NO_ANSWER}"
+                    )
+                    drafts[number] = draft
+                except InputError as error:
+                    self._faults[number] = error.with_traceback(None)
+        return drafts
+
+    def _draft(self, number: int, row: Row | Problem, default_id: str) -> Draft:
+        if isinstance(row, Problem):
+            return Draft(_checked({one.name: getattr(row, one.name) for one in fields(row)}, self._from_file))
+        if _is_stored(row):
+            return Draft(_checked(row, self._from_file))
+        draft = self._reader.read(self._plain[number], default_id)
+        read = ("format_version", *map(plain_name, draft.question_columns if len(draft.question_columns) == 1 else ()))
+        draft.rest = {
+            name: storable(value, name, from_file=True)
+            for name, value in row.items()
+            if name and plain_name(name) not in read
+        }
+        return draft
+
+    def _lettered(self, drafts: Mapping[int, Draft]) -> dict[int, Problem]:
+        """A key such as 2 may be a choice's text or its place, and is the same in all of a file's rows."""
+        keys = {number: (one.problem.answer, one.options) for number, one in drafts.items() if one.options}
+        first_index, undecided = self._layout.first_index, {}
+        if first_index is None and not self._layout.first_release:
+            if keys_are_texts(list(keys.values())):
+                first_index = "text"
+            else:
+                undecided = {n: index for n, key in keys.items() if (index := possible_index(*key)) is not None}
+        if undecided and self._needs_answers:
+            raise InputError(self._which_index(undecided))
+        problems = {}
+        for number, draft in drafts.items():
+            problem = draft.problem
+            if number in keys and number not in undecided:
+                try:
+                    problem = replace(problem, answer=right_letter(*keys[number], first_index))
+                except InputError as error:
+                    if self._needs_answers:
+                        self._faults[number] = error.with_traceback(None)
+                        continue
+            columns = other_columns(draft.rest, problem)
+            problems[number] = replace(problem, columns=columns) if columns else problem
+        return problems
+
+    def _which_index(self, indices: Mapping[int, int]) -> str:
+        number, index = next(iter(indices.items()))
+        return (
+            f"{self._name}, row {number}: the answer {index} could count the choices from 0 or from 1, or be a "
+            f"choice's text. Such answers run from {min(indices.values())} to {max(indices.values())} in this file. "
+            "Set data.first_index=0, data.first_index=1 or data.first_index=text."
+        )
+
+    def _with_own_ids(self, problems: Mapping[int, Problem]) -> dict[int, Problem]:
+        """Copies of a problem may share an id. A run needs one for each row, so the second becomes id#2."""
+        taken = {problem.id for problem in problems.values()}
+        first: dict[str, int] = {}
+        copies: Counter[str] = Counter()
+        distinct = {}
+        for number, problem in problems.items():
+            earlier = first.setdefault(problem.id, number)
+            if earlier == number:
+                distinct[number] = problem
+            elif _content(problems[earlier]) != _content(problem):
+                message = f"the id {problem.id!r} is also that of row {earlier}, which is another problem."
+                self._faults[number] = WrongColumn(f"{message} Give each its own.", "id", "[]")
+            else:
+                own_id = problem.id
+                while own_id in taken:
+                    copies[problem.id] += 1
+                    own_id = f"{problem.id}#{copies[problem.id] + 1}"
+                distinct[number] = replace(problem, id=own_id)
+        return distinct
+
+    def _taken(self, but: str = "") -> set[str]:
+        columns = [column for name, each in self._reader.used.items() if name != but for column in each]
+        return {*map(plain_name, columns), *map(top_column, columns), "format_version"}
+
+    def _cures(self) -> list[str]:
+        """Only for a fault of many rows: one of a few lies in those rows."""
+        by_field = defaultdict(list)
+        for number, error in sorted(self._faults.items()):
+            if isinstance(error, WrongColumn) and number in self._plain:
+                by_field[error.field].append((number, error.instead))
+        lines = []
+        for name, faults in by_field.items():
+            number, instead = faults[0]
+            if name not in ("question", "answer", "choices", "id"):
+                continue
+            if name == "id":
+                lines.append(f"To number the rows instead, set {cures.setting(name, '[]')}")
+            elif instead == "[]" and 2 * len(faults) >= len(self._rows):
+                lines.append(f"If those columns are not choices, set {cures.setting(name, instead)}")
+            elif instead and instead != "[]":
+                lines.append(f"Or name the one to read, as in {cures.setting(name, instead)}")
+            elif 2 * len(faults) >= len(self._rows):
+                lines.append(cures.column_cure([name], self._plain[number], self._taken(but=name)))
+        return lines
+
+    def _passed_over(self, drafts: Mapping[int, Draft]) -> list[str]:
+        by_field: dict[str, dict[int, str]] = defaultdict(dict)
+        for number, draft in drafts.items():
+            for name, fault in draft.passed_over.items():
+                by_field[name][number] = fault
+        return [
+            f"{self._name}, {bad_rows.name_rows(list(faults))}: read with no {name}, as {next(iter(faults.values()))}"
+            for name, faults in by_field.items()
+            if self._needs_answers or name not in ("level", "solution")
+        ]
+
+    def _lost_choices(self, rows: Numbered) -> list[str]:
+        number, _ = rows[0]
+        if number not in self._plain or "choices" in self._layout.columns or not self._needs_answers:
+            return []
+        if not all(re.fullmatch(r"[A-J]|\d", one.answer) and not one.choices for _, one in rows):
+            return []
+        column = cures.unread_choices(self._plain[number])
+        cure = column and f"If the model should see {column}, set {cures.setting('choices', column)}"
+        return [f"{self._name}: the answers look like keys, but no choices were read. {cure}"] if cure else []
 
 
-def _file_rows(path: str | os.PathLike[str], needs_answers: bool | None) -> list[tuple[int, Any]]:
-    file = Path(path).expanduser()
-
-    def has_both(cells: list[str]) -> bool:
-        return has_question(cells) and reading.names_answer(map(reading.snake_case, cells))
-
-    def has_question(cells: list[str]) -> bool:
-        return reading.names_question(map(reading.snake_case, cells))
-
-    # A title such as "Questions" would pass for a header of one column, so a fuller one is looked for first.
-    try:
-        return read_table(file, has_both, needs=reading.NEEDS)
-    except NoHeader as error:
-        if needs_answers:
-            raise InputError(f"{error} Answers can be left out only with a grader of your own.") from None
-    try:
-        return read_table(file, lambda cells: has_question(cells) and sum(map(bool, cells)) > 1)
-    except NoHeader:
-        return read_table(file, has_question, needs=reading.NEEDS_QUESTION)
+def _content(problem: Problem) -> tuple[object, ...]:
+    """The order of the choices may differ between copies."""
+    right = dict(zip(ascii_uppercase, problem.choices, strict=False)).get(problem.answer, problem.answer)
+    return problem.question.split(), right, sorted(problem.choices)
 
 
-def _memory_rows(source: Iterable[Any], name: str) -> list[tuple[int, Any]]:
-    require(
-        isinstance(source, Iterable) and not isinstance(source, Mapping) and not hasattr(source, "iloc"),
-        f"{name} is a {type(source).__name__}. Give a path, a list of dicts or Problems, or one split of a dataset.",
-    )
-    rows = list(enumerate(source))
-    for number, row in rows:
-        require(isinstance(row, Mapping | Problem), f"{name}, row {number} is a {type(row).__name__}, not a dict.")
-    return [(number, row if isinstance(row, Problem) else {str(key): row[key] for key in row}) for number, row in rows]
-
-
-def _problem(row: Row | Problem, default_id: str, needs_answers: bool, from_file: bool) -> Problem:
-    if isinstance(row, Problem):
-        return _checked({field.name: getattr(row, field.name) for field in fields(row)}, from_file)
-    if _is_stored(row):
-        return _checked(row, from_file)
-    if not from_file:
-        row = {name: storable(value, name, from_file=False) for name, value in row.items()}
-    plain, as_written = {_plain(name): value for name, value in row.items()}, not (from_file and needs_answers)
-    if needs_answers:
-        problem = reading.problem_from_row(plain, default_id=default_id, as_written=as_written)
-    else:
-        problem = reading.open_problem_from_row(plain, default_id=default_id)
-    read = (reading.question_column(plain, prompt_first=as_written), "format_version")
-    rest = {name: value for name, value in row.items() if name and _plain(name) not in read}
-    return replace(problem, columns=columns) if (columns := other_columns(rest, problem)) else problem
-
-
-def _is_stored(row: Row | Problem) -> bool:
+def _is_stored(row: Row) -> bool:
     """A row of a run's own problem files."""
-    return isinstance(row, dict) and "format_version" in row and isinstance(row.get("columns"), dict)
+    return "format_version" in row and isinstance(row.get("columns"), dict)
 
 
 def _checked(values: Row, from_file: bool) -> Problem:
@@ -126,7 +328,3 @@ def _checked(values: Row, from_file: bool) -> Problem:
     question = chat_text(chat) if chat else problem.question
     require(question.strip(), "the question is missing.")
     return replace(problem, question=question, messages=chat, columns=columns)
-
-
-def _plain(name: str) -> str:
-    return reading.snake_case(name.lower())

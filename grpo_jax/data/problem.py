@@ -1,5 +1,6 @@
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 Message = dict[str, str]
 Chat = tuple[Message, ...]
@@ -21,3 +22,15 @@ class Problem:
     level: int | None = None
     messages: Chat = field(default=(), hash=False)
     columns: dict[str, Any] = field(default_factory=dict, compare=False)
+
+
+# Each problem with the number of its row.
+Numbered = list[tuple[int, Problem]]
+
+
+class AnswerCheck(Protocol):
+    """What reading asks of the built-in grader."""
+
+    def can_grade(self, problems: Sequence[Problem]) -> list[bool]: ...
+
+    def grade(self, responses: Sequence[str], problems: Sequence[Problem]) -> Sequence[Any]: ...

@@ -1,42 +1,59 @@
 """One row of a user's table as a Problem. docs/data.md lists the columns."""
 
-import ast
-import datetime
 import re
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from string import ascii_uppercase
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from grpo_jax.data.benchmarks import gsm8k_answer_and_solution
 from grpo_jax.data.boxes import last_box
-from grpo_jax.data.choices import chosen_letter
+from grpo_jax.data.cells import WrongColumn, cell_text, structure, whole_text
+from grpo_jax.data.layout import Layout, look_up
+from grpo_jax.data.options import Options, mixed_options, read_options, right_letter
 from grpo_jax.data.problem import Chat, Problem
 from grpo_jax.data.prompts import chat_text, checked_chat
-from grpo_jax.data.tables import MAX_CELL_CHARACTERS, Row
-from grpo_jax.data.workbooks import FormulaError
+from grpo_jax.data.tables import Row
 from grpo_jax.errors import InputError, require
 
 Value = TypeVar("Value")
+Tiers = tuple[tuple[str, ...], ...]
 
 # The names of one tier must agree where a row has several. A later tier is read only without an earlier one.
 PROMPT_NAMES = ("prompt", "messages")
 QUESTION_NAMES = (("question", "questions", "problem", "question_text"), (*PROMPT_NAMES, "input", "query"))
-_ANSWER = (("answer", "answers", "final_answer", "correct_answer", "ground_truth"), ("gold", "target", "answerkey"))
+CONTEXT_NAMES = ("context", "passage", "article", "story", "paragraph", "body")
+ANSWER_NAMES = (
+    ("answer", "answers", "final_answer", "correct_answer", "ground_truth"),
+    ("gold", "target", "answerkey"),
+)
+# These may mean something else, so they are read only in a file that has no other answers.
+STAND_IN_NAMES = ("answer_key", "expected_answer", "correct_option", "correct", "label", "solution")
 _ID = (("id",), ("unique_id", "problem_id", "question_id"))
 _CHOICES = (("choices", "options"),)
 NEEDS_QUESTION = "a question column (question, problem or prompt)"
 NEEDS = f"{NEEDS_QUESTION} and an answer column (answer, or solution with a box)"
 
 _OPTION_COLUMN = re.compile(r"(?:option|choice)_?([a-z]|\d\d?)|([a-j])")
-# A leading zero is refused: it is the end of an unquoted 1,000 that has spilt out of the answer column.
-_LEVEL = re.compile(r"(?:level\s*)?(?:((?!0\d)\d{1,6}(?:[.,]0+)?(?:e\+?0?\d)?)|\?)|#?n/?a|nan|none|null|-|", re.I)
-_EATEN_BACKSLASH = re.compile(r"[\f\b][a-z]+|\t(?:imes|heta|frac|riangle|a[nu]\b|ext[a-z]*(?=\{))|\r(?:ight|ho)|\neq\b")
-_ESCAPE_LETTERS = {"\f": "f", "\b": "b", "\t": "t", "\r": "r", "\n": "n"}
+_WRONG_COLUMN = re.compile(r"(?:(?:incorrect|wrong)_?(?:answer|option|choice)|distractor)(?:s|_?\d\d?)?")
+_LEVEL = re.compile(r"(?:level\s*)?(?:(\d{1,6}(?:[.,]0+)?(?:e\+?0?\d)?)|\?)|#?n/?a|nan|none|null|-|", re.I)
+_WORKING = re.compile(r"\n|(?:\b[A-Za-z]{2,},? ){2}|\b[A-Za-z]{2,} .*\.$|\d ?[-+*/×] ?\d+ ?=")
 
 
-def snake_case(name: str) -> str:
-    return "_".join(name.replace("-", " ").split()).rstrip(":")
+@dataclass
+class Draft:
+    """A problem whose answer is still the row's key, where it has `options`: the whole file says how to read that.
+
+    `passed_over` has, by field, the fault of each optional column that could not be read. `rest` is the row without
+    its question.
+    """
+
+    problem: Problem
+    options: Options | None = None
+    question_columns: tuple[str, ...] = ()
+    passed_over: dict[str, str] = field(default_factory=dict)
+    rest: Row = field(default_factory=dict)
 
 
 def names_question(names: Iterable[str]) -> bool:
@@ -44,185 +61,244 @@ def names_question(names: Iterable[str]) -> bool:
 
 
 def names_answer(names: Iterable[str]) -> bool:
-    return not {"solution", "reward_model", *(name for tier in _ANSWER for name in tier)}.isdisjoint(names)
+    return not {"solution", "reward_model", *(name for tier in ANSWER_NAMES for name in tier)}.isdisjoint(names)
 
 
-def question_column(row: Row, *, prompt_first: bool) -> str | None:
-    tiers = (*((name,) for name in PROMPT_NAMES if prompt_first), *QUESTION_NAMES)
-    return _column(row, tiers)
+def answer_stand_in(rows: Sequence[Row]) -> str | None:
+    """The column that holds the answers in a file with none under the usual names, and few in its solutions' boxes."""
+    usual = ("reward_model", *(name for tier in ANSWER_NAMES for name in tier))
+    if any(_is_filled(row.get(name)) for row in rows for name in usual):
+        return None
+    if 2 * sum(last_box(str(row.get("solution"))) is not None for row in rows) > len(rows):
+        return None
+    for name in STAND_IN_NAMES:
+        texts = [_if_readable(cell_text, "", row.get(name), name) for row in rows]
+        if name == "correct":
+            has_choices = any(key in _CHOICES[0] or _OPTION_COLUMN.fullmatch(key) for row in rows[:1] for key in row)
+            verdicts = {"", "true", "false", *(() if has_choices else ("0", "1", "yes", "no"))}
+            texts = [] if {text.lower() for text in texts} <= verdicts else texts
+        elif name == "solution":
+            texts = [text for text in texts if "\n#### " in text or not _WORKING.search(text[:300])]
+        if rows and sum(map(bool, texts)) >= len(rows) * (0.8 if name == "solution" else 0.5):
+            return name
+    return None
 
 
-def problem_from_row(row: Row, *, default_id: str, as_written: bool = False) -> Problem:
-    """For the built-in grader, which needs an answer. `as_written` is as in `_question`."""
-    question, messages = _question(row, as_written)
-    answer, solution = _answer_and_solution(row)
-    if not (question and answer):
-        raise InputError(
-            f"the {'answer' if question else 'question'} is missing. Fill it in or remove the row. "
-            f"A file needs {NEEDS}; this row has {', '.join(row):.200}."
+class RowReader:
+    """Reads the rows of one file, which have plain names, and remembers in `used` which columns became each field.
+
+    Without `needs_answers`, any column may mean something else to the user's grader or rewards: only the question must
+    be readable, and a whole prompt has no choices added to it. `as_written` reads a row as other trainers do: its
+    prompt comes before its question, and is not tidied.
+    """
+
+    def __init__(self, layout: Layout, *, needs_answers: bool, as_written: bool, stand_in: str | None = None) -> None:
+        self._layout, self._needs_answers, self._as_written = layout, needs_answers, as_written
+        self._stand_in = stand_in
+        self._question_names = (*((name,) for name in PROMPT_NAMES if as_written), *QUESTION_NAMES)
+        self.used: dict[str, dict[str, None]] = defaultdict(dict)
+
+    def read(self, row: Row, default_id: str) -> Draft:
+        passed_over: dict[str, str] = {}
+
+        def optional(name: str, read: Callable[[Row], Value], otherwise: Value) -> Value:
+            try:
+                return read(row)
+            except InputError as error:
+                passed_over[name] = str(error)
+                return otherwise
+
+        columns = self._columns(row, "question", self._question_names)
+        question, messages = self._question(row, columns)
+        if not question.strip():
+            raise WrongColumn(_missing("question", row, NEEDS if self._needs_answers else NEEDS_QUESTION), "question")
+        is_prompt = bool(messages) or (self._as_written and bool(set(columns) & set(PROMPT_NAMES)))
+        if not (is_prompt or "question" in self._layout.columns or self._layout.first_release):
+            question = "\n\n".join([*self._contexts(row, question, passed_over), question])
+        solution = optional("solution", self._solution, "")
+        if self._needs_answers:
+            answer, solution = self._answer(row, solution)
+            require(answer or "solution" not in passed_over, passed_over.get("solution", ""))
+            if not answer:
+                raise WrongColumn(_missing("answer", row, NEEDS), "answer")
+            options, letter = self._options(row, question, answer)
+            # It is the end of an unquoted 1,000 that has spilt out of the answer column.
+            if re.fullmatch(r"0\d\d", str(row.get("level"))) and "level" not in self._layout.columns:
+                raise InputError(f"the level {row['level']!r} looks like the end of the answer. Quote the answer.")
+        else:
+            answer, solution = _if_readable(self._answer, ("", solution), row, solution)
+            options, letter = Options(), None
+            if not is_prompt or "choices" in self._layout.columns:
+                with suppress(InputError):
+                    options, letter = self._options(row, question, answer)
+        problem = Problem(
+            id=optional("id", self._id, "") or default_id,
+            question=question,
+            messages=messages,
+            answer=letter or answer,
+            choices=options.texts,
+            solution=solution,
+            level=optional("level", self._level, None),
         )
-    choices = _choices(row)
-    return Problem(
-        id=text_field(row, _ID) or default_id,
-        question=question,
-        messages=messages,
-        answer=_letter(answer, choices) if choices else answer,
-        choices=choices,
-        solution=solution,
-        level=_level(_text(row.get("level"), "level")),
-    )
+        return Draft(problem, options if options.texts and not letter else None, columns, passed_over)
+
+    def _columns(self, row: Row, name: str, tiers: Tiers) -> tuple[str, ...]:
+        columns = self._layout.columns.get(name)
+        if columns is None:
+            columns = (column,) if (column := _column(row, tiers, name)) else ()
+        return self._use(name, columns)
+
+    def _use(self, name: str, columns: tuple[str, ...]) -> tuple[str, ...]:
+        for column in columns:
+            self.used[name][column] = None
+        return columns
+
+    def _joined(self, row: Row, name: str, tiers: Tiers, between: str) -> str:
+        texts = [cell_text(look_up(row, column), name) for column in self._columns(row, name, tiers)]
+        return between.join(filter(None, texts))
+
+    def _question(self, row: Row, columns: Sequence[str]) -> tuple[str, Chat]:
+        def text(part: Any) -> str:
+            as_written = self._as_written and type(part) is str
+            return whole_text(part, "question") if as_written else cell_text(part, "question")
+
+        values = [look_up(row, column) for column in columns]
+        if len(values) == 1 and (messages := _messages(values[0])):
+            chat = tuple({**message, "content": text(message["content"])} for message in checked_chat(messages))
+            return chat_text(chat), chat
+        if "question" in self._layout.columns:
+            values = [part for value in values for part in (value if isinstance(value, list) else [value])]
+        return "\n\n".join(filter(None, map(text, values))), ()
+
+    def _contexts(self, row: Row, question: str, passed_over: dict[str, str]) -> list[str]:
+        """The facts that the row keeps apart from its question. A fault in them spoils the question."""
+        texts: list[str] = []
+        for name in CONTEXT_NAMES:
+            if not _is_filled(value := row.get(name)):
+                continue
+            try:
+                parts = [cell_text(part, name) for part in (value if isinstance(value, list) else [value])]
+            except WrongColumn:
+                passed_over[name] = f"the {name} is not text. To ask with a part of it, set data.columns.question."
+                continue
+            if (text := "\n\n".join(filter(None, parts))) and text not in question:
+                self._use("context", (name,))
+                texts.append(text)
+        return texts
+
+    def _solution(self, row: Row) -> str:
+        texts = []
+        for column in self._columns(row, "solution", (("solution",),)):
+            value = look_up(row, column)
+            parts = [cell_text(part, "solution") for part in (value if isinstance(value, list) else [value])]
+            # A list holds several solutions, unless only its last part ends in a box: then it holds the steps of one.
+            are_steps = len(parts) > 1 and last_box(parts[-1]) and not any(map(last_box, parts[:-1]))
+            texts += parts if are_steps else parts[:1]
+        return "\n\n".join(filter(None, texts))
+
+    def _answer(self, row: Row, solution: str) -> tuple[str, str]:
+        """With the solution, which the answer's column may hold or turn out to be."""
+        is_named = "answer" in self._layout.columns
+        answer = self._joined(row, "answer", ((self._stand_in,),) if self._stand_in else ANSWER_NAMES, ", ")
+        if not (answer or is_named) and isinstance(row.get("reward_model"), dict):
+            answer = cell_text(row["reward_model"].get("ground_truth"), "answer")
+            self._use("answer", ("reward_model.ground_truth",))
+        if "\n#### " in answer:
+            short, worked = gsm8k_answer_and_solution(answer)
+            return short, worked if solution in ("", answer) else solution
+        if answer and (is_named or self._stand_in):
+            if box := last_box(answer):
+                return box, solution
+            if answer == solution:
+                self.used.pop("solution", None)
+                return re.sub(r"\A(\$\$?)([^$]+)\1\Z", r"\2", answer).strip(), ""
+        if not (answer or is_named) and (answer := last_box(solution) or ""):
+            self._use("answer", tuple(self.used["solution"]))
+        return answer, solution
+
+    def _options(self, row: Row, question: str, answer: str) -> tuple[Options, str | None]:
+        """With the right letter, where the row names the wrong choices and so leaves no doubt."""
+        named, first_release = self._layout.columns, self._layout.first_release
+        columns, wrong = self._columns(row, "choices", _CHOICES), named.get("wrong_choices")
+        if len(columns) > 1 and set(columns) & set(named.get("answer") or self.used["answer"]):
+            columns, wrong = (), columns  # In the order given, the right choice would always have the same letter.
+        if columns:
+            values = [look_up(row, column) for column in columns]
+            value = values if len(values) > 1 else values[0]
+            return read_options(value if _is_filled(value) else [], first_release=first_release), None
+        if wrong is None and "choices" not in named:
+            lettered = {found[1] or found[2]: name for name in row if (found := _OPTION_COLUMN.fullmatch(name))}
+            if len(lettered) > 1 and (self._needs_answers or re.fullmatch(r"\(?[A-Z]\)?", answer)):
+                ordered = self._use("choices", tuple(lettered[key] for key in sorted(lettered, key=_label_order)))
+                return read_options([row[name] for name in ordered], first_release=first_release), None
+            wrong = () if first_release else tuple(filter(_WRONG_COLUMN.fullmatch, row))
+        parts = [part for name in self._use("wrong_choices", wrong or ()) for part in _listed(look_up(row, name))]
+        texts = [text for part in parts if (text := cell_text(part, "choice"))]
+        return mixed_options(question, answer, texts) if texts and answer else (Options(), None)
+
+    def _id(self, row: Row) -> str:
+        return self._joined(row, "id", _ID, "/")
+
+    def _level(self, row: Row) -> int | None:
+        text = self._joined(row, "level", (("level",),), " ")
+        if not (found := _LEVEL.fullmatch(text)):
+            raise InputError(f"the level {text[:60]!r} is not a whole number. Number the levels, or rename the column.")
+        return int(float(found[1].replace(",", "."))) if found[1] else None
 
 
-def open_problem_from_row(row: Row, *, default_id: str) -> Problem:
-    """For the user's own grader or rewards. Any column may mean something else to them, so only the question must
-    be readable, and a whole prompt has no choices added to it."""
-    question, messages = _question(row, as_written=True)
-    require(question.strip(), f"the question is missing. A row needs {NEEDS_QUESTION}; this has {', '.join(row):.200}.")
-    answer, solution = _if_readable(lambda: _answer_and_solution(row), ("", ""))
-    is_prompt = question_column(row, prompt_first=True) in PROMPT_NAMES
-    has_choices = any(name in row for name in _CHOICES[0]) or re.fullmatch(r"\(?[A-Z]\)?", answer)
-    choices: tuple[str, ...] = _if_readable(lambda: _choices(row), ()) if has_choices and not is_prompt else ()
-    problem = Problem(
-        id=text_field(row, _ID) or default_id,
-        question=question,
-        messages=messages,
-        answer=answer,
-        choices=choices,
-        solution=solution,
-        level=_if_readable(lambda: _level(_text(row.get("level"), "level")), None),
-    )
-    return replace(problem, answer=_if_readable(lambda: _letter(answer, choices), answer)) if choices else problem
+def problem_from_row(row: Row, *, default_id: str) -> Problem:
+    """A row on its own, under the usual names alone. Any fault is refused."""
+    draft = RowReader(Layout(first_release=True), needs_answers=True, as_written=False).read(row, default_id)
+    require(not draft.passed_over, " ".join(draft.passed_over.values()))
+    if draft.options is None:
+        return draft.problem
+    return replace(draft.problem, answer=right_letter(draft.problem.answer, draft.options, None))
 
 
-def _if_readable(read: Callable[[], Value], otherwise: Value) -> Value:
-    try:
-        return read()
-    except InputError:
-        return otherwise
-
-
-def _answer_and_solution(row: Row) -> tuple[str, str]:
-    answer, solution = _text(_field(row, _ANSWER), "answer"), _text(row.get("solution"), "solution")
-    if not answer and isinstance(row.get("reward_model"), dict):
-        answer = _text(row["reward_model"].get("ground_truth"), "answer")
-    if "\n#### " in answer:
-        answer, worked = gsm8k_answer_and_solution(answer)
-        solution = solution or worked
-    return answer or last_box(solution) or "", solution
-
-
-def text_field(row: Row, tiers: tuple[tuple[str, ...], ...]) -> str:
+def text_field(row: Row, tiers: Tiers) -> str:
     """The text in the first tier of column names that has any, or an empty string."""
-    return _text(_field(row, tiers), tiers[0][0])
+    name = _column(row, tiers, tiers[0][0])
+    return cell_text(name and row[name], tiers[0][0])
 
 
-def _field(row: Row, tiers: tuple[tuple[str, ...], ...]) -> Any:
-    name = _column(row, tiers)
-    return name and row[name]
-
-
-def _column(row: Row, tiers: tuple[tuple[str, ...], ...]) -> str | None:
+def _column(row: Row, tiers: Tiers, field_name: str) -> str | None:
     for tier in tiers:
-        if filled := [name for name in tier if row.get(name) not in (None, "")]:
+        if filled := [name for name in tier if _is_filled(row.get(name))]:
             if any(row[name] != row[filled[0]] for name in filled[1:]):
-                raise InputError(f"the columns {' and '.join(filled)} differ. Rename the one that should not be read.")
+                message = f"the columns {' and '.join(filled)} differ. Rename the one that should not be read."
+                raise WrongColumn(message, field_name, filled[-1])
             return filled[0]
     return None
 
 
-def _text(value: Any, name: str) -> str:
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
-    if isinstance(value, list | dict | bytes):
-        raise InputError(f"the {name} is a {type(value).__name__}. Write it as one piece of text.")
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        raise InputError(
-            f"the {name} is stored as the date or time {value}, as Excel does to 1/2 or 3:4. "
-            "Format the column as text, and type it again."
-        )
-    if isinstance(value, FormulaError) and name != "level":
-        raise InputError(f"the {name} is Excel's error {value}. Mend the formula, or format the cell as text.")
-    if value is None or value != value:  # NaN is how pandas writes an empty cell.
-        return ""
-    text = _whole(str(value).lower() if isinstance(value, bool) else str(value), name)
-    if eaten := _EATEN_BACKSLASH.search(text):
-        command = f"\\{_ESCAPE_LETTERS[eaten[0][0]]}{eaten[0][1:20]}"
-        raise InputError(
-            f"the {name} holds a control character (such as a form feed) where {command} was probably meant. "
-            f"In JSON or Python, write the backslash twice: \\{command}."
-        )
-    return text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " ").replace("\0", "").strip()
+def _is_filled(value: Any) -> bool:
+    return value is not None and value != ""
 
 
-def _whole(text: str, name: str) -> str:
-    if len(text) > MAX_CELL_CHARACTERS:
-        raise InputError(f"the {name} is longer than {MAX_CELL_CHARACTERS:,} characters. Shorten it.")
-    if not text.isascii() and re.search("[\ud800-\udfff]", text):
-        raise InputError(f"the {name} holds half of a Unicode surrogate pair. Remove that \\ud... escape.")
-    return text
-
-
-def _question(row: Row, as_written: bool) -> tuple[str, Chat]:
-    """`as_written` reads a row as other trainers do: its prompt comes before its question, and is not tidied."""
-    column = question_column(row, prompt_first=as_written)
-    value = column and row[column]
-
-    def text(part: Any) -> str:
-        return _whole(part, "question") if as_written and type(part) is str else _text(part, "question")
-
-    if isinstance(value, str) and re.match(r"""\[\s*\{\s*["'](?:role|content)["']""", value):
-        value = _literal(value, "prompt")
-    if not (isinstance(value, list) and value and all(isinstance(message, Mapping) for message in value)):
-        return text(value), ()
-    chat = tuple({**message, "content": text(message["content"])} for message in checked_chat(value))
-    return chat_text(chat), chat
-
-
-def _literal(text: str, name: str) -> Any:
-    """A list in a cell, as JSON or pandas writes it."""
+def _if_readable(read: Callable[..., Value], otherwise: Value, *arguments: Any) -> Value:
     try:
-        return ast.literal_eval(text[:MAX_CELL_CHARACTERS])
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        raise InputError(f'cannot read the {name} {text[:60]!r}. Write a JSON list, such as ["one", "two"].') from None
+        return read(*arguments)
+    except InputError:
+        return otherwise
 
 
-def _choices(row: Row) -> tuple[str, ...]:
-    value = _field(row, _CHOICES)
-    if isinstance(value, str):
-        require(not re.search(r"'\s+'", value), "the choices have no commas between them. Write a JSON list.")
-        value = _literal(value, "choices")
-    if value is None:
-        columns = {found[1] or found[2]: row[name] for name in row if (found := _OPTION_COLUMN.fullmatch(name))}
-        value = columns if len(columns) > 1 else []
-    if isinstance(value, dict):
-        by_label = sorted(value, key=lambda label: str(label).lower().zfill(2))
-        value = value["text"] if "text" in value else [value[label] for label in by_label]
-    require(isinstance(value, list | tuple), 'the choices are not a list. Write them as ["one", "two"].')
-    choices = [_text(choice, "choice") for choice in value]
-    while choices and not choices[-1]:
-        choices.pop()
-    require(all(choices), "a choice before the last is empty. Fill it in, or move the later ones up.")
-    require(len(choices) != 1 and len(choices) <= 26, f"a question needs 2 to 26 choices; this has {len(choices)}.")
-    labels = [re.match(rf"\(?{ascii_uppercase[i]}[.)]\s+", choice, re.I) for i, choice in enumerate(choices)]
-    if all(labels):
-        return tuple(label.string[label.end() :] for label in labels if label)
-    return tuple(choices)
+def _missing(name: str, row: Row, needs: str) -> str:
+    has = ", ".join(row)
+    return f"the {name} is missing. Fill it in or remove the row. A row needs {needs}; this has {has:.200}."
 
 
-def _letter(answer: str, choices: tuple[str, ...]) -> str:
-    letter = chosen_letter(answer, choices)
-    if letter is None or letter not in ascii_uppercase[: len(choices)]:
-        cause = "could count the choices from 0 or from 1" if answer.isdigit() else "is not one of the choices"
-        last = ascii_uppercase[len(choices) - 1]
-        raise InputError(
-            f"the answer {answer[:60]!r} {cause}. Write the right choice's letter, A to {last}, or its text; "
-            "or rename the columns that were taken for choices."
-        )
-    return letter
+def _messages(value: Any) -> list[Any] | None:
+    if isinstance(value, str) and re.match(r"""\[\s*\{\s*["'](?:role|content)["']""", value):
+        value = structure(value, "prompt")
+    return value if isinstance(value, list) and all(isinstance(message, Mapping) for message in value) else None
 
 
-def _level(text: str) -> int | None:
-    found = _LEVEL.fullmatch(text)
-    if not found:
-        raise InputError(f"the level {text[:60]!r} is not a whole number. Number the levels, or rename the column.")
-    return int(float(found[1].replace(",", "."))) if found[1] else None
+def _listed(value: Any) -> list[Any]:
+    """A cell such as [0, 1] may be an interval, so only a list of quoted texts is taken apart."""
+    if isinstance(value, str) and re.match(r"""\[\s*["']""", value):
+        value = structure(value, "choices")
+    return value if isinstance(value, list) else [value]
+
+
+def _label_order(label: str) -> str:
+    return label.zfill(2)

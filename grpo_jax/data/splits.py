@@ -1,28 +1,32 @@
 """The train and test problems of a run, from any source."""
 
 import dataclasses
-import random
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from functools import cache
+from typing import ClassVar
 
 from grpo_jax.data.arithmetic import DEFAULT_LEVELS, LEVELS, generate_arithmetic
+from grpo_jax.data.bad_rows import name_rows
 from grpo_jax.data.benchmarks import gsm8k_as_written, read_benchmark
 from grpo_jax.data.calculator import calculator_steps
-from grpo_jax.data.files import Source, read_problems
+from grpo_jax.data.deepscaler import split_as_first_release, split_deepscaler
+from grpo_jax.data.draws import draw
+from grpo_jax.data.files import Reading, Source, read_problems
+from grpo_jax.data.layout import Columns, FirstIndex, Layout, named_columns
 from grpo_jax.data.memorisation import generate_memorisation
-from grpo_jax.data.problem import Problem
+from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
 from grpo_jax.data.rule import generate_rule
 from grpo_jax.data.tables import MAX_ROWS
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import require
 
+_LAYOUT_KEYS = ("columns", "test_columns", "first_index", "skip_bad_rows")
 _KEYS_READ = {
     "arithmetic": ("levels",),
     "memorisation": (),
     "rule": (),
-    "files": ("train", "test", "levels"),
+    "files": ("train", "test", "levels", *_LAYOUT_KEYS),
     "math": ("path", "levels"),
     "math500": ("path", "levels"),
     "gsm8k": ("path",),
@@ -36,12 +40,6 @@ _GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (12, 12), "rule": 
 _NEEDS_PICTURE = re.compile(r"linked to (the )?image", re.I)
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")
 
-_Rows = list[tuple[int, Problem]]
-
-
-class AnswerCheck(Protocol):
-    def can_grade(self, problems: Sequence[Problem]) -> list[bool]: ...
-
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:
@@ -54,13 +52,19 @@ class DataConfig:
     levels: tuple[int, ...] | None = None
     leak: float = 0.0
     seed: int = 0
+    columns: Columns = field(default_factory=Columns)
+    test_columns: Columns = field(default_factory=Columns)
+    first_index: FirstIndex = None
+    skip_bad_rows: bool = False
+
+    first_release: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require(self.name in _KEYS_READ, f"data.name={self.name} is not one of {', '.join(_KEYS_READ)}.")
-        for key in ("path", "train", "test", "levels"):
+        for key in ("path", "train", "test", "levels", *_LAYOUT_KEYS):
             readers = [name for name, keys in _KEYS_READ.items() if key in keys]
             require(
-                getattr(self, key) is None or self.name in readers,
+                not self._is_set(key) or self.name in readers,
                 f"data={self.name} does not read data.{key}. Remove it, or choose data={' or '.join(readers)}.",
             )
         for key in ("train_size", "test_size"):
@@ -76,15 +80,42 @@ class DataConfig:
                 f"data={self.name} has levels 1 to 5, not {list(self.levels)}.",
             )
 
+    def layout(self, split: str) -> Layout:
+        """`test_columns`, once any is set, take the place of all `columns` for the test split."""
+        columns = self.test_columns if split == "test" and self._is_set("test_columns") else self.columns
+        return Layout(
+            columns=named_columns(vars(columns)),
+            first_index=self.first_index,
+            skip_bad_rows=self.skip_bad_rows,
+            first_release=self.first_release,
+        )
+
+    def as_first_release(self) -> "DataConfig | None":
+        """These settings as release 0.1.0 read them, where it had them all and could give other problems."""
+        differs = self.name in ("files", "deepscaler") and not any(map(self._is_set, _LAYOUT_KEYS))
+        return _FirstRelease(**vars(self)) if differs else None
+
+    def _is_set(self, key: str) -> bool:
+        value = getattr(self, key)
+        return value is not None and value is not False and value != Columns()
+
+
+class _FirstRelease(DataConfig):
+    first_release = True
+
 
 @dataclass(frozen=True)
 class Splits:
-    """`notes` tell the user what was left out or changed. `whole_prompts` says that rows had a prompt column."""
+    """`notes` tell the user what was left out or changed. `whole_prompts` says that rows had a prompt column.
+
+    `readings` say, by split, how the user's own rows were read.
+    """
 
     train: list[Problem]
     test: list[Problem]
     notes: list[str]
     whole_prompts: bool = False
+    readings: Mapping[str, Reading] = field(default_factory=dict)
 
 
 def load_splits(
@@ -96,21 +127,39 @@ def load_splits(
     needs_answers: bool = True,
     given: Mapping[str, Source] | None = None,
 ) -> Splits:
-    """With a grader, gold answers that it cannot grade are left out of a benchmark and refused in a user's file.
+    """With a grader, gold answers that it cannot grade are left out of a benchmark, and bad rows in a user's file.
 
     `given` has, by split, rows in memory that take the place of the user's file.
     """
     notes: list[str] = []
     prompts = []
 
+    readings = {}
+
+    @cache
+    def deepscaler() -> dict[str, Numbered]:
+        rows = read_benchmark("deepscaler", "train", config.path)
+        if config.first_release:
+            return split_as_first_release(rows, config.seed, notes)
+        return split_deepscaler(rows, grader, config.seed, notes)
+
     def load(split: str) -> list[Problem]:
         if config.name != "files":
-            return _chosen(_gradable_rows(config, split, grader, notes), f"{config.name} {split}", split, config)
+            source = f"{config.name} {split}"
+            rows = deepscaler()[split] if config.name == "deepscaler" else _benchmark_rows(config, split, notes)
+            return _chosen(_gradable(rows, source, grader, notes), source, split, config)
         name = getattr(config, split)
-        table = read_problems((given or {}).get(split, name), name=name, needs_answers=needs_answers)
+        table = read_problems(
+            (given or {}).get(split, name),
+            name=name,
+            needs_answers=needs_answers,
+            layout=config.layout(split),
+            split=split,
+            grader=grader,
+        )
         prompts.append(table.whole_prompts)
-        if needs_answers:
-            _check_answers(table.rows, name, grader, notes)
+        readings[split] = table.reading
+        notes.extend(table.notes + (_decimal_commas(table.rows, name) if needs_answers else []))
         return _chosen(table.rows, name, split, config)
 
     if config.name in _GENERATED_SIZES:
@@ -128,7 +177,7 @@ def load_splits(
         test = load("test") if with_test or config.leak else []
     if with_train and config.leak:
         train = _leak(train, test, config, notes)
-    return Splits(train, test, notes, whole_prompts=any(prompts))
+    return Splits(train, test, notes, whole_prompts=any(prompts), readings=readings)
 
 
 def _generate(config: DataConfig, with_train: bool) -> tuple[list[Problem], list[Problem]]:
@@ -142,37 +191,23 @@ def _generate(config: DataConfig, with_train: bool) -> tuple[list[Problem], list
     return generate_arithmetic(train_size=train_size, test_size=test_size, levels=levels, seed=config.seed)
 
 
-def _gradable_rows(config: DataConfig, split: str, grader: AnswerCheck | None, notes: list[str]) -> _Rows:
-    rows = _benchmark_rows(config, split, notes)
+def _gradable(rows: Numbered, source: str, grader: AnswerCheck | None, notes: list[str]) -> Numbered:
     if bad := ungradable(rows, grader):
-        cause = "where the gold answer is empty or cannot be graded"
-        notes.append(f"{config.name} {split}: left out {_name_rows(bad)}, {cause}.")
+        notes.append(f"{source}: left out {name_rows(bad)}, where the gold answer is empty or cannot be graded.")
     return _without(rows, bad)
 
 
-def _chosen(rows: _Rows, source: str, split: str, config: DataConfig) -> list[Problem]:
+def _chosen(rows: Numbered, source: str, split: str, config: DataConfig) -> list[Problem]:
     if config.levels:
         rows = [(number, problem) for number, problem in rows if problem.level in config.levels]
         require(rows, f"{source} has no problems at data.levels={list(config.levels)}. Change or remove that key.")
     require(rows, f"{source} has no usable problems.")
     size = getattr(config, f"{split}_size") or len(rows)
     require(size <= len(rows), f"data.{split}_size={size}, but {source} has only {len(rows):,} problems. Lower it.")
-    return [rows[index][1] for index in _draw(size, len(rows), f"{split} {config.seed}")]
+    return [rows[index][1] for index in draw(size, len(rows), f"{split} {config.seed}")]
 
 
-def _check_answers(rows: _Rows, path: str, grader: AnswerCheck | None, notes: list[str]) -> None:
-    if bad := ungradable(rows, grader):
-        raise InputError(
-            f"{path}, {_name_rows(bad)}: the answer is not graded right even against itself. "
-            "Write only the final answer, with its braces balanced."
-        )
-    if commas := [number for number, problem in rows if _DECIMAL_COMMA.fullmatch(problem.answer)]:
-        notes.append(f"{path}, {_name_rows(commas)}: an answer like 3,5 is a list of two. For a decimal, write 3.5.")
-
-
-def _benchmark_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
-    if config.name == "deepscaler":
-        return _deepscaler_rows(config, split, notes)
+def _benchmark_rows(config: DataConfig, split: str, notes: list[str]) -> Numbered:
     if config.name == "gsm8k_steps":
         return _step_rows(config, split)
     rows = read_benchmark("math" if (config.name, split) == ("math500", "train") else config.name, split, config.path)
@@ -182,30 +217,20 @@ def _benchmark_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
     return rows
 
 
-def _deepscaler_rows(config: DataConfig, split: str, notes: list[str]) -> _Rows:
-    """DeepScaleR has no test split, and repeats that would fall on both sides of one."""
-    rows = read_benchmark("deepscaler", "train", config.path)
-    copies = defaultdict(list)
-    for number, problem in rows:
-        copies["".join(problem.question.split()).casefold()].append((number, problem))
-    distinct = [same[0] for same in copies.values() if len({"".join(p.answer.split()) for _, p in same}) == 1]
-    if split == "test" and len(distinct) < len(rows):
-        notes.append(
-            f"deepscaler: left out {len(rows) - len(copies):,} repeated rows, and {len(copies) - len(distinct):,} "
-            "problems whose copies give different answers."
-        )
-    held_out = set(_draw(len(distinct) // 10, len(distinct), f"held out {config.seed}"))
-    return [row for index, row in enumerate(distinct) if (index in held_out) == (split == "test")]
+def _decimal_commas(rows: Numbered, path: str) -> list[str]:
+    commas = [number for number, problem in rows if _DECIMAL_COMMA.fullmatch(problem.answer)]
+    note = f"{path}, {name_rows(commas)}: an answer like 3,5 is a list of two. For a decimal, write 3.5."
+    return [note] if commas else []
 
 
-def _step_rows(config: DataConfig, split: str) -> _Rows:
+def _step_rows(config: DataConfig, split: str) -> Numbered:
     """A seeded half of the steps of GSM8K's train split. Its test split would add mostly the same steps."""
     steps = calculator_steps(gsm8k_as_written("train", config.path).values())
-    held_out = set(_draw(len(steps) // 2, len(steps), f"held out {config.seed}"))
+    held_out = set(draw(len(steps) // 2, len(steps), f"held out {config.seed}"))
     return [(index + 1, step) for index, step in enumerate(steps) if (index in held_out) == (split == "test")]
 
 
-def ungradable(rows: _Rows, grader: AnswerCheck | None) -> list[int]:
+def ungradable(rows: Numbered, grader: AnswerCheck | None) -> list[int]:
     if grader is None:
         return []
     gradable = grader.can_grade([problem for _, problem in rows])
@@ -219,8 +244,8 @@ def _leak(train: list[Problem], test: list[Problem], config: DataConfig, notes: 
         f"data.leak={config.leak} asks to put {count} of {len(test)} test problems into a train split of "
         f"{len(train)}. Change data.leak or the sizes.",
     )
-    places = _draw(count, len(train), f"replaced {config.seed}")
-    replacements = dict(zip(places, _draw(count, len(test), f"leaked {config.seed}"), strict=True))
+    places = draw(count, len(train), f"replaced {config.seed}")
+    replacements = dict(zip(places, draw(count, len(test), f"leaked {config.seed}"), strict=True))
     taken = {problem.id for place, problem in enumerate(train) if place not in replacements}
     mixed = list(train)
     for place, index in replacements.items():
@@ -233,16 +258,6 @@ def _leak(train: list[Problem], test: list[Problem], config: DataConfig, notes: 
     return mixed
 
 
-def _draw(count: int, total: int, seed: str) -> list[int]:
-    """Sorted indices. With one seed, a smaller draw lies inside a larger one."""
-    return sorted(random.Random(seed).sample(range(total), total)[:count])
-
-
-def _without(rows: _Rows, numbers: Sequence[int]) -> _Rows:
+def _without(rows: Numbered, numbers: Sequence[int]) -> Numbered:
     unwanted = set(numbers)
     return [(number, problem) for number, problem in rows if number not in unwanted]
-
-
-def _name_rows(numbers: Sequence[int], most: int = 20) -> str:
-    more = f" and {len(numbers) - most:,} more" if len(numbers) > most else ""
-    return f"row{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers[:most]))}{more}"

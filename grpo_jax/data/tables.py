@@ -19,16 +19,21 @@ MAX_CELL_CHARACTERS = 1_000_000
 HEADER_SEARCH_LINES = 50
 
 Row = dict[str, Any]
-_Numbered = Iterator[tuple[int, Row]]
+_Numbered = Iterator[tuple[int, "Row | BadRow"]]
 
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 _JSON_FILES = (".json", ".jsonl", ".ndjson")
 _JSON_CURE = "Look for a missing end, a trailing comma, a comment or a code fence"
 _NOT_SPACE = re.compile(r"\S")
+_SPANS_LINES = re.compile(r'\A\s*\[|^[ \t]*"', re.M)
 
 
 class NoHeader(InputError):
     pass
+
+
+class BadRow(InputError):
+    """Stands in the place of a row that cannot be parsed, where those after it can."""
 
 
 class Numeral(str):
@@ -38,12 +43,18 @@ class Numeral(str):
 
 
 def read_rows(path: Path, is_header: Callable[[list[str]], bool], *, needs: str = "") -> list[tuple[int, Row]]:
-    """As `read_table`, keyed by lower-cased column name."""
-    rows = read_table(path, is_header, needs=needs)
-    return [(number, {name.lower(): value for name, value in row.items()}) for number, row in rows]
+    """As `scan_table`, keyed by lower-cased column name. A bad row is refused."""
+    rows = []
+    for number, row in scan_table(path, is_header, needs=needs):
+        if isinstance(row, BadRow):
+            raise InputError(f"{path}, row {number}: {row}")
+        rows.append((number, {name.lower(): value for name, value in row.items()}))
+    return rows
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool], *, needs: str = "") -> list[tuple[int, Row]]:
+def scan_table(
+    path: Path, is_header: Callable[[list[str]], bool], *, needs: str = ""
+) -> list[tuple[int, Row | BadRow]]:
     """Each row that is not blank, with its number.
 
     The number is a spreadsheet's row for a table, the line for JSONL and the position for JSON and parquet. Numbers
@@ -62,14 +73,18 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], *, needs: str
         elif suffix == ".xlsx":
             rows = _workbook_rows(path, is_header, needs)
         elif suffix in _JSON_FILES:
-            rows = _json_rows(path, _read_text(path))
+            rows = _json_rows(path, _read_text(path), is_header)
         else:
             rows = _delimited_rows(path, _read_text(path), is_header, needs)
         numbered = list(itertools.islice(rows, MAX_ROWS + 1))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
     require(len(numbered) <= MAX_ROWS, f"{path} has more than {MAX_ROWS:,} rows. Use a part of it.")
-    return [(number, row) for number, row in numbered if any(value not in (None, "") for value in row.values())]
+    return [
+        (number, row)
+        for number, row in numbered
+        if isinstance(row, BadRow) or any(value not in (None, "") for value in row.values())
+    ]
 
 
 def _require_size(path: Path, size: int) -> None:
@@ -116,11 +131,9 @@ def _delimited_rows(path: Path, text: str, is_header: Callable[[list[str]], bool
             number += 1
             cells = [cell.strip() for cell in cells]
             if any(cells[len(names) :]):
-                raise InputError(
-                    f"{path}, row {number}: {len(cells)} cells under {len(names)} column names. "
-                    f"Put double quotes around a value that holds {delimiter!r}."
-                )
-            if any(cells) and _lowered(cells[: len(names)]) != _lowered(names):
+                cure = f"Put double quotes around a value that holds {delimiter!r}."
+                yield number, BadRow(f"{len(cells)} cells under {len(names)} column names. {cure}")
+            elif any(cells) and _lowered(cells[: len(names)]) != _lowered(names):
                 yield number, {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}
     except csv.Error as error:
         if "field limit" in str(error):
@@ -171,14 +184,17 @@ def _workbook_rows(path: Path, is_header: Callable[[list[str]], bool], needs: st
         )
 
 
-def _json_rows(path: Path, text: str) -> _Numbered:
+def _json_rows(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> _Numbered:
     values = list(itertools.islice(_json_values(path, text), MAX_ROWS + 1))
-    if len(values) == 1 and (records := _records_within(values[0][1])) is not None:
+    if len(values) == 1 and (records := _records_within(values[0][1], is_header)) is not None:
         values = list(enumerate(records, start=1))
     for number, value in values:
-        if not isinstance(value, dict):
-            raise InputError(f'{path}, row {number}: a row must be an object with named fields, such as {{"id": ...}}.')
-        yield number, dict(zip(_column_names(path, number, value), value.values(), strict=True))
+        if isinstance(value, dict):
+            yield number, dict(zip(_column_names(path, number, value), value.values(), strict=True))
+        elif isinstance(value, BadRow):
+            yield number, value
+        else:
+            yield number, BadRow('a row must be an object with named fields, such as {"id": ...}.')
 
 
 def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
@@ -192,15 +208,30 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
         start = found.start()
         try:
             value, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            place = f"row {line}" if path.suffix.lower() != ".json" and text[start] == "{" else f"line {error.lineno}"
-            cure = "Write each backslash twice" if "escape" in error.msg else _JSON_CURE
-            raise InputError(f"{path}, {place}: not valid JSON ({error.msg.removesuffix(' at')}). {cure}.") from error
-        except RecursionError as error:
-            raise InputError(f"{path}, row {line}: the JSON is nested too deeply. Flatten it.") from error
-        except InputError as error:
-            raise InputError(f"{path}, from line {line}: {error}") from None
+        except (ValueError, RecursionError) as error:
+            if _SPANS_LINES.search(text):
+                place = f"line {error.lineno}" if isinstance(error, json.JSONDecodeError) else f"from line {line}"
+                raise InputError(f"{path}, {place}: {_json_fault(error)}") from None
+            yield from _json_lines(decoder, text[start:], line)
+            return
         yield line, value
+
+
+def _json_lines(decoder: json.JSONDecoder, text: str, first: int) -> Iterator[tuple[int, Any]]:
+    """Each line on its own, so that one fault hides no other."""
+    for number, line in enumerate(text.split("\n"), start=first):
+        if line.strip():
+            try:
+                yield number, decoder.decode(line)
+            except (ValueError, RecursionError) as error:
+                yield number, BadRow(_json_fault(error))
+
+
+def _json_fault(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        cure = "Write each backslash twice" if "escape" in error.msg else _JSON_CURE
+        return f"not valid JSON ({error.msg.removesuffix(' at')}). {cure}."
+    return "the JSON is nested too deeply. Flatten it." if isinstance(error, RecursionError) else str(error)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> Row:
@@ -211,15 +242,17 @@ def _object(pairs: list[tuple[str, Any]]) -> Row:
     return fields
 
 
-def _records_within(document: Any) -> list[Any] | None:
+def _records_within(document: Any, is_header: Callable[[list[str]], bool]) -> list[Any] | None:
     """The rows of a file that is one JSON value: a list, an object around one list, or pandas' object of columns."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
     values = list(document.values())
     tables = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
-    # A lone row may hold a list of objects too: the messages of a chat.
+    # A lone row may hold a list of objects too: the messages of a chat, or its choices.
     if len(tables) == 1 and "role" not in tables[0][0]:
-        return tables[0]
+        is_row = is_header(_lowered(document)) and not is_header(_lowered(tables[0][0]))
+        if not (is_row and any(isinstance(value, str) for value in values)):
+            return tables[0]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
         if all(key.isdigit() for key in values[0]):
             return [{name: column[key] for name, column in document.items()} for key in values[0]]

@@ -44,3 +44,16 @@ def test_it_and_train_warn_of_prompts_that_ask_for_another_form(command, tiny_mo
     assert "prompt.answer_format=hashes" in command("train", *arguments, "study=single", "dry_run=true")
     shown = command("check", *arguments, "prompt.answer_format=hashes")
     assert "prompt.answer_format" not in shown and "boxed" not in shown
+
+
+def test_it_shows_which_column_became_what_and_names_bad_rows_once(command, refusal, tiny_model, write):
+    rows = write(
+        "rows.csv", "Facts,Stem,Up,Down,Key,Topic\nIt rose.,Which way?,up,down,0,air\nIt fell.,Which?,up,down,5,"
+    )
+    columns = ["data.columns.question=[facts,stem]", "data.columns.choices=[Up,Down]", "data.columns.answer=key"]
+    keys = [f"model.path={tiny_model}", "data=files", f"data.test={rows}", *columns, "data.first_index=0"]
+    assert "1 test rows cannot be read" in refusal("check", *keys)
+    shown = command("check", *keys, "data.skip_bad_rows=true")
+    for line in ("question ← Facts, Stem", "choices ← Up, Down", "answer ← Key", "unread: Topic", "(2 choices)  →  A"):
+        assert line in shown
+    assert shown.count("row 3: the answer 5") == 1

@@ -89,7 +89,7 @@ def test_repeats_are_found_by_a_chats_whole_text():
         ([{"prompt": [{"role": "human", "content": "q"}]}], "Give each a role"),
         ([{"prompt": [{"role": "user", "content": [{"type": "image"}]}]}], "not text"),
         ([{"prompt": "q", "check": len}], "column check holds a builtin"),
-        ([Problem(id="a", question="q")] * 2, "row 1: the id 'a' is also that of row 0"),
+        ([Problem(id="a", question=text) for text in "qp"], "row 1: the id 'a' is also that of row 0"),
     ],
 )
 def test_bad_rows_are_refused_with_their_number(rows, message):

@@ -6,6 +6,7 @@ import pytest
 
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError
+from grpo_jax.stats.leakage import find_repeats
 
 GSM8K_ROW = {"question": "Two boxes of 600?", "answer": "2 * 600 = <<2*600=1200>>1200\n#### 1,200"}
 
@@ -104,6 +105,7 @@ def test_a_possible_decimal_comma_is_pointed_out(write):
         ({"name": "gsm8k", "train": "a.csv"}, "does not read data.train"),
         ({"name": "arithmetic", "path": "."}, "does not read data.path"),
         ({"name": "files"}, "needs data.test"),
+        ({"name": "gsm8k", "first_index": 0}, "does not read data.first_index"),
         ({"name": "arithmetic", "levels": (6,)}, "levels 1 to 5"),
         ({"name": "arithmetic", "test_size": 0}, "data.test_size"),
         ({"name": "arithmetic", "leak": 1.5}, "from 0 to 1"),
@@ -160,3 +162,17 @@ def test_every_real_gold_answer_is_gradable_or_reported(grader, real_data, name,
     assert (len(splits.train), len(splits.test)) == sizes
     assert len({problem.id for problem in splits.train + splits.test}) == sum(sizes)
     assert note in " ".join(splits.notes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_deepscalers_held_out_tenth_has_no_near_repeat_and_equal_answers_are_no_dispute(grader, write, tmp_path, seed):
+    asked = [(f"{verb} the square of {n}.", n * n) for n in range(19) for verb in ("Find", "Evaluate")]
+    asked += [("Halve 1.", "0.5"), ("Halve 1.", "50\\%"), ("Halve 3.", "1.5"), ("Halve 3.", "2")]
+    write("train.jsonl", jsonl({"problem": question, "answer": answer, "solution": ""} for question, answer in asked))
+    splits = load(grader, name="deepscaler", path=str(tmp_path), seed=seed)
+    assert (len(splits.train), len(splits.test), find_repeats(splits.train, splits.test)) == (18, 2, [])
+    assert "Halve 1." in {problem.question for problem in splits.train}
+    assert splits.test == load(name="deepscaler", path=str(tmp_path), seed=seed).test
+    assert splits.notes == [
+        "deepscaler: left out 21 repeated rows, and 1 problems whose copies give different answers."
+    ]

@@ -1,4 +1,6 @@
+import re
 from collections import Counter
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
+from grpo_jax.data.subsequences import WordTree
 from grpo_jax.stats.leakage import find_repeats
 
 STORY = (
@@ -81,3 +84,72 @@ def test_the_known_repeats_of_real_benchmarks_are_found(real_data, name, same_qu
     found = Counter("".join(r.test.question.split()) == "".join(r.train.question.split()) for r in repeats)
     assert found[True] == same_question
     assert found[False] < len(splits.test) / 100
+
+
+ASKED = [
+    ("A jug holds 9 cups. Ben pours 2. How many are left?", "7"),
+    ("What is 5+6?", "11"),
+    (r"Give the least $x$ with \[x^2 = 16\]", "-4"),
+    ("Name the longest bone", "femur"),
+]
+OTHERS = [("A jug holds 9 cups. Ben pours 3. How many are left?", "6"), ("Name the strongest bone", "femur")]
+WRAPPERS = [
+    "{}",
+    "You have 2 tries, so take care. Show each line.\n\n{}\n\nThat is all.",
+    '{} Go slowly and put the result after "####".',
+    "Q: What is 1+1?\nA: 2\n\nQ: {}\nA:",
+]
+
+
+def wrapped(asked, *wrappers):
+    return [problem(wrappers[n % len(wrappers)].format(question), answer) for n, (question, answer) in enumerate(asked)]
+
+
+@pytest.mark.parametrize("of_test", WRAPPERS)
+@pytest.mark.parametrize("of_train", WRAPPERS)
+def test_an_instruction_round_either_split_hides_no_repeat_and_makes_none(of_train, of_test):
+    train, test = wrapped(ASKED, of_train), wrapped(OTHERS + ASKED, of_test)
+    assert [(r.test, r.train, r.kind) for r in find_repeats(train, test)] == [
+        (*pair, "exact") for pair in zip(test[2:], train, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("of_train", "of_test"),
+    [
+        (WRAPPERS, ["{}"]),
+        (["here is one more for you to try on your own {} and good luck to you with it"], ["{}"]),
+        (
+            ["Think hard. Be brief.\n{}", "{}\nExplain each step."],
+            ["{}\nExplain each step.", "Think hard. Be brief.\n{}"],
+        ),
+    ],
+)
+def test_nor_do_several_instructions_or_one_with_no_punctuation(of_train, of_test):
+    asked = [(f"{n} hens lay {n + 1} eggs each, so how many eggs is that?", str(n * n + n)) for n in range(40)]
+    train, test = wrapped(asked[:30], *of_train), wrapped(asked[20:], *of_test)
+    assert [repeat.test for repeat in find_repeats(train, test)] == test[:10]
+    assert [repeat.test for repeat in find_repeats(test, train)] == train[20:]
+
+
+def test_a_near_repeat_is_found_inside_an_instruction_whichever_way_its_answer_is_written():
+    train = wrapped([(STORY, "1,060"), *OTHERS], WRAPPERS[1])
+    assert [repeat.kind for repeat in find_repeats(train, [problem(f"{STORY} Be exact.", "1060.0")])] == ["near"]
+
+
+def test_an_instruction_that_changes_the_answer_makes_other_problems():
+    train = wrapped([("What is 5+6?", "13"), ("What is 7+7?", "16")], "Work in base 8. {}")
+    assert find_repeats(train, wrapped(ASKED, "{}")) == []
+
+
+def test_the_shared_sentences_of_a_template_are_no_instruction():
+    colours = ("red", "blue", "green")
+    cases = [f"The hat is {a}. The cup is {b}. The pen is {c}. Is it so?" for a, b, c in product(colours, repeat=3)]
+    assert find_repeats([problem(text) for text in cases[::2]], [problem(text) for text in cases[1::2]]) == []
+
+
+@given(st.sets(st.text("abc", min_size=1, max_size=8), min_size=1), st.text("abc", max_size=9), st.integers(1, 9))
+def test_the_tree_finds_just_what_trying_every_text_would(texts, words, least):
+    expected = [text for text in texts if len(text) >= least and re.search(".*".join(text), words)]
+    found = WordTree(list(map(tuple, texts))).within(tuple(words), least)
+    assert sorted(map("".join, found)) == sorted(expected)

@@ -1,0 +1,79 @@
+"""Questions without the instruction that a split puts round them, so that it can hide no repeat."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Set
+from typing import NamedTuple
+
+NEARLY_ALL = 0.9
+MANY = 0.05
+SOME = 0.01
+
+_SENTENCE_BREAK = re.compile(r"""(?<=[.?!:]) |(?<=[.?!:][$"')}]) |(?<=[。？！：])""")
+_ABOUT_ANSWERING = re.compile(r"answer|step|reason|solve|solution|think|assistant|respon[ds]|reply|boxed", re.I)
+# What is left of "Is this word a noun? level" says too little of what was asked.
+_ENOUGH_TO_ASK = re.compile(r"\w\W+\w+\W+\w|\d ?[^\w\s.,] ?\d|.{20}")
+
+
+class Unwrapped(NamedTuple):
+    """`core` lacks what is surely an instruction, and so does `bare` if enough is left to ask something.
+
+    `peeled` also lacks what may be an instruction, or may be a part of the question.
+    """
+
+    core: str
+    bare: str
+    peeled: str
+
+
+class _Split:
+    def __init__(self, questions: Iterable[str]) -> None:
+        self.sentences: dict[str, list[str]] = {}
+        lines: Counter[str] = Counter()
+        for question in dict.fromkeys(questions):
+            own = [" ".join(line.split()) for line in question.split("\n")]
+            self.sentences[question] = [sentence for line in own for sentence in _sentences(line)]
+            lines.update(set(own))
+        self.counts = Counter(sentence for each in self.sentences.values() for sentence in set(each))
+        # A question that ends in a formula runs on into the instruction's first sentence.
+        endings = tuple(f" {sentence}" for sentence in self.shared(self.counts, MANY))
+        run_on = [one for each in self.sentences.values() for one in set(each) if one.endswith(endings)]
+        self.counts.update(ending[1:] for one in run_on for ending in endings if one.endswith(ending))
+        about_answering = filter(_ABOUT_ANSWERING.search, self.shared(lines, MANY) | self.shared(self.counts, MANY))
+        self.instructions = self.shared(self.counts, NEARLY_ALL).union(*map(_sentences, about_answering))
+
+    def shared(self, counts: Counter[str], share: float) -> set[str]:
+        least = max(2, share * len(self.sentences))
+        return {text for text, count in counts.items() if count >= least}
+
+    def unwrapped(self, other: "_Split") -> dict[str, Unwrapped]:
+        sure = self.instructions | other.instructions
+        possible = sure | (self.shared(self.counts, SOME) - other.counts.keys())
+        forms = {}
+        for question, sentences in self.sentences.items():
+            core = _inside(sentences, sure) or question
+            bare = core if _ENOUGH_TO_ASK.search(core) else question
+            forms[question] = Unwrapped(core, bare, _inside(sentences, possible) or bare)
+        return forms
+
+
+def unwrap(first: Collection[str], second: Collection[str]) -> tuple[dict[str, Unwrapped], dict[str, Unwrapped]]:
+    """Each of two splits' questions. An instruction of either goes from both, in case it is only a template."""
+    one, other = _Split(first), _Split(second)
+    return one.unwrapped(other), other.unwrapped(one)
+
+
+def _sentences(line: str) -> list[str]:
+    return [sentence for sentence in map(str.strip, _SENTENCE_BREAK.split(line)) if sentence]
+
+
+def _inside(sentences: list[str], instructions: Set[str]) -> str:
+    """Empty where nothing is taken off, or nothing is left."""
+    if not instructions:
+        return ""
+    own = [place for place, sentence in enumerate(sentences) if sentence not in instructions]
+    if not own:
+        return ""
+    text = " ".join(sentences[own[0] : own[-1] + 1])
+    run_on = max((len(one) + 1 for one in instructions if text.endswith(f" {one}")), default=0)
+    return text[: len(text) - run_on] if run_on or own[-1] + 1 - own[0] < len(sentences) else ""

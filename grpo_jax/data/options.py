@@ -1,0 +1,133 @@
+"""A row's choices, and which of them its answer key names."""
+
+import random
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+from grpo_jax.data.cells import WrongColumn, cell_text, structure
+from grpo_jax.data.choices import chosen_letter, letters_of_choice
+from grpo_jax.data.layout import FirstIndex
+from grpo_jax.errors import require
+
+# How many keys that can only be a choice's text outweigh one that can only be its place, and is then a slip.
+TEXTS_TO_A_SLIP = 10
+
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,6})(?:\.0+)?")
+
+
+class Options(NamedTuple):
+    """`labels` are what the row itself calls its choices, if anything."""
+
+    texts: tuple[str, ...] = ()
+    labels: tuple[str, ...] = ()
+
+
+def read_options(value: Any, *, first_release: bool = False) -> Options:
+    """From a list of texts, a list of {label, text}, a dict of those two lists, or a dict from label to text."""
+    if isinstance(value, str):
+        require(not re.search(r"'\s+'", value), "the choices have no commas between them. Write a JSON list.")
+        value = structure(value, "choices")
+    labels: Any = []
+    if isinstance(value, dict) and "text" in value:
+        value, labels = value["text"], value.get("label")
+    elif isinstance(value, dict):
+        labels = sorted(value, key=lambda label: str(label).lower().zfill(2))
+        value = [value[label] for label in labels]
+    if not isinstance(value, list | tuple):
+        raise WrongColumn('the choices are not a list. Write them as ["one", "two"].', "choices", "[]")
+    if any(isinstance(choice, dict) for choice in value):
+        if not all(isinstance(choice, dict) and "text" in choice for choice in value):
+            raise WrongColumn("the choices are objects with no field named text.", "choices")
+        value, labels = [choice["text"] for choice in value], [choice.get("label") for choice in value]
+    texts = [cell_text(choice, "choice") for choice in value]
+    while texts and not texts[-1]:
+        texts.pop()
+    require(all(texts), "a choice before the last is empty. Fill it in, or move the later ones up.")
+    _require_count(texts)
+    labels = labels[: len(texts)] if isinstance(labels, list | tuple) and not first_release else []
+    return Options(_unlettered(texts, first_release), tuple(str(label).strip().casefold() for label in labels))
+
+
+def mixed_options(question: str, right: str, wrong: Sequence[str]) -> tuple[Options, str]:
+    """With the right one's letter. The row's own words seed the order, so it is the same wherever the row stands."""
+    texts = [right, *sorted(text for text in wrong if text != right)]
+    _require_count(texts)
+    random.Random("\n".join((question, *texts))).shuffle(texts)
+    return Options(tuple(texts)), ascii_uppercase[texts.index(right)]
+
+
+def keys_are_texts(keys: Sequence[tuple[str, Options]]) -> bool:
+    """Whether a file's keys, taken together, show that they spell out the right choice."""
+    readings = [(_is_text(key, options), _is_place(key, options)) for key, options in keys]
+    return readings.count((True, False)) > TEXTS_TO_A_SLIP * readings.count((False, True))
+
+
+def possible_index(key: str, options: Options) -> int | None:
+    """The number, if it could count the choices and is not one of their labels."""
+    number = _whole_number(key)
+    return number if number is not None and number <= len(options.texts) and _label(key, options) is None else None
+
+
+def right_letter(key: str, options: Options, first_index: FirstIndex) -> str:
+    letters, number, label = ascii_uppercase[: len(options.texts)], _whole_number(key), _label(key, options)
+    if first_index == "text" and (place := _place_of_text(key, options)) is not None:
+        return letters[place]
+    if label is not None and (first_index != "text" or number is None):
+        return letters[label]
+    if number is not None and isinstance(first_index, int):
+        require(
+            first_index <= number < first_index + len(letters),
+            f"the answer {number} is not one of {len(letters)} choices that count from data.first_index={first_index}.",
+        )
+        return letters[number - first_index]
+    letter = chosen_letter(key, options.texts)
+    if letter is None or letter not in letters:
+        counts = first_index is None and possible_index(key, options) is not None
+        cause = "could count the choices from 0 or from 1" if counts else "is not one of the choices"
+        message = f"the answer {key[:60]!r} {cause}. Write the right choice's letter, A to {letters[-1]}, or its text."
+        raise WrongColumn(message, "choices", "[]")
+    return letter
+
+
+def _require_count(texts: Sequence[str]) -> None:
+    require(len(texts) != 1 and len(texts) <= 26, f"a question needs 2 to 26 choices; this has {len(texts)}.")
+
+
+def _unlettered(texts: Sequence[str], first_release: bool) -> tuple[str, ...]:
+    after = r"[.)]\s+" if first_release else r" ?[.):]\s*(?=\S)"
+    found = [re.match(rf"\(?{letter}{after}", text, re.I) for letter, text in zip(ascii_uppercase, texts, strict=False)]
+    return tuple(one.string[one.end() :] for one in found if one) if all(found) else tuple(texts)
+
+
+def _whole_number(key: str) -> int | None:
+    found = _WHOLE_NUMBER.fullmatch(key)
+    return int(found[1]) if found else None
+
+
+def _label(key: str, options: Options) -> int | None:
+    number = _whole_number(key)
+    label = key.strip("().").casefold() if number is None else str(number)
+    return options.labels.index(label) if label in options.labels else None
+
+
+def _is_letter(key: str, options: Options) -> bool:
+    return len(letter := key.strip("().").upper()) == 1 and letter in ascii_uppercase[: len(options.texts)]
+
+
+def _place_of_text(key: str, options: Options) -> int | None:
+    """A column of numbers with a gap in it is saved by pandas as 2.0."""
+    number = _whole_number(key)
+    spellings = (key,) if number is None else (key, str(number))
+    return next((options.texts.index(text) for text in spellings if text in options.texts), None)
+
+
+def _is_text(key: str, options: Options) -> bool:
+    if _place_of_text(key, options) is not None:
+        return True
+    return not _is_letter(key, options) and bool(letters_of_choice(key, options.texts))
+
+
+def _is_place(key: str, options: Options) -> bool:
+    return _is_letter(key, options) or _label(key, options) is not None or possible_index(key, options) is not None
