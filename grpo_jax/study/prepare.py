@@ -13,6 +13,7 @@ from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan
 from grpo_jax.stress.registry import read_designs
 from grpo_jax.study import capacity, checks, external
 from grpo_jax.study.base_model import UntrainedModel
+from grpo_jax.study.first_reading import read_as_begun
 from grpo_jax.study.folder import require_no_training_run
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.plan import Arm, Plan, plan_base, plan_training
@@ -80,9 +81,9 @@ def _plan_scoring(settings: EvaluateSettings, task: Task, examiner: Examiner) ->
 
 def _splits(settings: Settings, task: Task, loader: Loader, *, with_train: bool) -> Splits:
     is_pooled = settings.study.name == CROSSFIT
-    splits = task.splits(
-        settings.data, loader.grader, with_train=settings.study.pool != "test" if is_pooled else with_train
-    )
+    with_train = settings.study.pool != "test" if is_pooled else with_train
+    load = partial(task.splits, grader=loader.grader, with_train=with_train)
+    splits = load(settings.data) if is_pooled else read_as_begun(load, settings.data, locate(settings.run_dir))
     splits.notes.extend(task.grading_notes(splits, settings.prompt, loader.grader))
     if not is_pooled:
         return as_begun(splits, locate(settings.run_dir))

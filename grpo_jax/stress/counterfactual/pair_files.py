@@ -9,8 +9,9 @@ from string import ascii_uppercase
 from typing import Any
 
 from grpo_jax.data.choices import chosen_letter
+from grpo_jax.data.layout import snake_case
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.rows import QUESTION_NAMES, problem_from_row, snake_case, text_field
+from grpo_jax.data.rows import QUESTION_NAMES, problem_from_row, text_field
 from grpo_jax.data.tables import Row, read_rows
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import Grader

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from grpo_jax.data.files import load_problems
+from grpo_jax.data.files import read_problems
+from grpo_jax.data.hub import HUB_PREFIX
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, user_message
 from grpo_jax.data.splits import IN_MEMORY
@@ -30,11 +31,12 @@ def read_own_embeddings(config: DistributionConfig, inputs: Inputs) -> tuple[Vec
     data = inputs.data
     by_text: dict[str, np.ndarray] = {}
     listings, widths = [], []
-    for name, data_file in ((config.train_embeddings, data.train), (config.test_embeddings, data.test)):
+    for split, name in (("train", config.train_embeddings), ("test", config.test_embeddings)):
+        data_file = getattr(data, split)
         path = Path(str(name)).expanduser()
         listing = (
             Path(data_file).expanduser()
-            if data_file and data_file not in IN_MEMORY.values()
+            if data_file and data_file not in IN_MEMORY.values() and not data_file.startswith(HUB_PREFIX)
             else path.with_suffix(".jsonl")
         )
         require(
@@ -42,7 +44,8 @@ def read_own_embeddings(config: DistributionConfig, inputs: Inputs) -> tuple[Vec
             f"{path} needs {listing} beside it, to say which problem each row belongs to. Write the splits with "
             "study=opg splits_only=true, and save each one's embeddings beside it.",
         )
-        problems = load_problems(listing)
+        table = read_problems(listing, name=str(listing), needs_answers=None, layout=data.layout(split), split=split)
+        problems = [problem for _, problem in table.rows]
         vectors = read_embeddings(path, len(problems))
         by_text |= zip(map(_bare_text, problems), vectors, strict=True)
         listings.append(listing)

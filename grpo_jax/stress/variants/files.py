@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from grpo_jax.data.files import load_problems
+from grpo_jax.data.layout import snake_case
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.rows import snake_case
 from grpo_jax.errors import require
 from grpo_jax.stress.variants.numerals import asked_text
 
