@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from grpo_jax.errors import require
+from grpo_jax.errors import InputError, require
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, abstract_trainable, assemble
+from grpo_jax.runs.records import OWN_ROLES
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import write_json
 from grpo_jax.sampling.tokens import Decoding
@@ -22,7 +23,7 @@ from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.settings import TrainingSettings
 from grpo_jax.training.step import Step
 from grpo_jax.training.tracking import tracking
-from grpo_jax.training.trainer import ModelTrainer
+from grpo_jax.training.trainer import ModelTrainer, Stalled
 
 SAMPLED_TARGETS = "sampled_targets.json"
 
@@ -45,6 +46,7 @@ def start_training(
         steps=training.steps,
         seed=arm.noise,
         longest=settings.longest,
+        stop_early=settings.stop_early and _ends_the_study(arm),
         train=training.train,
         algo=training.algo,
         lora=settings.lora,
@@ -66,7 +68,8 @@ def start_training(
 def watching(
     arm: Arm, trainer: ModelTrainer, folder: Path | None, settings: Settings, display: Display
 ) -> Iterator[Callable[[Step], None]]:
-    """Yields what shows a step in the terminal and in W&B."""
+    """Yields what shows a step in the terminal and in W&B. An arm that can learn nothing is named."""
+    warned = trainer.settings.stop_early
     with (
         tracking(
             settings.wandb, group=settings.run_dir, name=arm.label, folder=folder, settings=asdict(settings)
@@ -75,10 +78,21 @@ def watching(
     ):
 
         def show(step: Step) -> None:
+            nonlocal warned
             print_step(step)
             log(step)
+            if not warned and trainer.stall:
+                warned = True
+                display.warn([f"{arm.label} trains on, but {trainer.stall}."])
 
-        yield show
+        try:
+            yield show
+        except Stalled as stall:
+            saved, where = (", which is saved", "; for that, choose another run_dir") if folder else ("", "")
+            raise InputError(
+                f"{arm.label} stopped at step {trainer.progress.step}{saved}: {stall}"
+                f"{where}. To go on regardless, set stop_early=false."
+            ) from None
 
 
 def load_trained(arm: Arm, folder: Path, lora: LoraConfig, loader: Loader) -> Decoder | None:
@@ -89,6 +103,11 @@ def load_trained(arm: Arm, folder: Path, lora: LoraConfig, loader: Loader) -> De
     abstract = abstract_trainable(loader.source(arm.model).weights_architecture, lora)
     frozen = loader.weights(arm.model) if lora.rank else None
     return assemble(checkpoints.weights(abstract, loader.hardware.mesh), frozen)
+
+
+def _ends_the_study(arm: Arm) -> bool:
+    """That a specialist or a control is stuck is a finding, and the other arms are worth their cost without it."""
+    return arm.entry.role in OWN_ROLES
 
 
 def _sampled_targets(

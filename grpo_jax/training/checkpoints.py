@@ -16,6 +16,7 @@ from grpo_jax.errors import InputError, require
 from grpo_jax.models.lora import Trainable
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
 from grpo_jax.runtime.storage import in_bucket, unwritable
+from grpo_jax.training.stalling import Tally
 from grpo_jax.training.update import TrainState, zero_moments
 
 FORMAT_VERSION = 2
@@ -47,7 +48,8 @@ class CheckpointConfig:
 class Progress:
     """The micro-batch size is kept because it sets the order of sums, and so the last bits of the weights.
 
-    `offset_seed` is None where the master weights began without offsets, as all of format 1 did.
+    `offset_seed` is None where the master weights began without offsets, as all of format 1 did. `tally` is None
+    where the first steps were not counted, as in format 1, and such a run is never stopped early.
     """
 
     micro_batch_tokens: int
@@ -57,6 +59,7 @@ class Progress:
     tokens: int = 0
     seconds: float = 0.0
     learning_rates: list[float] = field(default_factory=list)
+    tally: Tally | None = None
 
 
 class Checkpoints:
@@ -85,7 +88,7 @@ class Checkpoints:
         stored = dict(self._restore(progress=ocp.args.JsonRestore())["progress"])
         version = stored.pop("format_version")
         require(version <= FORMAT_VERSION, f"{self._folder} has format version {version}. Upgrade grpo_jax.")
-        return Progress(**stored)
+        return Progress(**stored | {"tally": stored.get("tally") and Tally(**stored["tally"])})
 
     def save(self, state: TrainState, progress: Progress) -> None:
         items = ocp.args.Composite(

@@ -21,6 +21,7 @@ from grpo_jax.training.losses import LARGEST_LOG_RATIO, Aggregation, Objective, 
 from grpo_jax.training.order import draw
 from grpo_jax.training.packing import Example
 from grpo_jax.training.rewarding import RewardedGroup, reward_groups, reward_metrics, sample_rows, totals
+from grpo_jax.training.stalling import Rollout
 from grpo_jax.training.step import StepResult
 
 
@@ -81,20 +82,22 @@ class GRPO:
         responses = [response for group in groups for response in group.responses]
         graded = [one.grade.correct for one in responses if one.problem.answer or self.responder.own_grader]
         lengths = [len(response.completion.token_ids) for response in responses]
+        cut_off = np.reshape([response.cut_off for response in responses], rewards.shape)
         metrics: dict[str, Any] = {
             **reward_metrics(groups),
             "accuracy": float(np.mean(graded)) if graded else None,
             "entropy": float(np.average([one.completion.entropy for one in responses], weights=lengths)),
             **update_metrics,
             "flat_groups": float(np.mean(~varies(rewards))),
-            "cut_off": float(np.mean([response.cut_off for response in responses])),
+            "cut_off": float(cut_off.mean()),
             "grader_timeouts": sum(response.grade.timed_out for response in responses),
             "completion_tokens": sum(lengths),
             "completion_length": float(np.mean(lengths)),
             "sample_seconds": sampled - started,
             "update_seconds": time.perf_counter() - sampled,
         }
-        return StepResult(drawn=len(groups), metrics=metrics, samples=sample_rows(groups[0]))
+        rollout = Rollout(rewards=rewards, cut_off=cut_off, masked=self.config.mask_cut_off)
+        return StepResult(drawn=len(groups), metrics=metrics, samples=sample_rows(groups[0]), rollout=rollout)
 
     def _roll_out(self, decoder: Decoder, step: int, cursor: int) -> list[RewardedGroup]:
         """Groups for a step's prompts and, with dynamic sampling, for more until enough of them vary in reward."""

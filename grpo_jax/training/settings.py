@@ -18,6 +18,7 @@ class TrainingSettings:
     steps: int
     seed: int
     longest: int
+    stop_early: bool
     train: TrainConfig
     algo: AlgoConfig
     lora: LoraConfig

@@ -13,6 +13,7 @@ from grpo_jax.training.checkpoints import Checkpoints, Progress
 from grpo_jax.training.learner import Learner, TrainConfig
 from grpo_jax.training.memory import size_update
 from grpo_jax.training.offsets import with_offsets, without_offsets
+from grpo_jax.training.stalling import Tally
 from grpo_jax.training.update import TrainState, zero_moments
 
 
@@ -43,7 +44,9 @@ def start_learner(
     else:
         # Adapters need no offsets: one half starts off the grid, and the other at zero.
         offset = hardware.dtype == "bfloat16" and not lora.rank
-        progress = Progress(micro_batch_tokens=hardware.micro_batch_tokens, offset_seed=seed if offset else None)
+        progress = Progress(
+            micro_batch_tokens=hardware.micro_batch_tokens, offset_seed=seed if offset else None, tally=Tally()
+        )
         if lora.rank:
             weights = new_adapters(model, lora, np.uint32(seed), mesh)
         else:

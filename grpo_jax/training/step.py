@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from grpo_jax.training.learner import Learner
+from grpo_jax.training.stalling import Rollout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +14,7 @@ class StepResult:
     drawn: int
     metrics: dict[str, Any]
     samples: list[dict[str, Any]] = field(default_factory=list)
+    rollout: Rollout | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import Preempted, require
+from grpo_jax.errors import InputError, Preempted, require
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.models.decoder import Decoder
@@ -25,7 +25,11 @@ from grpo_jax.training.logs import Logs
 from grpo_jax.training.settings import TrainingSettings
 from grpo_jax.training.sft import SFT, encode_examples
 from grpo_jax.training.starting import start_learner
-from grpo_jax.training.step import Algorithm, Step
+from grpo_jax.training.step import Algorithm, Step, StepResult
+
+
+class Stalled(InputError):
+    """Nothing can be learnt, and training stopped early."""
 
 
 class ModelTrainer:
@@ -95,6 +99,11 @@ class ModelTrainer:
     def total_updates(self) -> int:
         return self.settings.steps * self._updates_per_step
 
+    @property
+    def stall(self) -> str | None:
+        """Why nothing can be learnt, if that is so."""
+        return self.progress.tally.stall() if self.progress.tally else None
+
     def steps(self) -> Generator[Step, None, None]:
         """The steps that are left. Each is yielded ahead of its checkpoint, so a kill cannot skip the caller's part.
 
@@ -119,6 +128,9 @@ class ModelTrainer:
 
                 try:
                     while self.progress.step < self.settings.steps:
+                        if self.settings.stop_early and self.stall:
+                            save()
+                            raise Stalled(self.stall)
                         step = self._step()
                         if logs:
                             logs.write(step)
@@ -159,17 +171,18 @@ class ModelTrainer:
         seconds, tokens = time.perf_counter() - started, result.metrics["completion_tokens"]
         speed = {"step_seconds": seconds, "tokens_per_second": tokens / seconds}
         metrics = result.metrics | self._learner.meter.read() | speed
-        self.progress = _advanced(self.progress, result.drawn, metrics)
+        self.progress = _advanced(self.progress, result, metrics)
         shown = self.settings.log.shows_completions(number, self.settings.steps)
         return Step(number=number, metrics=metrics, samples=result.samples, shown=result.samples if shown else [])
 
 
-def _advanced(progress: Progress, drawn: int, metrics: dict[str, float]) -> Progress:
+def _advanced(progress: Progress, result: StepResult, metrics: dict[str, float]) -> Progress:
     return replace(
         progress,
         step=progress.step + 1,
-        cursor=progress.cursor + drawn,
+        cursor=progress.cursor + result.drawn,
         tokens=progress.tokens + int(metrics["completion_tokens"]),
         seconds=progress.seconds + metrics["step_seconds"],
         learning_rates=[*progress.learning_rates, metrics["learning_rate"]],
+        tally=progress.tally.after(result.rollout) if progress.tally and result.rollout else None,
     )
