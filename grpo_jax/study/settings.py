@@ -150,6 +150,7 @@ class Settings:
     run_dir: str = "runs/default"
     dry_run: bool = False
     splits_only: bool = False
+    stop_early: bool = True
     seeds: tuple[int, ...] = (0,)
     only: OnlyConfig = field(default_factory=OnlyConfig)
     plan: PlanConfig = field(default_factory=PlanConfig)
