@@ -2,10 +2,11 @@
 
 import os
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NoReturn
@@ -38,7 +39,8 @@ def run_command(name: str, kind: type[Config], action: Callable[[Config, list[st
     @hydra.main(config_path=str(CONF), config_name=name, version_base="1.3")
     def main(composed: DictConfig) -> None:
         prepare_process()  # In here, since a launcher may run this in another process.
-        with _one_message(defaults), preemption.owning_signal():  # Ahead of Hydra, which would add a line of its own.
+        # Ahead of Hydra, which would add a line of its own.
+        with _one_message(defaults), preemption.owning_signals(_leave_at_once), _no_exit():
             _refuse_shadowed_files()
             values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
             action(parse_config(kind, values), command, Console())
@@ -54,8 +56,9 @@ def _one_message(defaults: dict[str, Any]) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         _fail("Interrupted. The same command goes on from the last checkpoint.", status=130)
-    except Preempted:
-        _fail("Stopped by SIGTERM. The last whole step is saved, and the same command goes on from it.", status=143)
+    except Preempted as stop:
+        cause = "Interrupted" if stop.args[0] == signal.SIGINT else "Stopped by SIGTERM"
+        _fail(f"{cause}. The last whole step is saved, and the same command goes on from it.", 128 + stop.args[0])
     except (HydraException, OmegaConfBaseException) as error:
         unknown = re.match(r"Could not override '([^'@]+)'", str(error))
         if unknown and unknown[1] == "exp":
@@ -72,6 +75,33 @@ def _one_message(defaults: dict[str, Any]) -> Iterator[None]:
             traceback.print_exc()
             _fail("This host failed or lost another, so all stop. The same command goes on from the last checkpoint.")
         raise
+
+
+@contextmanager
+def _no_exit() -> Iterator[None]:
+    """A script that starts the command would take status 0 to mean that its work is done."""
+    try:
+        yield
+    except SystemExit as stop:
+        caller = traceback.extract_tb(stop.__traceback__)[-1]
+        raise InputError(f"{caller.filename}, line {caller.lineno}, called sys.exit({stop}) amid the work.") from stop
+
+
+def _leave_at_once(error: BaseException) -> NoReturn:
+    """With no wait for the main thread, and so with none of the tidying that it would do."""
+    status = 1
+    try:
+        Console(file=sys.__stdout__).show_cursor()
+        with _one_message({}):
+            raise error
+    except SystemExit as stop:
+        status = int(stop.code or status)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        with suppress(Exception):
+            sys.stdout.flush()
+        os._exit(status)
 
 
 def register_defaults(kind: type[Any]) -> dict[str, Any]:

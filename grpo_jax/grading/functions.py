@@ -7,7 +7,8 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -15,9 +16,10 @@ from typing import Any
 
 from grpo_jax.data.columns import whole_row
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import InputError, Preempted, require
 from grpo_jax.grading.importing import import_function
 from grpo_jax.grading.source import source_fingerprint
+from grpo_jax.runtime.preemption import interruptible
 
 _TRL_NAMES = {"completions", "prompts", "completion_ids"}
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
@@ -98,14 +100,11 @@ class UserFunction:
         pending = self._call(replies)
 
         def values() -> list[Any]:
-            try:
+            if (error := _error_of(pending)) is None:
                 return self._listed(pending.result(), len(replies.texts))
-            except Exception as error:
-                if not pending.exception():
-                    raise
-                rows = (row for row in range(len(replies.texts)) if self._call(replies.only(row)).exception())
-                place = next((f" for {replies.describe(row)}" for row in rows), "")
-                raise InputError(f"{self.title} raised {_describe_error(error)}{place}.") from error
+            rows = (row for row in range(len(replies.texts)) if _error_of(self._call(replies.only(row))) is not None)
+            place = next((f" for {replies.describe(row)}" for row in rows), "")
+            raise InputError(f"{self.title} {_describe_error(error)}{place}.") from error
 
         return values
 
@@ -113,8 +112,10 @@ class UserFunction:
         positional, keywords = self._arguments(replies)
         done: Future[Any] = Future()
         try:
-            result = self._function(*positional, **keywords)
-        except Exception as error:
+            result = interruptible(lambda: self._function(*positional, **keywords))
+        except (KeyboardInterrupt, Preempted):
+            raise
+        except BaseException as error:  # sys.exit() in a reward must not pass for the end of the run.
             done.set_exception(error)
             return done
         if inspect.isawaitable(result):
@@ -189,12 +190,28 @@ async def _awaited(result: Awaitable[Any]) -> Any:
 def _event_loop(process_id: int) -> asyncio.AbstractEventLoop:
     """On a thread of its own, since a notebook's is busy; and one for good, since async clients bind to theirs."""
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="grpo_jax async rewards", daemon=True).start()
+
+    def run() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # These end a loop, as well as the task that raised them.
+                loop.run_forever()
+
+    threading.Thread(target=run, name="grpo_jax async rewards", daemon=True).start()
     return loop
 
 
-def _describe_error(error: Exception) -> str:
+def _error_of(call: Future[Any]) -> BaseException | None:
+    """Waits for the call to end."""
+    try:
+        return interruptible(call.exception)
+    except CancelledError as error:
+        return error.with_traceback(None)
+
+
+def _describe_error(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     ours = [index for index, frame in enumerate(frames) if frame.filename == __file__]
-    users = frames[ours[-1] + 1 :][:1]
-    return f"{type(error).__name__} ({error})" + "".join(f" at {f.filename}, line {f.lineno}" for f in users)
+    users = frames[ours[-1] + 1 :][:1] if ours else []
+    exited = isinstance(error, SystemExit)
+    what = f"called sys.exit({error})" if exited else f"raised {type(error).__name__} ({error})"
+    return what + "".join(f" at {frame.filename}, line {frame.lineno}" for frame in users)

@@ -20,10 +20,14 @@ _LARGEST_FLOAT32 = 3.4e38
 
 @dataclass(frozen=True, kw_only=True)
 class RewardConfig:
-    """Each function as module:name. With none, the grader's verdict is the reward. Weights are 1 unless given."""
+    """Each function as module:name. With none, the grader's verdict is the reward. Weights are 1 unless given.
+
+    `accept_edits` lets a run go on after a function's code was changed, as it must be to mend a fault.
+    """
 
     function: str | tuple[str, ...] | None = None
     weights: tuple[float, ...] | None = None
+    accept_edits: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ These functions know nothing of other hosts. Code that every host runs writes in
 import hashlib
 import json
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +42,33 @@ def write_bytes(path: Path, content: bytes) -> None:
         partial.write_bytes(content)
         partial.replace(path)
     except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
         raise unwritable(path, error.strerror) from error
+
+
+@contextmanager
+def whole_folder(folder: Path, *faults: type[Exception]) -> Iterator[Path]:
+    """Yields where to write the files of a new or empty folder on a disk. After a fault it is still empty.
+
+    `faults` are those that a writer raises in place of an OSError.
+    """
+    partial = folder / ".partial"  # Inside, since the folder may be a mount point or the current directory.
+    try:
+        shutil.rmtree(partial, ignore_errors=True)
+        partial.mkdir(parents=True)
+        yield partial
+        for path in list(partial.iterdir()):
+            path.rename(folder / path.name)
+    except (OSError, *faults) as error:
+        raise unwritable(folder, getattr(error, "strerror", None) or error) from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def holds_files(folder: Path) -> bool:
+    """Apart from what `whole_folder` was writing when its process was killed."""
+    return any(path.name != ".partial" for path in folder.iterdir())
 
 
 def unwritable(path: Path, reason: object) -> InputError:
@@ -78,6 +105,27 @@ def remove_folder(folder: Path) -> None:
     if aside.exists():
         shutil.rmtree(aside)
     shutil.rmtree(folder.rename(aside))
+
+
+def move_folder(folder: Path, target: Path) -> None:
+    """It takes the place of anything that is there."""
+    if target.exists():
+        remove_folder(target)
+    if in_bucket(folder):
+        bucket: Any = folder
+        bucket.fs.mv(bucket.path, getattr(target, "path", None), recursive=True)
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    folder.rename(target)
+
+
+def in_units(size: float) -> str:
+    """Bytes, as 640 KiB or 1.5 GiB."""
+    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
+        if size < 1024 or unit == "TiB":
+            break
+        size /= 1024
+    return f"{size:,.{int(size < 100 and unit != 'bytes')}f} {unit}"
 
 
 def fingerprint(value: Any) -> str:

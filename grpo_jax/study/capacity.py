@@ -11,8 +11,7 @@ from grpo_jax.errors import require
 from grpo_jax.models.lora import abstract_trainable
 from grpo_jax.models.splitting import check_mesh
 from grpo_jax.runtime import hosts
-from grpo_jax.runtime.machines import GIB
-from grpo_jax.runtime.storage import in_bucket
+from grpo_jax.runtime.storage import in_bucket, in_units
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.memory import footprint
@@ -41,8 +40,8 @@ def check_fit(model: str, loader: Loader, settings: Settings, *, training: bool)
     needed = needs.floor if training else loaded + needs.sampler_weights
     require(
         needed <= hardware.memory_bytes or not settings.hardware.check_fit,
-        f"{'Training' if training else 'Scoring'} {model} needs at least {needed / GIB:.0f} GiB a device, and this "
-        f"machine ({hardware}) has {hardware.memory_bytes / GIB:.0f} GiB. Use larger or more accelerators, "
+        f"{'Training' if training else 'Scoring'} {model} needs at least {in_units(needed)} a device, and this "
+        f"machine ({hardware}) has {in_units(hardware.memory_bytes)}. Use larger or more accelerators, "
         f"{'lora.rank=16, ' * (training and not settings.lora.rank)}{SMALLER}.",
     )
 
@@ -65,9 +64,13 @@ def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, loader: L
     needed = checkpoint_bytes(steps_by_arm, model, loader, settings)
     existing = next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())
     free = hosts.on_first(lambda: shutil.disk_usage(existing).free)
+    cures = ["Free some space", "choose another run_dir"]
+    if settings.checkpoint.keep_finished:
+        cures.append("set checkpoint.keep_finished=false to delete each arm's once it is scored")
+    if settings.checkpoint.kept_after(max(steps_by_arm)) > 1:
+        cures.append("keep fewer with checkpoint.keep and checkpoint.keep_every")
     require(
         needed <= free,
-        f"The checkpoints of {len(steps_by_arm)} arms need {needed / GIB:.0f} GiB, and {run_dir} has "
-        f"{free / GIB:.0f} GiB free. Choose another run_dir, or checkpoint.keep_finished=false to delete each arm's "
-        "once it is scored.",
+        f"The checkpoints that this run holds at once need {in_units(needed)}, and {run_dir} has "
+        f"{in_units(free)} free. {', or '.join(cures)}.",
     )

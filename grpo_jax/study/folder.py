@@ -1,23 +1,25 @@
 """Whether a run folder can take these arms, and what each has left to do there. Nothing here writes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
+from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.runs import identity
+from grpo_jax.runs.checkpoint_files import last_saved_step
 from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.records import CROSSFIT, EXTERNAL
-from grpo_jax.runs.store import arm_folder, is_finished, read_result, read_run
+from grpo_jax.runs.store import arm_folder, is_finished, read_effort, read_result, read_run
+from grpo_jax.runtime.storage import locate
 from grpo_jax.study.identity import describe_arm
 from grpo_jax.study.models import SAMPLED_TARGETS
 from grpo_jax.study.plan import Arm
 from grpo_jax.study.scoring import Examiner
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import Task
-from grpo_jax.training.checkpoints import saved_progress
 
 # Each arm's identity, by its label.
 Identities = dict[str, dict[str, Any]]
@@ -43,10 +45,35 @@ def identify_arms(
             scorings[model] == scorings[arms[0].model],
             f"{model} and {arms[0].model} have different chat templates, so their scores cannot be compared.",
         )
-    return {
+    identities = {
         arm.label: describe_arm(arm, examiner.loader.source(arm.model), scorings[arm.model], settings, task)
+        | describe_tokenizer(examiner.loader.responder(arm.model).tokenizer)
         for arm in arms
     }
+    if settings.reward.accept_edits:
+        begun = sorted(locate(settings.run_dir).glob(f"arms/*/*/{identity.FILE}"))
+        sources = reward_sources([path.parent for path in begun])
+        return {label: with_reward_sources(described, sources) for label, described in identities.items()}
+    return identities
+
+
+def reward_sources(folders: Sequence[Path]) -> dict[str, str]:
+    """By name, the fingerprints of the rewards with which the work in these folders began."""
+    stored = [identity.read_identity(folder)["identity"] for folder in folders if has_stored_work(folder)]
+    return {name: reward["source"] for each in stored for name, reward in (each.get("rewards") or {}).items()}
+
+
+def with_reward_sources(described: dict[str, Any], sources: Mapping[str, str]) -> dict[str, Any]:
+    """An edit is accepted but never adopted, so every later launch has to say so, and the report shows it."""
+    if not described.get("rewards"):
+        return described
+    rewards = {name: one | {"source": sources.get(name, one["source"])} for name, one in described["rewards"].items()}
+    return described | {"rewards": rewards}
+
+
+def describe_tokenizer(tokenizer: Tokenizer) -> dict[str, Any]:
+    """What decides which tokens are sampled, and where a reply ends. SFT teaches the first stop id."""
+    return {"stop ids": [*tokenizer.stop_ids[:1], *sorted(tokenizer.stop_ids[1:])], "vocabulary": tokenizer.size}
 
 
 def require_own_folder(run_dir: Path, arms: Sequence[Arm], identities: Identities) -> None:
@@ -70,14 +97,27 @@ def find_job(run_dir: Path, arm: Arm, sets: Sequence[ProblemSet], notes: list[st
     """The caller holds the arm's lock."""
     folder = arm_folder(run_dir, arm.entry.name, arm.seed)
     unfinished = _is_unfinished(arm, folder)
+    if unfinished and arm.training and is_retraining(folder):
+        notes.append(
+            f"{arm.label} has no checkpoint of its last step, so more steps mean training it again from step "
+            f"{last_saved_step(folder) + 1}. Its old records stay until there are new ones."
+        )
     left = [each for each in sets if each.takes(arm.entry) and (unfinished or _can_catch_up(arm, folder, each, notes))]
     return Job(arm=arm, folder=folder, unfinished=unfinished, sets=left)
 
 
 def has_stored_work(folder: Path) -> bool:
-    return is_finished(folder) or any(
-        any(folder.glob(files)) for files in ("checkpoints/*", "scores/*", SAMPLED_TARGETS)
-    )
+    written = any(any(folder.glob(files)) for files in ("scores/*", SAMPLED_TARGETS))
+    return written or is_finished(folder) or last_saved_step(folder) > 0
+
+
+def is_retraining(folder: Path) -> bool:
+    """Of an arm that is to have more steps: whether its result is of weights that it no longer has.
+
+    That result could not be had again, so it stays until the study has a new one.
+    """
+    effort = read_effort(folder) if is_finished(folder) else None
+    return effort is not None and effort.steps != last_saved_step(folder)
 
 
 def require_no_training_run(run_dir: Path) -> None:
@@ -91,7 +131,7 @@ def _is_unfinished(arm: Arm, folder: Path) -> bool:
     if arm.training is None or not folder.exists():
         return not is_finished(folder)
     effort = read_result(folder).effort if is_finished(folder) else None
-    done = max(effort.steps if effort else 0, _saved_step(folder))
+    done = max(effort.steps if effort else 0, last_saved_step(folder))
     require(
         done <= arm.training.steps,
         f"{folder} has already trained for {done} steps, not {arm.training.steps}. Choose another run_dir.",
@@ -103,7 +143,7 @@ def _can_catch_up(arm: Arm, folder: Path, problem_set: ProblemSet, notes: list[s
     """Whether a finished arm lacks a result on this set, and still has the weights to get one."""
     if problem_set.has_result(folder):
         return False
-    if arm.training is None or _saved_step(folder) == arm.training.steps:
+    if arm.training is None or last_saved_step(folder) == arm.training.steps:
         return True
     require(
         not problem_set.has_any_result(folder),
@@ -112,8 +152,3 @@ def _can_catch_up(arm: Arm, folder: Path, problem_set: ProblemSet, notes: list[s
     )
     notes.append(f"{arm.label} is not scored on the {problem_set.title}: it finished earlier and kept no checkpoint.")
     return False
-
-
-def _saved_step(folder: Path) -> int:
-    progress = saved_progress(folder)
-    return progress.step if progress else 0

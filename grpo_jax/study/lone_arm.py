@@ -9,11 +9,13 @@ from typing import Any
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.runs import identity
+from grpo_jax.runs.checkpoint_files import last_saved_step
 from grpo_jax.runtime.hardware import find_hardware
 from grpo_jax.runtime.locks import holding
 from grpo_jax.study import capacity, checks
+from grpo_jax.study.cures import advising
 from grpo_jax.study.display import Display
-from grpo_jax.study.folder import has_stored_work
+from grpo_jax.study.folder import describe_tokenizer, has_stored_work, reward_sources, with_reward_sources
 from grpo_jax.study.identity import describe_lone_arm
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.models import start_training, watching
@@ -21,7 +23,6 @@ from grpo_jax.study.plan import plan_training
 from grpo_jax.study.revisions import pinned_revisions
 from grpo_jax.study.settings import Settings, StudyConfig
 from grpo_jax.study.task import Task
-from grpo_jax.training.checkpoints import saved_progress
 from grpo_jax.training.logs import stored_row
 
 
@@ -52,6 +53,9 @@ class LoneArm:
         self.responder = loader.responder(model)
         self._identity = describe_lone_arm(self._arm, loader, settings, task) if folder else {}
         self._revisions = loader.source(model).revisions
+        self._identity |= describe_tokenizer(self.responder.tokenizer)
+        if folder and settings.reward.accept_edits:
+            self._identity = with_reward_sources(self._identity, reward_sources([folder]))
         with self._own_folder():
             if folder and not has_stored_work(folder):
                 capacity.check_disk(folder, [self._arm.training.steps], model, loader, settings)
@@ -68,6 +72,7 @@ class LoneArm:
                 f"{folder} has changed since this Trainer last wrote there. Make a new one to go on from there.",
             )
             with (
+                advising(self._arm, trainer, run_dir=folder),
                 watching(self._arm, trainer, folder, self._settings, self._display) as show,
                 closing(trainer.steps()) as steps,
             ):
@@ -87,8 +92,7 @@ class LoneArm:
         with holding(folder / "locks" / "trainer.lock", refusal=refusal):
             if has_stored_work(folder):
                 identity.require_same(folder, self._identity)
-            progress, steps = saved_progress(folder), self._arm.training and self._arm.training.steps
-            saved = progress.step if progress else 0
+            saved, steps = last_saved_step(folder), self._arm.training and self._arm.training.steps
             require(saved <= (steps or 0), f"{folder} has already trained for {saved} steps, not {steps}.")
             identity.write_identity(folder, self._arm.model, self._identity, self._revisions)
             yield saved

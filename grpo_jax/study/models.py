@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import require
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, abstract_trainable, assemble
@@ -23,7 +23,7 @@ from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.settings import TrainingSettings
 from grpo_jax.training.step import Step
 from grpo_jax.training.tracking import tracking
-from grpo_jax.training.trainer import ModelTrainer, Stalled
+from grpo_jax.training.trainer import ModelTrainer
 
 SAMPLED_TARGETS = "sampled_targets.json"
 
@@ -59,6 +59,7 @@ def start_training(
     trainer = ModelTrainer(
         loader.source(arm.model), responder, training.problems, own, rewards=used, targets=targets, folder=folder
     )
+    display.warn(f"{arm.label}: a damaged checkpoint is passed over, and was moved to {to}" for to in trainer.damaged)
     if trainer.progress.step:
         display.say(f"{arm.label}: resuming from step {trainer.progress.step}")
     return trainer
@@ -85,14 +86,7 @@ def watching(
                 warned = True
                 display.warn([f"{arm.label} trains on, but {trainer.stall}."])
 
-        try:
-            yield show
-        except Stalled as stall:
-            saved, where = (", which is saved", "; for that, choose another run_dir") if folder else ("", "")
-            raise InputError(
-                f"{arm.label} stopped at step {trainer.progress.step}{saved}: {stall}"
-                f"{where}. To go on regardless, set stop_early=false."
-            ) from None
+        yield show
 
 
 def load_trained(arm: Arm, folder: Path, lora: LoraConfig, loader: Loader) -> Decoder | None:

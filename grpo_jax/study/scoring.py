@@ -1,5 +1,6 @@
 """A model's records on a set of problems."""
 
+import math
 import time
 import zlib
 from collections.abc import Mapping, Sequence
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.problem_sets import ProblemSet, share_right
@@ -88,6 +90,11 @@ class Examiner:
                 chunk = by_length[start : start + PROBLEMS_AT_ONCE]
                 noise = [(arm.noise, step, zlib.crc32(problem.id.encode()), 1) for problem in chunk]
                 for group in responder.respond(decoder, chunk, noise, self.decoding, self.samples, advance):
+                    require(
+                        all(math.isfinite(response.completion.entropy) for response in group),
+                        f"{label} cannot be scored: its logits for problem {group[0].problem.id} are not finite, so "
+                        "its weights are broken. If it was trained here, lower the learning rate in another run_dir.",
+                    )
                     records[group[0].problem.id] = [
                         _record(response, name, step, sample, has_lenient=not responder.own_grader)
                         for sample, response in enumerate(group)

@@ -1,5 +1,6 @@
-"""Orbax checkpoints: weights, Adam's moments and how far the run has come."""
+"""Orbax checkpoints: weights, Adam's moments, how far the run has come, and checksums of all three."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -14,8 +15,11 @@ from jax.sharding import Mesh
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.lora import Trainable
+from grpo_jax.runs.checkpoint_files import CHECKPOINTS, DAMAGED, saved_steps
+from grpo_jax.runtime import hosts
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
-from grpo_jax.runtime.storage import in_bucket, unwritable
+from grpo_jax.runtime.storage import fingerprint, in_bucket, move_folder, unwritable
+from grpo_jax.training.checksums import checksums
 from grpo_jax.training.stalling import Tally
 from grpo_jax.training.update import TrainState, zero_moments
 
@@ -39,9 +43,9 @@ class CheckpointConfig:
 
     def kept_after(self, steps: int) -> int:
         """How many checkpoints an arm of this many steps leaves."""
-        latest = [*range(self.every, steps, self.every), steps][-self.keep :]
-        periodic = range(self.keep_every, steps, self.keep_every) if self.keep_every else ()
-        return len({*latest, *periodic})
+        latest = [*range(self.every, steps, self.every)[-self.keep :], steps][-self.keep :]
+        periodic = range(self.keep_every, steps, self.keep_every) if self.keep_every else range(0)
+        return len(periodic) + sum(step not in periodic for step in latest)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +66,14 @@ class Progress:
     tally: Tally | None = None
 
 
+class Damaged(InputError):
+    """`known_to_all` is false where other hosts, which read other files, may have met no fault."""
+
+    def __init__(self, message: str, *, known_to_all: bool = True) -> None:
+        super().__init__(message)
+        self.known_to_all = known_to_all
+
+
 class Checkpoints:
     """Saving goes on in the background, and `close` waits for it. Every host takes part in every call.
 
@@ -69,43 +81,65 @@ class Checkpoints:
     """
 
     def __init__(self, arm_folder: Path, config: CheckpointConfig | None = None) -> None:
-        self._folder = (arm_folder if in_bucket(arm_folder) else arm_folder.resolve()) / "checkpoints"
-        options = ocp.CheckpointManagerOptions(create=False)
+        self._arm_folder = arm_folder if in_bucket(arm_folder) else arm_folder.resolve()
+        self._folder = self._arm_folder / CHECKPOINTS
+        options = ocp.CheckpointManagerOptions(create=False, lightweight_initialize=True)
         if config:
             options = ocp.CheckpointManagerOptions(
-                max_to_keep=config.keep, keep_period=config.keep_every, cleanup_tmp_directories=True
+                max_to_keep=config.keep,
+                keep_period=config.keep_every,
+                cleanup_tmp_directories=True,
+                lightweight_initialize=True,
             )
         # Float32 weights hardly compress.
         handlers = {name: ocp.PyTreeCheckpointHandler(use_compression=False) for name in ("weights", "moments")}
         self._manager = ocp.CheckpointManager(
             str(self._folder), options=options, item_handlers={**handlers, "progress": ocp.JsonCheckpointHandler()}
         )
+        self._steps = saved_steps(self._arm_folder)
 
     def progress(self) -> Progress | None:
         """That of the latest checkpoint."""
-        if self._manager.latest_step() is None:
-            return None
-        stored = dict(self._restore(progress=ocp.args.JsonRestore())["progress"])
-        version = stored.pop("format_version")
-        require(version <= FORMAT_VERSION, f"{self._folder} has format version {version}. Upgrade grpo_jax.")
-        return Progress(**stored | {"tally": stored.get("tally") and Tally(**stored["tally"])})
+        return self._read_progress(self._steps[-1])[0] if self._steps else None
+
+    def weights(self, abstract: Trainable, mesh: Mesh) -> Trainable:
+        """Those of the latest checkpoint."""
+        return self._restore_tree(self._steps[-1], "weights", abstract, mesh)
+
+    def latest_whole(self, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, Progress] | None:
+        """None if there is no checkpoint, and an error if there are only damaged ones."""
+        faults = []
+        for step in reversed(self._steps):
+            try:
+                return self._state(step, abstract, mesh), self._read_progress(step)[0]
+            except Damaged as fault:
+                faults.append(str(fault))
+                if hosts.count() > 1 and not fault.known_to_all:
+                    break
+        if faults:
+            raise InputError(
+                f"{faults[0]} Put back a copy of it, or delete that folder to train on from an earlier checkpoint or "
+                "from the start."
+            )
+        return None
+
+    def set_aside_after(self, step: int) -> list[Path]:
+        """Later checkpoints would be in the way of the steps that are to be done again. Returns where they went."""
+        moves = {self._folder / str(n): self._arm_folder / DAMAGED / str(n) for n in self._steps if n > step}
+        hosts.on_first(lambda: [move_folder(*move) for move in moves.items()])
+        return list(moves.values())
 
     def save(self, state: TrainState, progress: Progress) -> None:
+        trees = {"weights": _by_name(state.weights), "moments": _by_name(state.moments)}
+        stored = {"format_version": FORMAT_VERSION, **asdict(progress)}
+        stored["checksums"] = {item: checksums(tree) for item, tree in trees.items()}
         items = ocp.args.Composite(
-            weights=ocp.args.PyTreeSave(_by_name(state.weights)),
-            moments=ocp.args.PyTreeSave(_by_name(state.moments)),
-            progress=ocp.args.JsonSave({"format_version": FORMAT_VERSION, **asdict(progress)}),
+            **{item: ocp.args.PyTreeSave(tree) for item, tree in trees.items()},
+            progress=ocp.args.JsonSave(stored | {"own_checksum": fingerprint(stored)}),
         )
         with self._saving():
             saved = self._manager.save(progress.step, args=items, force=True)
         require(saved, f"Step {progress.step} was not saved in {self._folder}.")
-
-    def weights(self, abstract: Trainable, mesh: Mesh) -> Trainable:
-        return self._restore_tree("weights", abstract, mesh)
-
-    def state(self, abstract: Trainable, mesh: Mesh) -> TrainState:
-        weights = self.weights(abstract, mesh)
-        return TrainState(weights, self._restore_tree("moments", zero_moments.eval_shape(weights, mesh), mesh))
 
     def check(self) -> None:
         """Raise the fault of a save that has failed in the background."""
@@ -122,28 +156,66 @@ class Checkpoints:
     def _saving(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:  # TensorStore's faults are long ValueErrors that name the OS's.
-            code = re.search(r"os_error_code='(\d+)'", str(error))
-            raise unwritable(self._folder, os.strerror(int(code[1])) if code else error) from error
+        except Exception as error:  # Orbax raises a bare Exception from some of TensorStore's.
+            reason = _system_reason(error)
+            if not (reason or isinstance(error, OSError | ValueError)):
+                raise
+            raise unwritable(self._folder, reason or error) from error
 
-    def _restore_tree(self, item: str, abstract: Tree, mesh: Mesh) -> Tree:
+    def _state(self, step: int, abstract: Trainable, mesh: Mesh) -> TrainState:
+        weights = self._restore_tree(step, "weights", abstract, mesh)
+        return TrainState(weights, self._restore_tree(step, "moments", zero_moments.eval_shape(weights, mesh), mesh))
+
+    def _read_progress(self, step: int) -> tuple[Progress, dict[str, dict[str, int]]]:
+        """With the checksums of the other items. Format 1 has none."""
+        with self._reading(step, "progress"):
+            stored = json.loads((self._folder / str(step) / "progress" / "metadata").read_bytes())
+            version, own_checksum = int(stored["format_version"]), stored.pop("own_checksum", None)
+        require(version <= FORMAT_VERSION, f"{self._folder} has format version {version}. Upgrade grpo_jax.")
+        if own_checksum not in (None, fingerprint(stored)):
+            raise Damaged(f"The checkpoint {self._folder / str(step)} is damaged: its progress is not as it was saved.")
+        with self._reading(step, "progress"):
+            del stored["format_version"]
+            expected, tally = stored.pop("checksums", {}), stored.pop("tally", None)
+            return Progress(**stored, tally=tally and Tally(**tally)), expected
+
+    def _restore_tree(self, step: int, item: str, abstract: Tree, mesh: Mesh) -> Tree:
         wanted, shardings = _by_name(abstract), _by_name(weight_shardings(abstract, mesh))
         placement = {name: ocp.ArrayRestoreArgs(sharding=sharding) for name, sharding in shardings.items()}
-        found = self._restore(**{item: ocp.args.PyTreeRestore(restore_args=placement)})[item]
+        expected = self._read_progress(step)[1].get(item)
+        with self._reading(step, item):
+            asked = ocp.args.Composite(**{item: ocp.args.PyTreeRestore(restore_args=placement)})
+            restored = self._manager.restore(step, args=asked)[item]
+            found = {name: restored[name] for name in wanted}
         for name, leaf in wanted.items():
             same = (found[name].shape, found[name].dtype) == (leaf.shape, leaf.dtype)
             require(same, f"{self._folder}: {name} has another shape or type than this model's.")
-        return jax.tree.unflatten(jax.tree.structure(abstract), [found[name] for name in wanted])
+        if expected and (changed := [name for name, value in checksums(found).items() if value != expected[name]]):
+            raise Damaged(
+                f"The checkpoint {self._folder / str(step)} is damaged: {changed[0]} in its {item} is not as it was "
+                "saved."
+            )
+        return jax.tree.unflatten(jax.tree.structure(abstract), list(found.values()))
 
-    def _restore(self, **items: Any) -> Any:
+    @contextmanager
+    def _reading(self, step: int, item: str) -> Iterator[None]:
         try:
-            return self._manager.restore(self._manager.latest_step(), args=ocp.args.Composite(**items))
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"The checkpoint in {self._folder} cannot be read: {error}") from error
+            yield
+        except Exception as error:  # Orbax raises a bare Exception for a file that is cut short.
+            if isinstance(error, MemoryError | jax.errors.JaxRuntimeError):
+                raise
+            reason = _system_reason(error) or "a file is cut short, missing or overwritten"
+            message = f"The checkpoint {self._folder / str(step)} is damaged: its {item} cannot be read ({reason})."
+            raise Damaged(message, known_to_all=item == "progress") from error
 
 
-def saved_progress(folder: Path) -> Progress | None:
-    return Checkpoints(folder).progress() if (folder / "checkpoints").exists() else None
+def _system_reason(error: BaseException | None) -> str | None:
+    """What the operating system said. TensorStore's faults are long ValueErrors that hold its code."""
+    if error is None:
+        return None
+    if code := re.search(r"os_error_code='(\d+)'", str(error)):
+        return os.strerror(int(code[1]))
+    return getattr(error, "strerror", None) or _system_reason(error.__cause__)
 
 
 def _by_name(tree: Any) -> dict[str, Any]:

@@ -1,8 +1,9 @@
 """One GRPO step: sample groups, reward them, and make its updates."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -71,9 +72,11 @@ class GRPO:
     steps: int
     seed: int
 
-    def __call__(self, learner: Learner, step: int, cursor: int) -> StepResult:
+    def prepare(self, learner: Learner, step: int, cursor: int) -> Callable[[], StepResult]:
         started = time.perf_counter()
-        groups = self._roll_out(learner.decoder, step, cursor)
+        return partial(self._finish, learner, self._roll_out(learner.decoder, step, cursor), started)
+
+    def _finish(self, learner: Learner, groups: list[RewardedGroup], started: float) -> StepResult:
         rewards = totals(groups)
         sampled = time.perf_counter()
         # A stable sort: dynamic sampling keeps the first groups that vary, and without it all are kept.

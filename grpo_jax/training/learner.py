@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from grpo_jax.errors import require
+from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.choice import choose_stream_attention
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import Trainable, assemble
@@ -23,6 +23,14 @@ from grpo_jax.training.packing import Example, MicroBatch, blank_micro_batch, la
 from grpo_jax.training.update import PassSetup, TrainState
 
 LogProbs = list[Float[np.ndarray, " length"]]
+
+MOST_STEPS = 10**9
+# No update that trains a model makes its weights this many times larger.
+MOST_GROWTH = 10
+
+
+class Diverged(InputError):
+    """The weights are ruined, and must not be saved."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +50,9 @@ class TrainConfig:
         for name in ("steps", "epochs", "prompts_per_step", "learning_rate", "max_grad_norm"):
             value = getattr(self, name)
             require(value is None or value > 0, f"train.{name} must be above 0, not {value}.")
+        for name in ("steps", "epochs"):
+            value = getattr(self, name)
+            require(value is None or value <= MOST_STEPS, f"train.{name} must be at most {MOST_STEPS:,}, not {value}.")
         for name in ("warmup_updates", "weight_decay"):
             require(getattr(self, name) >= 0, f"train.{name} must be 0 or more, not {getattr(self, name)}.")
 
@@ -96,15 +107,12 @@ class Learner:
         self._frozen, self._vocabulary, self.meter = frozen, vocabulary, Meter(hardware)
         self._passes = update.passes(hardware)
         self._longest, self._compiled = longest, set[Any]()
+        moments: Any = state.moments
+        self.updates, self._weights_norm = int(moments.count), 0.0
 
     @property
     def decoder(self) -> Decoder:
         return assemble(self.state.weights, self._frozen)
-
-    @property
-    def updates(self) -> int:
-        moments: Any = self.state.moments
-        return int(moments.count)
 
     def log_probs(self, decoder: Decoder, examples: Sequence[Example], temperature: float) -> LogProbs:
         with self.meter.phase("reference"):
@@ -136,8 +144,14 @@ class Learner:
     def apply(self, gradient: Gradient) -> dict[str, float]:
         """Make one update, and return its metrics."""
         with self.meter.phase("optimiser"):
+            before = self._weights_norm or float(update.gradient_norm(self.state.weights))
             metrics = self._apply(gradient)
-            jax.block_until_ready(self.state)
+            self._weights_norm = float(update.gradient_norm(self.state.weights))
+        if not self._weights_norm <= MOST_GROWTH * before:
+            raise Diverged(
+                f"update {self.updates}, at a rate of {metrics['learning_rate']:g}, took the norm of the weights from "
+                f"{before:.3g} to {self._weights_norm:.3g}"
+            )
         return metrics
 
     def _pack(
@@ -166,12 +180,10 @@ class Learner:
 
     def _apply(self, gradient: Gradient) -> dict[str, float]:
         norm = float(update.gradient_norm(gradient.value))
-        require(
-            math.isfinite(norm),
-            f"The gradient of update {self.updates + 1} is not finite, and was not applied. "
-            "Lower train.learning_rate, or check the size of the rewards.",
-        )
+        if not math.isfinite(norm):
+            raise Diverged(f"the gradient of update {self.updates + 1} is not finite")
         learning_rate = self._config.learning_rate_at(self.updates, self._total_updates)
+        self.updates += 1  # First, since the old state is gone as soon as the update begins.
         self.state = update.apply_gradient(
             self.state,
             gradient.value,

@@ -1,8 +1,10 @@
 """What training writes as it goes: metrics.jsonl, samples.jsonl and TensorBoard events. Only the first host writes."""
 
 import json
+import operator
 import time
-from collections.abc import Callable, Mapping, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -75,10 +77,7 @@ class Logs:
         """Rows past the checkpoint are dropped, since those steps will run again."""
         for name in (METRICS, SAMPLES):
             stored = self._folder / name
-            # What follows the last line end is empty, or a row that a kill cut short.
-            lines = stored.read_bytes().split(b"\n")[:-1] if stored.exists() else []
-            kept = [line + b"\n" for line in lines if json.loads(line)["step"] <= resumed_step]
-            write_bytes(self._local / name, b"".join(kept))
+            write_bytes(self._local / name, b"".join(_rows_until(resumed_step, stored)) if stored.exists() else b"")
         (self._local / "tensorboard").mkdir(exist_ok=True)
         # SummaryWriter writes from a thread, which a full disk would kill in silence.
         self._board = self._open.enter_context(closing(EventsWriter(str(self._local / "tensorboard" / "events"))))
@@ -89,6 +88,25 @@ class Logs:
             hosts.on_first(action)
         except OSError as error:
             raise unwritable(self._folder, error.strerror or error) from error
+
+
+def _rows_until(last_step: int, path: Path) -> Iterator[bytes]:
+    """A kill or a power cut may have garbled the rows of later steps, which does not matter."""
+    step = 0
+    for number, line in enumerate(path.read_bytes().removeprefix(BOM_UTF8).splitlines(), start=1):
+        if not line.strip():
+            continue
+        try:
+            step = operator.index(json.loads(line)["step"])
+        except (ValueError, TypeError, KeyError):
+            require(
+                step >= last_step,
+                f"{path}, line {number}, is damaged. Mend or delete that line, which training does not depend on, "
+                "and run the same command.",
+            )
+            continue
+        if step <= last_step:
+            yield line + b"\n"
 
 
 def _as_code_block(samples: Sequence[Mapping[str, Any]]) -> str:

@@ -36,13 +36,13 @@ def without_offsets(masters: Decoder, base: Decoder, seed: np.uint32) -> Decoder
 def _start(path: KeyPath, weight: Float[Array, "*shape"], seed: np.uint32) -> Float[Array, "*shape"]:
     rounded = weight.astype(jnp.bfloat16).view(jnp.uint16).astype(jnp.uint32) << 16
     places = jax.lax.iota(jnp.uint32, weight.size).reshape(weight.shape)
-    noise = _scrambled(_scrambled(places) ^ _scrambled(seed ^ np.uint32(zlib.crc32(weight_name(path).encode()))))
+    noise = scrambled(scrambled(places) ^ scrambled(seed ^ np.uint32(zlib.crc32(weight_name(path).encode()))))
     moved = (rounded + noise % (2 * LARGEST_OFFSET + 1) - LARGEST_OFFSET).view(jnp.float32)
     # Around zero the grid is finer than any step, and an offset would cross the sign bit.
     return jnp.where(rounded << 1 == 0, weight, moved)
 
 
-def _scrambled(x: UInt32[Array, "*shape"] | np.uint32) -> UInt32[Array, "*shape"]:
+def scrambled(x: UInt32[Array, "*shape"] | np.uint32) -> UInt32[Array, "*shape"]:
     """Not JAX's generator: an export years later has to draw the very same offsets."""
     bits = jnp.asarray(x)
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):

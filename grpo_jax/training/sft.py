@@ -1,7 +1,8 @@
 """Supervised fine-tuning: its examples, and one step on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -73,9 +74,11 @@ class SFT:
     prompts_per_step: int
     seed: int
 
-    def __call__(self, learner: Learner, step: int, cursor: int) -> StepResult:
+    def prepare(self, learner: Learner, step: int, cursor: int) -> Callable[[], StepResult]:
         indices = draw(self.prompts_per_step, cursor=cursor, size=len(self.examples), seed=self.seed)
-        examples = [self.examples[index] for index in indices]
+        return partial(self._learn, learner, [self.examples[index] for index in indices])
+
+    def _learn(self, learner: Learner, examples: list[Example]) -> StepResult:
         lengths = np.array([len(example.completion) for example in examples])
         weights = token_weights(lengths, "token_mean", lengths.max())
         batch = Batch(examples=examples, weights=weights, advantages=np.ones(len(examples)))

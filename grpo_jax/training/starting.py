@@ -1,4 +1,4 @@
-"""A learner at its first step, or at the step of its last checkpoint."""
+"""A learner at its first step, or at the step of its last whole checkpoint."""
 
 from dataclasses import replace
 
@@ -35,8 +35,8 @@ def start_learner(
     model, mesh = source.weights_architecture, hardware.mesh
     warn_of_rounding(source, hardware.dtype)
     hardware = size_update(hardware, hardware_config, model, lora, longest)
-    if checkpoints and (progress := checkpoints.progress()):
-        state = checkpoints.state(abstract_trainable(model, lora), mesh)
+    if checkpoints and (saved := checkpoints.latest_whole(abstract_trainable(model, lora), mesh)):
+        state, progress = saved
         if hardware_config.micro_batch_tokens is None:
             tokens = min(hardware.micro_batch_tokens, progress.micro_batch_tokens)
             hardware = replace(hardware, micro_batch_tokens=tokens)

@@ -1,5 +1,6 @@
 """What the trainer asks of an algorithm, and what it makes of the answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -28,4 +29,5 @@ class Step:
 
 
 class Algorithm(Protocol):
-    def __call__(self, learner: Learner, step: int, cursor: int) -> StepResult: ...
+    def prepare(self, learner: Learner, step: int, cursor: int) -> Callable[[], StepResult]:
+        """Gets the step's data, and changes nothing. What it returns makes the updates, and runs no user's code."""

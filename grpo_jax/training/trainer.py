@@ -1,10 +1,12 @@
 """The training of one model, a step at a time. A study's arms and the public Trainer both run on it."""
 
 import sys
+import threading
 import time
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -18,9 +20,11 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime import hosts, preemption
 from grpo_jax.sampling.responder import Responder
-from grpo_jax.training.checkpoints import Checkpoints, Progress, saved_progress
+from grpo_jax.training.checkpoints import Checkpoints, Progress
 from grpo_jax.training.export import ExportType, export_weights, host_copy
 from grpo_jax.training.grpo import GRPO
+from grpo_jax.training.keeping import Keeper
+from grpo_jax.training.learner import Diverged
 from grpo_jax.training.logs import Logs
 from grpo_jax.training.settings import TrainingSettings
 from grpo_jax.training.sft import SFT, encode_examples
@@ -35,7 +39,8 @@ class Stalled(InputError):
 class ModelTrainer:
     """SFT on `targets`, which are by problem id, or without them GRPO.
 
-    It begins at the last checkpoint in `folder`. With no folder it writes nothing.
+    It begins at the last whole checkpoint in `folder`, and `damaged` says where later ones were moved. With no folder
+    it writes nothing.
     """
 
     def __init__(
@@ -75,9 +80,10 @@ class ModelTrainer:
             self._algorithm = SFT(
                 examples=examples, prompts_per_step=settings.train.prompts_per_step, seed=settings.seed
             )
+        checkpoints = Checkpoints(folder) if folder else None
         self._learner, self.progress = start_learner(
             source,
-            Checkpoints(folder) if folder and saved_progress(folder) else None,
+            checkpoints,
             hardware=hardware,
             hardware_config=settings.hardware,
             train=settings.train,
@@ -88,7 +94,8 @@ class ModelTrainer:
             total_updates=self.total_updates,
             seed=settings.seed,
         )
-        self.saved_step = self.progress.step
+        self.saved_step, self._changing = self.progress.step, threading.Lock()
+        self.damaged = checkpoints.set_aside_after(self.saved_step) if checkpoints else []
 
     @property
     def decoder(self) -> Decoder:
@@ -107,48 +114,26 @@ class ModelTrainer:
     def steps(self) -> Generator[Step, None, None]:
         """The steps that are left. Each is yielded ahead of its checkpoint, so a kill cannot skip the caller's part.
 
-        The last whole step is saved when the caller leaves early, and on SIGTERM, which drops a rollout that is under
-        way and lets an update finish. A caller that meets Preempted itself throws it in.
+        However the loop ends, the last whole step is saved. A signal or a KeyboardInterrupt drops a rollout that is
+        under way, and lets an update finish. A caller that meets a fault which all hosts share throws it in.
         """
         require(
-            self._learner.updates == self.progress.step * self._updates_per_step,
-            "Training was interrupted amid a step's updates. Make a new Trainer to go on from a checkpoint.",
+            self._is_whole(),
+            "Training broke off amid a step's updates. Make a new Trainer to go on from a checkpoint.",
         )
-        with preemption.deferred():
-            with ExitStack() as files:
-                folder, config = self._folder, self.settings.checkpoint
-                logs = folder and files.enter_context(closing(Logs(folder, self.progress.step)))
-                checkpoints = folder and files.enter_context(closing(Checkpoints(folder, config)))
-
-                def save() -> None:
-                    if logs and checkpoints and self.progress.step > self.saved_step:
-                        logs.publish()
-                        checkpoints.save(self._learner.state, self.progress)
-                        self.saved_step = self.progress.step
-
-                try:
-                    while self.progress.step < self.settings.steps:
-                        if self.settings.stop_early and self.stall:
-                            save()
-                            raise Stalled(self.stall)
-                        step = self._step()
-                        if logs:
-                            logs.write(step)
-                        yield step
-                        if checkpoints:
-                            hosts.on_each(checkpoints.check)
-                        hosts.on_each(preemption.check)
-                        if step.number % config.every == 0:
-                            save()
-                except Preempted:
-                    save()
-                    raise
-                except GeneratorExit:
-                    # Saving needs the other hosts, which may not be leaving, and threads, which an exit has ended.
-                    if hosts.count() == 1 and not sys.is_finalizing():
-                        save()
-                    raise
-                save()
+        keeper = self._open_folder()
+        with preemption.deferred(rescue=partial(self._rescue, keeper)):
+            try:
+                yield from self._loop(keeper)
+            except BaseException as stop:
+                # Saving needs the other hosts, which may not be leaving, and threads, which an exit has ended.
+                shared = hosts.count() == 1 or isinstance(stop, InputError | Preempted)
+                if shared and not sys.is_finalizing() and not isinstance(stop, Diverged):
+                    self._save(keeper)
+                raise
+            finally:
+                if keeper:
+                    preemption.unbroken(keeper.close)
             hosts.on_each(preemption.check)  # It may have come during the last save.
 
     def export(self, out: Path, *, dtype: ExportType | None, adapter: bool) -> None:
@@ -163,17 +148,65 @@ class ModelTrainer:
             adapter=adapter,
         )
 
-    def _step(self) -> Step:
+    def _open_folder(self) -> Keeper | None:
+        if self._folder is None:
+            return None
+        return Keeper(Logs(self._folder, self.progress.step), Checkpoints(self._folder, self.settings.checkpoint))
+
+    def _loop(self, keeper: Keeper | None) -> Iterator[Step]:
+        while self.progress.step < self.settings.steps:
+            if self.settings.stop_early and self.stall:
+                raise Stalled(self.stall)
+            step = self._step(keeper)
+            yield step
+            if keeper:
+                keeper.check()
+            hosts.on_each(preemption.check)
+            if step.number % self.settings.checkpoint.every == 0:
+                self._save(keeper)
+        self._save(keeper)
+
+    def _step(self, keeper: Keeper | None) -> Step:
         number, started = self.progress.step + 1, time.perf_counter()
+
+        def finish(learn: Callable[[], StepResult]) -> Step:
+            with self._changing:
+                result = learn()
+                seconds, tokens = time.perf_counter() - started, result.metrics["completion_tokens"]
+                speed = {"step_seconds": seconds, "tokens_per_second": tokens / seconds}
+                metrics = result.metrics | self._learner.meter.read() | speed
+                self.progress = _advanced(self.progress, result, metrics)
+                shown = result.samples if self.settings.log.shows_completions(number, self.settings.steps) else []
+                step = Step(number=number, metrics=metrics, samples=result.samples, shown=shown)
+                if keeper:
+                    keeper.log(step)
+                return step
+
         profiled = self._folder and number == self.settings.hardware.profile_step
         with jax.profiler.trace(f"{self._folder}/profile") if profiled else nullcontext():
-            result = self._algorithm(self._learner, number, self.progress.cursor)
-        seconds, tokens = time.perf_counter() - started, result.metrics["completion_tokens"]
-        speed = {"step_seconds": seconds, "tokens_per_second": tokens / seconds}
-        metrics = result.metrics | self._learner.meter.read() | speed
-        self.progress = _advanced(self.progress, result, metrics)
-        shown = self.settings.log.shows_completions(number, self.settings.steps)
-        return Step(number=number, metrics=metrics, samples=result.samples, shown=result.samples if shown else [])
+            learn = self._algorithm.prepare(self._learner, number, self.progress.cursor)
+            return preemption.unbroken(partial(finish, learn))
+
+    def _save(self, keeper: Keeper | None) -> None:
+        def save(keeper: Keeper) -> None:
+            with self._changing:
+                keeper.save(self._learner.state, self.progress)
+                self.saved_step = self.progress.step
+
+        if keeper and not keeper.failed and self.progress.step > self.saved_step and self._is_whole():
+            preemption.unbroken(partial(save, keeper))
+
+    def _rescue(self, keeper: Keeper | None) -> None:
+        """The main thread is stuck in a user's function, and the other hosts are waiting to hear of its result."""
+        with suppress(Preempted):
+            hosts.on_each(preemption.check)
+        self._save(keeper)
+        if keeper:
+            keeper.close()
+
+    def _is_whole(self) -> bool:
+        """After a second KeyboardInterrupt, an update or a save may still be going on."""
+        return not self._changing.locked() and self._learner.updates == self.progress.step * self._updates_per_step
 
 
 def _advanced(progress: Progress, result: StepResult, metrics: dict[str, float]) -> Progress:

@@ -84,6 +84,26 @@ def test_an_async_rewards_error_names_it_its_line_and_the_row():
         rewards(inverse)(REPLIES)
 
 
+def test_a_function_that_exits_or_is_cancelled_is_named(write, tmp_path, monkeypatch):
+    async def leaves(completions, **kwargs):
+        sys.exit(0)
+
+    async def cancelled(completions, **kwargs):
+        raise asyncio.CancelledError
+
+    for function, message in [
+        (lambda responses, problems: sys.exit(), r"lambda called sys.exit\(\) at .*test_functions.py.*row 0"),
+        (leaves, r"leaves called sys.exit\(0\) at .*test_functions.py"),
+        (cancelled, "cancelled raised CancelledError"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            rewards(function)(REPLIES)
+    write("script.py", "raise SystemExit")
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=r"cannot import script .*SystemExit"):
+        rewards("script:reward")
+
+
 def test_a_missing_column_is_named_before_any_call():
     with pytest.raises(InputError, match=r"cannot be called.*'target'.*nums"):
         rewards(lambda completions, target: 1 / 0).check_arguments(PROBLEMS)

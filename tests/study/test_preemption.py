@@ -4,9 +4,11 @@ import os
 import random
 import resource
 import signal
+import sys
 import threading
 import time
 from contextlib import closing
+from pathlib import Path
 
 import orbax.checkpoint as ocp
 import pytest
@@ -42,25 +44,111 @@ def test_a_study_killed_at_random_moments_ends_as_an_undisturbed_one(command, sm
     assert runs.findings(tmp_path / "run") == runs.findings(tmp_path / "whole")
 
 
-@pytest.mark.parametrize("moment", ["in an update", "in a curve's scoring"])
-def test_sigterm_saves_the_last_whole_step(moment, audited, refusal, small_run, tiny_model, tmp_path, monkeypatch):
-    arguments = [*small_run, "train.steps=4", "evaluation.curve_points=2"]
-    owner, name = (tiny.Learner, "apply") if moment == "in an update" else (Examiner, "_score")
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job would ignore it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.parametrize(
+    ("moment", "number", "through"),
+    [
+        ("in an update", signal.SIGTERM, "command"),
+        ("in a curve's scoring", signal.SIGINT, "command"),
+        ("between a step's updates", signal.SIGINT, "audit"),
+    ],
+)
+def test_a_signal_saves_the_last_whole_step(
+    moment, number, through, audited, refusal, small_run, tiny_model, tmp_path, monkeypatch, ctrl_c
+):
+    passes = 2 if moment == "between a step's updates" else 1
+    arguments = [*small_run, "train.steps=4", "evaluation.curve_points=2", f"algo.passes={passes}"]
+    owner, name = (Examiner, "_score") if moment == "in a curve's scoring" else (tiny.Learner, "apply")
     original = getattr(owner, name)
 
     def signalled(first, *rest, **named):
-        if named.get("step") == 2 or getattr(first, "updates", None) == 1:
-            signal.raise_signal(signal.SIGTERM)
+        if named.get("step") == 2 or getattr(first, "updates", None) == 2 * passes - 1:
+            assert (signal.getsignal(signal.SIGINT) is signal.default_int_handler) == (through == "audit")
+            signal.pthread_kill(threading.main_thread().ident, number)
         return original(first, *rest, **named)
 
     with monkeypatch.context() as patch:
         patch.setattr(owner, name, signalled)
-        assert "Stopped by SIGTERM" in refusal("train", *arguments)
+        if through == "audit":
+            with pytest.raises(KeyboardInterrupt):
+                audited(*arguments)
+        else:
+            cause = "Stopped by SIGTERM" if number == signal.SIGTERM else "Interrupted"
+            assert f"{cause}. The last whole step is saved" in refusal("train", *arguments)
     assert saved_step(tmp_path / "run") == 2
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     audited(*arguments)
     audited(*arguments, f"run_dir={tmp_path / 'whole'}")
     runs.assert_same_arm(tmp_path / "run", tmp_path / "whole", tiny_model)
+
+
+FAULTY = """
+import os, sys
+from tests.rewards import varying
+
+def reward(completions, trainer_state, **kwargs):
+    if trainer_state.global_step == 2:
+        {fault}
+    return varying(completions, [])
+"""
+
+
+@pytest.fixture
+def faulty(write, tmp_path, monkeypatch):
+    """Gives the arguments of a run whose reward does this in the third step."""
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def arguments(fault):
+        sys.modules.pop("faulty", None)
+        write("faulty.py", FAULTY.format(fault=fault))
+        return ["reward.function=faulty:reward", "train.steps=3"]
+
+    yield arguments
+    sys.modules.pop("faulty", None)
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [("sys.exit()", "faulty:reward called sys.exit() at"), ("return [float('nan')] * len(completions)", "nan")],
+)
+def test_a_rewards_fault_is_named_and_loses_no_step(fault, message, faulty, audited, refused, tmp_path):
+    assert message in refused(*faulty(fault))
+    assert saved_step(tmp_path / "run") == 2
+    mended = faulty("pass")
+    assert "reward.accept_edits=true" in refused(*mended)
+    assert "resuming from step 2" in audited(*mended, "reward.accept_edits=true")
+    assert "rewards.reward.weight" in refused(*mended, "reward.accept_edits=true", "reward.weights=[2]")
+
+
+@pytest.mark.slow
+def test_a_reward_that_never_gives_way_is_left_behind(faulty, small_run, tmp_path):
+    arguments = faulty("print('hanging'); import hashlib; hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)")
+    with runs.launched(*small_run, *arguments, PYTHONPATH=f"{tmp_path}{os.pathsep}{Path.cwd()}") as process:
+        runs.read_until(process, "hanging")
+        time.sleep(0.5)
+        process.terminate()
+        assert process.wait(120) == 143 and "The last whole step is saved" in process.stdout.read()
+    assert saved_step(tmp_path / "run") == 2
+
+
+def test_an_export_to_a_full_disk_says_so_and_can_be_repeated(audited, command, refusal, tmp_path):
+    audited()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+    try:
+        message = refusal("export", f"run_dir={tmp_path / 'run'}")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "cannot be written" in message and "File too large" in message
+    assert "step 2 to" in command("export", f"run_dir={tmp_path / 'run'}")
 
 
 @pytest.mark.parametrize("steps", [3, 6], ids=["the last save", "a save in the background"])

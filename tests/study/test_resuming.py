@@ -1,11 +1,14 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from grpo_jax.study.scoring import Examiner
 from grpo_jax.training.order import draw
-from tests import runs
+from tests import runs, tiny
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
 
 
@@ -46,13 +49,17 @@ def test_the_last_step_is_saved_whatever_the_interval(audited, tmp_path):
 def test_a_folder_is_refused_with_other_settings_and_left_as_it_was(audited, refused, tmp_path):
     audited()
     other = write_checkpoint(tmp_path / "other", tensors=random_tensors(CONFIGS["qwen2-tied"], seed=1))
+    stopping = write_checkpoint(tmp_path / "stopping")
+    (stopping / "generation_config.json").write_text(json.dumps({"eos_token_id": [258, 5]}))
     before = {path: path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()}
     for changes, named in [
         ([f"model.path={other}"], "model.weights"),
         ([f"model.path={other}", "seeds=[5]"], "model.weights"),
         (["data.train_size=9"], "training problems"),
         (["data.train_size=9", "seeds=[5]"], "training problems"),
-        (["hardware.dtype=bfloat16"], "dtype was 'float32'"),
+        (["hardware.dtype=bfloat16"], "hardware.dtype was 'float32'"),
+        (["sampling.max_new_tokens=5"], "settings: sampling.max_new_tokens was 4 and is now 5. "),
+        ([f"model.path={stopping}"], "stop ids was [258] and is now [258, 5]"),
         (["data.seed=1"], "test problems"),
         (["train.learning_rate=0.5"], "train.learning_rate was 0.01 and is now 0.5"),
         (["prompt.reply_start=So"], "prompt.reply_start"),
@@ -80,6 +87,69 @@ def test_an_interrupted_extension_is_not_reported_as_finished(
     assert "Interrupted" in refusal("train", *small_run, "study=opg", "train.steps=4")
     command("report", f"run_dir={tmp_path / 'run'}")
     assert runs.report(tmp_path / "run")["missing"] == {"grpo-standard": [0], "grpo-oracle": [0]}
+
+
+def test_an_arm_with_no_checkpoint_says_that_it_begins_again_and_keeps_its_records(
+    audited, command, tiny_model, tmp_path, monkeypatch, capsys
+):
+    def interrupting(examiner, decoder, arm, test, step):
+        if arm.label in interrupted:
+            interrupted.remove(arm.label)
+            raise KeyboardInterrupt
+        return score_test(examiner, decoder, arm, test, step)
+
+    run, more = tmp_path / "run", ["study=opg", "train.steps=3"]
+    audited("study=opg", "checkpoint.keep_finished=false")
+    old, logs = runs.findings(run), (runs.folder(run) / "metrics.jsonl").read_bytes()
+    score_test, interrupted = Examiner.score_test, ["grpo-standard", "grpo-oracle"]
+    monkeypatch.setattr(Examiner, "score_test", interrupting)
+    with pytest.raises(KeyboardInterrupt):
+        audited(*more)
+    assert "grpo-oracle has no checkpoint" in capsys.readouterr().out.partition("step 1/3")[0]
+    command("report", f"run_dir={run}")
+    assert runs.findings(run)["arms"] == old["arms"]
+    assert (runs.folder(run) / "earlier/metrics.jsonl").read_bytes() == logs
+
+    with pytest.raises(KeyboardInterrupt):
+        audited(*more)
+    command("report", f"run_dir={run}")
+    assert runs.report(run)["missing"] == {"grpo-oracle": [0]}
+    assert not (runs.folder(run) / "earlier").exists() and not runs.rows(run, "curve")
+
+
+def test_a_damaged_checkpoint_is_passed_over_or_refused(audited, refused, refusal, tiny_model, tmp_path):
+    def zero_4_kb(step):
+        file = max(folder.glob(f"checkpoints/{step}/weights/*/d/*"), key=lambda path: path.stat().st_size)
+        with file.open("r+b") as opened:
+            opened.seek(file.stat().st_size // 2 - 2048)
+            opened.write(bytes(4096))
+
+    run, folder, kept = tmp_path / "run", runs.folder(tmp_path / "run"), ["checkpoint.every=1", "checkpoint.keep=2"]
+    audited(*kept)
+    shutil.copytree(run, tmp_path / "whole")
+    zero_4_kb(2)
+    assert "checkpoints/2 is damaged" in refusal("export", f"run_dir={run}")
+    output = audited(*kept, "train.steps=3")
+    assert "damaged_checkpoints/2" in output and "resuming from step 1" in output
+    audited(*kept, "train.steps=3", "evaluation.curve_points=1", f"run_dir={tmp_path / 'whole'}")
+    assert runs.rows(run) == runs.rows(tmp_path / "whole")
+    tiny.assert_trees_close(runs.weights(run, tiny_model), runs.weights(tmp_path / "whole", tiny_model), 0)
+    zero_4_kb(2), zero_4_kb(3)
+    assert "checkpoints/3 is damaged" in refused(*kept, "train.steps=4")
+    assert sorted(path.name for path in (folder / "checkpoints").iterdir()) == ["2", "3"]
+
+
+@pytest.mark.parametrize("rate", ["1e30", "1e5"])
+def test_a_ruinous_rate_stops_before_saving_and_its_cure_works(rate, audited, refused, tmp_path):
+    message = refused(f"train.learning_rate={rate}", "train.steps=1")
+    assert "diverged in step 1" in message and message.endswith("Lower train.learning_rate.")
+    assert "on the test split after 1 steps" in audited("train.steps=1")
+
+
+def test_a_later_divergence_keeps_the_last_checkpoint_and_asks_for_another_folder(refused, tmp_path, monkeypatch):
+    monkeypatch.setattr(tiny.TrainConfig, "learning_rate_at", lambda _, update, total: 1e30 if update else 1e-2)
+    assert "choose another run_dir" in refused("checkpoint.every=1")
+    assert [path.name for path in (runs.folder(tmp_path / "run") / "checkpoints").iterdir()] == ["1"]
 
 
 def test_a_finished_arm_needs_no_checkpoint(audited, refusal, tmp_path):
