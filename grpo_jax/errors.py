@@ -8,4 +8,5 @@ def require(condition: object, message: str) -> None:
 
 
 class Preempted(BaseException):
-    """SIGTERM came, and training has to stop. After a mere Exception, Hydra would start a sweep's next job."""
+    """Training has to stop for the signal whose number it holds. After a mere Exception, Hydra would start a sweep's
+    next job."""

@@ -23,7 +23,7 @@ def import_function(spec: str, key: str) -> Callable[..., Any]:
     try:
         _import_from_here(module_name.partition(".")[0])
         module = importlib.import_module(module_name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(
             f"{key}={spec}: cannot import {module_name} from {Path.cwd()} ({type(error).__name__}: {error})."
         ) from error

@@ -1,6 +1,7 @@
 """What determines an arm. It is stored as arm.json, so that a folder never goes on as something else."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,18 @@ from grpo_jax.runtime.storage import fingerprint, write_json
 
 FORMAT_VERSION = 1
 FILE = "arm.json"
-ADDED_LATER = ("training columns", "rewards")
+ADDED_LATER = ("training columns", "rewards", "stop ids", "vocabulary")
+# Where the stored name is not that of the setting which a user would change.
+SAID_AS = {
+    "evaluation.max_new_tokens": "sampling.max_new_tokens",
+    "evaluation.dtype": "hardware.dtype",
+    "evaluation.grader": "the grader",
+    "grader": "the grader",
+    "seed": "the first of seeds",
+    "prompt.chat_template": "the model's chat template",
+    "stop ids": "the model's list of stop ids",
+    "vocabulary": "the size of the model's vocabulary",
+}
 
 
 def write_identity(folder: Path, model: str, identity: dict[str, Any], revisions: dict[str, str] | None = None) -> None:
@@ -35,10 +47,13 @@ def require_same(folder: Path, identity: Mapping[str, Any]) -> None:
     stored = read_identity(folder)["identity"]
     # A reward is known by its source, or by its name alone where the run is older than that.
     unknown = {key for key in ADDED_LATER if key not in stored} | ({"reward"} if "rewards" in stored else set())
-    if differences := list(_differences(stored, {key: identity[key] for key in identity if key not in unknown})):
+    compared = {key: identity[key] for key in identity if key not in unknown}
+    if differences := list(dict.fromkeys(_differences(stored, compared))):
+        edited = all(re.match(r"rewards\.\w+\.source was", difference) for difference in differences)
         raise InputError(
             f"{folder} was made with other settings: {'; '.join(differences[:6])}. "
             "Choose another run_dir, or go back to those settings."
+            + " If the edit only mends a fault in the reward, go on with reward.accept_edits=true." * edited
         )
 
 
@@ -47,4 +62,4 @@ def _differences(stored: Mapping[str, Any], wanted: Mapping[str, Any], prefix: s
         if isinstance(value, dict) and isinstance(stored.get(key), dict):
             yield from _differences(stored[key], dict.fromkeys(stored[key]) | value, f"{prefix}{key}.")
         elif stored.get(key) != value:
-            yield f"{prefix}{key} was {stored.get(key)!r} and is now {value!r}"
+            yield f"{SAID_AS.get(prefix + key, prefix + key)} was {stored.get(key)!r} and is now {value!r}"

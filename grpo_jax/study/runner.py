@@ -28,7 +28,15 @@ from grpo_jax.study.devices import study_hardware
 from grpo_jax.study.display import Display
 from grpo_jax.study.dry_run import print_plan
 from grpo_jax.study.estimate import print_estimate
-from grpo_jax.study.folder import Identities, Job, find_job, has_stored_work, identify_arms, require_own_folder
+from grpo_jax.study.folder import (
+    Identities,
+    Job,
+    find_job,
+    has_stored_work,
+    identify_arms,
+    is_retraining,
+    require_own_folder,
+)
 from grpo_jax.study.jobs import choose_arms, outgrown_folders, unfinished_arms, whole_command, whole_config
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.plan import Arm, Plan
@@ -132,7 +140,7 @@ class _Launch:
                 self.display.warn(plan.splits.notes)
                 hosts.on_first(lambda: self._begin(plan, jobs, identities))
             for job in jobs:
-                self._do_and_time(job, worker)
+                self._do_and_time(job, worker, plan)
         with self._whole_folder():
             if self.settings.only != OnlyConfig():
                 require_own_folder(self.run_dir, plan.arms, identities)  # Another job may have had other settings.
@@ -145,11 +153,11 @@ class _Launch:
                 lambda: write_report(self.run_dir, self.settings.report, self.display.console, said=[BUILT_IN_SCORES])
             )
 
-    def _do_and_time(self, job: Job, worker: Worker) -> None:
+    def _do_and_time(self, job: Job, worker: Worker, plan: Plan) -> None:
         """A dry run reads the time of an arm that was done from its start in one launch."""
         whole, started = hosts.on_first(lambda: not has_stored_work(job.folder)), time.perf_counter()
         self.examiner.timings.clear()
-        worker.do(job)
+        worker.do(job, partial(outgrown_folders, self.run_dir, plan.arms))
         if whole:
             scoring, responses = map(sum, zip(*self.examiner.timings, strict=True))
             timing = Timing(seconds=time.perf_counter() - started, scoring_seconds=scoring, responses=responses)
@@ -183,15 +191,18 @@ class _Launch:
     def _begin(self, plan: Plan, jobs: Sequence[Job], identities: Identities) -> None:
         """Outdated results go now, or after an interruption a report would mix them with new ones."""
         for job in jobs:
+            keeps_results = job.unfinished and is_retraining(job.folder)
             for problem_set in job.sets:
-                problem_set.forget_result(job.folder)
-            if job.unfinished:
+                if not (keeps_results and problem_set.has_result(job.folder)):
+                    problem_set.forget_result(job.folder)
+            if job.unfinished and not keeps_results:
                 forget_set_results(job.folder)
                 mark_unfinished(job.folder)
             revisions = self.examiner.loader.source(job.arm.model).revisions
             write_identity(job.folder, job.arm.model, identities[job.arm.label], revisions)
         for folder in outgrown_folders(self.run_dir, plan.arms):  # Those left to other jobs.
-            mark_unfinished(folder)
+            if not is_retraining(folder):
+                mark_unfinished(folder)
         self._write_designs(plan)
         run = Run(
             study=plan.study,

@@ -1,6 +1,7 @@
 """Between a user's nested values and the frozen dataclasses that the rest of the code reads."""
 
 import difflib
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -24,7 +25,7 @@ def parse_config(kind: type[Config], values: Mapping[str, Any]) -> Config:
         if key not in known:
             raise InputError(unknown_key(key, known))
     try:
-        return TypeAdapter(kind).validate_python(values)
+        config = TypeAdapter(kind).validate_python(values)
     except ValidationError as error:
         fault = error.errors()[0]
         if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):
@@ -32,6 +33,19 @@ def parse_config(kind: type[Config], values: Mapping[str, Any]) -> Config:
         key = ".".join(part for part in fault["loc"] if isinstance(part, str))
         advice = {"tuple_type": f"Write a list, as in {key}=[a,b]", "string_type": "Write text, in quotes if need be"}
         raise InputError(f"{key}={fault['input']!r}: {advice.get(fault['type'], fault['msg'])}.") from None
+    _require_finite(asdict(config), "")  # type: ignore[call-overload]
+    return config
+
+
+def _require_finite(value: Any, key: str) -> None:
+    if isinstance(value, Mapping):
+        for name, part in value.items():
+            _require_finite(part, f"{key}.{name}".lstrip("."))
+    elif isinstance(value, tuple | list):
+        for part in value:
+            _require_finite(part, key)
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise InputError(f"{key} must be a finite number, not {value}.")
 
 
 def unknown_key(key: str, known: list[str]) -> str:

@@ -54,6 +54,8 @@ class EvaluationConfig:
 
     def __post_init__(self) -> None:
         require(min(self.samples, self.curve_points) >= 1, "evaluation.samples and curve_points must be at least 1.")
+        require(self.temperature >= 0, f"evaluation.temperature must be 0 or more, not {self.temperature}.")
+        require(0 < self.top_p <= 1, f"evaluation.top_p must be above 0 and at most 1, not {self.top_p}.")
         require(
             self.samples == 1 or self.temperature > 0,
             "Greedy samples are all the same: evaluation.samples above 1 needs an evaluation.temperature above 0.",

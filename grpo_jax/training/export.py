@@ -8,6 +8,7 @@ from typing import Literal, get_args
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from safetensors import SafetensorError
 
 from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder, cast
@@ -15,7 +16,7 @@ from grpo_jax.models.lora import LoraConfig, Trainable, merge
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder, save_adapters, save_decoder
 from grpo_jax.runtime.sharding import make_mesh, weight_shardings
-from grpo_jax.runtime.storage import in_bucket
+from grpo_jax.runtime.storage import holds_files, in_bucket, whole_folder
 from grpo_jax.training.checkpoints import Progress
 from grpo_jax.training.starting import float32_weights
 
@@ -46,7 +47,7 @@ def export_weights(
     require(dtype in (None, *get_args(ExportType)), f"dtype must be float32 or bfloat16, not {dtype!r}.")
     require(not in_bucket(out), "An export is written to a disk. Choose a folder on this machine.")
     require(
-        not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out} is not empty. Choose another folder."
+        not out.exists() or (out.is_dir() and not holds_files(out)), f"{out} is not empty. Choose another folder."
     )
     require(lora.rank or not adapter, "The model was trained in full, so it has no adapter.")
     # A bfloat16 run samples and scores its rounded weights. Adapters were never rounded into their base.
@@ -54,9 +55,10 @@ def export_weights(
     if written == "bfloat16" and not adapter and (lora.rank or scored_as == "float32"):
         warnings.warn("bfloat16 rounds the trained weights, which can undo much of their training.", stacklevel=1)
     weights = float32_weights(load(), progress, source) if written == "float32" else load()
-    if isinstance(weights, Decoder):
-        save_decoder(cast(weights, written), source, out)
-    elif adapter:
-        save_adapters(cast(weights, written), source, out)
-    else:
-        save_decoder(cast(merge(weights, load_decoder(source, host_mesh(), "float32")), written), source, out)
+    with whole_folder(out, SafetensorError) as out:
+        if isinstance(weights, Decoder):
+            save_decoder(cast(weights, written), source, out)
+        elif adapter:
+            save_adapters(cast(weights, written), source, out)
+        else:
+            save_decoder(cast(merge(weights, load_decoder(source, host_mesh(), "float32")), written), source, out)

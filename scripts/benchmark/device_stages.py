@@ -196,7 +196,7 @@ def steps(found: Findings) -> None:
         )
         learner, progress = _start(source, hardware, config, 2 * size.max_new_tokens, checkpoints)
         for step in range(progress.step + 1, 4):
-            result = algorithm(learner, step, progress.cursor)
+            result = algorithm.prepare(learner, step, progress.cursor)()
             progress = replace(progress, step=step, cursor=progress.cursor + result.drawn)
             weights = hashlib.sha256(np.asarray(learner.decoder.layers.self_attn.k_proj.weight[...])).hexdigest()[:16]
             found.add(**{f"{found.part} {step}": result.metrics | learner.meter.read() | {"weights": weights}})

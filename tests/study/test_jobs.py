@@ -10,7 +10,7 @@ from grpo_jax import InputError
 from grpo_jax.runtime import locks
 from grpo_jax.runtime.storage import fingerprint
 from grpo_jax.study.arms import Worker
-from grpo_jax.training.checkpoints import Checkpoints, saved_progress
+from grpo_jax.training.checkpoints import Checkpoints
 from tests import runs
 
 
@@ -25,7 +25,6 @@ def bucket(monkeypatch, tmp_path):
 
     trainer = "grpo_jax.training.trainer"
     monkeypatch.setattr(f"{trainer}.Checkpoints", lambda folder, *config: Checkpoints(on_disk(folder), *config))
-    monkeypatch.setattr(f"{trainer}.saved_progress", lambda folder: saved_progress(on_disk(folder)))
     return UPath(f"memory://bucket/{tmp_path.name}")
 
 
