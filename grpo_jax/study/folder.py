@@ -9,7 +9,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.runs import identity
-from grpo_jax.runs.checkpoint_files import last_saved_step
+from grpo_jax.runs.checkpoint_files import find_start, last_saved_step
 from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.records import CROSSFIT, EXTERNAL
 from grpo_jax.runs.store import arm_folder, is_finished, read_effort, read_result, read_run
@@ -91,12 +91,34 @@ def require_own_folder(run_dir: Path, arms: Sequence[Arm], identities: Identitie
     # An arm that failed before it stored anything does not bind its folder: the user may mend a setting and go on.
     for folder in filter(has_stored_work, existing):
         identity.require_same(folder, by_seed.get(folder) or by_arm.get(folder.parent, shared))
+    for folder, described in by_seed.items():
+        require_fitting_start(folder, described)
+
+
+def require_fitting_start(folder: Path | None, described: Mapping[str, Any]) -> None:
+    """That an arm which has yet to load the checkpoint of train.start_from will be able to."""
+    name = described.get("train", {}).get("start_from")
+    if not name or (folder and (is_finished(folder) or last_saved_step(folder))):
+        return
+    theirs = identity.read_identity(find_start(name)[0])["identity"]
+
+    def traits(of: Mapping[str, Any]) -> dict[str, Any]:
+        dtype = (of.get("evaluation") or of["hardware"])["dtype"]
+        return {"the base model's weights": of["model"]["weights"], "lora": of["lora"], "hardware.dtype": dtype}
+
+    for (trait, old), new in zip(traits(theirs).items(), traits(described).values(), strict=True):
+        require(old == new, f"train.start_from={name} does not fit: it has {old} for {trait}, and this run {new}.")
 
 
 def find_job(run_dir: Path, arm: Arm, sets: Sequence[ProblemSet], notes: list[str]) -> Job:
     """The caller holds the arm's lock."""
     folder = arm_folder(run_dir, arm.entry.name, arm.seed)
     unfinished = _is_unfinished(arm, folder)
+    if arm.training and arm.training.train.start_from:
+        notes.append(
+            f"The trained arms start from {arm.training.train.start_from}. The base model does not, so a gain over "
+            "it includes that earlier training."
+        )
     if unfinished and arm.training and is_retraining(folder):
         notes.append(
             f"{arm.label} has no checkpoint of its last step, so more steps mean training it again from step "

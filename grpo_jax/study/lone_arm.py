@@ -16,6 +16,7 @@ from grpo_jax.study import capacity, checks
 from grpo_jax.study.cures import advising
 from grpo_jax.study.display import Display
 from grpo_jax.study.folder import describe_tokenizer, has_stored_work, reward_sources, with_reward_sources
+from grpo_jax.study.folder import require_fitting_start
 from grpo_jax.study.identity import describe_lone_arm
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.models import start_training, watching
@@ -51,11 +52,13 @@ class LoneArm:
         assert self._arm.training
         self._settings, self._folder, self._display = settings, folder, display
         self.responder = loader.responder(model)
-        self._identity = describe_lone_arm(self._arm, loader, settings, task) if folder else {}
+        is_compared = folder or settings.train.start_from
+        self._identity = describe_lone_arm(self._arm, loader, settings, task) if is_compared else {}
         self._revisions = loader.source(model).revisions
         self._identity |= describe_tokenizer(self.responder.tokenizer)
         if folder and settings.reward.accept_edits:
             self._identity = with_reward_sources(self._identity, reward_sources([folder]))
+        require_fitting_start(folder, self._identity)
         with self._own_folder():
             if folder and not has_stored_work(folder):
                 capacity.check_disk(folder, [self._arm.training.steps], model, loader, settings)

@@ -53,7 +53,8 @@ class Progress:
     """The micro-batch size is kept because it sets the order of sums, and so the last bits of the weights.
 
     `offset_seed` is None where the master weights began without offsets, as all of format 1 did. `tally` is None
-    where the first steps were not counted, as in format 1, and such a run is never stopped early.
+    where the first steps were not counted, as in format 1, and such a run is never stopped early. `earlier_updates`
+    were made by the run that this one started from.
     """
 
     micro_batch_tokens: int
@@ -64,6 +65,7 @@ class Progress:
     seconds: float = 0.0
     learning_rates: list[float] = field(default_factory=list)
     tally: Tally | None = None
+    earlier_updates: int = 0
 
 
 class Damaged(InputError):
@@ -106,12 +108,17 @@ class Checkpoints:
         """Those of the latest checkpoint."""
         return self._restore_tree(self._steps[-1], "weights", abstract, mesh)
 
+    def at(self, step: int, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, Progress]:
+        weights = self._restore_tree(step, "weights", abstract, mesh)
+        moments = self._restore_tree(step, "moments", zero_moments.eval_shape(weights, mesh), mesh)
+        return TrainState(weights, moments), self._read_progress(step)[0]
+
     def latest_whole(self, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, Progress] | None:
         """None if there is no checkpoint, and an error if there are only damaged ones."""
         faults = []
         for step in reversed(self._steps):
             try:
-                return self._state(step, abstract, mesh), self._read_progress(step)[0]
+                return self.at(step, abstract, mesh)
             except Damaged as fault:
                 faults.append(str(fault))
                 if hosts.count() > 1 and not fault.known_to_all:
@@ -161,10 +168,6 @@ class Checkpoints:
             if not (reason or isinstance(error, OSError | ValueError)):
                 raise
             raise unwritable(self._folder, reason or error) from error
-
-    def _state(self, step: int, abstract: Trainable, mesh: Mesh) -> TrainState:
-        weights = self._restore_tree(step, "weights", abstract, mesh)
-        return TrainState(weights, self._restore_tree(step, "moments", zero_moments.eval_shape(weights, mesh), mesh))
 
     def _read_progress(self, step: int) -> tuple[Progress, dict[str, dict[str, int]]]:
         """With the checksums of the other items. Format 1 has none."""

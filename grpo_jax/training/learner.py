@@ -35,7 +35,7 @@ class Diverged(InputError):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """`steps`, when set, takes the place of `epochs`."""
+    """`steps`, when set, takes the place of `epochs`. `start_from` is a checkpoint of another run."""
 
     steps: int | None = None
     epochs: float = 1.0
@@ -45,6 +45,7 @@ class TrainConfig:
     warmup_updates: int = 0
     weight_decay: float = 0.0
     max_grad_norm: float = 1.0
+    start_from: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("steps", "epochs", "prompts_per_step", "learning_rate", "max_grad_norm"):
@@ -90,7 +91,10 @@ class Gradient:
 
 
 class Learner:
-    """With `frozen` weights, the state's are adapters over them. Few examples should have over `longest` tokens."""
+    """With `frozen` weights, the state's are adapters over them. Few examples should have over `longest` tokens.
+
+    `updates` counts this run's. Adam's own count also has those of a run that this one started from.
+    """
 
     def __init__(
         self,
@@ -102,13 +106,13 @@ class Learner:
         total_updates: int,
         frozen: Decoder | None = None,
         longest: int = 1,
+        updates: int = 0,
     ) -> None:
         self.state, self._config, self._hardware, self._total_updates = state, config, hardware, total_updates
         self._frozen, self._vocabulary, self.meter = frozen, vocabulary, Meter(hardware)
         self._passes = update.passes(hardware)
         self._longest, self._compiled = longest, set[Any]()
-        moments: Any = state.moments
-        self.updates, self._weights_norm = int(moments.count), 0.0
+        self.updates, self._weights_norm = updates, 0.0
 
     @property
     def decoder(self) -> Decoder:

@@ -1,6 +1,7 @@
-"""A learner at its first step, or at the step of its last whole checkpoint."""
+"""A learner at the step of its last whole checkpoint or else at its first, from the model or from another run."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, Trainable, abstract_trainable, new_adapters
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder, warn_of_rounding
+from grpo_jax.runs.checkpoint_files import find_start
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig
 from grpo_jax.training.checkpoints import Checkpoints, Progress
 from grpo_jax.training.learner import Learner, TrainConfig
@@ -41,6 +43,15 @@ def start_learner(
             tokens = min(hardware.micro_batch_tokens, progress.micro_batch_tokens)
             hardware = replace(hardware, micro_batch_tokens=tokens)
         progress = replace(progress, micro_batch_tokens=hardware.micro_batch_tokens)
+    elif train.start_from:
+        folder, step = find_start(train.start_from)
+        state, earlier = Checkpoints(folder).at(step, abstract_trainable(model, lora), mesh)
+        progress = Progress(
+            micro_batch_tokens=hardware.micro_batch_tokens,
+            offset_seed=earlier.offset_seed,
+            tally=Tally(),
+            earlier_updates=_updates(state),
+        )
     else:
         # Adapters need no offsets: one half starts off the grid, and the other at zero.
         offset = hardware.dtype == "bfloat16" and not lora.rank
@@ -54,9 +65,21 @@ def start_learner(
         weights = with_offsets(weights, np.uint32(seed), mesh) if offset else weights
         state = TrainState(weights, zero_moments(weights, mesh))
     learner = Learner(
-        state, train, hardware, vocabulary=vocabulary, total_updates=total_updates, frozen=frozen, longest=longest
+        state,
+        train,
+        hardware,
+        vocabulary=vocabulary,
+        total_updates=total_updates,
+        frozen=frozen,
+        longest=longest,
+        updates=_updates(state) - progress.earlier_updates,
     )
     return learner, progress
+
+
+def _updates(state: TrainState) -> int:
+    moments: Any = state.moments
+    return int(moments.count)
 
 
 def float32_weights(weights: Trainable, progress: Progress, source: ModelSource) -> Trainable:

@@ -6,7 +6,10 @@ import sys
 
 import pytest
 
+from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.source import ModelSource
 from grpo_jax.study.scoring import Examiner
+from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.order import draw
 from tests import runs, tiny
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
@@ -150,6 +153,26 @@ def test_a_later_divergence_keeps_the_last_checkpoint_and_asks_for_another_folde
     monkeypatch.setattr(tiny.TrainConfig, "learning_rate_at", lambda _, update, total: 1e30 if update else 1e-2)
     assert "choose another run_dir" in refused("checkpoint.every=1")
     assert [path.name for path in (runs.folder(tmp_path / "run") / "checkpoints").iterdir()] == ["1"]
+
+
+def test_a_new_run_starts_from_anothers_weights_and_moments(audited, refused, tiny_model, tmp_path):
+    def state(run):
+        abstract = Decoder(ModelSource(tiny_model).architecture)
+        return Checkpoints(runs.folder(tmp_path / run)).latest_whole(abstract, tiny.hardware().mesh)[0]
+
+    audited()
+    checkpoint = runs.folder(tmp_path / "run") / "checkpoints/2"
+    new = [f"run_dir={tmp_path / 'new'}", "train.learning_rate=1e-30", "train.warmup_updates=4", "train.steps=1"]
+    assert f"such as {checkpoint}" in refused(*new, f"train.start_from={tmp_path / 'run'}")
+    new.append(f"train.start_from={checkpoint}")
+    assert "has None for lora" in refused(*new, "lora.rank=4") and not (tmp_path / "new").exists()
+    audited(*new)
+    tiny.assert_trees_close(state("new").weights, state("run").weights, 1e-20)
+    assert state("new").moments.count == 3 and "earlier training" in str(runs.report(tmp_path / "new")["notes"])
+    shutil.rmtree(tmp_path / "run")
+    audited(*new, "train.steps=2")
+    first, second = runs.rows(tmp_path / "new")
+    assert first["kl"] > 0.01 and [first["learning_rate"], second["learning_rate"]] == [0.25e-30, 0.5e-30]
 
 
 def test_a_finished_arm_needs_no_checkpoint(audited, refusal, tmp_path):
