@@ -20,12 +20,14 @@ from omegaconf.errors import OmegaConfBaseException
 from rich.console import Console
 
 from grpo_jax.cli.process import prepare_process
+from grpo_jax.cli.sweeps import as_one_job
 from grpo_jax.errors import InputError, Preempted
 from grpo_jax.reporting.text import visible
 from grpo_jax.runtime import hosts, preemption
 from grpo_jax.stress.registry import stress_tests
 from grpo_jax.study.schema import CONF, Config, dotted_keys, parse_config, unknown_key
 
+RUNNING_STUDIES = ("train", "evaluate")
 OUT_OF_MEMORY = (
     "Out of memory. Halve hardware.micro_batch_tokens or hardware.slots, set "
     "hardware.remat=true, or choose a smaller model. The last checkpoint is whole."
@@ -42,8 +44,9 @@ def run_command(name: str, kind: type[Config], action: Callable[[Config, list[st
         # Ahead of Hydra, which would add a line of its own.
         with _one_message(defaults), preemption.owning_signals(_leave_at_once), _no_exit():
             _refuse_shadowed_files()
+            own_command = as_one_job(composed, command) if name in RUNNING_STUDIES else command
             values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-            action(parse_config(kind, values), command, Console())
+            action(parse_config(kind, values), own_command, Console())
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors and leaves the printing to us.
     with _one_message(defaults):

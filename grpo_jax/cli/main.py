@@ -8,6 +8,7 @@ COMMANDS = {
     "train": "Train and score a study's arms, then report",
     "check": "Show what a run would read, with no weights",
     "evaluate": "Score models with no training",
+    "status": "Show how far a run has come, and free its checkpoints",
     "report": "Rebuild a report, read prediction files, or make the paper's table",
     "export": "Write a trained arm for transformers or PEFT",
     "fit": "Say whether a study fits a machine that is not there",

@@ -1,5 +1,6 @@
 """Locks between launches that share a run folder. None outlives its holder for long."""
 
+import fcntl
 import json
 import os
 import sys
@@ -8,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,6 +21,8 @@ from grpo_jax.runtime.storage import in_bucket
 FORMAT_VERSION = 1
 LEASE_SECONDS = 120.0
 POLL_SECONDS = 1.0
+# `is_held` takes a free lock for a moment, which must not turn a launch away.
+GLANCE_SECONDS = 0.1
 
 
 @contextmanager
@@ -42,9 +46,27 @@ def holding(path: Path, *, refusal: str | None = None, on_wait: Callable[[], Non
         yield
 
 
+def is_held(path: Path) -> bool:
+    if in_bucket(path):
+        return _read_lease(path).get("until", 0) > time.time()
+    try:
+        with path.open("rb") as file:  # Only read, so that a folder may be another user's.
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _read_lease(path: Path) -> dict:
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
 def _take_file_lock(path: Path, held: ExitStack) -> bool:
     try:
-        held.enter_context(FileLock(path, blocking=False, thread_local=False))
+        held.enter_context(FileLock(path, timeout=GLANCE_SECONDS, thread_local=False))
     except Timeout:
         return False
     return True
@@ -52,18 +74,12 @@ def _take_file_lock(path: Path, held: ExitStack) -> bool:
 
 def _take_lease(path: Path, held: ExitStack) -> bool:
     """A bucket has no locks. The holder keeps renewing an object that says until when it is held."""
-    owner, released = uuid.uuid4().hex, threading.Event()
+    owner, released, read = uuid.uuid4().hex, threading.Event(), partial(_read_lease, path)
 
     def write(mode: str) -> None:
         lease = {"format_version": FORMAT_VERSION, "owner": owner, "until": time.time() + LEASE_SECONDS}
         with path.open(mode) as file:
             file.write(json.dumps(lease).encode())
-
-    def read() -> dict:
-        try:
-            return json.loads(path.read_bytes())
-        except (FileNotFoundError, ValueError):
-            return {}
 
     def renew() -> None:
         while not released.wait(LEASE_SECONDS / 4):

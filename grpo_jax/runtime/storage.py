@@ -5,6 +5,7 @@ These functions know nothing of other hosts. Code that every host runs writes in
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -117,6 +118,18 @@ def move_folder(folder: Path, target: Path) -> None:
         return
     target.parent.mkdir(parents=True, exist_ok=True)
     folder.rename(target)
+
+
+def size_of(path: Path) -> int:
+    """The bytes of a file, or of all that a folder holds. A launch may be deleting some of them."""
+    if in_bucket(path):
+        bucket: Any = path
+        return bucket.fs.du(bucket.path) if bucket.exists() else 0
+    size = 0
+    for file in [path] if path.is_file() else (Path(at, name) for at, _, names in os.walk(path) for name in names):
+        with suppress(FileNotFoundError):
+            size += file.lstat().st_size
+    return size
 
 
 def in_units(size: float) -> str:
