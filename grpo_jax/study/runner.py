@@ -13,11 +13,13 @@ from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.reporting.summary import Report
 from grpo_jax.runs import split_files
+from grpo_jax.runs.budgets import write_budgets
 from grpo_jax.runs.halves import HALVES, write_halves
 from grpo_jax.runs.identity import write_identity
 from grpo_jax.runs.metrics import Timing, write_timing
 from grpo_jax.runs.problem_sets import forget_set_results
 from grpo_jax.runs.records import CROSSFIT, OWN_ROLES, Run
+from grpo_jax.runs.standing import arm_lock
 from grpo_jax.runs.store import arm_folder, mark_unfinished, write_designs, write_run
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.locks import holding
@@ -185,7 +187,7 @@ class _Launch:
         run_dir, chosen = self.run_dir, choose_arms(plan.arms, self.settings.only)
         for arm in chosen:
             refusal = f"Another launch is working on {arm.label} in {run_dir}. Wait for it, or choose other only.arms."
-            locks.enter_context(holding(run_dir / "locks" / f"{arm.entry.name}-seed{arm.seed}.lock", refusal=refusal))
+            locks.enter_context(holding(arm_lock(run_dir, arm.entry.name, arm.seed), refusal=refusal))
         return [find_job(run_dir, arm, plan.sets, plan.splits.notes) for arm in chosen]
 
     def _begin(self, plan: Plan, jobs: Sequence[Job], identities: Identities) -> None:
@@ -204,6 +206,7 @@ class _Launch:
             if not is_retraining(folder):
                 mark_unfinished(folder)
         self._write_designs(plan)
+        write_budgets(self.run_dir, {arm.entry.name: arm.training.steps for arm in plan.arms if arm.training})
         run = Run(
             study=plan.study,
             model=plan.arms[0].model,

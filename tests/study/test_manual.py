@@ -67,7 +67,7 @@ def desk(tiny_model, tmp_path, monkeypatch):
 
 def made_small(name, arguments):
     text = " ".join(arguments)
-    if name in ("report", "export"):
+    if name in ("report", "export", "status"):
         return arguments
     extra = ["model.path=M", *SMALL] if name != "fit" else ["model.path=M"]
     if re.search("gsm8k|_math", text):
