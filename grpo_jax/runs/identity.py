@@ -53,7 +53,8 @@ def require_same(folder: Path, identity: Mapping[str, Any]) -> None:
         raise InputError(
             f"{folder} was made with other settings: {'; '.join(differences[:6])}. "
             "Choose another run_dir, or go back to those settings."
-            + " If the edit only mends a fault in the reward, go on with reward.accept_edits=true." * edited
+            + " If the edit only mends a fault in the reward, go on with reward.accept_edits=true."
+            * edited
         )
 
 

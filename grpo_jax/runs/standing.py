@@ -1,15 +1,14 @@
 """How far each arm of a run has come. It only reads, and so is safe beside a launch."""
 
-import json
 import statistics
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from grpo_jax.runs.budgets import read_budgets
 from grpo_jax.runs.checkpoint_files import last_saved_step
+from grpo_jax.runs.metrics import read_metrics
 from grpo_jax.runs.records import ArmEntry
 from grpo_jax.runs.store import arm_folder, is_finished, read_effort, read_run
 from grpo_jax.runtime.locks import is_held
@@ -58,7 +57,8 @@ def read_standings(run_dir: Path) -> list[Standing]:
 def _standing(run_dir: Path, entry: ArmEntry, seed: int, budgets: dict[str, int]) -> Standing:
     folder = arm_folder(run_dir, entry.name, seed)
     steps = budgets.get(entry.name) if entry.algorithm in ("grpo", "sft") else 0
-    logged, seconds = _logged_steps(folder)
+    rows = [row for row in read_metrics(folder) if {"step", "step_seconds"} <= row.keys()]
+    logged, seconds = rows[-1]["step"] if rows else 0, [row["step_seconds"] for row in rows]
     pace = statistics.median(seconds[-RECENT_STEPS:]) if seconds else None
     known = Standing(entry=entry, seed=seed, folder=folder, state="not begun", done=0, steps=steps, step_seconds=pace)
     result_steps = None
@@ -73,17 +73,6 @@ def _standing(run_dir: Path, entry: ArmEntry, seed: int, budgets: dict[str, int]
     if steps == 0 or (logged and logged != result_steps):
         return replace(known, state="running", done=logged)
     return replace(known, state="waiting", done=saved)
-
-
-def _logged_steps(folder: Path) -> tuple[int, list[float]]:
-    """The last step in metrics.jsonl, and the seconds of each. A launch may be amid a row."""
-    path, last, seconds = folder / "metrics.jsonl", 0, []
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError, TypeError, KeyError):
-            row = json.loads(line)
-            last = int(row["step"])
-            seconds.append(float(row["step_seconds"]))
-    return last, seconds
 
 
 def _pace_of_others(one: Standing, arms: Sequence[Standing]) -> float | None:

@@ -15,8 +15,13 @@ from grpo_jax.runtime.locks import holding
 from grpo_jax.study import capacity, checks
 from grpo_jax.study.cures import advising
 from grpo_jax.study.display import Display
-from grpo_jax.study.folder import describe_tokenizer, has_stored_work, reward_sources, with_reward_sources
-from grpo_jax.study.folder import require_fitting_start
+from grpo_jax.study.folder import (
+    describe_tokenizer,
+    has_stored_work,
+    require_fitting_start,
+    reward_sources,
+    with_reward_sources,
+)
 from grpo_jax.study.identity import describe_lone_arm
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.models import start_training, watching

@@ -46,9 +46,7 @@ def export_weights(
     """`load` gives the master weights on `host_mesh`, to be used up."""
     require(dtype in (None, *get_args(ExportType)), f"dtype must be float32 or bfloat16, not {dtype!r}.")
     require(not in_bucket(out), "An export is written to a disk. Choose a folder on this machine.")
-    require(
-        not out.exists() or (out.is_dir() and not holds_files(out)), f"{out} is not empty. Choose another folder."
-    )
+    require(not out.exists() or (out.is_dir() and not holds_files(out)), f"{out} is not empty. Choose another folder.")
     require(lora.rank or not adapter, "The model was trained in full, so it has no adapter.")
     # A bfloat16 run samples and scores its rounded weights. Adapters were never rounded into their base.
     written = dtype or ("float32" if lora.rank else scored_as)
