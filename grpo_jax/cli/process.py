@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 from pathlib import Path
+from typing import Any
 
 from grpo_jax.runtime.machines import GPU_MEMORY_SHARE, expects_accelerator
 
@@ -26,8 +27,16 @@ def prepare_process() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Orbax logs a failed save with hundreds of lines of tracebacks, and then raises it too.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
+    if sys.unraisablehook is sys.__unraisablehook__:
+        sys.unraisablehook = _unless_a_late_write
     if platform.libc_ver()[0] == "glibc" and not expects_accelerator():
         # glibc hands each large buffer back to the system, and a step on a CPU then spends its time on page faults.
         # An accelerator's host has many threads, which one arena would make queue.
         for setting, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1), (M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(setting, value)
+
+
+def _unless_a_late_write(unraisable: Any) -> None:
+    """After a save or a restore has failed, each array that was still under way reports to a loop that has closed."""
+    if str(unraisable.exc_value) != "Event loop is closed":
+        sys.__unraisablehook__(unraisable)

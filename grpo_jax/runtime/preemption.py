@@ -83,6 +83,7 @@ _deferral: _Deferral | None = None
 def owning_signals(leave: Leave) -> Iterator[None]:
     global _leave
     _leave = leave
+    os.register_at_fork(after_in_child=_forget_in_child)
     try:
         yield
     finally:
@@ -103,6 +104,7 @@ def deferred(rescue: Callable[[], None]) -> Iterator[None]:
         undo.enter_context(heard)
         undo.callback(_in_background(deferral.watch, heard).join)
         undo.enter_context(told)
+        undo.callback(told.shutdown, socket.SHUT_WR)  # A forked process may still hold it open.
         undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(told.fileno()))
         for number in (signal.SIGTERM, signal.SIGINT):
             # A shell has its background jobs ignore the Ctrl-C that is meant for another.
@@ -147,6 +149,16 @@ def unbroken(action: Callable[[], Result]) -> Result:
         return action()
     with ThreadPoolExecutor(1, thread_name_prefix="grpo_jax step") as thread:
         return thread.submit(action).result()
+
+
+def _forget_in_child() -> None:
+    """A reward may fork workers and end them with SIGTERM, which must stop them and not the run."""
+    global _deferral
+    if _deferral:
+        _deferral = None
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _on_main_thread() -> bool:

@@ -24,7 +24,9 @@ def run(tmp_path):
 def interrupted(run):
     """The standard arm has logged 10 of 100 steps and saved 2, and the oracle has not begun."""
     write_budgets(run, {"grpo-standard": 100, "grpo-oracle": 20})
-    shutil.rmtree(runs.folder(run, "grpo-oracle"))
+    stored = json.loads((run / "run.json").read_text())
+    stored["arms"].append(stored["arms"][-1] | {"name": "grpo-oracle", "role": "oracle"})
+    (run / "run.json").write_text(json.dumps(stored))
     (runs.folder(run) / "result.json").unlink()
     rows = [json.dumps({"step": step, "step_seconds": 900 if step == 1 else 60}) for step in range(1, 11)]
     (runs.folder(run) / "metrics.jsonl").write_text("\n".join([*rows, '{"step": 11, "ste']))

@@ -142,11 +142,17 @@ def test_a_damaged_checkpoint_is_passed_over_or_refused(audited, refused, refusa
     assert sorted(path.name for path in (folder / "checkpoints").iterdir()) == ["2", "3"]
 
 
-@pytest.mark.parametrize("rate", ["1e30", "1e5"])
-def test_a_ruinous_rate_stops_before_saving_and_its_cure_works(rate, audited, refused, tmp_path):
-    message = refused(f"train.learning_rate={rate}", "train.steps=1")
-    assert "diverged in step 1" in message and message.endswith("Lower train.learning_rate.")
+def test_a_ruinous_rate_stops_before_saving_and_its_cure_works(audited, refused):
+    for rate in ("1e30", "1e5"):
+        message = refused(f"train.learning_rate={rate}", "train.steps=1")
+        assert "diverged in step 1" in message and message.endswith("Lower train.learning_rate.")
     assert "on the test split after 1 steps" in audited("train.steps=1")
+
+
+def test_a_model_whose_logits_are_not_finite_gets_no_score(refused, tmp_path):
+    tensors = random_tensors(CONFIGS["qwen2-tied"])
+    tensors["model.norm.weight"][0] = float("nan")
+    assert "base cannot be scored" in refused(f"model.path={write_checkpoint(tmp_path / 'broken', tensors=tensors)}")
 
 
 def test_a_later_divergence_keeps_the_last_checkpoint_and_asks_for_another_folder(refused, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import time
 import pytest
 
 SCRIPT = """
-import asyncio, hashlib, os, re, signal, sys, threading, time
+import asyncio, hashlib, multiprocessing, os, re, signal, sys, time
 from concurrent.futures import ThreadPoolExecutor
 
 from grpo_jax.data.problem import Problem
@@ -41,6 +41,17 @@ def retrying(responses, problems):
 def leaving_a_thread(responses, problems):
     ThreadPoolExecutor().submit(time.sleep, 100).result()
 
+def forking(responses, problems):
+    for _ in range(3):
+        child = multiprocessing.get_context("fork").Process(target=time.sleep, args=(100,))
+        child.start()
+        time.sleep(0.1)
+        child.terminate()
+        child.join()
+    time.sleep(0.5)
+    print("whole", child.exitcode)
+    return [0]
+
 def leave(error):
     print("left", type(error).__name__, flush=True)
     os._exit(143)
@@ -58,7 +69,7 @@ with preemption.owning_signals(leave), preemption.deferred(rescue=lambda: print(
 """
 
 
-def output_after(function, *signals, grace=0.3):
+def output_after(function, *signals, grace=0.3, status=143):
     arguments = [sys.executable, "-c", SCRIPT, function, str(grace)]
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -66,7 +77,7 @@ def output_after(function, *signals, grace=0.3):
             for number in signals:
                 time.sleep(0.2)
                 process.send_signal(number)
-            assert process.wait(30) == 143
+            assert process.wait(30) == status
             return process.stdout.read().split()
         finally:
             process.kill()
@@ -84,6 +95,10 @@ def test_the_exit_does_not_wait_for_a_thread_that_it_left():
 @pytest.mark.parametrize("function", ["native", "retrying"])
 def test_one_that_does_not_give_way_is_left_behind(function):
     assert output_after(function, signal.SIGTERM) == ["rescued", "left", "Preempted"]
+
+
+def test_a_signal_to_a_forked_worker_is_not_the_runs():
+    assert output_after("forking", status=0) == ["whole", "-15"]
 
 
 def test_a_second_ctrl_c_leaves_at_once():

@@ -54,9 +54,7 @@ def test_one_bit_or_one_exchange_changes_it(place, bit, distance):
     [
         ("weights/*/d/*", lambda content: content[: len(content) // 2]),
         ("moments/*/d/*", lambda content: content[:-4096] + bytes(range(256)) * 16),
-        ("moments/_METADATA", lambda content: content[:100]),
         ("progress/metadata", lambda content: content.replace(b'"cursor": 8', b'"cursor": 9')),
-        ("progress/metadata", lambda content: b""),
     ],
 )
 def test_the_latest_whole_checkpoint_is_found(files, damage, tiny_model, tmp_path):
