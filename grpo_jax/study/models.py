@@ -10,6 +10,7 @@ from grpo_jax.errors import require
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, abstract_trainable, assemble
+from grpo_jax.runs.records import OWN_ROLES
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import write_json
 from grpo_jax.sampling.tokens import Decoding
@@ -45,6 +46,7 @@ def start_training(
         steps=training.steps,
         seed=arm.noise,
         longest=settings.longest,
+        stop_early=settings.stop_early and _ends_the_study(arm),
         train=training.train,
         algo=training.algo,
         lora=settings.lora,
@@ -57,6 +59,7 @@ def start_training(
     trainer = ModelTrainer(
         loader.source(arm.model), responder, training.problems, own, rewards=used, targets=targets, folder=folder
     )
+    display.warn(f"{arm.label}: a damaged checkpoint is passed over, and was moved to {to}" for to in trainer.damaged)
     if trainer.progress.step:
         display.say(f"{arm.label}: resuming from step {trainer.progress.step}")
     return trainer
@@ -66,7 +69,8 @@ def start_training(
 def watching(
     arm: Arm, trainer: ModelTrainer, folder: Path | None, settings: Settings, display: Display
 ) -> Iterator[Callable[[Step], None]]:
-    """Yields what shows a step in the terminal and in W&B."""
+    """Yields what shows a step in the terminal and in W&B. An arm that can learn nothing is named."""
+    warned = trainer.settings.stop_early
     with (
         tracking(
             settings.wandb, group=settings.run_dir, name=arm.label, folder=folder, settings=asdict(settings)
@@ -75,8 +79,12 @@ def watching(
     ):
 
         def show(step: Step) -> None:
+            nonlocal warned
             print_step(step)
             log(step)
+            if not warned and trainer.stall:
+                warned = True
+                display.warn([f"{arm.label} trains on, but {trainer.stall}."])
 
         yield show
 
@@ -89,6 +97,11 @@ def load_trained(arm: Arm, folder: Path, lora: LoraConfig, loader: Loader) -> De
     abstract = abstract_trainable(loader.source(arm.model).weights_architecture, lora)
     frozen = loader.weights(arm.model) if lora.rank else None
     return assemble(checkpoints.weights(abstract, loader.hardware.mesh), frozen)
+
+
+def _ends_the_study(arm: Arm) -> bool:
+    """That a specialist or a control is stuck is a finding, and the other arms are worth their cost without it."""
+    return arm.entry.role in OWN_ROLES
 
 
 def _sampled_targets(

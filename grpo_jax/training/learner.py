@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from grpo_jax.errors import require
+from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.choice import choose_stream_attention
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import Trainable, assemble
@@ -24,10 +24,18 @@ from grpo_jax.training.update import PassSetup, TrainState
 
 LogProbs = list[Float[np.ndarray, " length"]]
 
+MOST_STEPS = 10**9
+# No update that trains a model makes its weights this many times larger.
+MOST_GROWTH = 10
+
+
+class Diverged(InputError):
+    """The weights are ruined, and must not be saved."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """`steps`, when set, takes the place of `epochs`."""
+    """`steps`, when set, takes the place of `epochs`. `start_from` is a checkpoint of another run."""
 
     steps: int | None = None
     epochs: float = 1.0
@@ -37,11 +45,15 @@ class TrainConfig:
     warmup_updates: int = 0
     weight_decay: float = 0.0
     max_grad_norm: float = 1.0
+    start_from: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("steps", "epochs", "prompts_per_step", "learning_rate", "max_grad_norm"):
             value = getattr(self, name)
             require(value is None or value > 0, f"train.{name} must be above 0, not {value}.")
+        for name in ("steps", "epochs"):
+            value = getattr(self, name)
+            require(value is None or value <= MOST_STEPS, f"train.{name} must be at most {MOST_STEPS:,}, not {value}.")
         for name in ("warmup_updates", "weight_decay"):
             require(getattr(self, name) >= 0, f"train.{name} must be 0 or more, not {getattr(self, name)}.")
 
@@ -79,7 +91,10 @@ class Gradient:
 
 
 class Learner:
-    """With `frozen` weights, the state's are adapters over them. Few examples should have over `longest` tokens."""
+    """With `frozen` weights, the state's are adapters over them. Few examples should have over `longest` tokens.
+
+    `updates` counts this run's. Adam's own count also has those of a run that this one started from.
+    """
 
     def __init__(
         self,
@@ -91,20 +106,17 @@ class Learner:
         total_updates: int,
         frozen: Decoder | None = None,
         longest: int = 1,
+        updates: int = 0,
     ) -> None:
         self.state, self._config, self._hardware, self._total_updates = state, config, hardware, total_updates
         self._frozen, self._vocabulary, self.meter = frozen, vocabulary, Meter(hardware)
         self._passes = update.passes(hardware)
         self._longest, self._compiled = longest, set[Any]()
+        self.updates, self._weights_norm = updates, 0.0
 
     @property
     def decoder(self) -> Decoder:
         return assemble(self.state.weights, self._frozen)
-
-    @property
-    def updates(self) -> int:
-        moments: Any = self.state.moments
-        return int(moments.count)
 
     def log_probs(self, decoder: Decoder, examples: Sequence[Example], temperature: float) -> LogProbs:
         with self.meter.phase("reference"):
@@ -136,8 +148,14 @@ class Learner:
     def apply(self, gradient: Gradient) -> dict[str, float]:
         """Make one update, and return its metrics."""
         with self.meter.phase("optimiser"):
+            before = self._weights_norm or float(update.gradient_norm(self.state.weights))
             metrics = self._apply(gradient)
-            jax.block_until_ready(self.state)
+            self._weights_norm = float(update.gradient_norm(self.state.weights))
+        if not self._weights_norm <= MOST_GROWTH * before:
+            raise Diverged(
+                f"update {self.updates}, at a rate of {metrics['learning_rate']:g}, took the norm of the weights from "
+                f"{before:.3g} to {self._weights_norm:.3g}"
+            )
         return metrics
 
     def _pack(
@@ -166,12 +184,10 @@ class Learner:
 
     def _apply(self, gradient: Gradient) -> dict[str, float]:
         norm = float(update.gradient_norm(gradient.value))
-        require(
-            math.isfinite(norm),
-            f"The gradient of update {self.updates + 1} is not finite, and was not applied. "
-            "Lower train.learning_rate, or check the size of the rewards.",
-        )
+        if not math.isfinite(norm):
+            raise Diverged(f"the gradient of update {self.updates + 1} is not finite")
         learning_rate = self._config.learning_rate_at(self.updates, self._total_updates)
+        self.updates += 1  # First, since the old state is gone as soon as the update begins.
         self.state = update.apply_gradient(
             self.state,
             gradient.value,

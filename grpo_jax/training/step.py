@@ -1,9 +1,11 @@
 """What the trainer asks of an algorithm, and what it makes of the answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from grpo_jax.training.learner import Learner
+from grpo_jax.training.stalling import Rollout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,6 +15,7 @@ class StepResult:
     drawn: int
     metrics: dict[str, Any]
     samples: list[dict[str, Any]] = field(default_factory=list)
+    rollout: Rollout | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,4 +29,5 @@ class Step:
 
 
 class Algorithm(Protocol):
-    def __call__(self, learner: Learner, step: int, cursor: int) -> StepResult: ...
+    def prepare(self, learner: Learner, step: int, cursor: int) -> Callable[[], StepResult]:
+        """Gets the step's data, and changes nothing. What it returns makes the updates, and runs no user's code."""
