@@ -35,7 +35,7 @@ def column_cure(fields: Collection[str], row: Row, taken: Collection[str] = ()) 
         if field == "question" and column != "NAME" and (facts := [name for name in CONTEXT_NAMES if name in left]):
             column = f"[{','.join([*facts, column])}]"
         settings.append(setting(field, column))
-    if "question" in fields and (choices := unread_choices(left)):
+    if "question" in fields and (choices := unread_choices(left, ("choices", "options"))):
         settings.append(setting("choices", choices))
     return f"The columns are {column_list(row)}. Name the right one with a setting such as {' '.join(settings)}"
 
@@ -47,7 +47,8 @@ def column_list(row: Row) -> str:
 def unread_choices(row: Row, taken: Collection[str] = ()) -> str | None:
     """A column that looks like a list of choices."""
     lists = (name for name, value in _leaves(row) if isinstance(value, list) and 2 <= len(value) <= 26)
-    return next((name for name in lists if _LIKELY["choices"].search(name) and top_column(name) not in taken), None)
+    found = next((name for name in lists if _LIKELY["choices"].search(name) and top_column(name) not in taken), None)
+    return found and re.sub(r"(?<=choices)\.text$", "", found)  # The whole object has the labels too.
 
 
 def _guess(field: str, columns: dict[str, Any]) -> str:

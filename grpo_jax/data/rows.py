@@ -29,7 +29,7 @@ ANSWER_NAMES = (
     ("gold", "target", "answerkey"),
 )
 # These may mean something else, so they are read only in a file that has no other answers.
-STAND_IN_NAMES = ("answer_key", "expected_answer", "correct_option", "correct", "label", "solution")
+STAND_IN_NAMES = ("answer_key", "answer_index", "expected_answer", "correct_option", "correct", "label", "solution")
 _ID = (("id",), ("unique_id", "problem_id", "question_id"))
 _CHOICES = (("choices", "options"),)
 NEEDS_QUESTION = "a question column (question, problem or prompt)"
@@ -114,7 +114,9 @@ class RowReader:
             raise WrongColumn(_missing("question", row, NEEDS if self._needs_answers else NEEDS_QUESTION), "question")
         is_prompt = bool(messages) or (self._as_written and bool(set(columns) & set(PROMPT_NAMES)))
         if not (is_prompt or "question" in self._layout.columns or self._layout.first_release):
-            question = "\n\n".join([*self._contexts(row, question, passed_over), question])
+            # An `input` is only what its `instruction` is about.
+            names = ("instruction", *CONTEXT_NAMES) if columns == ("input",) else CONTEXT_NAMES
+            question = "\n\n".join([*self._contexts(row, names, question, passed_over), question])
         solution = optional("solution", self._solution, "")
         if self._needs_answers:
             answer, solution = self._answer(row, solution)
@@ -154,8 +156,9 @@ class RowReader:
         return columns
 
     def _joined(self, row: Row, name: str, tiers: Tiers, between: str) -> str:
-        texts = [cell_text(look_up(row, column), name) for column in self._columns(row, name, tiers)]
-        return between.join(filter(None, texts))
+        if not (columns := self._columns(row, name, tiers)):
+            return ""
+        return between.join(filter(None, [cell_text(look_up(row, column), name) for column in columns]))
 
     def _question(self, row: Row, columns: Sequence[str]) -> tuple[str, Chat]:
         def text(part: Any) -> str:
@@ -170,10 +173,10 @@ class RowReader:
             values = [part for value in values for part in (value if isinstance(value, list) else [value])]
         return "\n\n".join(filter(None, map(text, values))), ()
 
-    def _contexts(self, row: Row, question: str, passed_over: dict[str, str]) -> list[str]:
+    def _contexts(self, row: Row, names: Sequence[str], question: str, passed_over: dict[str, str]) -> list[str]:
         """The facts that the row keeps apart from its question. A fault in them spoils the question."""
         texts: list[str] = []
-        for name in CONTEXT_NAMES:
+        for name in names:
             if not _is_filled(value := row.get(name)):
                 continue
             try:
@@ -200,8 +203,8 @@ class RowReader:
         """With the solution, which the answer's column may hold or turn out to be."""
         is_named = "answer" in self._layout.columns
         answer = self._joined(row, "answer", ((self._stand_in,),) if self._stand_in else ANSWER_NAMES, ", ")
-        if not (answer or is_named) and isinstance(row.get("reward_model"), dict):
-            answer = cell_text(row["reward_model"].get("ground_truth"), "answer")
+        if not (answer or is_named) and "reward_model" in row:
+            answer = cell_text(look_up(row, "reward_model.ground_truth"), "answer")
             self._use("answer", ("reward_model.ground_truth",))
         if "\n#### " in answer:
             short, worked = gsm8k_answer_and_solution(answer)
@@ -263,8 +266,8 @@ def text_field(row: Row, tiers: Tiers) -> str:
 
 def _column(row: Row, tiers: Tiers, field_name: str) -> str | None:
     for tier in tiers:
-        if filled := [name for name in tier if _is_filled(row.get(name))]:
-            if any(row[name] != row[filled[0]] for name in filled[1:]):
+        if filled := [name for name in tier if name in row and _is_filled(row[name])]:
+            if len(filled) > 1 and any(row[name] != row[filled[0]] for name in filled[1:]):
                 message = f"the columns {' and '.join(filled)} differ. Rename the one that should not be read."
                 raise WrongColumn(message, field_name, filled[-1])
             return filled[0]

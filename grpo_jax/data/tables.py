@@ -55,7 +55,7 @@ def read_rows(path: Path, is_header: Callable[[list[str]], bool], *, needs: str 
 def scan_table(
     path: Path, is_header: Callable[[list[str]], bool], *, needs: str = ""
 ) -> list[tuple[int, Row | BadRow]]:
-    """Each row that is not blank, with its number.
+    """Each row that is not blank, with a number that no other has.
 
     The number is a spreadsheet's row for a table, the line for JSONL and the position for JSON and parquet. Numbers
     in JSON stay text. `needs` describes the header to a user whose file has none.
@@ -185,9 +185,12 @@ def _workbook_rows(path: Path, is_header: Callable[[list[str]], bool], needs: st
 
 
 def _json_rows(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> _Numbered:
-    values = list(itertools.islice(_json_values(path, text), MAX_ROWS + 1))
+    lines = text if "\n" in text else text.replace("\r", "\n")
+    values = list(itertools.islice(_json_values(path, lines), MAX_ROWS + 1))
     if len(values) == 1 and (records := _records_within(values[0][1], is_header)) is not None:
         values = list(enumerate(records, start=1))
+    elif len(dict(values)) < len(values):  # Rows that share a line go by their positions.
+        values = list(enumerate((value for _, value in values), start=1))
     for number, value in values:
         if isinstance(value, dict):
             yield number, dict(zip(_column_names(path, number, value), value.values(), strict=True))

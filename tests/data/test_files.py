@@ -30,6 +30,8 @@ SAME_PROBLEMS = {
     "pandas.csv": ',question,answer\n0,"Café, 2 € each?",007\n1,Name?,NA\n',
     "joined.csv": CLEAN.replace("Name?", "question,answer\nName?"),
     "lines.jsonl": "\n\n".join(map(json.dumps, ROWS)),
+    "old-mac.jsonl": "\r".join(map(json.dumps, ROWS)),
+    "one-line.jsonl": " ".join(map(json.dumps, ROWS)),
     "lines.json": "\n".join(json.dumps(row, indent=1) for row in ROWS),
     "list.json": json.dumps(ROWS),
     "wrapped.json": json.dumps({"version": 1, "data": ROWS}),

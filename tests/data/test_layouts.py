@@ -102,6 +102,10 @@ def test_a_questions_facts_come_before_it(load, name):
     assert third.question == "Ida has 3 hats. How many?"
 
 
+def test_an_input_comes_with_its_instruction(load):
+    assert load({"instruction": "Add them.", "input": "1 and 2", "answer": 3})[0].question == "Add them.\n\n1 and 2"
+
+
 def test_a_context_is_not_added_to_a_chat_or_to_a_named_question(load):
     assert load({"context": "c", "prompt": CHAT, "answer": 1})[0].question == "Double 9."
     assert load({"context": "c", "question": "q", "answer": 1}, columns={"question": "question"})[0].question == "q"
@@ -145,6 +149,7 @@ def test_choices_lose_their_own_letters(load, options):
         ({"solution": "$18$"}, "18", ""),
         ({"solution": "$\\frac{1}{2}$"}, "\\frac{1}{2}", ""),
         ({"solution": "9 + 9\n#### 18"}, "18", "9 + 9\nThe answer is \\boxed{18}."),
+        ({"reward_model": '{"ground_truth": "18"}'}, "18", ""),
         ({"label": 18}, "18", ""),
         ({"label": "sums", "solution": "So \\boxed{18}."}, "18", "So \\boxed{18}."),
         ({"label": "sums", "answer": "18"}, "18", ""),
@@ -231,9 +236,11 @@ def test_a_mistaken_setting_is_refused(load, settings, message):
         ("a.jsonl", {"question": "Is it up?", "answers": {"text": ["B", "b"], "start": [0, 4]}}, ()),
         ("a.jsonl", {"question": "Is it up?", "answer": "So B.", "final_answer": "B"}, ()),
         ("a.jsonl", {"question": "Is it up?", "answer": ["B", "b"]}, ()),
+        ("a.jsonl", {"stem": "Is it up?", "choices": {"text": ["2", "3"], "label": [1, 2]}, "answer": 2}, ("2", "3")),
         ("a.jsonl", {"question": {"stem": "Is it up?", "choices": ["y", "n"]}, "answerKey": "B"}, ("y", "n")),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*look like keys")
 def test_the_setting_that_a_refusal_prints_cures_it(write, name, content, choices):
     path = write(name, content if isinstance(content, str) else json.dumps(content))
     with pytest.raises(InputError) as refusal:
