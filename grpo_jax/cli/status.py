@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from grpo_jax.errors import require
-from grpo_jax.reporting.text import visible
+from grpo_jax.reporting.text import duration, visible
 from grpo_jax.runs.checkpoint_files import CHECKPOINTS, DAMAGED
 from grpo_jax.runs.standing import Standing, arm_lock, read_standings
 from grpo_jax.runs.store import read_run
@@ -47,7 +47,7 @@ def _show(run_dir: Path, console: Console) -> None:
     sizes = [sum(map(size_of, _checkpoint_folders(arm))) for arm in arms]
     for arm, size in zip(arms, sizes, strict=True):
         steps = "" if arm.steps == 0 else f"{arm.done:,}/{'?' if arm.steps is None else format(arm.steps, ',')}"
-        to_go = "" if arm.seconds_left == 0 else _duration(arm.seconds_left)
+        to_go = duration(arm.seconds_left) if arm.seconds_left else "?" * (arm.seconds_left is None)
         table.add_row(Text(visible(arm.name)), arm.state, steps, to_go, in_units(size) if size else "")
     _say(console, f"{run_dir}: study={run.study} of {run.model}")
     console.print(table)
@@ -69,7 +69,7 @@ def _outlook(arms: Sequence[Standing]) -> str:
     outlook = f"{len(arms) - len(left)} of {len(arms)} finished."
     if sum(known):
         bound = "about" if len(known) == len(left) else "over"
-        outlook += f" One after another, the rest need {bound} {_duration(sum(known))} of training, and their scoring."
+        outlook += f" One after another, the rest need {bound} {duration(sum(known))} of training, and their scoring."
     if not any(arm.state in ("running", "waiting") for arm in arms):
         outlook += " No launch is at work: the command that began the run goes on with it."
     return outlook
@@ -100,15 +100,6 @@ def _free(run_dir: Path, names: Sequence[str]) -> int:
 
 def _checkpoint_folders(arm: Standing) -> list[Path]:
     return [folder for name in (CHECKPOINTS, DAMAGED) if (folder := arm.folder / name).exists()]
-
-
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "?"
-    minutes = round(seconds / 60)
-    if seconds < 90:
-        return f"{max(1, round(seconds))} s"
-    return f"{minutes} min" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
 def _say(console: Console, message: str) -> None:

@@ -65,7 +65,7 @@ def _environment() -> Environment:
         bounds=text.bounds,
         algorithm_title=text.algorithm_title,
         detectable=text.detectable,
-        unfinished=text.unfinished,
+        with_seeds=text.with_seeds,
         share_of_gain=text.share_of_gain,
         number=lambda value: f"{value:,.0f}",
     )

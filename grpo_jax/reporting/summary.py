@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from grpo_jax.reporting.text import unfinished
+from grpo_jax.reporting.text import with_seeds
 from grpo_jax.runs import store
 from grpo_jax.runs.records import CROSSFIT, FORMAT_VERSION
 from grpo_jax.stats.arms import ScoredArm, StoredRun
@@ -85,7 +85,7 @@ def _caveats(stored: StoredRun, verdicts: Collection[Verdict]) -> list[str]:
         caveats.append("With one seed, the intervals leave out how much training varies from run to run.")
     if idle := {name: list(arm.idle_seeds) for name, arm in trained.items() if arm.idle_seeds}:
         caveats.append(
-            f"These never had a gradient, as no group's rewards varied, and support no finding: {unfinished(idle)}."
+            f"These never had a gradient, as no group's rewards varied, and support no finding: {with_seeds(idle)}."
         )
     if stored.copies:
         rows = len(stored.test) + len(stored.copies)

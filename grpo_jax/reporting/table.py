@@ -26,7 +26,7 @@ from grpo_jax.reporting.table_formats import (
     shown_cell,
 )
 from grpo_jax.reporting.terminal_parts import plain
-from grpo_jax.reporting.text import algorithm_title, unfinished
+from grpo_jax.reporting.text import algorithm_title, with_seeds
 from grpo_jax.runs.halves import HALVES, half_name
 from grpo_jax.runs.names import Names, read_names
 from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
@@ -146,7 +146,7 @@ def _rows(run_dir: Path, names: Names, titles: Mapping[str, str], margins: Margi
                 curves={arm: curve for arm, curve in curves.items() if len(curve) > 1},
                 published={} if run.study == CROSSFIT else published_cells(run, method),
                 verdict=report["verdict"].get(algorithm, {}).get("label", ""),
-                unfinished=unfinished(stored.missing),
+                unfinished=with_seeds(stored.missing),
                 grader=next((arm.scoring.grader for arm in stored.arms.values()), ""),
             )
         )

@@ -6,7 +6,7 @@ from rich.table import Table
 from grpo_jax.reporting.section import Section, Sections, holds
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import labelled, numbers, plain
-from grpo_jax.reporting.text import after, algorithm_title, detectable, percent, share_of_gain, unfinished, with_bounds
+from grpo_jax.reporting.text import after, algorithm_title, detectable, percent, share_of_gain, with_bounds, with_seeds
 
 VERDICT_STYLES = {"gap": "bold cyan", "no gap": "bold green", "inconclusive": "bold yellow"}
 LABEL_STYLES = {"yes": "bold green", "no": "bold red", "inconclusive": "bold yellow", "not run": "bold"}
@@ -117,7 +117,7 @@ def _remarks(report: Report) -> list[tuple[str, list[str]]]:
     if timed_out := sum(arm["timed_out"] for arm in report["arms"].values()):
         rows.append(("Grading", [f"{timed_out:,} responses timed out and count as wrong."]))
     if report["missing"]:
-        rows.append(("Unfinished", [unfinished(report["missing"])]))
+        rows.append(("Unfinished", [with_seeds(report["missing"])]))
     if "scorecard" not in report:
         rows.append(("Not run", [f"The {test} test. {reason}" for test, reason in report.get("not_run", {}).items()]))
     return [*rows, ("Note", [*report["caveats"], *report["notes"]])]

@@ -54,7 +54,14 @@ def detectable(gap: float) -> str:
     return f"could detect a gap of {percent(gap)}% or more" if gap <= 1 else "is too small to detect any gap reliably"
 
 
-def unfinished(arms: Mapping[str, list[int]]) -> str:
+def with_seeds(arms: Mapping[str, list[int]]) -> str:
     return "; ".join(
         f"{arm} (seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))})" for arm, seeds in arms.items()
     )
+
+
+def duration(seconds: float) -> str:
+    for unit, length, most in (("seconds", 1, 120), ("minutes", 60, 120), ("hours", 3600, 96)):
+        if seconds < most * length:
+            return f"{seconds / length:.{0 if unit == 'seconds' else 1}f} {unit}"
+    return f"{seconds / 86400:,.0f} days"

@@ -3,8 +3,8 @@
 from itertools import takewhile
 from statistics import fmean
 
-from grpo_jax.runtime.machines import GIB
-from grpo_jax.runtime.storage import locate
+from grpo_jax.reporting.text import duration
+from grpo_jax.runtime.storage import in_units, locate
 from grpo_jax.stats.arms import load_run
 from grpo_jax.study import capacity, outlook
 from grpo_jax.study.display import Display
@@ -46,11 +46,11 @@ def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, d
 
     source = f"from the steps timed in {pace.timed_in}" if pace.timed_in else f"for {loader.hardware}"
     estimate = "" if seconds.low == seconds.high else "an estimate, "
-    display.say(f"Time: {_between(_duration(seconds.low), _duration(seconds.high))} ({estimate}{source}).")
+    display.say(f"Time: {_between(duration(seconds.low), duration(seconds.high))} ({estimate}{source}).")
     if price := settings.plan.price:
         low, high = (f"{price * time / 3600:,.2f}" for time in (seconds.low, seconds.high))
         display.say(f"Cost: {_between(low, high)} ({estimate}at {price:g} an hour).")
-    display.say(f"Disk: {checkpoints / GIB:,.1f} GiB of checkpoints, and at most {records / GIB:,.2f} GiB of records.")
+    display.say(f"Disk: {in_units(checkpoints)} of checkpoints, and at most {in_units(records)} of records.")
     if steps and settings.study.has_verdict:
         size = settings.data.test_size
         larger = (
@@ -62,10 +62,3 @@ def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, d
 
 def _between(low: str, high: str) -> str:
     return f"about {low}" if low == high else f"{low} to {high}"
-
-
-def _duration(seconds: float) -> str:
-    for unit, length, most in (("seconds", 1, 120), ("minutes", 60, 120), ("hours", 3600, 96)):
-        if seconds < most * length:
-            return f"{seconds / length:.{0 if unit == 'seconds' else 1}f} {unit}"
-    return f"{seconds / 86400:,.0f} days"

@@ -39,12 +39,12 @@ def files(folder):
 
 def test_it_says_what_is_done_running_and_left(interrupted, command):
     output = command("status", f"run_dir={interrupted}")
-    assert re.search(r"grpo-standard/seed0 +stopped +2/100 +1 h 38 min +[\d.]+ KiB", output)
-    assert re.search(r"grpo-oracle/seed0 +not begun +0/20 +20 min", output)
-    assert "about 1 h 58 min" in output and "No launch is at work" in output
+    assert re.search(r"grpo-standard/seed0 +stopped +2/100 +98.0 minutes +[\d.]+ KiB", output)
+    assert re.search(r"grpo-oracle/seed0 +not begun +0/20 +20.0 minutes", output)
+    assert "about 118.0 minutes" in output and "No launch is at work" in output
     with holding(arm_lock(interrupted, "grpo-standard", 0)), holding(arm_lock(interrupted, "grpo-oracle", 0)):
         output = command("status", f"run_dir={interrupted.parent}")
-    assert re.search(r"running +10/100 +1 h 30 min", output) and "waiting" in output and "No launch" not in output
+    assert re.search(r"running +10/100 +90.0 minutes", output) and "waiting" in output and "No launch" not in output
 
 
 def test_it_frees_the_chosen_checkpoints_and_nothing_else(run, command):

@@ -10,7 +10,7 @@ from rich.table import Table
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, percent, unfinished, with_bounds, with_sign
+from grpo_jax.reporting.text import in_points, percent, with_bounds, with_seeds, with_sign
 from grpo_jax.stress.drawing import estimates_by_row
 
 MEASURES = {"rest": "writes the rest", "answer": "gives the answer"}
@@ -33,7 +33,7 @@ def findings(report: Report) -> list[str]:
             "still have met the problems seldom, or in other words."
         )
     if section["missing"]:
-        lines.append(f"Not yet probed for contamination: {unfinished(section['missing'])}.")
+        lines.append(f"Not yet probed for contamination: {with_seeds(section['missing'])}.")
     return lines
 
 

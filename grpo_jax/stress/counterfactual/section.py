@@ -7,7 +7,7 @@ from rich.table import Table
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, percent, unfinished, with_bounds, with_sign
+from grpo_jax.reporting.text import in_points, percent, with_bounds, with_seeds, with_sign
 from grpo_jax.stress.counterfactual.scorecard import REASONS
 from grpo_jax.stress.published import source_line
 
@@ -31,7 +31,7 @@ def findings(report: Report) -> list[str]:
                 f"{in_points(change['changed'])}{drop} and the recitation rate by {in_points(change['recitation'])}."
             )
     if section["missing"]:
-        lines.append(f"Not yet scored on the pairs: {unfinished(section['missing'])}.")
+        lines.append(f"Not yet scored on the pairs: {with_seeds(section['missing'])}.")
     return lines + source_line(section["published"], "rewrote the benchmark's own problems")
 
 

@@ -10,7 +10,7 @@ from grpo_jax.reporting.drawing import DEFAULT_COLOUR, WIDTH, band, in_per_cent,
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, unfinished, visible, with_bounds, with_sign
+from grpo_jax.reporting.text import in_points, visible, with_bounds, with_seeds, with_sign
 from grpo_jax.stress.drawing import SERIES_STYLES
 
 MEANINGS = {
@@ -31,7 +31,7 @@ def findings(report: Report) -> list[str]:
         lines.append(f"{name} leads the base model by {first} at k = 1 and by {last} at k = {k}.{meaning}")
     lines += dict.fromkeys(found["no_finding"] for found in compared.values() if found["no_finding"])
     if section["missing"]:
-        lines.append(f"Not yet sampled for pass@k: {unfinished(section['missing'])}.")
+        lines.append(f"Not yet sampled for pass@k: {with_seeds(section['missing'])}.")
     elif not compared:
         lines.append("A comparison needs both the base model and a trained one.")
     if section["multiple_choice"]:

@@ -8,7 +8,7 @@ from rich.table import Table
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, unfinished, with_bounds, with_sign
+from grpo_jax.reporting.text import in_points, with_bounds, with_seeds, with_sign
 from grpo_jax.stress.drawing import estimates_by_row
 
 MEANINGS = {
@@ -39,7 +39,7 @@ def findings(report: Report) -> list[str]:
     elif others:
         lines.append(f"No drop on the variants is shown for {', '.join(others)}.")
     if section["missing"]:
-        lines.append(f"Not yet scored on the variants: {unfinished(section['missing'])}.")
+        lines.append(f"Not yet scored on the variants: {with_seeds(section['missing'])}.")
     return lines
 
 
