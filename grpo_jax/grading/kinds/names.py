@@ -5,6 +5,7 @@ from fractions import Fraction
 from itertools import pairwise
 
 from grpo_jax.data.notation import COMMANDS, plain_number, spelling, unwrap_text
+from grpo_jax.grading.kinds.symbols import spaced_text
 
 _GROUP = r"\{(?:[^{}]|\{[^{}]*\})*\}"
 _LETTER = (
@@ -78,7 +79,7 @@ def _split(text: str) -> tuple[str | None, str]:
 
 def _gives_several_values(answer: str) -> bool:
     """Unlike one chain of equal things, which is judged by its end."""
-    *earlier, last = (unwrap_text(side.replace(r"\text{", r" \text{ ")) for side in answer.split("="))
+    *earlier, last = (spaced_text(side) for side in answer.split("="))
     # A list is compared whole, as the gold answer may be one too.
     if not earlier or _LISTED.search(unwrap_text(answer).rpartition("=")[0]):
         return False

@@ -2,8 +2,9 @@
 
 import re
 
-from grpo_jax.data.notation import COMMANDS, spelling, unwrap_text
+from grpo_jax.data.notation import COMMANDS, spelling
 from grpo_jax.grading.comparison import is_quoted
+from grpo_jax.grading.kinds.symbols import spaced_text
 
 _VARIABLE = r"(?:[a-zA-Z]|\\(?:theta|alpha|beta|lambda|omega|phi))"
 _REALS = r"(?:\\mathbb ?\{R\}|\\mathbb R|R)"
@@ -39,7 +40,7 @@ def _with_one_bar(text: str) -> str:
 
 def _read(text: str) -> tuple[str | None, str] | None:
     """The variable, unless the set binds its own or has none, and the intervals."""
-    text = unwrap_text(text.replace(r"\text{", r" \text{ "))
+    text = spaced_text(text)
     variable = None
     if member := _MEMBER.fullmatch(text):
         variable, text = member.groups()

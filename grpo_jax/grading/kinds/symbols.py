@@ -3,6 +3,8 @@
 import re
 import unicodedata
 
+from grpo_jax.data.notation import unwrap_text
+
 _GREEK_NAMES = (
     "alpha beta gamma delta epsilon theta lambda mu nu rho sigma tau phi psi omega Gamma Delta Theta Sigma Phi Omega"
 )
@@ -39,6 +41,11 @@ def as_latex(text: str) -> str:
     text = text.replace(r"\lbrace", r"\{").replace(r"\rbrace", r"\}")
     text = _MONEY.sub(lambda found: f"{found[1]} {_MULTIPLES[found[2] or found[3]]}", text)
     return _TEMPERATURE.sub(" ", text)
+
+
+def spaced_text(text: str) -> str:
+    """Without its text commands, whose words stay apart from the letters beside them."""
+    return unwrap_text(re.sub(r"\\(?:text|mbox) ?\{[^{}]*\}", r" \g<0> ", text))
 
 
 def braced_roots(text: str) -> str:
