@@ -15,8 +15,12 @@ from grpo_jax.reporting.table_formats import Row
 from grpo_jax.reporting.text import visible
 from grpo_jax.runtime.storage import remove_file, write_bytes
 
-# These differ between any two runs, and are no choice of the user's.
-BOOKKEEPING = ("run_dir", "fingerprint")
+# These differ between any two runs, and say only where things lie.
+BOOKKEEPING = (
+    "run_dir",
+    "fingerprint",
+    *(f"predictions.{key}" for key in ("base", "standard", "oracle", "crossfit", "halves")),
+)
 METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
@@ -57,7 +61,8 @@ def write_curves(rows: Sequence[Row], stem: Path) -> bool:
 
 def draw_curves(rows: Sequence[Row]) -> Figure:
     """A panel for each arm, and a colour for each row of the table."""
-    arms = list(dict.fromkeys(arm for row in rows for arm in row.curves))
+    fullest_first = sorted(rows, key=lambda row: -len(row.curves))
+    arms = list(dict.fromkeys(arm for row in fullest_first for arm in row.curves))
     figure = Figure(figsize=(WIDTH, 2.9 + 0.2 * len(rows)))
     panels = dict(zip(arms, figure.subplots(1, len(arms), sharey=True, squeeze=False)[0], strict=True))
     lines = []

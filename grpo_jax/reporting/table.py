@@ -80,6 +80,8 @@ def write_table(
     _print_rows(rows, console)
     for note in ("In per cent, with 95% intervals.", *notes):
         console.print(plain(note, "dim"))
+    if any(row.benchmark == "files" for row in rows):
+        console.print(plain("For a paper, name the runs: names.benchmark=NAME names.model=[A,B,...].", "dim"))
     _print_settings(folders, settings, console)
     others = "table.tex, table.csv and curves.pdf" if has_curves else "table.tex and table.csv"
     console.print(plain(f"Table: {out_dir / 'table.md'}, with {others}"), soft_wrap=True)

@@ -9,7 +9,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError, require
 from grpo_jax.runs.halves import HALVES, half_name, write_halves
-from grpo_jax.runs.imported import NO_FILES, base_arm, gather, reader, write_imported
+from grpo_jax.runs.imported import base_arm, gather, reader, write_imported
 from grpo_jax.runs.prediction_curves import Training, with_training
 from grpo_jax.runs.prediction_grading import Grading
 from grpo_jax.runs.prediction_problems import matched
@@ -46,7 +46,8 @@ def import_crossfit(
     else:
         folder = halves[0] if halves else run_dir
         splits = _written_splits(folder, len(models) // 2, notes)
-        data = replace(data, test=str(split_path(folder, "test"))) if data == NO_FILES else data
+        if data.name == "files" and not data.test:
+            data = replace(data, test=str(split_path(folder, "test")))
 
     read = reader(metric, filter)
     files = with_training(CROSSFIT, read(CROSSFIT, models), training, read, notes)

@@ -93,7 +93,9 @@ def _read(description: Row, gold: str, with_columns: bool) -> Problem:
         # The reader takes no row without a question.
         table = read_problems([row if question else row | {"question": "?"}], name="", needs_answers=False)
         problem = table.rows[0][1]
-    return replace(problem, question=problem.question.strip() if question else "", answer=problem.answer or gold)
+    # One row cannot show whether a number is a choice's text or its place, so it is left as it is.
+    answer = gold if problem.choices and gold.isdigit() else problem.answer or gold
+    return replace(problem, question=problem.question.strip() if question else "", answer=answer)
 
 
 def matched(
@@ -118,9 +120,10 @@ def matched(
         raise InputError(f"{source} does not hold the problems that the predictions answer: {faults['id']}.")
     if way == "place":
         notes.append(f"The predictions' ids were taken as the places of the problems in {source}, counted from 0.")
-    if len(ids) < len(test) and way != "question":
-        notes.append(f"The predictions cover {len(ids):,} of the {len(test):,} problems in {source}.")
-    return [replace(problem, id=key) for key, problem in zip(ids, attempts[way], strict=True) if problem]
+    found = [replace(problem, id=key) for key, problem in zip(ids, attempts[way], strict=True) if problem]
+    if (covered := len({(_squeezed(one.question), one.choices) for one in found})) < len(by_question):
+        notes.append(f"The predictions cover {covered:,} of the {len(by_question):,} problems in {source}.")
+    return found
 
 
 def _mismatch(described: Sequence[Problem], found: Sequence[Problem | None]) -> str | None:

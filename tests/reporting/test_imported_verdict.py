@@ -211,6 +211,12 @@ def test_the_models_own_answers_are_not_taken_for_gold(refusal, audit):
     assert {problem.answer for problem in store.read_problems(Path("out"), "test")} == {""}
 
 
+def test_a_number_among_choices_is_not_guessed_to_be_text_or_place(refusal):
+    save("keys.jsonl", [{"question": "Which is even?", "choices": ["1", "2", "3"], "answer": 1, "response": "B"}])
+    files = ("predictions.standard=keys.jsonl", "predictions.oracle=keys.jsonl")
+    assert "the right choice's letter" in refusal("report", "run_dir=out", *files)
+
+
 def test_the_users_grader_grades_the_curve_too_and_reads_the_rows_columns(audit):
     Path("word_lengths.py").write_text(
         "def fits(completions, length, **_):\n    return [len(c) == n for c, n in zip(completions, length)]\n"
