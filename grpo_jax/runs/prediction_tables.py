@@ -87,7 +87,9 @@ class _Table:
         if not self.step:
             return {None: rows}
         steps = [_whole_number(text_of(row.get(self.step))) for _, row in rows]
-        if len(set(steps)) == 1:
+        if len(set(steps)) == 1 and (
+            steps[0] is not None or len({text_of(row.get(self.step)) for _, row in rows}) == 1
+        ):
             return {steps[0]: rows}
         if len({self._key(number, row) for number, row in rows}) == len(rows):
             return {None: rows}
@@ -207,8 +209,10 @@ def _difference(row: Row, other: Row, names: Sequence[str]) -> str | None:
 
 def _whole_number(text: str) -> int | None:
     """1.000 and 1,000 may be one or a thousand, so they are neither."""
-    found = re.fullmatch(r"([0-9]{1,9})(?:[.,]00?)?", text)
-    return int(found[1]) if found else None
+    if not re.fullmatch(r"[0-9]{1,9}(?:[.,]00?|(?:[.,][0-9]{1,9})?[eE]\+?0?[0-9])?", text):
+        return None
+    number = float(text.replace(",", "."))
+    return int(number) if number.is_integer() else None
 
 
 def _spelt(name: str) -> str:

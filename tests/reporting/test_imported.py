@@ -96,6 +96,11 @@ def test_a_sample_column_gives_several_samples_a_problem(write):
     assert read_predictions(write("mine", "id,sample,correct\na,1,1\na,2,0\n")).samples == 2
 
 
+def test_steps_are_read_as_spreadsheets_write_them(write):
+    file = read_predictions(write("mine", "id,step,correct\na,1.50E+03,1\na,500.0,0\n"))
+    assert [one.step for one in (*file.earlier, file)] == [500, 1500]
+
+
 def test_a_harness_log_is_read_with_the_chosen_filter_and_metric(bring, console):
     layout = {"filters": ("strict", "flexible"), "metrics": ("acc", "Acc_Norm")}
     run_dir = bring(harness_log(1, **layout), harness_log(4, **layout), filter="flexible", metric="Acc_Norm")
@@ -131,6 +136,7 @@ def test_log_likelihoods_are_not_taken_for_responses(write):
         (TABLE, "id,seed,correct\na,0,1\na,1,1\n", "row 3: id 'a' repeats row 2 with another seed"),
         (TABLE, "id,question,correct\na,One?,1\na,Two?,1\n", "row 3: id 'a' repeats row 2 with another question"),
         (TABLE, "id,step,correct\na,500,1\na,1.000,1\n", "row 3: step is '1.000'"),
+        (TABLE, "id,step,correct\na,early,1\na,late,1\n", "row 2: step is 'early'"),
         (TABLE, '{"id": "a", "score": 1}\n', "neither verdicts nor responses"),
         (TABLE, TABLE.replace("d,0", "d,0.5"), "row 5: correct is '0.5'"),
         (TABLE, TABLE.replace("d,0", "d,"), "row 5: correct is empty"),
