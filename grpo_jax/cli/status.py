@@ -77,7 +77,7 @@ def _outlook(arms: Sequence[Standing]) -> str:
 
 def _free(run_dir: Path, names: Sequence[str]) -> int:
     """All that are named, or none. Returns the bytes."""
-    arms, chosen = read_standings(run_dir), {}
+    arms, chosen = read_standings(run_dir), dict[str, Standing]()
     for name in names:
         named = [arm for arm in arms if name in (arm.name, arm.entry.name)]
         require(

@@ -55,13 +55,14 @@ def whole_folder(folder: Path, *faults: type[Exception]) -> Iterator[Path]:
     `faults` are those that a writer raises in place of an OSError.
     """
     partial = folder / ".partial"  # Inside, since the folder may be a mount point or the current directory.
+    caught: tuple[type[Exception], ...] = (OSError, *faults)
     try:
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
         yield partial
         for path in list(partial.iterdir()):
             path.rename(folder / path.name)
-    except (OSError, *faults) as error:
+    except caught as error:
         raise unwritable(folder, getattr(error, "strerror", None) or error) from error
     finally:
         shutil.rmtree(partial, ignore_errors=True)
