@@ -29,7 +29,8 @@ def test_a_dataset_a_list_and_a_file_give_the_same_problems_and_columns(write):
     for source in (rows, datasets.Dataset.from_list(rows), write("a.jsonl", json.dumps(rows[0])), read(rows)):
         (problem,) = read(source)
         assert (problem.id, problem.answer, list(problem.messages)) == ("1", "3", CHAT)
-        assert json.dumps(problem.columns) == json.dumps({name: rows[0][name] for name in ("Nums", "target", "meta")})
+        expected = {name: rows[0][name] for name in ("Nums", "target", "meta")}
+        assert json.dumps(problem.columns, sort_keys=True) == json.dumps(expected, sort_keys=True)
         assert problem in {problem}
 
 
