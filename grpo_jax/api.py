@@ -49,7 +49,19 @@ class _Loop(Iterator[dict[str, Any]]):
 class Trainer:
     """Trains one model with GRPO, just as a study trains its standard arm.
 
-    `settings` has the command line's keys. With a `run_dir` it keeps logs and checkpoints there, and goes on from them.
+    It takes the first of `seeds` and of `study.algorithms`, and ignores the settings of scoring and of the study, so
+    one dict of settings can serve both it and `audit`.
+
+    Args:
+        model: A hub id or a folder, of a whole model or of a PEFT adapter.
+        problems: A `datasets.Dataset`, a list of dicts or of `Problem`s, or a path. Without it, the setting `data`
+            chooses.
+        rewards: One reward function or several, each `f(responses, problems)` or TRL's `f(completions, **kwargs)`.
+        reward_weights: A weight for each reward. They are 1 by default.
+        grader: A function that says which responses are right. It is also the reward when none is given.
+        settings: The command line's keys, such as `{"algo": "dapo", "train.steps": 100}` or `{"exp": "quickstart"}`.
+        run_dir: Where logs and checkpoints go. The same call resumes there, and other settings, data or rewards are
+            refused. Without it, nothing is written.
     """
 
     def __init__(
@@ -70,9 +82,10 @@ class Trainer:
         self._loops: weakref.WeakSet[_Loop] = weakref.WeakSet()  # A loop that is dropped ends, and frees its lock.
 
     def steps(self) -> Iterator[dict[str, Any]]:
-        """Trains as it is iterated, and yields each step's row of metrics.jsonl.
+        """Trains as it is iterated, and yields each step's metrics.
 
-        After a `break` the last step is saved, and another call goes on from it.
+        After a `break` the last step is saved, the folder is free, and another call goes on from there. If you advance
+        the iterator with `next`, end with its `close()`.
         """
         for earlier in self._loops:
             earlier.close()
@@ -102,9 +115,16 @@ def audit(
     settings: Mapping[str, Any] | None = None,
     run_dir: Location | None = None,
 ) -> dict[str, Any] | None:
-    """Trains and scores a study's arms as the train command does, and returns what report.json holds.
+    """Trains and scores a study's arms, as the train command does.
 
-    It returns None where the settings ask for no report: a dry run, splits alone, or some arms while others are left.
+    The other arguments are those of `Trainer`, and the setting `study` chooses the study.
+
+    Args:
+        train: The standard arm's problems, in any form that `Trainer` takes.
+        test: The problems that every arm is scored on, and that the oracle trains on.
+
+    Returns:
+        What `report.json` holds. It is None for a dry run, for `splits_only`, and while arms are left to other jobs.
     """
     parsed, task = _read(
         _keys(settings, model, run_dir), {"train": train, "test": test}, rewards, reward_weights, grader

@@ -1,5 +1,5 @@
 class InputError(ValueError):
-    """Something the user can mend. The commands print its message alone, with no traceback."""
+    """Raised for any fault that the user can mend. The commands print its message alone, with no traceback."""
 
 
 def require(condition: object, message: str) -> None:

@@ -60,9 +60,13 @@ def load_problems(
     first_index: FirstIndex = None,
     skip_bad_rows: bool = False,
 ) -> list[Problem]:
-    """The problems of a CSV, TSV, Excel, JSON, JSONL or parquet file, a save_to_disk folder or a hub address.
+    """The problems of a CSV, TSV, Excel, JSON, JSONL or parquet file, a `save_to_disk` folder or a hub address.
 
-    The arguments are the settings of those names under `data`. Without an id column, problems are numbered from 1.
+    Args:
+        path: The file, the folder or the address. Without an id column, problems are numbered from 1.
+        columns: Which column holds a field, such as `{"question": ["table", "question"]}`.
+        first_index: How a number names a choice: counted from 0, counted from 1, or as its "text".
+        skip_bad_rows: Leave out rows that cannot be read, with a warning, and do not refuse the file.
     """
     layout = Layout(columns=named_columns(columns or {}), first_index=first_index, skip_bad_rows=skip_bad_rows)
     try:

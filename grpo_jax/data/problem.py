@@ -8,10 +8,17 @@ Chat = tuple[Message, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """One question with its gold answer. In a multiple-choice problem the answer is the letter of the right choice.
+    """One question with its gold answer.
 
-    Where the prompt is a chat, `messages` holds it and `question` is all its text. `columns` holds the rest of the
-    row, for the user's rewards and grader, and plays no part in comparing problems.
+    Attributes:
+        id: Names the problem in records and reports.
+        question: The text that is asked. Where the prompt is a chat, it is all the chat's text.
+        answer: The gold answer. In a multiple-choice problem it is the letter of the right choice.
+        choices: The texts of the choices, if there are any.
+        solution: A worked answer, for SFT.
+        level: Its difficulty, for the difficulty test.
+        messages: The chat, where the prompt is one.
+        columns: The rest of the row, for your rewards and grader. It plays no part in comparing problems.
     """
 
     id: str

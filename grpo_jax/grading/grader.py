@@ -114,7 +114,16 @@ class Grader:
 def grade(
     responses: Sequence[str], answers: Sequence[str | Problem], *, answer_format: MarkedFormat = "boxed"
 ) -> list[Grade]:
-    """Grades each response against its gold answer. Pass a Problem to have a choice's text count as its letter."""
+    """Grades each response against its gold answer, with the built-in grader.
+
+    Args:
+        responses: The model's replies.
+        answers: The gold answer of each. Pass a `Problem` to have a choice's text count as its letter.
+        answer_format: How the replies mark their answer: "boxed", "answer_line", "hashes" or "tags".
+
+    Returns:
+        For each response, `correct`, `lenient`, `timed_out`, and the `answer` that it marked.
+    """
     require(not isinstance(responses, str) and not isinstance(answers, str), "grade takes two lists, not strings.")
     problems = [a if isinstance(a, Problem) else Problem(id="", question="", answer=str(a)) for a in answers]
     return _shared_grader(os.getpid()).grade(responses, problems, answer_format=answer_format)

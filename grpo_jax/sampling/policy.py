@@ -62,9 +62,13 @@ class Policy:
         samples: int = 1,
         seed: int = 0,
     ) -> list[list[Reply]]:
-        """`samples` completions for each prompt. Temperature 0 is greedy.
+        """Samples `samples` completions for each prompt. Temperature 0 is greedy.
 
         A prompt is token ids, a list of messages, or text, which is put to the model as one message from the user.
+        Text and messages go through the model's chat template, and none of the `prompt.*` settings apply.
+
+        Returns:
+            A list for each prompt. A completion has `text`, `token_ids`, `log_probs` and `finish_reason`.
         """
         require(not isinstance(prompts, str), "generate takes a list of prompts. Put the text in one.")
         require(samples >= 1, f"samples must be at least 1, not {samples}.")
@@ -95,7 +99,10 @@ class Policy:
 
 
 def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
-    """Load a Qwen2.5, Qwen3 or Llama model, or a PEFT adapter for one, to compute in "float32" or "bfloat16"."""
+    """Loads a model from a hub id or a folder, to compute in "float32" or "bfloat16".
+
+    It may be a Qwen2.5, Qwen3 or Llama model, or a PEFT adapter for one.
+    """
     require(dtype in ("float32", "bfloat16"), f'dtype must be "float32" or "bfloat16", not {dtype!r}.')
     checked_dtype: Any = dtype
     source, hardware = ModelSource(path), find_hardware(HardwareConfig(dtype=checked_dtype))

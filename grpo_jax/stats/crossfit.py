@@ -49,8 +49,12 @@ class CrossFit:
 def cross_fitted_gap(scores: ArrayLike, seen: ArrayLike) -> Gap:
     """(accuracy on seen problems − accuracy on unseen ones) / accuracy on seen ones, with its 95% interval.
 
-    Both arguments are [models, problems]. Models 2k and 2k + 1 were trained on opposite halves of the problems, which
-    `seen` marks. With only two models, the interval leaves out how much runs differ in what they remember.
+    Both arguments have the shape `[models, problems]`. Models come in pairs (the first and second, the third and
+    fourth, and so on) that were trained on opposite halves of the problems, which `seen` marks. With only two models,
+    the interval leaves out how much runs differ in what they remember.
+
+    Returns:
+        `value`, `low` and `high`, as fractions.
     """
     values, marks = as_scores(scores, "cross-fitted"), as_scores(seen, "`seen`")
     require(values.shape == marks.shape, f"scores has shape {values.shape} and seen {marks.shape}. They must agree.")

@@ -30,10 +30,22 @@ def gap_verdict(
     margin: float = Margins.accuracy,
     share_margin: float = Margins.share,
 ) -> Verdict:
-    """A report's verdict, from scores between 0 and 1 of shape [seeds, problems] or [problems].
+    """The verdict that a report would give, from scores between 0 and 1 of shape `[seeds, problems]` or `[problems]`.
 
-    `oracle_curve` has the oracle's scores by training step, and `oracle` is from step `oracle_steps`. `lenient` and
-    `cut_off` have, for "base", "standard" and "oracle", the scores with the format forgiven and the shares cut off.
+    Args:
+        standard: The scores of the model that was trained on the train split.
+        oracle: The scores of the model that was trained on the test split, after `oracle_steps` steps.
+        base: The scores of the untrained model. "No gap" needs them.
+        oracle_curve: The oracle's earlier scores, by training step. "No gap" needs them too.
+        oracle_steps: How many steps the oracle was trained for.
+        standard_steps: How many steps the standard arm was trained for.
+        lenient: For "base", "standard" and "oracle", the scores with the answers' format forgiven.
+        cut_off: For the same keys, the shares of replies that reached the token limit.
+        margin: The largest OPG that counts as none.
+        share_margin: Lowers the margin to this share of the oracle's gain, or of the standard arm's errors.
+
+    Returns:
+        `label` ("gap", "no gap" or "inconclusive"), `gap`, `share`, `margin`, `reasons`, `caveats` and `next_steps`.
     """
     require(0 < margin < 1 and 0 < share_margin < 1, "margin and share_margin are fractions between 0 and 1.")
     final = as_scores(oracle, "oracle")

@@ -27,9 +27,13 @@ UNDEFINED = Gap(value=None, low=None, high=None)
 
 
 def oracle_performance_gap(standard: ArrayLike, oracle: ArrayLike) -> Gap:
-    """The OPG of two arms, each given as [seeds, problems] or [problems] scores between 0 and 1.
+    """The OPG, (oracle − standard) / oracle, with its 95% interval.
 
-    Column j of both arms is the same problem. The arms' seeds are independent, and may differ in number.
+    Each arm is given as scores between 0 and 1, of shape `[seeds, problems]` or `[problems]`. Column j of both arms is
+    the same problem. The arms' seeds are independent, and may differ in number.
+
+    Returns:
+        `value`, `low` and `high`, as fractions. All are None if the oracle scores 0.
     """
     standard_scores, oracle_scores = as_scores(standard, "standard"), as_scores(oracle, "oracle")
     require(

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NAV = re.findall(r"\S+\.md$", (ROOT / "mkdocs.yml").read_text(), re.M)
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / name for name in NAV)]
 SMALL = [
     "train.steps=1",
     "train.prompts_per_step=4",
@@ -34,8 +35,8 @@ def blocks(language):
 
 def commands():
     lines = "".join(blocks("")).replace("\\\n", " ").splitlines()
-    found = [re.search(r"(?:^|bin/)python -m grpo_jax\.(.*)", line) for line in lines]
-    return [shlex.split(match[1], comments=True) for match in found if match]
+    found = [re.search(r"(?:^|bin/)(?:python -m grpo_jax\.|grpo-jax )(.*)", line) for line in lines]
+    return [list(words) for words in dict.fromkeys(tuple(shlex.split(one[1], comments=True)) for one in found if one)]
 
 
 @pytest.fixture
@@ -58,6 +59,8 @@ def desk(tiny_model, tmp_path, monkeypatch):
             Path("DIR", benchmark, f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     for name in ("a0", "b0"):
         Path(f"{name}.csv").write_text("id,correct\n1,1\n2,0\n3,1\n")
+    Path("mine/exp").mkdir(parents=True)
+    Path("mine/exp/sums.yaml").write_text(blocks("yaml")[0])
     Path("half_a0.csv").write_text("question\nWhat is 100 + 1?\nWhat is 101 + 1?\n")
     Path("half_b0.csv").write_text("question\nWhat is 102 + 1?\n")
     for name in ("base", "standard0", "standard1", "oracle0", "oracle1", "oracle0/step-400", "oracle1/step-400"):
@@ -72,7 +75,7 @@ def made_small(name, arguments):
     extra = ["model.path=M", *SMALL] if name != "fit" else ["model.path=M"]
     if re.search("gsm8k|_math", text):
         extra.append("data.path=DIR")
-    elif "data=files" not in text:
+    elif not re.search("data=files|exp=sums", text):
         extra += ["data.train_size=20", "data.test_size=15"]
     return [*arguments, *extra, *(["hardware.machine=null"] if name == "train" else [])]
 
@@ -99,6 +102,7 @@ def test_every_python_example_runs(one_device, undrawn, desk):
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
+    assert sorted(PAGES[1:]) == sorted(ROOT.glob("docs/*.md"))
     for page in PAGES:
         for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / file if file else page
@@ -106,3 +110,12 @@ def test_every_link_leads_to_a_page_and_a_heading():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
                 assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], page.name
+
+
+def test_every_link_from_the_source_names_a_page():
+    files = [file for folder in ("grpo_jax", "scripts", "examples") for file in (ROOT / folder).rglob("*.py")]
+    named = {
+        name for file in [*files, *ROOT.glob("conf/*.yaml")] for name in re.findall(r"docs/(\w+\.md)", file.read_text())
+    }
+    assert named
+    assert named <= set(NAV)
