@@ -1,4 +1,4 @@
-"""The chance that a design reaches a verdict, before it is run. docs/planning.md gives the model."""
+"""The chance that a design reaches a verdict, before it is run. docs/statistics.md gives the model."""
 
 import math
 from dataclasses import dataclass, replace

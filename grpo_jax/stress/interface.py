@@ -1,4 +1,4 @@
-"""All that the rest of the program knows of a stress test. docs/stress_tests.md says how to add one."""
+"""All that the rest of the program knows of a stress test. docs/architecture.md says how to add one."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

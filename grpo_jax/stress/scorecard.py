@@ -1,4 +1,4 @@
-"""The questions that open an audit, and what the rules that answer them share. See docs/stress_statistics.md."""
+"""The questions that open an audit, and what the rules that answer them share. See docs/stress_tests.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The counterfactual test: problems under a changed rule, beside their twins. See docs/stress_statistics.md."""
+"""The counterfactual test: problems under a changed rule, beside their twins. See docs/stress_tests.md."""
 
 from collections import Counter
 from collections.abc import Sequence

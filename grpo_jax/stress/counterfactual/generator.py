@@ -1,4 +1,4 @@
-"""Seeded problems under a changed rule, each with its twin. docs/counterfactual_problems.md lists the families."""
+"""Seeded problems under a changed rule, each with its twin. docs/stress_tests.md lists the families."""
 
 import itertools
 import math

@@ -1,4 +1,4 @@
-"""Counterfactual pairs in a file, one row a pair. docs/counterfactual_problems.md lists the columns."""
+"""Counterfactual pairs in a file, one row a pair. docs/stress_tests.md lists the columns."""
 
 import re
 import unicodedata

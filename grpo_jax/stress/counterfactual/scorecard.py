@@ -1,4 +1,4 @@
-"""The counterfactual test's answer on the scorecard. docs/stress_statistics.md states the rule."""
+"""The counterfactual test's answer on the scorecard. docs/stress_tests.md states the rule."""
 
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stress.counterfactual.analysis import LEAST_ORDINARY_ACCURACY, ArmOutcome, Counterfactual

@@ -1,4 +1,4 @@
-"""The difficulty test: one specialist a level, scored on every level. docs/stress_statistics.md defines its figures."""
+"""The difficulty test: one specialist a level, scored on every level. docs/stress_tests.md defines its figures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The difficulty test's answers on the scorecard. docs/stress_statistics.md states the rules."""
+"""The difficulty test's answers on the scorecard. docs/stress_tests.md states the rules."""
 
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.intervals import Estimate

@@ -1,4 +1,4 @@
-"""The distribution test: gain by distance from a core training set. docs/stress_statistics.md defines its figures."""
+"""The distribution test: gain by distance from a core training set. docs/stress_tests.md defines its figures."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The distribution test's answer on the scorecard. docs/stress_statistics.md states the rule."""
+"""The distribution test's answer on the scorecard. docs/stress_tests.md states the rule."""
 
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.intervals import Estimate
