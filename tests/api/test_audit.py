@@ -53,7 +53,7 @@ def test_an_edited_grader_or_a_changed_test_column_is_refused(study, rows):
         return [len(response) > than for response in responses]
 
     study(grader=partial(longer, than=2))
-    with pytest.raises(InputError, match=r"evaluation\.grader was 'longer"):
+    with pytest.raises(InputError, match="the grader was 'longer"):
         study(grader=partial(longer, than=3))
     with pytest.raises(InputError, match="columns"):
         study(grader=partial(longer, than=2), test=[row | {"nums": []} for row in rows[10:]])
