@@ -133,7 +133,12 @@ class Checkpoints:
     def set_aside_after(self, step: int) -> list[Path]:
         """Later checkpoints would be in the way of the steps that are to be done again. Returns where they went."""
         moves = {self._folder / str(n): self._arm_folder / DAMAGED / str(n) for n in self._steps if n > step}
-        hosts.on_first(lambda: [move_folder(*move) for move in moves.items()])
+
+        def move_all() -> None:
+            for folder, target in moves.items():
+                move_folder(folder, target)
+
+        hosts.on_first(move_all)
         return list(moves.values())
 
     def save(self, state: TrainState, progress: Progress) -> None:
