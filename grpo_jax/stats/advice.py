@@ -1,11 +1,12 @@
 """What to do about each thing that keeps a verdict open, in the terms of the way that the study was run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
 class Advice:
-    """`more_seeds` has a place for the list of seeds."""
+    """`more_seeds` may have a place for a list of seeds, which `for_seeds` fills."""
 
     more_seeds: str = "Train more seeds: seeds=[{}]."
     more_problems: str = (
@@ -18,24 +19,34 @@ class Advice:
     )
     equal_budgets: str = "Give the oracle as many steps as the standard arm: study.budget=steps."
     record_curve: str = "Record a learning curve, in a new run_dir: evaluation.curve_points=6."
-    steady_training: str = "Steady the oracle's training: lower train.learning_rate."
-    keep_rate: str = "Keep the learning rate up: train.schedule=constant."
+    steady_training: str = "Steady the oracle's training, in a new run_dir: lower train.learning_rate."
+    keep_rate: str = "Keep the learning rate up, in a new run_dir: train.schedule=constant."
     longer_replies: str = "Read the responses, and check the answer format and sampling.max_new_tokens."
     add_base: str = "Finish the run, so that the base model is scored."
     harder_problems: str = "Use harder problems, or a weaker model."
-    varying_rewards: str = "Read samples.jsonl. Try a larger algo.group_size, or problems of another difficulty."
-    teach_format: str = "Give the base model the format, by prompt.reply_start or a few steps of SFT, and run again."
-    remove_repeats: str = "Remove the repeats from the train split and run again."
+    varying_rewards: str = "Read samples.jsonl. In a new run_dir, try a larger algo.group_size or other problems."
+    teach_format: str = "Give the base model the format, by prompt.reply_start or a few steps of SFT, in a new run_dir."
+    remove_repeats: str = "Remove the repeats from the train split, and run again in a new run_dir."
+
+    def for_seeds(self, planned: Sequence[int], finished: int) -> "Advice":
+        if finished < len(planned):
+            return replace(self, more_seeds="Finish the seeds that are planned.")
+        return replace(self, more_seeds=self.more_seeds.format(",".join(map(str, with_more(planned, 2)))))
+
+
+def with_more(seeds: Sequence[int], more: int) -> tuple[int, ...]:
+    return (*seeds, *[seed for seed in range(len(seeds) + more) if seed not in seeds][:more])
 
 
 TRAINED_HERE = Advice()
+LONG_ORACLE = replace(TRAINED_HERE, train_oracle_longer="Train the oracle for longer: raise study.long_oracle_factor.")
 CROSS_FITTED = replace(
     TRAINED_HERE,
     more_seeds="Train more splits: seeds=[{}].",
     more_problems="In a new run_dir, use a larger pool (study.pool, data.test_size). "
     "dry_run=true with plan.pilot set to this run says what would be enough.",
     train_oracle_longer=TRAINED_HERE.train_longer,
-    remove_repeats="Remove the repeats from the pool and run again.",
+    remove_repeats="Remove the repeats from the pool, and run again in a new run_dir.",
 )
 FROM_SCORES = replace(
     TRAINED_HERE,

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from grpo_jax.runs.records import EXTERNAL, OPG_ROLES
-from grpo_jax.stats.advice import TRAINED_ELSEWHERE, TRAINED_HERE
+from grpo_jax.stats.advice import LONG_ORACLE, TRAINED_ELSEWHERE, TRAINED_HERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.evidence import Evidence, Side
 from grpo_jax.stats.intervals import Scores
@@ -106,7 +106,8 @@ def _judge(
 ) -> tuple[Comparison, Verdict]:
     algorithm = str(oracle.entry.algorithm)
     sides = as_side(stored, standard, "standard arm"), as_side(stored, oracle, oracle.entry.role.replace("-", " "))
-    share = trained_share(oracle, sides[1].course, len(stored.test))
+    # An oracle here trains on every row. Of one from elsewhere, the user gives the number of problems.
+    share = trained_share(oracle, sides[1].course, len(stored.test) + len(stored.copies) * (algorithm != EXTERNAL))
     whole = judged = replace(gather(stored, algorithm, *sides, margins), trained_share=share)
     without_repeats = None
     if leaked_ids is not None:
@@ -124,7 +125,9 @@ def _judge(
         detectable_gap=detectable_gap(standard.correct, oracle.correct) if measurable else None,
         needs=_needs(standard.correct, oracle.correct, gaps) if measurable else [],
     )
-    return comparison, decide(judged, TRAINED_ELSEWHERE if algorithm == EXTERNAL else TRAINED_HERE)
+    own = LONG_ORACLE if oracle.entry.role == "long-oracle" else TRAINED_HERE
+    advice = TRAINED_ELSEWHERE if algorithm == EXTERNAL else own.for_seeds(oracle.entry.seeds, judged.fewest_seeds)
+    return comparison, decide(judged, advice)
 
 
 def _needs(standard: Scores, oracle: Scores, gaps: Sequence[float]) -> list[Need]:

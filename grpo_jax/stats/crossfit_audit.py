@@ -69,10 +69,7 @@ def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAudit:
     whole = {name: evidence for name in stored.algorithms if (evidence := evidence_of(stored, name, margins))}
     leaked = _repeated_across_halves(stored)
     judged = {name: evidence.without(leaked) for name, evidence in whole.items()}
-    verdicts = {
-        name: so_far(decide(each, TRAINED_ELSEWHERE if name == EXTERNAL else CROSS_FITTED), stored, name, [CROSSFIT])
-        for name, each in judged.items()
-    }
+    verdicts = {name: _verdict(stored, name, evidence) for name, evidence in judged.items()}
     return CrossFitAudit(
         gaps={name: _describe(evidence, int(leaked.sum())) for name, evidence in judged.items()},
         verdicts=verdicts,
@@ -108,6 +105,12 @@ def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> Evidence
     unseen, seen = side("unseen half", a, b, seen=False), side("seen half", a, b, seen=True)
     share = trained_share(a, seen.course, int(in_a[0].sum()) or 1)
     return replace(gather(stored, algorithm, unseen, seen, margins), in_a=in_a, trained_share=share)
+
+
+def _verdict(stored: StoredRun, algorithm: str, evidence: Evidence) -> Verdict:
+    planned = stored.arms[half_name(algorithm, HALVES[0])].entry.seeds
+    advice = TRAINED_ELSEWHERE if algorithm == EXTERNAL else CROSS_FITTED.for_seeds(planned, evidence.fewest_seeds)
+    return so_far(decide(evidence, advice), stored, algorithm, [CROSSFIT])
 
 
 def _in_half_a(stored: StoredRun, seeds: list[int]) -> InHalfA:

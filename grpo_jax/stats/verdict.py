@@ -84,7 +84,7 @@ def _in_words(evidence: Evidence) -> str:
 
 def _to_any_verdict(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
     if evidence.fewest_seeds == 1:
-        yield _Obstacle(ONE_SEED, (_more_seeds(evidence, advice),))
+        yield _Obstacle(ONE_SEED, (advice.more_seeds,))
     if idle := [side for side in (evidence.standard, evidence.oracle) if side.idle]:
         yield _Obstacle(f"A run of the {_either(idle)} never had a gradient.", (advice.varying_rewards,))
 
@@ -104,7 +104,7 @@ def _to_a_gap(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
 def _in_the_interval(evidence: Evidence, measured: str, advice: Advice) -> Iterator[_Obstacle]:
     gap, margin, limit = evidence.gap, evidence.margin, _in_words(evidence)
     assert gap.value is not None and gap.low is not None and gap.high is not None
-    sharper = (advice.more_problems, _more_seeds(evidence, advice))
+    sharper = (advice.more_problems, advice.more_seeds)
     if gap.high < margin.value and gap.value > -margin.value:
         return
     if gap.high < margin.value:
@@ -134,6 +134,8 @@ def _to_no_gap(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
     elif unbeaten := [control for control in evidence.controls if not standard.beats(control)]:
         reason = f"The {standard.name} is not clearly ahead of the {_either(unbeaten)}, so it may not have learnt."
         yield _Obstacle(reason, (advice.train_longer,))
+    if (lenient := evidence.lenient_gap) and (lenient.low or 0) > evidence.margin.value:
+        yield _Obstacle(f"When the answers' format is forgiven, the gap is {lenient}.", (advice.teach_format,))
     if cut_off := _cut_off(evidence):
         yield _Obstacle(f"{cut_off}, and a gap could hide among them.", (advice.longer_replies,))
     if (evidence.trained_share or 1) < NEARLY_ALL:
@@ -156,6 +158,8 @@ def _to_no_gap(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
 def _caveats_to_a_gap(evidence: Evidence) -> Iterator[str]:
     if evidence.base is None:
         yield "Without the base model's score, the gap could be the standard arm getting worse."
+    elif evidence.base.beats(evidence.standard):
+        yield f"The {evidence.standard.name} fell below the base model, so a part of the gap is harm done by training."
     if steps := _fewer_steps(evidence.standard, evidence.oracle):
         yield f"{steps}, so a part of the gap may come from more training."
     if cut_off := _cut_off(evidence):
@@ -164,16 +168,16 @@ def _caveats_to_a_gap(evidence: Evidence) -> Iterator[str]:
 
 def _caveats_to_no_gap(evidence: Evidence) -> Iterator[str]:
     yield "This does not mean that the benchmark cannot rank methods."
-    course, base = evidence.oracle.course, evidence.base
-    unknown = {
-        "the learning rate stayed up": course.rate_shares,
-        "the oracle made a pass over its problems in the last third": course.steps_a_pass,
-        "the budgets were equal": evidence.standard.course.steps,
-        "few replies were cut off": evidence.oracle.cut_off,
-        "the gain is more than format": evidence.oracle.lenient,
-        "no test problem repeats a training one": evidence.leaked_share,
+    standard, oracle, base, course = evidence.standard, evidence.oracle, evidence.base, evidence.oracle.course
+    needs = {
+        "the learning rate stayed up": [course.rate_shares],
+        "the oracle made a pass over its problems in the last third": [course.steps_a_pass],
+        "the budgets were equal": [standard.course.steps],
+        "few replies were cut off": [standard.cut_off, oracle.cut_off],
+        "the gain is more than format": [standard.lenient, oracle.lenient, base and base.lenient],
+        "no test problem repeats a training one": [evidence.leaked_share],
     }
-    if trusted := [claim for claim, known in unknown.items() if known is None]:
+    if trusted := [claim for claim, facts in needs.items() if any(fact is None for fact in facts)]:
         yield f"It takes on trust that {'; that '.join(trusted)}."
     if base and (base.cut_off or 0) > MOST_CUT_OFF:
         yield f"{base.cut_off:.0%} of the base model's replies are cut off, so a part of the gain may be in brevity."
@@ -202,7 +206,3 @@ def _fewer_steps(side: Side, other: Side) -> str | None:
 
 def _either(sides: list[Side]) -> str:
     return " or the ".join(side.name for side in sides)
-
-
-def _more_seeds(evidence: Evidence, advice: Advice) -> str:
-    return advice.more_seeds.format(",".join(map(str, range(evidence.fewest_seeds + 2))))

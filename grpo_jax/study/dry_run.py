@@ -58,6 +58,8 @@ def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, d
         )
         for line in outlook.lines(plan, settings, pilot, pace, larger):
             display.say(line)
+        if (locate(settings.run_dir) / "run.json").exists():
+            display.say(f"{settings.run_dir} holds a run. Any change but more seeds or steps needs a new run_dir.")
 
 
 def _between(low: str, high: str) -> str:

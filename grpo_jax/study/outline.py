@@ -18,11 +18,15 @@ LEAST_PASSES, CURVE_POINTS = 3, 6
 
 @dataclass(frozen=True, kw_only=True)
 class Outline:
-    """The standard arm and the oracle, or the two halves, of one algorithm. `changes` lead here from the user's."""
+    """The standard arm and the oracle, or the two halves, of one algorithm. `changes` lead here from the user's.
+
+    `test` counts distinct problems. An oracle trains on every row, and there are `copies` rows for each.
+    """
 
     settings: Settings
     train: int
     test: int
+    copies: float = 1.0
     changes: tuple[str, ...] = ()
 
     @property
@@ -33,7 +37,9 @@ class Outline:
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return (math.ceil(self.test / 2),) * 2 if self.shape.cross_fitted else (self.train, self.test)
+        return (
+            (math.ceil(self.test / 2),) * 2 if self.shape.cross_fitted else (self.train, round(self.test * self.copies))
+        )
 
     @property
     def steps(self) -> tuple[int, int]:

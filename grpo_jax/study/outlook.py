@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from grpo_jax.errors import require
 from grpo_jax.reporting.published import published_gain
-from grpo_jax.runs.records import CROSSFIT
+from grpo_jax.runs.records import CROSSFIT, EXTERNAL
 from grpo_jax.stats import audit, crossfit_audit
+from grpo_jax.stats.advice import with_more
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.copies import distinct
 from grpo_jax.stats.evidence import Evidence
@@ -33,7 +34,8 @@ def lines(
     for algorithm in settings.study.algorithms:
         world, source = _world(settings, pilot, algorithm)
         standard = next((arm.training for arm in plan.arms if arm.entry.name == f"{algorithm}-standard"), None)
-        design = Outline(settings=settings, train=len(standard.problems) if standard else 0, test=problems)
+        train, copies = len(standard.problems) if standard else 0, len(plan.splits.test) / problems
+        design = Outline(settings=settings, train=train, test=problems, copies=copies)
         found, (mended, flaws) = forecast(world, design.shape, margins), design.mended()
         yield (
             f"{algorithm.upper()}, {source}: accuracy goes from {world.base:.1%} to {world.trained:.1%}, runs have an "
@@ -69,6 +71,8 @@ def _world(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple
     if pilot and (evidence := _pilot_evidence(pilot, algorithm, settings)):
         world, samples = world_of(evidence, world), next(iter(pilot.arms.values())).scoring.samples
         source = f"from {pilot.folder}" + (", with the SD assumed" if evidence.fewest_seeds == 1 else "")
+    elif pilot:
+        source += f", since {pilot.folder} has not yet finished a comparison for it"
     stated = {name: value for name, value in vars(config).items() if hasattr(world, name) and value is not None}
     world = with_samples(replace(world, **stated), settings.evaluation.samples / samples)
     require(world.trained > 0, "No answer of the pilot's oracle is right, so nothing can be planned from it.")
@@ -82,6 +86,7 @@ def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> Evi
     margins = settings.report.margins
     if len(pilot.test) < FEWEST_PROBLEMS:
         return None
+    algorithm = EXTERNAL if pilot.algorithms == [EXTERNAL] else algorithm
     if pilot.run.study == CROSSFIT:
         return crossfit_audit.evidence_of(pilot, algorithm, margins)
     standard, oracle = pilot.find(algorithm, "standard"), pilot.find(algorithm, "oracle")
@@ -129,6 +134,5 @@ def _layouts(design: Outline, larger_sizes: Sequence[int]) -> Iterator[Outline]:
 def _with_more_seeds(design: Outline) -> Iterator[Outline]:
     seeds = design.settings.seeds
     yield design
-    unused = [seed for seed in range(MOST_SEEDS + len(seeds)) if seed not in seeds]
     for count in range(max(3, len(seeds) + 1), MOST_SEEDS + 1):
-        yield design.changed("seeds", (*seeds, *unused[: count - len(seeds)]))
+        yield design.changed("seeds", with_more(seeds, count - len(seeds)))

@@ -79,6 +79,8 @@ def test_a_full_study_gives_json_a_page_figures_and_a_narrow_terminal_table(make
         ({"base": 0.6, "standard": (0.2,)}, "inconclusive", "standard arm getting worse"),
         ({"standard": (0.9,)}, "inconclusive", "standard arm is ahead"),
         ({"noise": 0.3}, "inconclusive", "too wide"),
+        ({"noise": 0.3, "seeds": (7, 1)}, "inconclusive", "seeds=[7,1,0,2]"),
+        ({"extra": {("grpo", "long-oracle", 1.0): (0.3, 0.45, 0.6)}}, "inconclusive", "long_oracle_factor"),
         ({"oracle": (-1,)}, "inconclusive", "undefined"),
         ({"repeats": 400}, "inconclusive", "has leaked"),
         ({"repeats": 300, "oracle": (0.9,)}, "inconclusive", "has leaked"),

@@ -73,6 +73,19 @@ def test_a_lead_that_is_only_format_is_no_gap_and_one_from_more_steps_says_so():
     assert longer.label == "gap" and "may come from more training" in words(longer)
 
 
+def test_a_gap_from_a_standard_arm_that_got_worse_says_so():
+    verdict = gap_verdict(**study(GAPPED, accuracies=(0.83, 0.78, 0.86)))
+    assert verdict.label == "gap" and "fell below the base model" in words(verdict)
+
+
+def test_a_gap_that_the_format_hides_is_not_ruled_out():
+    scores = study()
+    forgiven = {"standard": scores["standard"], "oracle": scores["oracle"] | (np.arange(5000) % 3 == 0)}
+    assert gap_verdict(**scores | {"lenient": forgiven}).label == "inconclusive"
+    no_base = gap_verdict(**scores | {"lenient": forgiven | {"oracle": scores["oracle"]}})
+    assert no_base.label == "no gap" and "that the gain is more than format" in words(no_base)
+
+
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [

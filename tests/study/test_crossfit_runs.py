@@ -85,6 +85,14 @@ def test_a_dry_run_names_a_change_that_its_own_reckoning_then_accepts(audited, t
     assert "cheapest" not in after and 'that of "no gap" is' in after
 
 
+def test_a_dry_run_counts_copies_once_for_the_interval_and_each_time_for_the_steps(audited, own_data):
+    rows = [{"question": f"What is {n} + 1?", "answer": n + 1} for n in range(100)]
+    design = ["dry_run=true", "study=opg", "train.steps=null", "seeds=[0,1,2]"]
+    once, many = (audited(*design, *own_data(rows[20:], rows[:20] * copies)) for copies in (1, 2))
+    assert "has 5 steps against" in once and "has 10 steps against" in many
+    assert len({line for line in (once + many).splitlines() if "The interval" in line}) == 1
+
+
 def test_a_dry_run_takes_its_time_from_the_steps_of_an_earlier_run(audited, tmp_path):
     audited()
     folder = runs.folder(tmp_path / "run")

@@ -30,7 +30,7 @@ def test_an_oracle_that_memorises_gives_a_gap(audited, tmp_path):
         "train.prompts_per_step=10",
         "train.learning_rate=4e-3",
     ]
-    audited(*study, *answers, "train.steps=90", "sampling.max_new_tokens=12", "checkpoint.every=90")
+    audited(*study, *answers, "train.steps=90", "sampling.max_new_tokens=12", "checkpoint.every=90", "seeds=[0,1,2]")
     report = runs.report(tmp_path / "run")
     assert report["accuracy"]["sft-oracle"]["value"] > 0.9
     assert report["verdict"]["sft"]["label"] == "gap"
