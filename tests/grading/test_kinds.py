@@ -63,6 +63,39 @@ KINDS = {
         (r"12\text{ MW}", ["12 megawatts"], [r"12\text{ mW}"]),
         (r"2\sqrt{3}", [r"\sqrt{12}\text{ A}"], [r"2\text{ A}"]),
     ],
+    "a product, with no question to say that it is a unit": [
+        *((f"2 {letters}", [f"2{letters}"], ["2"]) for letters in ("h", "A", "m g h", "m v^2")),
+        ("2 h", ["2 hours"], ["2 minutes"]),
+        ("2 m/s", ["2"], ["3"]),
+    ],
+    "a rounding": [
+        (
+            "3.14",
+            [r"\pi\approx3.14", r"A=\frac{2\pi}{2}\approx3.14", r"\frac{22}{7}\approx3.143\approx3.14"],
+            [
+                *(rf"{left}\approx3.14" for left in (r"\frac{\pi}{2}", r"\sqrt{2}", r"\sqrt{10}", "2x", "e", r"-\pi")),
+                *(rf"{left}\approx3.14" for left in (r"x=\sqrt2", r"x\approx\sqrt2", r"\sqrt2\approx\pi", r"1,\pi")),
+                *(r"x=2, x=\pi\approx3.14", r"x=2\text{ then }x=\pi\approx3.14", r"\pi\approx3.15"),
+            ],
+        ),
+        ("-0.62", [r"\frac{1-\sqrt5}{2}\approx-0.62"], [r"\frac{1+\sqrt5}{2}\approx-0.62"]),
+        ("0.693", [r"\ln 2\approx0.693"], [r"\ln 3\approx0.693"]),
+        ("2.1", [r"1.5\sqrt2\approx2.1"], [r"1.6\sqrt2\approx2.1"]),
+        ("3", [], [r"t\approx3\text{ then }t\approx8"]),
+    ],
+    "brackets": [
+        (
+            "(1,2)",
+            ["1, 2", "(x,y)=(1,2)", r"(1,\frac42)"],
+            [r"\{1,2\}", "{1,2}", r"\left\{2,1\right\}", r"x\in\{1,2\}", r"S=\{1,2\}", "2, 1"],
+        ),
+        (r"\{1,2\}", ["2, 1", r"\{2,1\}"], ["(1,2)", "(2,1)", "[1,2]", "1<x<2", r"x\in(1,2)"]),
+        ("(1,2,3)", ["1,2,3"], [r"\{1,2,3\}"]),
+        ("(-1,1)", [], [r"\{\pm1\}"]),
+        ("1<x<2", ["(1,2)"], ["1, 2", r"\{1,2\}"]),
+        (r"(2,\infty)", ["x>2"], [r"2,\infty"]),
+        ("(1,2),(3,4)", [r"\{(3,4),(1,2)\}"], [r"\{1,2\},\{3,4\}"]),
+    ],
     "names": [
         (
             "2.5",
@@ -232,6 +265,38 @@ def test_each_kind(grader, kind, is_right):
         ("How many eggs are left?", "3 (dozen)", "3", False),
         ("There are $N$ pairs. How many shoes?", "2 N", "2", False),
         ("A force acts on a mass $m$.", "2 N", "2", True),
+        ("A square has side s. Find its perimeter.", "4 s", "4", False),
+        ("A square has side s. Find its perimeter.", "4", "4 s", False),
+        ("A square has side s. Find its perimeter.", "4 s", r"s\cdot4", True),
+        ("A pole has height h. How tall are two?", "2 h", "2", False),
+        ("A tile has area A. What do two cover?", "2 A", "2", False),
+        ("A is a tile's area. What do two cover?", "2 A", "2", False),
+        ("A lamp takes 6 W at 3 V. Find the current.", "2 A", "2", True),
+        ("Kim's cart goes 8 m in 2 s. How long do 16 m take?", "4", "4 s", True),
+        ("It rains from 1 p.m. on. Give the depth in m.", "4", "4 m", True),
+        ("A mass $m$ moves at $2 m/s$. Double its speed.", "4", "4 m/s", True),
+        ("Side $c$ has the median $m$. Find it.", "4", "4 cm", True),
+        ("Rope costs $2 a metre, and Sam has $8. How much can he get?", "4", "4 m", True),
+        *(
+            ("A mass $m$ falls by $h$ under gravity $g$.", gold, answer, is_right)
+            for product in ("2 m g h", "2 mg", "2 h/g", "2 m g R")
+            for gold, answer, is_right in [
+                (product, "2", False),
+                ("2", product, False),
+                (product, f"W={product}", True),
+            ]
+        ),
+        ("A mass $m$ hangs from two ropes.", r"\frac{1}{2} m g", r"\frac12", False),
+        ("A mass $m$ hangs from two ropes.", r"\frac{1}{2} m g", r"\frac{mg}{2}", True),
+        *(
+            ("Solve $x^2-2x-3<0$.", "(-1,3)", answer, False)
+            for answer in (r"\{-1,3\}", "-1, 3", r"-1\text{ and }3", r"x=-1\text{ or }x=3")
+        ),
+        ("Solve $x^2-2x-3<0$.", "(-1,3)", "-1<x<3", True),
+        (r"Solve $x^2-2x-3\le0$ at its ends.", "-1, 3", "(-1,3)", False),
+        ("On which interval is the curve below the axis?", "(-1,1)", r"\pm1", False),
+        ("Where do the two lines cross?", "(-1,3)", "-1, 3", True),
+        ("Find the ordered pair $(a,b)$ with $a<b$.", "(-1,3)", "-1, 3", True),
         (r"Pick one: $\textbf{(A)}\ 30 \qquad \textbf{(B)}\ 36$", "36", r"\textbf{(B)}\ 36", True),
         (r"Pick one: $\textbf{(A)}\ 30 \qquad \textbf{(B)}\ 36$", "36", r"\textbf{(A)}\ 36", False),
     ],

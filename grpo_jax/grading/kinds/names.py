@@ -5,6 +5,7 @@ from fractions import Fraction
 from itertools import pairwise
 
 from grpo_jax.data.notation import COMMANDS, plain_number, spelling, unwrap_text
+from grpo_jax.grading.comparison import Algebra
 from grpo_jax.grading.kinds.symbols import spaced_text
 
 _GROUP = r"\{(?:[^{}]|\{[^{}]*\})*\}"
@@ -31,8 +32,10 @@ _LONG_NAME = re.compile(r"[a-zA-Z]{2,}(?: [a-zA-Z]{2,}){2,}")
 _EXTREME = re.compile(r"_\{?\\?(?:min|max)\}?$")
 
 
-def without_names(answer: str, gold: str, question: str) -> bool | tuple[str, str]:
-    answer, gold = _one_value(answer, gold), _one_value(gold)
+def without_names(answer: str, gold: str, question: str) -> bool | Algebra | tuple[str, str]:
+    (answer, rounding), (gold, _) = _without_rounding(answer), _without_rounding(gold)
+    if spelling(rounding) == gold and re.fullmatch(r"-?\d*\.\d+", gold):
+        return _rounds_to(answer, gold)
     if "=" not in gold:
         return not _gives_several_values(answer) and (answer, gold)
     name, value = _split(gold)
@@ -46,23 +49,26 @@ def without_names(answer: str, gold: str, question: str) -> bool | tuple[str, st
     return (own_value, value) if is_same else (answer, gold)
 
 
-def _one_value(text: str, gold: str = "") -> str:
-    """After a name, `\\approx` is an equals sign. After a value it adds a rounding, which a gold may be."""
-    *earlier, rounded = map(str.strip, _APPROXIMATELY.split(text))
-    if len(earlier) == 1:
-        exact = unwrap_text(earlier[0].rpartition("=")[2])
-        is_value = exact in (r"\pi", "e") or (exact and not _is_name(exact))
-        if is_value and not (spelling(rounded) == spelling(gold) and _rounds_to(exact, gold)):
-            return earlier[0]
-    return "=".join([*earlier, rounded]).removeprefix("=")
+def _without_rounding(text: str) -> tuple[str, str]:
+    """The value, and its last rounding if it has one. After a name, `\\approx` is an equals sign."""
+    sides = [side.strip() for side in _APPROXIMATELY.split(text)]
+    # A word or a comma between two signs begins another statement.
+    if len(sides) == 1 or any(re.search("[a-zA-Z,;]", COMMANDS.sub("", side)) for side in sides[1:-1]):
+        return "=".join(sides).removeprefix("="), ""
+    left = unwrap_text(sides[0].rpartition("=")[2])
+    if left not in (r"\pi", "e") and (not left or _is_name(left)):
+        sides[:2] = ["=".join(sides[:2]).removeprefix("=")]
+    return sides[0], sides[-1] if len(sides) > 1 else ""
 
 
-def _rounds_to(exact: str, decimal: str) -> bool:
-    """What is no plain number is taken on trust, as the left of an equals sign is."""
-    if not (places := re.fullmatch(r"-?\d*\.(\d+)", decimal)):
+def _rounds_to(answer: str, decimal: str) -> bool | Algebra:
+    earlier, _, exact = answer.rpartition("=")
+    if _gives_several_values(answer) or _LISTED.search(unwrap_text(earlier)):
         return False
-    number = plain_number(exact)
-    return number is None or 2 * abs(number - Fraction(decimal)) * 10 ** len(places[1]) <= 1
+    scale = 10 ** len(decimal.partition(".")[2])
+    if (number := plain_number(unwrap_text(exact))) is not None:
+        return 2 * abs(number - Fraction(decimal)) * scale <= 1
+    return Algebra(rf"\lfloor {scale}\cdot({exact})+\frac{{1}}{{2}}\rfloor", str(Fraction(decimal) * scale))
 
 
 def _is_name(text: str) -> bool:

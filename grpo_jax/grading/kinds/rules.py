@@ -1,17 +1,20 @@
 """Version 2 of the comparison. Each kind of answer is decided here, or put in a form that version 1 decides."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 from grpo_jax.data.notation import spelling, tidy
 from grpo_jax.data.problem import Problem
 from grpo_jax.grading import comparison
 from grpo_jax.grading.comparison import MAX_ANSWER_CHARACTERS, Algebra
-from grpo_jax.grading.kinds import names, options, python, ratios, repeating, sets, symbols, units
+from grpo_jax.grading.kinds import brackets, names, options, python, ratios, repeating, sets, symbols, units
 
-# Each takes a tidy answer, a tidy gold answer and the question, and returns a verdict or the pair to go on with.
-_KINDS = (
+# Each takes a tidy answer, a tidy gold answer and the question, and returns a verdict, the algebra that gives one, or
+# the pair to go on with.
+_KINDS: tuple[Callable[[str, str, str], bool | Algebra | tuple[str, str]], ...] = (
     options.without_labels,
     python.as_latex,
+    brackets.compare_brackets,
     sets.as_intervals,
     names.without_names,
     ratios.compare_times,
@@ -34,7 +37,7 @@ def compare(answer: str, problem: Problem) -> bool | Algebra:
         return not units.contradict(*pair)  # Letter case alone tells mW from MW.
     for kind in _KINDS:
         outcome = kind(*pair, question)
-        if isinstance(outcome, bool):
+        if isinstance(outcome, bool | Algebra):
             return outcome
         pair = outcome
     return comparison.compare_tidy(*pair, question)

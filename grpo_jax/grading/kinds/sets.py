@@ -34,6 +34,11 @@ def as_intervals(answer: str, gold: str, question: str) -> bool | tuple[str, str
     return ours[1], theirs[1]
 
 
+def is_interval(text: str) -> bool:
+    """Or a union of intervals, in any notation."""
+    return _read(text) is not None
+
+
 def _with_one_bar(text: str) -> str:
     return spelling(re.sub(_BAR, "|", text) if text.startswith("\\{") else text)
 

@@ -9,6 +9,7 @@ from string import ascii_lowercase
 from typing import NamedTuple
 
 from grpo_jax.data.notation import plain_number, split_unit, unwrap_text
+from grpo_jax.grading.kinds.variables import as_product, letters_of, variables_of
 
 _PREFIXES = {"G": "giga", "M": "mega", "k": "kilo", "h": "hecto", "d": "deci", "c": "centi", "m": "milli"} | {
     "μ": "micro",
@@ -48,7 +49,6 @@ _HARMLESS_IN_A_NOUN = re.compile(r" (?:and|half|third|fourth|fifth|root)(?= )")
 _MAY_TOUCH = re.compile(
     r"\\Omega|\\mu ?[a-zA-Z]|(?:kg|[cmk]m|m[lL]|[kMG]?Hz|k[JW]h?|k?Pa|ft|lbs?|min|mol|hrs?|mph|[a-z]{4,})\b"
 )
-_FORMULA = re.compile(r"\$[^$]+\$|\\\(.+?\\\)")
 _LONGEST_UNIT = 100
 
 
@@ -61,6 +61,8 @@ class _Quantity(NamedTuple):
 
 
 def without_units(answer: str, gold: str, question: str) -> bool | tuple[str, str]:
+    if not (_quantity(answer) and _quantity(gold)):
+        answer, gold = as_product(answer, question, is_gold=False), as_product(gold, question, is_gold=True)
     # In a response, brackets may as well hold a second guess or a doubt.
     answer = _unbracketed(answer, lambda words: words[-1].endswith("s") or words[-1] in f"{gold} {question}".lower())
     gold = _read_gold(gold, question if plain_number(answer) is not None else "")
@@ -170,7 +172,5 @@ def _may_be_left_off(quantity: _Quantity, text: str, other: str, question: str) 
         return False
     if not quantity.is_plain:
         return True
-    formulas = re.sub(r"\\(?:text|mathrm|mbox) ?\{[^{}]*\}", "", " ".join(_FORMULA.findall(question)))
-    variables = set(re.findall(r"\\[a-zA-Z]+|[a-zA-Z]", formulas))
-    letters = set(re.findall(r"\\[a-zA-Z]+|[a-zA-Z]", text.removeprefix(quantity.value)))
-    return not letters <= variables and bool(re.search(r"\d", other))
+    letters = letters_of(text.removeprefix(quantity.value))
+    return not letters <= variables_of(question) and bool(re.search(r"\d", other))
