@@ -11,11 +11,19 @@ MarkedFormat = Literal["boxed", "answer_line", "hashes", "tags"]
 
 # After the marker comes the rest of its line or, where that is empty, the next line or displayed formula.
 _ON_ITS_LINE = r"[\s*]*+(\\\[.{0,1000}?\\\]|\$\$.{0,1000}?\$\$|[^\n]*)"
+_BULLETS = r"[ \t>#*_•\u2190-\u2bff\ufe0f\U0001f300-\U0001faff-]*+"
+_ANSWER = r"(?:(?:the |my )?final )?answer[*_ ]{0,3}"
 _ANSWER_LINE = re.compile(
-    r"(?:^[ \t>#*_-]*+|(?<=[.!?] )\**+)(?:(?:the |my )?final )?answer[*_ ]{0,3}[:：]" + _ON_ITS_LINE, re.I | re.M | re.S
+    rf"(?:^{_BULLETS}{_ANSWER}(?:[:：]|(?=\r?\n))|(?<=[.!?] )\**+{_ANSWER}[:：]){_ON_ITS_LINE}", re.I | re.M | re.S
 )
-_HASHES = re.compile(r"(?<!#)####(?!#)" + _ON_ITS_LINE, re.S)
+# Any other word may be an answer, and to pass over it would let a response give two.
+_HEADING = r"[ *]*+(?:Explanation|Verification)[:* ]*+\r?$"
+_HASHES = re.compile(rf"(?<!#)####(?!#|{_HEADING}){_ON_ITS_LINE}", re.M | re.S)
 _TAGS = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.I | re.S)
+_STOCK_PHRASES = re.compile(r"^(?:the |my )?(?:final )?answer(?: is\b:?|:)|(?<=\.) I hope it is correct\.?$", re.I)
+# Other stars may be Python's power.
+_END_OF_BOLD = re.compile(r"(?<=\S)\*\*(?=[\s.]|$)")
+_BOLD = re.compile(r"(?<![^\s$])(\*\*|__)(?=\S)(.{1,1000}?)(?<=\S)\1(?=[\s.]|$)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +41,22 @@ class AnswerForm:
 def _finder(pattern: re.Pattern[str]) -> Callable[[str, bool], str | None]:
     def find(response: str, finished: bool) -> str | None:
         # A line that was cut off is like a box that never closed: "12" may have been on its way to "125".
-        marked = [found[1] for found in pattern.finditer(response) if finished or found.end(1) < len(response)]
+        marked = [found for found in pattern.finditer(response) if finished or found.end(1) < len(response)]
         if not marked:
             return None
-        boxed = last_box(marked[-1])
-        return re.sub(r"\*\*\.$", ".", marked[-1].strip()).strip("*# \t\r\n") if boxed is None else boxed
+        boxed = last_box(marked[-1][1])
+        return _undressed(marked[-1]) if boxed is None else boxed
 
     return find
+
+
+def _undressed(found: re.Match[str]) -> str:
+    """The answer without Markdown, or the stock phrases round it."""
+    text = found[1].strip().replace("`", "")
+    if found.string.count("**", found.start(), found.start(1)) % 2:
+        text = _END_OF_BOLD.sub("", text, count=1)
+    text = _STOCK_PHRASES.sub("", _BOLD.sub(r"\2", text))
+    return re.sub(r"\*\*\.$", ".", text).strip("*# \t\r\n✅")
 
 
 FORMS: dict[MarkedFormat, AnswerForm] = {

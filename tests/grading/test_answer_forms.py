@@ -29,6 +29,28 @@ def graded(grader, form, reply, finished=True, **settings):
         ("answer_line", "A wrong answer: 24", False, True),
         ("answer_line", "So \\boxed{24}, by rule 3.", False, True),
         ("answer_line", "Answer:", False, False),
+        ("answer_line", "Answer: **24** dollars", True, True),
+        ("answer_line", "**Answer:** **24** dollars.", True, True),
+        ("answer_line", "Answer: **24** million", False, False),
+        ("answer_line", "Answer: **24** or **23**", False, False),
+        ("answer_line", "Answer: **2**4", False, False),
+        ("answer_line", "Answer: `24`", True, True),
+        ("answer_line", "Answer: `23` `24`", False, False),
+        ("answer_line", "Answer: __24__", True, True),
+        ("answer_line", "✅ Answer: 24", True, True),
+        ("answer_line", "### 🎯 **Final Answer:** 24 ✅", True, True),
+        ("answer_line", "### Final Answer\n24", True, True),
+        ("answer_line", "**Answer**\r\n\r\nThe answer is **24**.", True, True),
+        ("answer_line", "Answer: 24\n### Final Answer\n23", False, False),
+        ("answer_line", "### Answer check\n24", False, True),
+        ("answer_line", "Final Answer: The final answer is $24$. I hope it is correct.", True, True),
+        ("answer_line", "Final Answer: The final answer is $23$ or $24$. I hope it is correct.", False, False),
+        ("answer_line", "Final Answer: The final answer is $24$. Or it is $23$.", False, False),
+        ("answer_line", "Answer: The answer is not 24.", False, False),
+        ("hashes", "#### 24\n#### Explanation", True, True),
+        ("hashes", "#### 24\n#### **Verification:**\nTake 4 away.", True, True),
+        ("hashes", "#### 24\n#### Twelve", False, False),
+        ("hashes", "#### 24\n#### Explanation: 23", False, False),
         ("hashes", "#### Step 1\nAdd.\n#### 24", True, True),
         ("hashes", "They make 24. ####24\n", True, True),
         ("hashes", "#### 24\n#### 23", False, False),
@@ -60,6 +82,11 @@ def test_the_last_answer_in_the_chosen_form_counts(grader, form, reply, correct,
 )
 def test_an_answer_that_was_cut_off_does_not_count(grader, form, reply, correct):
     assert graded(grader, form, reply, finished=False).correct == correct
+
+
+@pytest.mark.parametrize("line", ["x**2 + y**2", "**x**2 + y**2**", "`x**2 + y**2`"])
+def test_pythons_power_is_not_taken_for_bold(line):
+    assert FORMS["answer_line"].find(f"Answer: {line}", True) == "x**2 + y**2"
 
 
 @pytest.mark.parametrize("opening", ["<think>", ""])
