@@ -29,6 +29,12 @@ class Tokenizer:
         self._tokenizer = _load(source)
         added = self._tokenizer.added_tokens_decoder.values()
         self._control = re.compile("|".join(re.escape(token.content) for token in added if token.special) or "(?!)")
+        # The grader needs to see where thinking ends, and some tokenizers mark those tags as special.
+        self._hidden = {
+            id_
+            for id_, token in self._tokenizer.added_tokens_decoder.items()
+            if token.special and token.content not in ("<think>", "</think>")
+        }
         self.size = min(len(self._tokenizer), source.architecture.vocab_size)
         ends = (self._tokenizer.eos_token_id, *source.stop_ids, self._end_of_turn())
         # The tokenizer's own end token comes first: it is the one that SFT teaches.
@@ -76,7 +82,8 @@ class Tokenizer:
         return self._encode(text, split_special_tokens=True)
 
     def decode(self, ids: Ids) -> str:
-        return self._tokenizer.decode(list(ids), skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        shown = [one for one in map(int, ids) if one not in self._hidden]
+        return self._tokenizer.decode(shown, clean_up_tokenization_spaces=False)
 
     def _end_of_turn(self) -> int | None:
         """The control token that the chat template puts after a reply. A base model's stop ids often leave it out."""

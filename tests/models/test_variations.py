@@ -177,3 +177,12 @@ def test_an_export_onto_a_changed_base_is_refused(audited, command, refusal, tmp
     assert "needs the weights" in refusal(*export)
     assert not out.exists()
     assert "no longer holds the weights" in " ".join(command(*export, "adapter=true").split())
+
+
+def test_the_end_of_thinking_stays_in_a_reply_even_as_a_special_token(tmp_path):
+    folder = write_checkpoint(tmp_path)
+    stored = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    stored.add_special_tokens(["</think>"])
+    stored.save(str(folder / "tokenizer.json"))
+    tokenizer = Tokenizer(ModelSource(folder))
+    assert tokenizer.decode([*tokenizer.encode_text("a"), 259, *tokenizer.encode_text("b"), 258]) == "a</think>b"
