@@ -112,6 +112,8 @@ def _near_twins(
         """What may be an instruction goes only from the longer text, so that no replaced word passes for one."""
         if any(form.peeled != form.bare for form in forms.values()):
             yield _wordings(problems, (words(forms[one.question].peeled) for one in problems))
+        if any(form.unnumbered != form.peeled for form in forms.values()):
+            yield _wordings(problems, (words(forms[one.question].unnumbered) for one in problems))
         if trim := _trimmer(set(own), set(others)):
             yield _wordings(problems, map(trim, own))
 

@@ -153,3 +153,35 @@ def test_the_tree_finds_just_what_trying_every_text_would(texts, words, least):
     expected = [text for text in texts if len(text) >= least and re.search(".*".join(text), words)]
     found = WordTree(list(map(tuple, texts))).within(tuple(words), least)
     assert sorted(map("".join, found)) == sorted(expected)
+
+
+def tanks(numbers, wrapper="{q}"):
+    """All have one answer, and every third ends in no punctuation."""
+    texts = ((n, f"A tank holds {n + 7} litres. It loses {n}. Say what is left{'.' * bool(n % 3)}") for n in numbers)
+    return [problem(wrapper.format(q=text, n=1000 + 13 * n, part=n / 4)) for n, text in texts]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "{q} Think for {n} tokens.",
+        "Problem {n}. {q}",
+        "{n}. {q}",
+        "Sheet {part}:\n{q}\nBe brief. You have {n:,} seconds.",
+    ],
+)
+def test_an_instruction_with_a_changing_number_hides_no_repeat_and_makes_none(wrapper):
+    train, test = tanks(range(200), wrapper), tanks(range(150, 250))
+    assert [(r.test, r.train) for r in find_repeats(train, test)] == list(zip(test, train[150:], strict=False))
+    assert [repeat.test for repeat in find_repeats(test, train)] == train[150:]
+
+
+def test_nor_does_the_numbering_of_both_splits():
+    train, test = tanks(range(40), "Problem {n}. {q}"), tanks(range(30, 60), "Problem {part}. {q}")
+    assert [repeat.test for repeat in find_repeats(train, test)] == test[:10]
+
+
+def test_templates_with_only_their_last_sentence_in_common_are_no_repeats():
+    train = [problem(f"Ann has {n} hens. How many sheds does the farm have?") for n in range(30)]
+    test = [problem(f"Bo has {n} cows. How many sheds does the farm have?") for n in range(30)]
+    assert find_repeats(train, test) == []
