@@ -6,19 +6,30 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
 from string import ascii_uppercase
 
 from pydantic import TypeAdapter, ValidationError
 
-from grpo_jax.data import bad_rows, cures
+from grpo_jax.data import bad_rows, cures, unread
 from grpo_jax.data.cells import WrongColumn
 from grpo_jax.data.columns import other_columns, storable
 from grpo_jax.data.layout import FirstIndex, Layout, has_column, named_columns, plain_name, top_column
 from grpo_jax.data.options import keys_are_texts, possible_index, right_letter
 from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
 from grpo_jax.data.prompts import chat_text, checked_chat
-from grpo_jax.data.rows import NEEDS, NEEDS_QUESTION, Draft, RowReader, answer_stand_in, names_answer, names_question
+from grpo_jax.data.rows import (
+    NEEDS,
+    NEEDS_QUESTION,
+    PROMPT_NAMES,
+    Draft,
+    RowReader,
+    answer_stand_in,
+    has_wrong_choices,
+    names_answer,
+    names_question,
+)
 from grpo_jax.data.sources import Source, SourceRows, source_rows
 from grpo_jax.data.tables import BadRow, Row
 from grpo_jax.errors import InputError, require
@@ -113,16 +124,29 @@ class _File:
             if isinstance(row, dict) and not _is_stored(row):
                 self._take(number, row)
         plain = list(self._plain.values())
-        stand_in = None if "answer" in layout.columns else answer_stand_in(plain)
+        try:
+            stand_in = None if "answer" in layout.columns else answer_stand_in(plain)
+        except InputError as error:
+            require(needs_answers is False, f"{name}: {error}")
+            stand_in = None
         has_answers = bool(layout.columns.get("answer", stand_in or names_answer(self._spelling)))
         self._needs_answers = has_answers and bool(plain) if needs_answers is None else needs_answers
         if plain:
             self._require_columns(plain, has_answers)
-        as_written = not (from_file and self._needs_answers)
-        self._reader = RowReader(layout, needs_answers=self._needs_answers, as_written=as_written, stand_in=stand_in)
+        self._reader_for = partial(
+            RowReader,
+            needs_answers=self._needs_answers,
+            as_written=not (from_file and self._needs_answers),
+            stand_in=stand_in,
+            finds_wrong_choices=has_wrong_choices(plain, self._spelling),
+        )
+        self._reader = self._reader_for(layout)
 
     def read(self, grader: AnswerCheck | None, split: str | None) -> Table:
         drafts = self._drafts()
+        if choices := self._keyed_choices(drafts):
+            self._reader = self._reader_for(replace(self._layout, columns={**self._layout.columns, "choices": choices}))
+            drafts = self._drafts()
         problems = self._with_own_ids(self._lettered(drafts))
         if grader and self._needs_answers:
             verdicts = zip(list(problems), grader.can_grade(list(problems.values())), strict=True)
@@ -138,13 +162,13 @@ class _File:
             for name, columns in self._reader.used.items()
             if columns
         }
-        unread = [spelt for name, spelt in self._spelling.items() if name and name not in self._taken()]
+        left = [self._spelling[name] for name in self._unread()]
         is_prompt = "prompt" in map(plain_name, self._layout.columns.get("question", self._spelling))
         return Table(
             rows=rows,
             whole_prompts=is_prompt or any(problem.messages for _, problem in rows),
-            reading=Reading(used=used, unread=unread, faults=faults, refusal=refusal, skipped=skipped),
-            notes=[*skipped, *self._passed_over(drafts), *self._lost_choices(rows)],
+            reading=Reading(used=used, unread=left, faults=faults, refusal=refusal, skipped=skipped),
+            notes=[*skipped, *self._passed_over(drafts), *self._losses(rows)],
         )
 
     def _take(self, number: int, row: Row) -> None:
@@ -265,6 +289,10 @@ class _File:
         columns = [column for name, each in self._reader.used.items() if name != but for column in each]
         return {*map(plain_name, columns), *map(top_column, columns), "format_version"}
 
+    def _unread(self) -> list[str]:
+        taken = self._taken()
+        return [name for name in self._spelling if name and name not in taken]
+
     def _cures(self) -> list[str]:
         """Only for a fault of many rows: one of a few lies in those rows."""
         by_field = defaultdict(list)
@@ -297,15 +325,27 @@ class _File:
             if self._needs_answers or name not in ("level", "solution")
         ]
 
-    def _lost_choices(self, rows: Numbered) -> list[str]:
-        number, _ = rows[0]
-        if number not in self._plain or "choices" in self._layout.columns or not self._needs_answers:
-            return []
-        if not all(re.fullmatch(r"[A-J]|\d", one.answer) and not one.choices for _, one in rows):
-            return []
-        column = cures.unread_choices(self._plain[number])
-        cure = column and f"If the model should see {column}, set {cures.setting('choices', column)}"
-        return [f"{self._name}: the answers look like keys, but no choices were read. {cure}"] if cure else []
+    def _keyed_choices(self, drafts: Mapping[int, Draft]) -> tuple[str, ...]:
+        layout, names = self._layout, self._unread()
+        if not names or layout.first_release or not {"choices", "wrong_choices"}.isdisjoint(layout.columns):
+            return ()
+        read = [(draft.problem, self._plain[number]) for number, draft in drafts.items() if number in self._plain]
+        is_prompt = not set(PROMPT_NAMES).isdisjoint(self._reader.used["question"])
+        if is_prompt and not self._needs_answers:
+            return ()
+        return unread.keyed_choices(read, names, by_number=self._needs_answers or layout.first_index is not None)
+
+    def _losses(self, rows: Numbered) -> list[str]:
+        read = [(problem, self._plain[number]) for number, problem in rows if number in self._plain]
+        names, used = self._unread(), self._reader.used
+        may_lack_choices = self._needs_answers and "choices" not in self._layout.columns
+        by_label = self._needs_answers and "answer" not in self._layout.columns and "label" in used["answer"]
+        notes = [
+            unread.lost_answers(read) if by_label else None,
+            unread.lost_choices(read, names) if may_lack_choices else None,
+            unread.lost_facts(read, names, [*used["context"], *used["question"]]),
+        ]
+        return [f"{self._name}: {note}" for note in notes if note]
 
 
 def _content(problem: Problem) -> tuple[object, ...]:

@@ -15,6 +15,7 @@ from grpo_jax.data.options import Options, mixed_options, read_options, right_le
 from grpo_jax.data.problem import Chat, Problem
 from grpo_jax.data.prompts import chat_text, checked_chat
 from grpo_jax.data.tables import Row
+from grpo_jax.data.worked import without_dollars, worked_answer
 from grpo_jax.errors import InputError, require
 
 Value = TypeVar("Value")
@@ -24,12 +25,14 @@ Tiers = tuple[tuple[str, ...], ...]
 PROMPT_NAMES = ("prompt", "messages")
 QUESTION_NAMES = (("question", "questions", "problem", "question_text"), (*PROMPT_NAMES, "input", "query"))
 CONTEXT_NAMES = ("context", "passage", "article", "story", "paragraph", "body")
+_REPORT_NAMES = ("pre_text", "table_title", "table", "post_text")
 ANSWER_NAMES = (
     ("answer", "answers", "final_answer", "correct_answer", "ground_truth"),
     ("gold", "target", "answerkey"),
 )
 # These may mean something else, so they are read only in a file that has no other answers.
 STAND_IN_NAMES = ("answer_key", "answer_index", "expected_answer", "correct_option", "correct", "label", "solution")
+_BARE_SHARE = 0.8
 _ID = (("id",), ("unique_id", "problem_id", "question_id"))
 _CHOICES = (("choices", "options"),)
 NEEDS_QUESTION = "a question column (question, problem or prompt)"
@@ -37,6 +40,7 @@ NEEDS = f"{NEEDS_QUESTION} and an answer column (answer, or solution with a box)
 
 _OPTION_COLUMN = re.compile(r"(?:option|choice)_?([a-z]|\d\d?)|([a-j])")
 _WRONG_COLUMN = re.compile(r"(?:(?:incorrect|wrong)_?(?:answer|option|choice)|distractor)(?:s|_?\d\d?)?")
+_TABLE = re.compile(r"[\n|\t]|<t[dr]|\\\\|^\[\[")
 _LEVEL = re.compile(r"(?:level\s*)?(?:(\d{1,6}(?:[.,]0+)?(?:e\+?0?\d)?)|\?)|#?n/?a|nan|none|null|-|", re.I)
 _WORKING = re.compile(r"\n|(?:\b[A-Za-z]{2,},? ){2}|\b[A-Za-z]{2,} .*\.$|\d ?[-+*/×] ?\d+ ?=")
 
@@ -65,7 +69,10 @@ def names_answer(names: Iterable[str]) -> bool:
 
 
 def answer_stand_in(rows: Sequence[Row]) -> str | None:
-    """The column that holds the answers in a file with none under the usual names, and few in its solutions' boxes."""
+    """The column that holds the answers in a file with none under the usual names, and few in its solutions' boxes.
+
+    A `label` may be a category, so it is refused where the solutions tell of other answers.
+    """
     usual = ("reward_model", *(name for tier in ANSWER_NAMES for name in tier))
     if any(_is_filled(row.get(name)) for row in rows for name in usual):
         return None
@@ -78,10 +85,18 @@ def answer_stand_in(rows: Sequence[Row]) -> str | None:
             verdicts = {"", "true", "false", *(() if has_choices else ("0", "1", "yes", "no"))}
             texts = [] if {text.lower() for text in texts} <= verdicts else texts
         elif name == "solution":
-            texts = [text for text in texts if "\n#### " in text or not _WORKING.search(text[:300])]
-        if rows and sum(map(bool, texts)) >= len(rows) * (0.8 if name == "solution" else 0.5):
+            texts = list(map(_bare_solution, texts))
+        if rows and sum(map(bool, texts)) >= len(rows) * (_BARE_SHARE if name == "solution" else 0.5):
+            if name == "label":
+                _require_labels_are_answers(texts, rows)
             return name
     return None
+
+
+def has_wrong_choices(rows: Sequence[Row], names: Iterable[str]) -> bool:
+    """One wrong answer to a question is a contrast, as in preference data. It takes two to make choices."""
+    columns = list(filter(_WRONG_COLUMN.fullmatch, names))
+    return bool(columns) and any(len(set(_if_readable(_wrong_texts, [], row, columns))) > 1 for row in rows)
 
 
 class RowReader:
@@ -92,9 +107,17 @@ class RowReader:
     prompt comes before its question, and is not tidied.
     """
 
-    def __init__(self, layout: Layout, *, needs_answers: bool, as_written: bool, stand_in: str | None = None) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        *,
+        needs_answers: bool,
+        as_written: bool,
+        stand_in: str | None = None,
+        finds_wrong_choices: bool = False,
+    ) -> None:
         self._layout, self._needs_answers, self._as_written = layout, needs_answers, as_written
-        self._stand_in = stand_in
+        self._stand_in, self._finds_wrong_choices = stand_in, finds_wrong_choices and not layout.first_release
         self._question_names = (*((name,) for name in PROMPT_NAMES if as_written), *QUESTION_NAMES)
         self.used: dict[str, dict[str, None]] = defaultdict(dict)
 
@@ -113,10 +136,14 @@ class RowReader:
         if not question.strip():
             raise WrongColumn(_missing("question", row, NEEDS if self._needs_answers else NEEDS_QUESTION), "question")
         is_prompt = bool(messages) or (self._as_written and bool(set(columns) & set(PROMPT_NAMES)))
-        if not (is_prompt or "question" in self._layout.columns or self._layout.first_release):
-            # An `input` is only what its `instruction` is about.
-            names = ("instruction", *CONTEXT_NAMES) if columns == ("input",) else CONTEXT_NAMES
-            question = "\n\n".join([*self._contexts(row, names, question, passed_over), question])
+        if not ("question" in self._layout.columns or self._layout.first_release):
+            if not is_prompt:
+                contexts = _contexts(row, columns, question, passed_over)
+                self._use("context", tuple(contexts))
+                question = "\n\n".join([*contexts.values(), question])
+            elif self._needs_answers and (contexts := _contexts(row, columns, question, {})):
+                setting = f"data.columns.question=[{','.join([*contexts, *columns])}]"
+                passed_over[" or ".join(contexts)] = f"the prompt is taken to be whole. To add to it, set {setting}"
         solution = optional("solution", self._solution, "")
         if self._needs_answers:
             answer, solution = self._answer(row, solution)
@@ -166,28 +193,20 @@ class RowReader:
             return whole_text(part, "question") if as_written else cell_text(part, "question")
 
         values = [look_up(row, column) for column in columns]
-        if len(values) == 1 and (messages := _messages(values[0])):
-            chat = tuple({**message, "content": text(message["content"])} for message in checked_chat(messages))
-            return chat_text(chat), chat
+        chat: Chat = ()
+        for place, value in enumerate(values):
+            # Among several columns, a list of other objects is no chat.
+            if (messages := _messages(value)) and (len(values) == 1 or "role" in messages[0]):
+                chat = tuple({**message, "content": text(message["content"])} for message in checked_chat(messages))
+                values[place] = chat[-1]["content"]
+                break
         if "question" in self._layout.columns:
-            values = [part for value in values for part in (value if isinstance(value, list) else [value])]
-        return "\n\n".join(filter(None, map(text, values))), ()
-
-    def _contexts(self, row: Row, names: Sequence[str], question: str, passed_over: dict[str, str]) -> list[str]:
-        """The facts that the row keeps apart from its question. A fault in them spoils the question."""
-        texts: list[str] = []
-        for name in names:
-            if not _is_filled(value := row.get(name)):
-                continue
-            try:
-                parts = [cell_text(part, name) for part in (value if isinstance(value, list) else [value])]
-            except WrongColumn:
-                passed_over[name] = f"the {name} is not text. To ask with a part of it, set data.columns.question."
-                continue
-            if (text := "\n\n".join(filter(None, parts))) and text not in question:
-                self._use("context", (name,))
-                texts.append(text)
-        return texts
+            values = [part for value in values for part in _paragraphs(value)]
+        joined = "\n\n".join(filter(None, map(text, values)))
+        if not chat:
+            return joined, ()
+        chat = (*chat[:-1], {**chat[-1], "content": joined})
+        return chat_text(chat), chat
 
     def _solution(self, row: Row) -> str:
         texts = []
@@ -206,18 +225,26 @@ class RowReader:
         if not (answer or is_named) and "reward_model" in row:
             answer = cell_text(look_up(row, "reward_model.ground_truth"), "answer")
             self._use("answer", ("reward_model.ground_truth",))
-        if "\n#### " in answer:
-            short, worked = gsm8k_answer_and_solution(answer)
+        if found := self._worked(row, answer):
+            short, worked = found
             return short, worked if solution in ("", answer) else solution
         if answer and (is_named or self._stand_in):
             if box := last_box(answer):
                 return box, solution
             if answer == solution:
                 self.used.pop("solution", None)
-                return re.sub(r"\A(\$\$?)([^$]+)\1\Z", r"\2", answer).strip(), ""
+                return without_dollars(answer), ""
         if not (answer or is_named) and (answer := last_box(solution) or ""):
             self._use("answer", tuple(self.used["solution"]))
         return answer, solution
+
+    def _worked(self, row: Row, answer: str) -> tuple[str, str] | None:
+        if self._layout.first_release:
+            return gsm8k_answer_and_solution(answer) if "\n#### " in answer else None
+        if not (found := worked_answer(answer)):
+            return None
+        options, _ = _if_readable(self._options, (Options(), None), row, "", "")
+        return None if answer in options.texts else found
 
     def _options(self, row: Row, question: str, answer: str) -> tuple[Options, str | None]:
         """With the right letter, where the row names the wrong choices and so leaves no doubt."""
@@ -234,9 +261,8 @@ class RowReader:
             if len(lettered) > 1 and (self._needs_answers or re.fullmatch(r"\(?[A-Z]\)?", answer)):
                 ordered = self._use("choices", tuple(lettered[key] for key in sorted(lettered, key=_label_order)))
                 return read_options([row[name] for name in ordered], first_release=first_release), None
-            wrong = () if first_release else tuple(filter(_WRONG_COLUMN.fullmatch, row))
-        parts = [part for name in self._use("wrong_choices", wrong or ()) for part in _listed(look_up(row, name))]
-        texts = [text for part in parts if (text := cell_text(part, "choice"))]
+            wrong = tuple(filter(_WRONG_COLUMN.fullmatch, row)) if self._finds_wrong_choices else ()
+        texts = _wrong_texts(row, self._use("wrong_choices", wrong or ()))
         return mixed_options(question, answer, texts) if texts and answer else (Options(), None)
 
     def _id(self, row: Row) -> str:
@@ -272,6 +298,61 @@ def _column(row: Row, tiers: Tiers, field_name: str) -> str | None:
                 raise WrongColumn(message, field_name, filled[-1])
             return filled[0]
     return None
+
+
+def _contexts(row: Row, asked: Sequence[str], question: str, passed_over: dict[str, str]) -> dict[str, str]:
+    """By column, the facts that the row keeps apart from its question. A fault in them spoils the question."""
+    # An `input` is only what its `instruction` or its question is about.
+    names = (*CONTEXT_NAMES, *_REPORT_NAMES)
+    texts = {}
+    for name in ("instruction", *names) if "input" in asked else (*names, "input"):
+        if not _is_filled(value := row.get(name)):
+            continue
+        try:
+            text = "\n\n".join(filter(None, [cell_text(part, name) for part in _paragraphs(value)]))
+        except WrongColumn:
+            if name != "input":
+                passed_over[name] = f"the {name} is not text. To ask with a part of it, set data.columns.question."
+            continue
+        is_table_name = name == "table" and not _TABLE.search(text)
+        is_whole_prompt = name == "input" and "".join(question.split()) in "".join(text.split())
+        if text not in question and not (is_table_name or is_whole_prompt):
+            texts[name] = text
+    return texts
+
+
+def _paragraphs(value: Any) -> list[Any]:
+    """A list of lists is a table, and becomes one paragraph."""
+    if not isinstance(value, list):
+        return [value]
+    if value and all(isinstance(line, list) for line in value):
+        return ["\n".join(" | ".join(cell_text(cell, "question") for cell in line) for line in value)]
+    return value
+
+
+def _bare_solution(text: str) -> str:
+    """The answer that a solution with no box amounts to, if it does."""
+    if "\n#### " in text:
+        return (worked_answer(text) or ("",))[0]
+    return "" if _WORKING.search(text[:300]) else without_dollars(text)
+
+
+def _require_labels_are_answers(labels: Sequence[str], rows: Sequence[Row]) -> None:
+    solutions = [_if_readable(cell_text, "", row.get("solution"), "solution") for row in rows]
+    bare = list(map(_bare_solution, solutions))
+    pairs = zip(map(without_dollars, labels), bare, strict=True)
+    clashes = [(label, solution) for label, solution in pairs if label and solution and label != solution]
+    if clashes and sum(map(bool, bare)) >= _BARE_SHARE * len(rows):
+        label, solution = clashes[0]
+        raise InputError(
+            f"the answer could be in label or in solution, and they differ: {label[:60]!r} against {solution[:60]!r}. "
+            "Set data.columns.answer=solution or data.columns.answer=label."
+        )
+
+
+def _wrong_texts(row: Row, columns: Sequence[str]) -> list[str]:
+    parts = [part for name in columns for part in _listed(look_up(row, name))]
+    return [text for part in parts if (text := cell_text(part, "choice"))]
 
 
 def _is_filled(value: Any) -> bool:

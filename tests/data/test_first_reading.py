@@ -16,13 +16,22 @@ ROWS = [
     {"body": "Ida has 3 hats.", "question": "How many?", "answer": "3"},
     {"question": "Pick.", "options": ["A)5", "B)6"], "answer": "B"},
     {"question": "Pick again.", "choices": ["2", "1", "3"], "answer": 2},
-    {"question": "Name it.", "correct_answer": "x", "distractor1": "y"},
+    {"question": "Name it.", "correct_answer": "x", "distractor1": "y", "distractor2": "z"},
+    {"question": "Who sold?", "table": "Ann | 4\nBo | 0", "answer": "It is Ann, so \\boxed{Ann}."},
+    {"question": "Add.", "input": "1 and 1", "answer": "1+1=2\n#### 2\nThe answer is: 2"},
 ]
 AS_READ = [
     Problem(id="1", question="How many?", answer="3"),
     Problem(id="2", question="Pick.", answer="B", choices=("A)5", "B)6")),
     Problem(id="3", question="Pick again.", answer="A", choices=("2", "1", "3")),
     Problem(id="4", question="Name it.", answer="x"),
+    Problem(id="5", question="Who sold?", answer="It is Ann, so \\boxed{Ann}."),
+    Problem(
+        id="6",
+        question="Add.",
+        answer="2\nThe answer is: 2",
+        solution="1+1=2\nThe answer is \\boxed{2\nThe answer is: 2}.",
+    ),
 ]
 
 
@@ -39,6 +48,15 @@ def test_a_file_goes_on_as_it_was_read_until_it_or_its_settings_change(write, tm
     write("a.jsonl", "\n".join(map(json.dumps, ROWS[::-1])))
     with pytest.raises(InputError, match="first_index"):
         resume(tmp_path, **keys)
+
+
+def test_a_run_that_began_without_its_choices_goes_on_so(write, tmp_path):
+    path, as_read = (
+        write("a.csv", "question,opa,opb,answer\nGas?,tin,neon,B"),
+        [Problem(id="1", question="Gas?", answer="B")],
+    )
+    write_jsonl(problems_path(tmp_path, "test"), problem_rows(as_read))
+    assert resume(tmp_path, name="files", test=str(path)).test == as_read
 
 
 def test_deepscalers_old_held_out_tenth_is_kept_for_a_folder_that_has_it(write, tmp_path):

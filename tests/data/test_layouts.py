@@ -107,8 +107,9 @@ def test_an_input_comes_with_its_instruction(load):
 
 
 def test_a_context_is_not_added_to_a_chat_or_to_a_named_question(load):
-    assert load({"context": "c", "prompt": CHAT, "answer": 1})[0].question == "Double 9."
-    assert load({"context": "c", "question": "q", "answer": 1}, columns={"question": "question"})[0].question == "q"
+    with pytest.warns(UserWarning, match=r"read with no context.*data\.columns\.question=\[context,prompt\]"):
+        assert load({"context": "c", "prompt": CHAT, "answer": 18})[0].question == "Double 9."
+    assert load({"context": "c", "question": "q", "answer": 18}, columns={"question": "question"})[0].question == "q"
 
 
 def test_a_context_that_is_not_text_is_pointed_out(load):

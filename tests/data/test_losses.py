@@ -1,0 +1,141 @@
+"""Layouts in which choices, facts or the final answer could be lost, and their harmless look-alikes."""
+
+import json
+
+import pytest
+
+from grpo_jax import InputError, load_problems
+from grpo_jax.data.files import read_problems
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+GASES = ("tin", "neon", "salt")
+CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Double it."}]
+
+
+@pytest.fixture
+def load(write):
+    return lambda *rows, **settings: load_problems(write("a.jsonl", "\n".join(map(json.dumps, rows))), **settings)
+
+
+def gases(names, **rest):
+    return {"question": "Which is a gas?", **dict(zip(names.split(), GASES, strict=True)), **rest}
+
+
+@pytest.mark.parametrize(
+    ("names", "key", "first_index"),
+    [("answerA answerB answerC", "2", 1), ("answer0 answer1 answer2", 1, 0), ("opa opb opc", "B", None)],
+)
+def test_a_series_of_columns_that_the_answers_point_into_are_the_choices(load, names, key, first_index):
+    (problem,) = load(gases(names, label=key), first_index=first_index)
+    assert (problem.answer, problem.choices) == ("B", GASES)
+    if first_index is not None:
+        with pytest.raises(InputError, match=r"data\.first_index=0"):
+            load(gases(names, label=key))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"question": "Add 30 and 4.", "opa": 30, "opb": 4, "answer": "34"},
+        {"question": "Add 30 and 4.", "answer1": "34", "answer2": "thirty-four", "answer": "34"},
+        {"question": "Add 30 and 4.", "wrong_answer": "35", "answer": "34"},
+        {"question": "Add 30 and 4.", "incorrect_answers": ["35"], "answer": "34"},
+        {"question": "Add 30 and 4.", "table": "sums", "input": "User: Add 30 and\n4. Reply:", "answer": "34"},
+        {"question": "Add 3 and 4.", "choices": None, "answer": "7"},
+        {"question": "Which is a gas? A. tin B. neon", "source": "quiz", "answer": "B"},
+        {"question": "Add 30 and 4.", "answer": "$\\boxed{34}$"},
+        {"question": "Solve it.", "answer": "\\boxed{1} and \\boxed{2}"},
+        {"question": "Solve it.", "answer": "\\boxed{\\text{no real root}}"},
+        {"question": "What did she say?", "answer": "The answer is no"},
+    ],
+)
+def test_a_plain_question_stays_as_it_is(load, row):
+    (problem,) = load(row)
+    assert (problem.question, problem.answer, problem.choices) == (row["question"], row["answer"], ())
+
+
+@pytest.mark.parametrize(
+    ("row", "cure"),
+    [
+        (gases("pick1 pick2 pick3", answer=2), r"data\.columns\.choices=\[pick1,pick2,pick3\]"),
+        (gases("first second third", answer=2), r"first, second, third.*data\.columns\.choices=NAME"),
+        (gases("opa opb opc", answer="B", question="A. tin B. neon C. salt"), r"choices=\[opa,opb,opc\]"),
+        ({"question": "Which is a gas?", "answer": "B"}, "a column named choices"),
+    ],
+)
+def test_keys_with_no_choices_are_pointed_out(load, row, cure):
+    with pytest.warns(UserWarning, match=cure):
+        assert load(row)[0].choices == ()
+    assert load(row, columns={"choices": []})[0].choices == ()
+
+
+def test_one_wrong_answer_is_a_choice_by_the_setting_or_among_rows_with_more(load):
+    row = {"question": "Is it up?", "answer": "yes", "wrong_answers": ["no"]}
+    assert sorted(load(row, columns={"wrong_choices": "wrong_answers"})[0].choices) == ["no", "yes"]
+    assert [len(one.choices) for one in load(row, {**row, "wrong_answers": ["no", "maybe"]})] == [2, 3]
+
+
+@pytest.mark.parametrize("solution", ["12", "$12$", "10 + 2\n#### 12"])
+def test_a_label_that_differs_from_a_bare_solution_needs_the_setting(load, solution):
+    row = {"question": "10 + 2?", "solution": solution, "label": "algebra"}
+    with pytest.raises(InputError, match=r"a\.jsonl.*data\.columns\.answer=solution"):
+        load(row)
+    assert load(row, columns={"answer": "solution"})[0].answer == load({**row, "label": 12})[0].answer == "12"
+    ((_, problem),) = read_problems([row], name="", needs_answers=False).rows
+    assert (problem.answer, problem.columns["label"]) == ("", "algebra")
+
+
+@pytest.mark.parametrize(
+    ("worked", "solution"),
+    [
+        ("Adding gives 12, so the answer is $\\boxed{12}$.", None),
+        ("10+2=\\boxed{12}", None),
+        ("So it is $\\boxed{12}$.\nThe answer is: 12", None),
+        ("Plan\n#### Step 1\nAdd to get \\boxed{12}.", None),
+        ("10+2=12\n#### 12\nThe answer is: 12", "10+2=12\nThe answer is \\boxed{12}."),
+        ("10+2=12\nThe answer is: 12", "10+2=12\nThe answer is \\boxed{12}."),
+        ("10+2=12, so the answer is $12$.", "10+2=12\nThe answer is \\boxed{12}."),
+    ],
+)
+def test_a_worked_answer_gives_its_final_one_and_becomes_the_solution(load, worked, solution):
+    (problem,) = load({"query": "10 + 2?", "answer": worked})
+    assert (problem.answer, problem.solution) == ("12", solution or worked)
+
+
+def test_a_label_that_a_worked_solution_never_reaches_is_pointed_out(load):
+    row = {"question": "10 + 2?", "solution": "Add them to get 12.", "label": "algebra"}
+    with pytest.warns(UserWarning, match=r"'algebra'.*data\.columns\.answer=label"):
+        load(row)
+    assert load({**row, "label": 12})[0].answer == "12"
+
+
+def test_a_choices_text_is_no_worked_answer(load):
+    row = {"question": "Pick.", "choices": ["None", "The answer is 40"], "answer": "The answer is 40"}
+    assert load(row)[0].answer == "B"
+
+
+@pytest.mark.parametrize(
+    ("facts", "text"),
+    [
+        ({"table": "Ann | 40\nBo | 7"}, "Ann | 40\nBo | 7"),
+        ({"input": "Ann has 40."}, "Ann has 40."),
+        (
+            {"post_text": ["Sales fell."], "table": [["Ann", 40], ["Bo", 7]], "pre_text": ["One.", "Two."]},
+            "One.\n\nTwo.\n\nAnn | 40\nBo | 7\n\nSales fell.",
+        ),
+    ],
+)
+def test_tables_and_inputs_come_before_the_question(load, facts, text):
+    assert load({"question": "How many?", "answer": 40, **facts})[0].question == f"{text}\n\nHow many?"
+
+
+@pytest.mark.parametrize(("name", "asked"), [("question", "Double it."), ("prompt", CHAT)])
+def test_one_question_with_several_answers_points_to_the_column_that_cures_it(load, name, asked):
+    rows = [{"n": n, "given": f"It is {n}.", "source": "quiz", name: asked, "answer": 2 * n} for n in (10, 11)]
+    with pytest.warns(UserWarning, match=rf"differ in given, n,.*data\.columns\.question=\[given,{name}\]"):
+        load(*rows)
+    problem = load(*rows, columns={"question": ["given", name]})[1]
+    assert problem.question.endswith("It is 11.\n\nDouble it.")
+    assert [one["content"] for one in problem.messages] == ["Be brief.", "It is 11.\n\nDouble it."] * (asked is CHAT)
+    assert len(load(rows[0], {**rows[0], "n": 5})) == 2
