@@ -54,8 +54,8 @@ def lines(
                 yield f'  With none, and training that levels off, that of "no gap" is {found.chance_of_no_gap:.0%}.'
         if flaws:
             yield f'  It cannot say "no gap", as {", and ".join(flaws)}. That needs {" ".join(mended.changes)}.'
-        if flaws or min(found.chance_of_gap, found.chance_of_no_gap) < POWER:
-            yield f"  {_cheapest(design, list(_layouts(design, larger_sizes)), world, pace, algorithm)}"
+        for line in _cheapest(design, list(_layouts(design, larger_sizes)), world, pace, algorithm):
+            yield f"  {line}"
 
 
 def _world(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple[World, str]:
@@ -95,27 +95,38 @@ def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> Evi
     return audit.gather(pilot, algorithm, audit.as_side(pilot, standard, ""), audit.as_side(pilot, oracle, ""), margins)
 
 
-def _cheapest(design: Outline, layouts: Sequence[Outline], world: World, pace: Pace, algorithm: str) -> str:
+def _cheapest(design: Outline, layouts: Sequence[Outline], world: World, pace: Pace, algorithm: str) -> Iterator[str]:
+    """Nothing, where the design is enough as it is."""
     margins = design.settings.report.margins
 
     def finds_gap(one: Outline) -> bool:
-        return chance_of_gap(world, one.shape, margins) >= POWER
+        return world.gap <= world.margin(margins) or chance_of_gap(world, one.shape, margins) >= POWER
 
-    def finds_both(one: Outline) -> bool:
-        return finds_gap(one) and chance_of_no_gap(world, one.shape, margins) >= POWER
+    def finds_none(one: Outline) -> bool:
+        return not one.mended()[1] and chance_of_no_gap(world, one.shape, margins) >= POWER
 
-    def offer(starts: Iterable[Outline], reaches: Callable[[Outline], bool], aim: str) -> str:
-        enough = [found for one in starts if (found := next(filter(reaches, _with_more_seeds(one)), None))]
-        best = min(enough, key=lambda one: one.seconds(pace, algorithm), default=None)
-        if best is None:
-            return ""
+    def cheapest(starts: Iterable[Outline], *aims: Callable[[Outline], bool]) -> Outline | None:
+        options = ((one for one in _with_more_seeds(start) if all(aim(one) for aim in aims)) for start in starts)
+        enough = [first for each in options if (first := next(each, None))]
+        return min(enough, key=lambda one: one.seconds(pace, algorithm), default=None)
+
+    def offer(best: Outline, aim: str) -> str:
         ratio = best.seconds(pace, algorithm) / design.seconds(pace, algorithm)
         return f"The cheapest way to {aim} four times in five takes {ratio:.1f}× the time: {' '.join(best.changes)}"
 
-    if both := offer((one.mended()[0] for one in layouts), finds_both, "the right verdict"):
-        return both
-    out_of_reach = f'Even {MOST_SEEDS} seeds would seldom say "no gap". That takes more problems, or a larger gain.'
-    return out_of_reach if finds_gap(design) else f"{out_of_reach} {offer(layouts, finds_gap, 'that gap')}".strip()
+    if finds_gap(design) and finds_none(design):
+        return
+    mended = [one.mended()[0] for one in layouts]
+    if best := cheapest(mended, finds_gap, finds_none):
+        yield offer(best, "the right verdict")
+        return
+    for label, aim, starts in (('"gap"', finds_gap, layouts), ('"no gap"', finds_none, mended)):
+        if aim(design):
+            continue
+        if best := cheapest(starts, aim):
+            yield offer(best, label)
+        else:
+            yield f"Even {MOST_SEEDS} seeds would seldom say {label}. That takes more problems, or a larger gain."
 
 
 def _layouts(design: Outline, larger_sizes: Sequence[int]) -> Iterator[Outline]:

@@ -85,6 +85,13 @@ def test_a_dry_run_names_a_change_that_its_own_reckoning_then_accepts(audited, t
     assert "cheapest" not in after and 'that of "no gap" is' in after
 
 
+def test_a_dry_run_says_which_verdict_is_out_of_reach(audited):
+    design = ["dry_run=true", "study=opg", "data.test_size=2000", "data.train_size=2000", "seeds=[0,1,2]"]
+    printed = audited(*design, "plan.gap=0.031")
+    assert 'seldom say "gap"' in printed and 'The cheapest way to "no gap"' in printed
+    assert "seldom" not in audited(*design, "plan.gap=0")
+
+
 def test_a_dry_run_counts_copies_once_for_the_interval_and_each_time_for_the_steps(audited, own_data):
     rows = [{"question": f"What is {n} + 1?", "answer": n + 1} for n in range(100)]
     design = ["dry_run=true", "study=opg", "train.steps=null", "seeds=[0,1,2]"]
