@@ -19,6 +19,7 @@ from grpo_jax.data.worked import without_dollars, worked_answer
 from grpo_jax.errors import InputError, require
 
 Value = TypeVar("Value")
+Other = TypeVar("Other")
 Tiers = tuple[tuple[str, ...], ...]
 
 # The names of one tier must agree where a row has several. A later tier is read only without an earlier one.
@@ -96,7 +97,7 @@ def answer_stand_in(rows: Sequence[Row]) -> str | None:
 def has_wrong_choices(rows: Sequence[Row], names: Iterable[str]) -> bool:
     """One wrong answer to a question is a contrast, as in preference data. It takes two to make choices."""
     columns = list(filter(_WRONG_COLUMN.fullmatch, names))
-    return bool(columns) and any(len(set(_if_readable(_wrong_texts, [], row, columns))) > 1 for row in rows)
+    return bool(columns) and any(len(set(_if_readable(_wrong_texts, (), row, columns))) > 1 for row in rows)
 
 
 class RowReader:
@@ -359,7 +360,7 @@ def _is_filled(value: Any) -> bool:
     return value is not None and value != ""
 
 
-def _if_readable(read: Callable[..., Value], otherwise: Value, *arguments: Any) -> Value:
+def _if_readable(read: Callable[..., Value], otherwise: Other, *arguments: Any) -> Value | Other:
     try:
         return read(*arguments)
     except InputError:

@@ -169,7 +169,7 @@ def _caveats_to_a_gap(evidence: Evidence) -> Iterator[str]:
 def _caveats_to_no_gap(evidence: Evidence) -> Iterator[str]:
     yield "This does not mean that the benchmark cannot rank methods."
     standard, oracle, base, course = evidence.standard, evidence.oracle, evidence.base, evidence.oracle.course
-    needs = {
+    needs: dict[str, list[object]] = {
         "the learning rate stayed up": [course.rate_shares],
         "the oracle made a pass over its problems in the last third": [course.steps_a_pass],
         "the budgets were equal": [standard.course.steps],
