@@ -1,22 +1,19 @@
 # @package _global_
-# All four studies on a CPU: the quickstart's model and prompt, on the two levels of arithmetic that it can learn from.
+# All four studies on a CPU: the quickstart's model and prompt, on five levels of arithmetic.
 defaults:
   - quickstart
   - override /study: audit
 
 run_dir: runs/audit_quick
-seeds: [0, 1]  # One would give figures, but few findings.
 data:
-  levels: [1, 2]
-  train_size: 128  # A level and the core then have 64 problems: one pass in 8 steps.
-  test_size: 120
-distribution:
-  clusters: 2
-  bins: 3
+  levels: [1, 2, 3, 4, 5]
+  train_size: 320  # A level and the core then have 64 problems: one pass in 8 steps.
+  test_size: 150
 counterfactual:
-  pairs: 40
-  levels: [1]
-  sft_control: false
+  pairs: 60
+  levels: [1, 2]
+sampling:
+  max_new_tokens: 8  # A space, five digits, a full stop and the end.
 train:
   steps: 8
 evaluation:
