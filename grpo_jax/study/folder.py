@@ -133,6 +133,12 @@ def has_stored_work(folder: Path) -> bool:
     return written or is_finished(folder) or last_saved_step(folder) > 0
 
 
+def folders_with_work(run_dir: Path | None) -> list[Path]:
+    """Those of a study's arms, or a Trainer's own, whose stored work binds the run to its identity."""
+    files = [*run_dir.glob(identity.FILE), *sorted(run_dir.glob(f"arms/*/*/{identity.FILE}"))] if run_dir else []
+    return [file.parent for file in files if has_stored_work(file.parent)]
+
+
 def is_retraining(folder: Path) -> bool:
     """Of an arm that is to have more steps: whether its result is of weights that it no longer has.
 
