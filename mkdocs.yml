@@ -29,6 +29,7 @@ nav:
   - Python API: python.md
   - About:
       - results.md
+      - A real study: real_study.md
       - performance.md
       - architecture.md
 
