@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from grpo_jax.reporting.section import Sections
 from grpo_jax.reporting.summary import Report
+from grpo_jax.reporting.text import visible
 
 DEFAULT_COLOUR = "#6b7280"
 ROLE_COLOURS = {
@@ -68,6 +69,18 @@ def band(
     value, low, high = ([estimate[key] for estimate in estimates] for key in ("value", "low", "high"))
     axes.fill_between(positions, low, high, color=colour, alpha=0.14, linewidth=0)
     axes.plot(positions, value, "s-" if squares else "o-", color=colour, label=label)
+
+
+def forest(axes: Axes, rows: Sequence[tuple[str, Any, str]], label: str) -> None:
+    """Each row is a name, an estimate and a colour."""
+    for row, (_, estimate, colour) in enumerate(rows):
+        axes.plot([estimate["low"], estimate["high"]], [row, row], color=colour, linewidth=2)
+        axes.plot(estimate["value"], row, "o", color=colour, markersize=6.5)
+    axes.set_yticks(range(len(rows)), [visible(name) for name, _, _ in rows])
+    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label)
+    in_per_cent(axes.xaxis)
+    axes.spines["left"].set_visible(False)
+    axes.tick_params(axis="y", length=0)
 
 
 def with_legend(figure: Figure) -> Figure:

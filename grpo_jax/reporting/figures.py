@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from io import BytesIO
-from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,18 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from grpo_jax.reporting.drawing import ROLE_COLOURS, STYLE, WIDTH, band, in_per_cent, ramp, role_colours, with_legend
+from grpo_jax.reporting.crossfit_figure import crossfit_figure
+from grpo_jax.reporting.drawing import (
+    ROLE_COLOURS,
+    STYLE,
+    WIDTH,
+    band,
+    forest,
+    in_per_cent,
+    ramp,
+    role_colours,
+    with_legend,
+)
 from grpo_jax.reporting.section import Sections, holds
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title, visible
@@ -25,7 +35,7 @@ def write_figures(report: Report, sections: Sections, folder: Path) -> dict[str,
     colours = role_colours(report, sections)
     drawings: dict[str, Callable[[Report], Figure | None] | None] = {
         "opg": _opg,
-        "crossfit": _crossfit,
+        "crossfit": partial(crossfit_figure, colours=colours),
         "accuracy": partial(_accuracy, colours=colours),
         "learning_curves": partial(_learning_curves, colours=colours),
         "train_fraction": _train_fraction,
@@ -66,29 +76,6 @@ def _opg(report: Report) -> Figure | None:
         axes.fill_betweenx([row - 0.5, row + 0.5], -margin, margin, color="#009e73", alpha=0.13, linewidth=0)
     axes.axvline(0, color="#6b7280", linewidth=0.8, zorder=1)
     return figure
-
-
-def _crossfit(report: Report) -> Figure | None:
-    curves = {
-        algorithm: points
-        for algorithm, found in report.get("crossfit", {}).items()
-        if (points := [point for point in found["curve"] if point["value"] is not None])
-    }
-    if not curves:
-        return None
-    unit = "passes" if all(point["passes"] for points in curves.values() for point in points) else "step"
-    figure = Figure(figsize=(WIDTH, 3.1))
-    axes = figure.subplots()
-    # Before any training, no problem has been seen.
-    start = dict.fromkeys((unit, "value", "low", "high"), 0.0)
-    for (algorithm, points), colour in zip(curves.items(), cycle(list(ROLE_COLOURS.values())[1:]), strict=False):
-        positions = [point[unit] for point in (start, *points)]
-        band(axes, positions, [start, *points], visible(algorithm_title(algorithm)), colour, squares=algorithm == "sft")
-    axes.set(
-        xlabel="Passes over the seen half" if unit == "passes" else "Training step", ylabel="(Seen − unseen) / seen"
-    )
-    in_per_cent(axes.yaxis)
-    return with_legend(figure)
 
 
 def _accuracy(report: Report, colours: Mapping[str, str]) -> Figure | None:
@@ -149,15 +136,8 @@ def _forest(
 ) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(WIDTH, 0.75 + 0.32 * len(rows)))
     axes = figure.subplots()
-    for row, (name, estimate) in enumerate(rows):
-        colour = colours[report["arms"][name]["role"]]
-        axes.plot([estimate["low"], estimate["high"]], [row, row], color=colour, linewidth=2)
-        axes.plot(estimate["value"], row, "o", color=colour, markersize=6.5)
-    axes.set_yticks(range(len(rows)), [visible(report["arms"][name].get("title", name)) for name, _ in rows])
-    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label)
-    in_per_cent(axes.xaxis)
-    axes.spines["left"].set_visible(False)
-    axes.tick_params(axis="y", length=0)
+    arms = report["arms"]
+    forest(axes, [(arms[name].get("title", name), each, colours[arms[name]["role"]]) for name, each in rows], label)
     return figure, axes
 
 
