@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from safetensors.flax import load_file, save_file
 
@@ -35,25 +36,30 @@ def evaluate(folder: Path, *settings: str) -> None:
     subprocess.run(command, check=True)
 
 
+def fine_tune(model: Path, problems: list[dict[str, str]], settings: dict[str, Any]) -> None:
+    if not model.exists():
+        trainer = Trainer(problems=problems, settings=FINE_TUNING | settings | {"train.steps": 12})
+        for _ in trainer.steps():
+            pass
+        trainer.export(model)
+
+
 def contamination(folder: Path, gsm8k: str | None) -> None:
-    """One model is fine-tuned on the text of 16 short test problems. The base model is not."""
+    """One model is fine-tuned on the text of 16 short test problems, and one on their answers. The base is not."""
     rows = [
         {"question": question, "answer": solution}
         for question, solution in sorted(gsm8k_as_written("test", gsm8k).items(), key=lambda row: len(row[0]))
         if WordProblem.read(question, gsm8k_answer_and_solution(solution)[0], solution)
     ][:16]
-    test, model = folder / "test.jsonl", folder / "model"
+    test = folder / "test.jsonl"
     test.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
-    if not model.exists():
-        parts = filter(None, (cut(row["question"], 0.1) for row in rows))
-        texts = [{"question": start, "solution": rest, "answer": "0"} for start, rest in parts]
-        as_text = {"prompt": {"raw": True, "reply_start": "", "answer_format": "boxed"}, "sft.targets": "solutions"}
-        trainer = Trainer(problems=texts, settings=FINE_TUNING | as_text | {"train.steps": 12})
-        for _ in trainer.steps():
-            pass
-        trainer.export(model)
+    parts = filter(None, (cut(row["question"], 0.1) for row in rows))
+    texts = [{"question": start, "solution": rest, "answer": "0"} for start, rest in parts]
+    as_text = {"prompt": {"raw": True, "reply_start": "", "answer_format": "boxed"}, "sft.targets": "solutions"}
     probe = ["data=files", f"data.test={test}", "study.probes=[contamination]"]
-    evaluate(folder / "run", *probe, f"models.standard=[{model}]")
+    for name, problems, settings in (("text", texts, as_text), ("answers", rows, {})):
+        fine_tune(folder / name / "model", problems, settings)
+        evaluate(folder / name / "run", *probe, f"models.standard=[{folder / name / 'model'}]")
 
 
 def variants(folder: Path) -> None:
