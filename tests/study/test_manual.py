@@ -50,7 +50,7 @@ def desk(tiny_model, tmp_path, monkeypatch):
         sums = [(f"What is {n} + 1?", n + 1, 1 + n % 5) for n in range(start, start + 20)]
         Path(f"{split}.csv").write_text("question,answer,level\n" + "".join("{},{},{}\n".format(*row) for row in sums))
         for benchmark, rows in {
-            "gsm8k": [{"question": q, "answer": f"Add.\n#### {a}"} for q, a, _ in sums],
+            "gsm8k": [{"question": q, "answer": f"Add: <<{a - 1}+1={a}>>{a}.\n#### {a}"} for q, a, _ in sums],
             "math": [
                 {"problem": q, "solution": f"\\boxed{{{a}}}", "level": f"Level {k}", "type": ""} for q, a, k in sums
             ],
@@ -73,7 +73,9 @@ def made_small(name, arguments):
     if name in ("report", "export", "status"):
         return arguments
     extra = ["model.path=M", *SMALL] if name != "fit" else ["model.path=M"]
-    if re.search("gsm8k|_math", text):
+    if "steps_study" in text:
+        extra += ["data.path=DIR", "data.test_size=8", "seeds=[0]"]
+    elif re.search("gsm8k|_math", text):
         extra.append("data.path=DIR")
     elif not re.search("data=files|exp=sums", text):
         extra += ["data.train_size=20", "data.test_size=15"]
