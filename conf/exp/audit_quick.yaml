@@ -1,21 +1,31 @@
 # @package _global_
-# All four studies on a CPU: the quickstart's model and prompt, on five levels of arithmetic.
+# All four studies on a CPU, with the quickstart's model and prompt. These are the two levels that it can learn from.
 defaults:
   - quickstart
   - override /study: audit
 
 run_dir: runs/audit_quick
+seeds: [0, 1, 2]  # Fewer would give figures, but few findings.
 data:
-  levels: [1, 2, 3, 4, 5]
-  train_size: 320  # A level and the core then have 64 problems: one pass in 8 steps.
-  test_size: 150
+  levels: [0, 1]
+  train_size: 128
+  test_size: 128
+distribution:
+  clusters: 2
+  bins: 3
 counterfactual:
-  pairs: 60
-  levels: [1, 2]
+  pairs: 64
+  families: [operator]  # In the others, the model fails under the ordinary rule too.
+  levels: [1]
+  sft_control: false
 sampling:
-  max_new_tokens: 8  # A space, five digits, a full stop and the end.
+  temperature: 0.7  # At 1, most groups hold no right answer.
+algo:
+  group_size: 4
+  kl_coef: 0.0  # Saves the reference model's pass.
 train:
   steps: 8
+  prompts_per_step: 16  # The oracle then meets every test problem.
 evaluation:
   curve_points: 2
 checkpoint:

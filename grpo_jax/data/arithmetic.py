@@ -1,4 +1,4 @@
-"""Arithmetic in five levels, generated from a seed."""
+"""Arithmetic in six levels, generated from a seed."""
 
 import itertools
 import random
@@ -45,6 +45,7 @@ def _product_plus(a: int, b: int, addend: str | int, rng: random.Random) -> tupl
 
 # Each level: the ranges of a and of b, and the variants of a pair. Only a >= b is listed, so a + b and b + a are one.
 _LEVELS: dict[int, tuple[range, range, Sequence[str | int], _Writer]] = {
+    0: (range(1, 21), range(1, 10), "+-", _sum_or_difference),
     1: (range(10, 100), range(10, 100), "+", _sum_or_difference),
     2: (range(10, 100), range(10, 100), "-", _sum_or_difference),
     3: (range(100, 1000), range(100, 1000), "+-", _sum_or_difference),

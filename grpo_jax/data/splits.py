@@ -39,6 +39,7 @@ IN_MEMORY = {"train": "the train data", "test": "the test data"}
 _GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (12, 12), "rule": (192, 192)}
 _NEEDS_PICTURE = re.compile(r"linked to (the )?image", re.I)
 _DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")
+_MATH_LEVELS = (1, 2, 3, 4, 5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +76,10 @@ class DataConfig:
             require(self.train_size is None and not self.leak, "data.train_size and data.leak need data.train=FILE.")
         if self.levels is not None:
             require(0 < len(self.levels) == len(set(self.levels)), "data.levels must list levels, each once.")
+            known = LEVELS if self.name == "arithmetic" else _MATH_LEVELS
             require(
-                self.name == "files" or set(self.levels) <= set(LEVELS),
-                f"data={self.name} has levels 1 to 5, not {list(self.levels)}.",
+                self.name == "files" or set(self.levels) <= set(known),
+                f"data={self.name} has levels {known[0]} to {known[-1]}, not {list(self.levels)}.",
             )
 
     def layout(self, split: str) -> Layout:

@@ -29,8 +29,8 @@ def files(write):
 
 
 def test_arithmetic_answers_and_solutions_are_right_at_every_level(grader):
-    splits = load(name="arithmetic", levels=(1, 2, 3, 4, 5), train_size=500, test_size=50)
-    assert Counter(problem.level for problem in splits.test) == dict.fromkeys(range(1, 6), 10)
+    splits = load(name="arithmetic", levels=(0, 1, 2, 3, 4, 5), train_size=600, test_size=60)
+    assert Counter(problem.level for problem in splits.test) == dict.fromkeys(range(6), 10)
     for problem in splits.train:
         assert eval(problem.question.removeprefix("What is ").removesuffix("?")) == int(problem.answer) >= 0
         assert all(eval(left) == int(right) for left, right in re.findall(r"(\d+ . \d+) = (\d+)", problem.solution))
@@ -42,6 +42,9 @@ def test_no_arithmetic_problem_is_another_turned_round():
     problems = splits.train + splits.test
     assert len({tuple(sorted(re.findall(r"\d+|[+-]", problem.question))) for problem in problems}) == 8190
     assert len({problem.id for problem in problems}) == 8190
+    easiest = load(name="arithmetic", levels=(0,), train_size=280, test_size=8)
+    problems = [*problems, *easiest.train, *easiest.test]
+    assert len({tuple(sorted(re.findall(r"\d+|[+-]", problem.question))) for problem in problems}) == 8190 + 288
 
 
 @pytest.mark.parametrize("name", ["arithmetic", "memorisation"])
@@ -106,7 +109,8 @@ def test_a_possible_decimal_comma_is_pointed_out(write):
         ({"name": "arithmetic", "path": "."}, "does not read data.path"),
         ({"name": "files"}, "needs data.test"),
         ({"name": "gsm8k", "first_index": 0}, "does not read data.first_index"),
-        ({"name": "arithmetic", "levels": (6,)}, "levels 1 to 5"),
+        ({"name": "arithmetic", "levels": (6,)}, "levels 0 to 5"),
+        ({"name": "math", "levels": (0,)}, "levels 1 to 5"),
         ({"name": "arithmetic", "test_size": 0}, "data.test_size"),
         ({"name": "arithmetic", "leak": 1.5}, "from 0 to 1"),
         ({"name": "arithmetic", "leak": 1.0, "train_size": 4}, "train split of 4"),
