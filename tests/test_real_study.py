@@ -1,0 +1,28 @@
+import json
+import shutil
+from pathlib import Path
+
+from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.study.report import make_report
+from scripts import real_study
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_stored_records_give_the_published_figures(tmp_path):
+    shutil.unpack_archive(real_study.RECORDS, tmp_path)
+    report = make_report(tmp_path, ReportConfig())
+    assert {name: verdict["label"] for name, verdict in report["verdict"].items()} == {"grpo": "gap", "sft": "gap"}
+    for page in ("README.md", "docs/real_study.md"):
+        text = (ROOT / page).read_text().replace("−", "-").translate(str.maketrans("", "", "*%+"))
+        for gap in (*report["crossfit"].values(), *report["crossfit_differences"]):
+            assert "{:.1f} [{:.1f}, {:.1f}]".format(*(100 * gap[key] for key in ("value", "low", "high"))) in text
+
+
+def test_storing_a_run_drops_its_responses_and_keeps_its_scores(tmp_path):
+    run, stored = ROOT / "tests/releases/0.1.0/run", tmp_path / "stored"
+    real_study.store(run, tmp_path / "records.tar.xz")
+    shutil.unpack_archive(tmp_path / "records.tar.xz", stored)
+    lines = [line for path in stored.rglob("predictions.jsonl") for line in path.read_text().splitlines()]
+    assert {json.loads(line)["response"] for line in lines} == {""}
+    assert make_report(stored, ReportConfig())["accuracy"] == make_report(run, ReportConfig())["accuracy"]
