@@ -1,4 +1,4 @@
-"""Rebuilds the report and the figure of docs/real_study.md from the stored records. It needs no model.
+"""Rebuilds the real study's report from its stored records, and rewrites docs/real_study.svg. It needs no model.
 
 python -m scripts.real_study
 python -m scripts.real_study --store runs/steps_study    # first replaces the records with a finished run's
@@ -39,10 +39,11 @@ def main() -> None:
     parser.add_argument("--store", type=Path, metavar="RUN_DIR")
     arguments = parser.parse_args()
     if arguments.store:
-        if not (arguments.store / "report.json").is_file():
-            parser.error(f"{arguments.store} is not a finished run: it has no report.json.")
+        if not (arguments.store / "figures" / "crossfit.svg").is_file():
+            parser.error(f"{arguments.store} is not a finished cross-fitted run: it has no figures/crossfit.svg.")
         store(arguments.store, RECORDS)
     rebuilt = Path("runs/steps_study_records")
+    shutil.rmtree(rebuilt, ignore_errors=True)
     shutil.unpack_archive(RECORDS, rebuilt)
     subprocess.run([sys.executable, "-m", "grpo_jax.report", f"run_dir={rebuilt}"], check=True)
     shutil.copyfile(rebuilt / "figures" / "crossfit.svg", FIGURE)

@@ -1,5 +1,5 @@
 # @package _global_
-# All four studies on a CPU, with the quickstart's model and prompt. These are the two levels that it can learn from.
+# All four studies on a CPU, with the quickstart's model and prompt. On harder levels it has too few right samples.
 defaults:
   - quickstart
   - override /study: audit
