@@ -76,8 +76,13 @@ def forest(axes: Axes, rows: Sequence[tuple[str, Any, str]], label: str) -> None
     for row, (_, estimate, colour) in enumerate(rows):
         axes.plot([estimate["low"], estimate["high"]], [row, row], color=colour, linewidth=2)
         axes.plot(estimate["value"], row, "o", color=colour, markersize=6.5)
-    axes.set_yticks(range(len(rows)), [visible(name) for name, _, _ in rows])
-    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label)
+    name_rows(axes, [name for name, _, _ in rows], label)
+
+
+def name_rows(axes: Axes, names: Sequence[str], label: str) -> None:
+    """Rows run from the top, against an axis in per cent that has the label."""
+    axes.set_yticks(range(len(names)), list(map(visible, names)))
+    axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=label)
     in_per_cent(axes.xaxis)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)

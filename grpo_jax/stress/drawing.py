@@ -5,8 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from grpo_jax.reporting.drawing import DEFAULT_COLOUR, LEGEND, WIDTH, in_per_cent
-from grpo_jax.reporting.text import visible
+from grpo_jax.reporting.drawing import DEFAULT_COLOUR, LEGEND, WIDTH, name_rows
 
 SERIES_STYLES = (("#0072b2", "o"), ("#d55e00", "s"))
 
@@ -26,10 +25,6 @@ def estimates_by_row(
                 axes.plot([estimate["low"], estimate["high"]], [height, height], color=colour, linewidth=2)
                 (marks[name],) = axes.plot(estimate["value"], height, marker, color=colour, markersize=6)
     axes.axvline(0, color=DEFAULT_COLOUR, linewidth=0.8, zorder=1)
-    axes.set_yticks(range(len(rows)), list(map(visible, rows)))
-    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel=label)
-    in_per_cent(axes.xaxis)
-    axes.spines["left"].set_visible(False)
-    axes.tick_params(axis="y", length=0)
+    name_rows(axes, list(rows), label)
     figure.legend(list(marks.values()), list(marks), **LEGEND)
     return figure
