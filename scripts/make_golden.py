@@ -14,7 +14,7 @@ import transformers
 import trl
 from datasets import Dataset
 
-from tests.checkpoints import CONFIGS, ROPES, random_ids, write_checkpoint
+from tests.checkpoints import CONFIGS, FAMILIES, ROPES, random_ids, write_checkpoint
 
 GOLDEN = Path(__file__).resolve().parent.parent / "tests" / "golden"
 LONG_POSITIONS = [256, 257, 258, 2048, 2049, 4095]
@@ -54,6 +54,16 @@ def model_values(folder: Path) -> dict[str, Any]:
         "log_probs": log_probs(model, ids[:9], ids[9:30]),
         "greedy": greedy(model, ids[:9], 12),
         "from_position": {position: long[position] for position in LONG_POSITIONS},
+    }
+
+
+def family_values(folder: Path) -> dict[str, Any]:
+    """Prompts and replies are both longer than the window. The last sequence is past LongRoPE's original context."""
+    model, ids = load(folder), random_ids(150)
+    return {
+        "log_probs": np.round(log_probs(model, ids[:30], ids[30:70]), 6).tolist(),
+        "greedy": [greedy(model, ids[:length], 40) for length in (5, 70)],
+        "long_log_probs": np.round(log_probs(model, ids[:140], ids[140:]), 6).tolist(),
     }
 
 
@@ -114,6 +124,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folders = {key: write_checkpoint(Path(name, key), config, tokenizer=False) for key, config in CONFIGS.items()}
         models = {key: model_values(folder) for key, folder in folders.items()}
+        families = {
+            key: family_values(write_checkpoint(Path(name, key), config, tokenizer=False))
+            for key, config in FAMILIES.items()
+        }
         ropes = {
             key: rope_values(write_checkpoint(Path(name, key), CONFIGS["qwen2-tied"] | change, tokenizer=False))
             for key, change in ROPES.items()
@@ -132,6 +146,7 @@ def main() -> None:
     }
     for file, library, values in (
         ("models", transformers, models),
+        ("families", transformers, families),
         ("ropes", transformers, ropes),
         ("smollm2", transformers, real),
         ("trl", trl, losses),

@@ -57,6 +57,76 @@ CONFIGS = {
     "llama-linear": SMALL
     | {"model_type": "llama", "rope_scaling": {"type": "linear", "factor": 4.0}, "tie_word_embeddings": False},
 }
+WINDOW = 24
+FOUR_LAYERS = SMALL | {"num_hidden_layers": 4, "pad_token_id": None, "bos_token_id": None, "tie_word_embeddings": False}
+GEMMA = FOUR_LAYERS | {
+    "model_type": "gemma3_text",
+    "head_dim": 16,
+    "query_pre_attn_scalar": 24,
+    "sliding_window": WINDOW,
+    "tie_word_embeddings": True,
+}
+# Each in a spelling that published checkpoints have.
+FAMILIES = {
+    "qwen2-sliding": FOUR_LAYERS
+    | {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 2},
+    "mistral": FOUR_LAYERS | {"model_type": "mistral", "sliding_window": WINDOW, "rope_theta": 1e6, "head_dim": 16},
+    "ministral": FOUR_LAYERS
+    | {
+        "model_type": "ministral",
+        "sliding_window": WINDOW,
+        "head_dim": 8,
+        "layer_types": ["full_attention", "sliding_attention"] * 2,
+    },
+    "olmo2": FOUR_LAYERS | {"model_type": "olmo2", "rope_theta": 5e5},
+    "olmo3": FOUR_LAYERS
+    | {
+        "model_type": "olmo3",
+        "sliding_window": WINDOW,
+        "rope_theta": 5e5,
+        "rope_scaling": {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 2048},
+    },
+    "smollm3": FOUR_LAYERS
+    | {
+        "model_type": "smollm3",
+        "no_rope_layers": [1, 0, 1, 0],
+        "use_sliding_window": True,
+        "sliding_window": WINDOW,
+        "tie_word_embeddings": True,
+    },
+    "gemma3": GEMMA
+    | {
+        "layer_types": ["sliding_attention"] * 3 + ["full_attention"],
+        "rope_parameters": {
+            "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e5},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 1e3},
+        },
+    },
+    "gemma3-multimodal": {
+        "model_type": "gemma3",
+        "eos_token_id": [258, 256],
+        "mm_tokens_per_image": 4,
+        "text_config": GEMMA | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
+        "vision_config": {
+            "model_type": "siglip_vision_model",
+            "hidden_size": 8,
+            "intermediate_size": 8,
+            "num_hidden_layers": 1,
+            "num_attention_heads": 1,
+            "image_size": 28,
+            "patch_size": 14,
+        },
+    },
+    "phi3": FOUR_LAYERS | {"model_type": "phi3", "sliding_window": WINDOW},
+    "phi4-mini": FOUR_LAYERS
+    | {
+        "model_type": "phi3",
+        "partial_rotary_factor": 0.75,
+        "original_max_position_embeddings": 128,
+        "rope_scaling": {"type": "longrope", "short_factor": [1.0, 1.1, 1.5], "long_factor": [1.0, 3.0, 9.0]},
+        "tie_word_embeddings": True,
+    },
+}
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -65,7 +135,10 @@ TEMPLATE = (
 
 def random_tensors(config, seed=0):
     """Biases are not zero and norms not one, so that dropping either shows."""
-    random = np.random.RandomState(seed)
+    if "text_config" in config:
+        text = {f"language_model.{name}": x for name, x in random_tensors(config["text_config"], seed).items()}
+        return text | {"multi_modal_projector.mm_soft_emb_norm.weight": np.ones(8, np.float32)}
+    random, family = np.random.RandomState(seed), config["model_type"]
     width, mlp, heads = config["hidden_size"], config["intermediate_size"], config["num_attention_heads"]
     dim = config.get("head_dim", width // heads)
     queries, keys = heads * dim, config["num_key_value_heads"] * dim
@@ -79,6 +152,19 @@ def random_tensors(config, seed=0):
         "mlp.up_proj": (mlp, width, config.get("mlp_bias")),
         "mlp.down_proj": (width, mlp, config.get("mlp_bias")),
     }
+    if family == "phi3":
+        linears = {name: shape for name, shape in linears.items() if name.endswith(("o_proj", "down_proj"))}
+        linears |= {
+            "self_attn.qkv_proj": (queries + 2 * keys, width, False),
+            "mlp.gate_up_proj": (2 * mlp, width, False),
+        }
+    places = ["input", "post_attention"]
+    qk_norms = {"q_norm": dim, "k_norm": dim} if family in ("qwen3", "gemma3_text") else {}
+    if family == "gemma3_text":
+        places += ["pre_feedforward", "post_feedforward"]
+    if family.startswith("olmo"):
+        places, qk_norms = ["post_attention", "post_feedforward"], {"q_norm": queries, "k_norm": keys}
+    unit = 0 if family == "gemma3_text" else 1
 
     def matrix(outputs, inputs):
         return random.uniform(-1.7, 1.7, (outputs, inputs)).astype(np.float32) / np.float32(inputs**0.5)
@@ -86,14 +172,17 @@ def random_tensors(config, seed=0):
     def vector(size, mean):
         return random.normal(mean, 0.2, size).astype(np.float32)
 
-    tensors = {"model.embed_tokens.weight": matrix(config["vocab_size"], width), "model.norm.weight": vector(width, 1)}
+    tensors = {
+        "model.embed_tokens.weight": matrix(config["vocab_size"], width),
+        "model.norm.weight": vector(width, unit),
+    }
     if not config["tie_word_embeddings"]:
         tensors["lm_head.weight"] = matrix(config["vocab_size"], width)
     for layer in range(config["num_hidden_layers"]):
-        for norm in ("input_layernorm", "post_attention_layernorm"):
-            tensors[f"model.layers.{layer}.{norm}.weight"] = vector(width, 1)
-        for norm in ("q_norm", "k_norm") if config["model_type"] == "qwen3" else ():
-            tensors[f"model.layers.{layer}.self_attn.{norm}.weight"] = vector(dim, 1)
+        for place in places:
+            tensors[f"model.layers.{layer}.{place}_layernorm.weight"] = vector(width, unit)
+        for norm, size in qk_norms.items():
+            tensors[f"model.layers.{layer}.self_attn.{norm}.weight"] = vector(size, unit)
         for name, (outputs, inputs, bias) in linears.items():
             tensors[f"model.layers.{layer}.{name}.weight"] = matrix(outputs, inputs)
             if bias:

@@ -30,7 +30,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
     require(settings.model.path, "Name the model whose tokenizer to use: model.path=<hub id or folder>.")
     display, data, task = Display(console), settings.data, Task.named_by(settings)
     prompt = settings.prompt.settled(asks_for_box=task.own_grader is None)
-    source = ModelSource(str(settings.model.path))
+    source = ModelSource(str(settings.model.path), longest=settings.longest)
     tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
     framing: dict[str, Any] = {"raw": prompt.raw, "reply_start": prompt.reply_start}
     faults, refusals = [], []

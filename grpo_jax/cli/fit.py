@@ -45,7 +45,10 @@ class FitSettings(Settings):
 def size_study(settings: FitSettings, _command: Sequence[str], console: Console) -> None:
     config, display = settings.hardware, Display(console)
     require(config.machine, "Name a machine, as in hardware=v5e-8, hardware=h100-8 or hardware.machine=v6e-4.")
-    machine, model = parse_machine(str(config.machine)), ModelSource(str(settings.model.path)).architecture
+    machine, model = (
+        parse_machine(str(config.machine)),
+        ModelSource(str(settings.model.path), longest=settings.longest).architecture,
+    )
     compiles = machine.platform == "tpu" or bool(settings.dump) or has_compiler(machine)
     hardware = (compile_only_hardware if compiles else abstract_hardware)(config, machine)
     check_mesh(hardware, model)
@@ -107,17 +110,16 @@ def _finding(program: Program, settings: FitSettings, model: Architecture, hardw
         write_text(locate(settings.dump) / f"{FILE_NAMES.get(program.name, program.name).replace(' ', '-')}.txt", text)
     added = memory.temp_size_in_bytes + max(0, memory.output_size_in_bytes - memory.alias_size_in_bytes)
     needed = program.live_bytes + added + memory.generated_code_size_in_bytes
-    return program.name, needed, "; ".join(_remarks(program.name, text, model, hardware))
+    return program.name, needed, "; ".join(_remarks(program, text, model, hardware))
 
 
-def _remarks(name: str, text: str, model: Architecture, hardware: Hardware) -> Iterator[str]:
-    decodes = name.startswith("decode")
-    if not decodes and name not in ("reference", "gradient"):
+def _remarks(program: Program, text: str, model: Architecture, hardware: Hardware) -> Iterator[str]:
+    if not program.attention:
         return
-    yield f"{hoped_for('decode_attention' if decodes else 'attention', hardware)} attention"
+    yield f"{program.attention} attention"
     if hardware.platform == "gpu":
         yield f"loops of unknown length: {open_loops(text)}"
-    if decodes:
+    if program.name.startswith("decode"):
         largest = max(gathered_shapes(text), key=math.prod, default=None)
         yield f"largest gather: {' × '.join(map(str, largest))}" if largest else "no gather"
         yield "sorts the vocabulary" if sorts_rows_of(text, model.vocab_size) else "no sort of the vocabulary"

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from grpo_jax.kernels.choice import hoped_for
+from grpo_jax.kernels.choice import able_to_slide, hoped_for
 from grpo_jax.kernels.forms import cache_form, stream_form
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import abstract_trainable, assemble
 from grpo_jax.models.rope import rotation_at
+from grpo_jax.models.stream import Stream
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import spec, weight_shardings
 from grpo_jax.runtime.sizes import lane_length
@@ -34,6 +35,7 @@ class Program:
     name: str
     traced: Any
     live: Any
+    attention: str | None = None
 
     @property
     def live_bytes(self) -> int:
@@ -53,7 +55,8 @@ def step_programs(settings: Settings, model: Architecture, hardware: Hardware, r
     yield from _sampling(settings, assemble(weights, frozen), hardware, replica, held)
 
     passes, lane = update.passes(hardware), lane_length(settings.longest)
-    attention = stream_form(hoped_for("attention", hardware), hardware, lane)
+    form = hoped_for("attention", hardware)
+    attention = stream_form(form, hardware, lane)
     setup = update.PassSetup.on(
         hardware, attention, temperature=settings.sampling.temperature, vocabulary=model.vocab_size
     )
@@ -61,13 +64,13 @@ def step_programs(settings: Settings, model: Architecture, hardware: Hardware, r
         blank_micro_batch(hardware.rows, lane_counts(hardware.micro_batch_tokens, lane)[1], lane).inputs, mesh
     )
     if reference:
-        yield Program(name="reference", traced=passes.score.trace(reference, inputs, setup), live=held)
+        yield Program(name="reference", traced=passes.score.trace(reference, inputs, setup), live=held, attention=form)
     values = np.zeros(inputs.targets.shape, np.float32)
     targets = _placed(Targets._make([values, values, values.astype(np.int32), values, values]), mesh)
     gradient = passes.add_gradient.trace(
         weights, weights, frozen, inputs, targets, True, setup, settings.algo.objective
     )
-    yield Program(name="gradient", traced=gradient, live=(held, weights))
+    yield Program(name="gradient", traced=gradient, live=(held, weights), attention=form)
     rates = {"scale": 1.0, "learning_rate": 1.0, "weight_decay": 0.0}
     optimiser = update.apply_gradient.trace(state, weights, **rates, mesh=mesh)
     yield Program(name="optimiser", traced=optimiser, live=(held, weights))
@@ -89,20 +92,24 @@ def _sampling(settings: Settings, decoder: Decoder, hardware: Hardware, replica:
         ("scoring", hardware.slots, settings.evaluation.samples),
     ):
         shape = cache_shape(model, hardware, settings.sampling.max_prompt_tokens, queued, settings.sampling, samples)
+        hardware = able_to_slide(hardware, shape) if any(programs.decoding_windows(model, shape)) else hardware
         setup = replica_setup(hardware, cache_form(hoped_for("decode_attention", hardware), hardware, shape), replica)
         state = programs.abstract_state(model, setup)
         live, (rows, seating) = (held, weights, state), _placed(empty_rows(shape, length), replica)
         decode = programs.decode.trace(weights, *state, rows, seating, 0, rules, setup)
-        yield Program(name=f"decode {work}", traced=decode, live=live)
+        yield Program(
+            name=f"decode {work}", traced=decode, live=live, attention=hoped_for("decode_attention", hardware)
+        )
     reach = np.zeros(queue_sizes(hardware, shape, settings.sampling).prefill_tokens, np.int32)
     stream = (
         np.zeros((len(reach), model.width), np.float32),
+        np.int32(0),
         jax.eval_shape(lambda positions: rotation_at(positions, model), reach),
-        reach,
+        Stream(reach, reach, reach),
         np.zeros((setup.new_prompts, shape.prompt_length), np.int32),
         np.zeros(setup.new_prompts, np.int32),
     )
-    prefill = programs.prefill_layer.trace(weights.layers[0], state.caches[0], *_placed(stream, replica), setup)
+    prefill = programs.prefill_layer.trace(weights.layers[0], state.caches[0], *_placed(stream, replica), model, setup)
     yield Program(name="prefill", traced=prefill, live=live)
 
 

@@ -7,7 +7,7 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +39,20 @@ def choose_stream_attention(hardware: Hardware, heads: HeadShape, lane: int | No
     return forms.stream_form(name, hardware, lane)
 
 
-def choose_cache(hardware: Hardware, heads: HeadShape, shape: CacheShape) -> CacheForm:
+def choose_cache(hardware: Hardware, heads: HeadShape, shape: CacheShape, *, windows: bool = False) -> CacheForm:
     def work(name: str) -> Work:
         return trial.cache_work(forms.cache_form(name, hardware, shape), heads, hardware.mesh.local_devices[0])
 
     sizes = f"{shape.slots} slots of {shape.prompt_length} + {shape.own_length} tokens"
+    hardware = able_to_slide(hardware, shape) if windows else hardware
     name = _choose("decode_attention", sizes, [asdict(heads), asdict(shape)], hardware, work)
     return forms.cache_form(name, hardware, shape)
+
+
+def able_to_slide(hardware: Hardware, shape: CacheShape) -> Hardware:
+    """With the plain form for decoding, if the kernel that would be used has no sliding windows."""
+    kernel = forms.cache_form(hoped_for("decode_attention", hardware), hardware, shape)
+    return hardware if kernel.WINDOWS else replace(hardware, decode_attention=forms.PLAIN["decode_attention"])
 
 
 def hoped_for(key: str, hardware: Hardware) -> str:

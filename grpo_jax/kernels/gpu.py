@@ -6,13 +6,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from grpo_jax.kernels.interface import Grouped, InLanes, LaneReach, visible
-from grpo_jax.kernels.plain import DenseCache, LogMass, Stored
+from grpo_jax.kernels.interface import Grouped, InLanes, LaneReach, Window, visible
+from grpo_jax.kernels.plain import DenseCache, First, LogMass, Stored
 
 
-def lane_attention(queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach) -> InLanes:
+def lane_attention(
+    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: Window | None
+) -> InLanes:
     """The mask is causal already. Saying so lets the kernel skip half of the blocks."""
-    mask = visible(jnp.arange(reach.shape[1]), reach)[:, None]
+    mask = visible(jnp.arange(reach.shape[1]), reach, window)[:, None]
     return jax.nn.dot_product_attention(
         queries, keys, values, mask=mask, scale=1.0, is_causal=True, implementation="cudnn"
     )
@@ -23,8 +25,10 @@ class CudnnCache(DenseCache):
     """The queries that share a KV head go in as one sequence, so each key is read once."""
 
     def attend_part(
-        self, queries: Grouped, keys: Stored, values: Stored, lengths: Int[Array, " rows"]
+        self, queries: Grouped, keys: Stored, values: Stored, lengths: Int[Array, " rows"], first: First
     ) -> tuple[Grouped, LogMass]:
+        if first is not None:  # cuDNN's rows begin at their first token. Layers without a window still get it.
+            return super().attend_part(queries, keys, values, lengths, first)
         # jax.nn's wrapper rounds the log-sum-exp to bfloat16, which would weigh prompt against slot wrongly.
         from jax._src.cudnn import fused_attention_stablehlo as cudnn
 

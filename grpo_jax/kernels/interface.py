@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,20 @@ InLanes = Float[Array, "lanes lane heads dim"]
 Reach = Int[Array, " tokens"]
 LaneReach = Int[Array, "lanes lane"]
 
-# Token i attends to each token j with j <= i < reach[j]. Products run in the type of the keys.
-StreamAttention = Callable[[Heads, KeyValues, KeyValues, Reach], Heads]
+
+class Window(NamedTuple):
+    """A sliding window over a stream: token i sees token j only if positions[i] < ends[j]."""
+
+    positions: Int[Array, "*lanes tokens"]
+    ends: Int[Array, "*lanes tokens"]
+
+
+class StreamAttention(Protocol):
+    """Token i attends to each token j in its window with j <= i < reach[j]. Products run in the type of the keys."""
+
+    def __call__(
+        self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach, window: Window | None = None
+    ) -> Heads: ...
 
 
 @dataclass(frozen=True)
@@ -31,18 +43,26 @@ class ByLane:
     `attend` gets queries that are already scaled, and each reach as counted from the start of its lane.
     """
 
-    attend: Callable[[InLanes, InLanes, InLanes, LaneReach], InLanes]
+    attend: Callable[[InLanes, InLanes, InLanes, LaneReach, Window | None], InLanes]
     lane: int | None = None
 
-    def __call__(self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach) -> Heads:
+    def __call__(
+        self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach, window: Window | None = None
+    ) -> Heads:
         lane, scaled = self.lane or len(reach), (queries * queries.shape[-1] ** -0.5).astype(keys.dtype)
         own_reach = reach - jnp.arange(len(reach)) // lane * lane
-        output = self.attend(*(x.reshape(-1, lane, *x.shape[1:]) for x in (scaled, keys, values, own_reach)))
+        arrays = (scaled, keys, values, own_reach, window)
+        output = self.attend(*jax.tree.map(lambda x: x.reshape(-1, lane, *x.shape[1:]), arrays))
         return output.reshape(queries.shape).astype(jnp.float32)
 
 
-def visible(queries: Int[Array, " queries"], reach: Int[Array, "*lanes keys"]) -> Bool[Array, "*lanes queries keys"]:
-    return (jnp.arange(reach.shape[-1]) <= queries[:, None]) & (queries[:, None] < reach[..., None, :])
+def visible(
+    queries: Int[Array, " queries"], reach: Int[Array, "*lanes keys"], window: Window | None
+) -> Bool[Array, "*lanes queries keys"]:
+    """The mask of the tokens at the places `queries`, over as many of a lane's first tokens as `reach` has."""
+    keys = reach.shape[-1]
+    seen = (jnp.arange(keys) <= queries[:, None]) & (queries[:, None] < reach[..., None, :])
+    return seen if window is None else seen & (window.positions[..., queries, None] < window.ends[..., None, :keys])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,12 +97,23 @@ class Seating(NamedTuple):
 
 
 class Step(NamedTuple):
-    """`written` is the new token's place in its slot. `plan` is what the form works out once for all layers."""
+    """`written` is the new token's place in its slot. `plan` is what the form works out once for all layers.
+
+    With a `window`, a row sees only that many tokens, the new one among them.
+    """
 
     seating: Seating
     written: Int[Array, " rows"]
     live: Bool[Array, " rows"]
     plan: Any = None
+    window: int | None = None
+
+    def first_seen(self) -> tuple[Int[Array, " rows"], Int[Array, " rows"]] | tuple[None, None]:
+        """The first place that each row's window holds, in its prompt and in its slot."""
+        if self.window is None:
+            return None, None
+        own = self.written + 1 - self.window
+        return jnp.maximum(own + self.seating.prompt_lengths[self.seating.prompt], 0), jnp.maximum(own, 0)
 
 
 # One layer's keys and values, as its form lays them out.
@@ -100,6 +131,8 @@ class CacheForm(ABC):
     stored: str
 
     KV_HEAD_AXIS: ClassVar[int]
+    # Whether it can attend through a sliding window.
+    WINDOWS: ClassVar[bool] = True
 
     def abstract(self, kv_heads: int, dim: int) -> tuple[jax.ShapeDtypeStruct, ...]:
         return tuple(jax.ShapeDtypeStruct(shape, self.stored) for shape in self._shapes(kv_heads, dim))

@@ -20,6 +20,7 @@ from grpo_jax.kernels.interface import (
     LaneReach,
     Seating,
     Step,
+    Window,
     visible,
 )
 from grpo_jax.kernels.products import product
@@ -31,9 +32,13 @@ PARTS = 4
 
 Stored = Float[Array, "rows kv_heads length dim"]
 LogMass = Float[Array, "rows kv_heads group"]
+# The first place that each query sees, where there is a window.
+First = Int[Array, "rows 1 group 1"] | None
 
 
-def lane_attention(queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach) -> InLanes:
+def lane_attention(
+    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: Window | None
+) -> InLanes:
     """Scores exist for one block of queries at a time, in both passes."""
     (lanes, lane, kv_heads, dim), dtype = keys.shape, keys.dtype
     block = math.gcd(lane, BLOCK)
@@ -43,7 +48,7 @@ def lane_attention(queries: InLanes, keys: InLanes, values: InLanes, reach: Lane
 
     @partial(jax.checkpoint, prevent_cse=False)
     def attend(keys: InLanes, values: InLanes, numbered: tuple[Array, Array]) -> Array:
-        seen = visible(numbered[1] * block + jnp.arange(block), reach[:, : keys.shape[1]])
+        seen = visible(numbered[1] * block + jnp.arange(block), reach[:, : keys.shape[1]], window)
         scores = jnp.where(seen[:, None, None], product("lqhgd,lkhd->lhgqk", numbered[0], keys, dtype), MASKED)
         return product("lhgqk,lkhd->lhgqd", jax.nn.softmax(scores), values, dtype)
 
@@ -78,18 +83,21 @@ class DenseCache(CacheForm):
         cache = (*cache[:2], write_tokens(cache[2], places, keys), write_tokens(cache[3], places, values))
         prompt_keys, prompt_values, own_keys, own_values = (x.view(keys.dtype) for x in cache)
         queries = queries.reshape(rows, kv_heads, -1, dim) * dim**-0.5
+        first_of_prompt, first_own = first_by_query(step, queries.shape[2])
         # A kernel may give NaN for no keys at all, so what is not in use still sees one.
-        own = self.attend_part(queries, own_keys, own_values, step.written * step.live + 1)
+        own = self.attend_part(queries, own_keys, own_values, step.written * step.live + 1, first_own)
         lengths = jnp.maximum(prompts_in_use(step), 1)
-        of_prompt = self.attend_part(by_prompt(queries, seating), prompt_keys, prompt_values, lengths)
+        of_prompt = self.attend_part(by_prompt(queries, seating), prompt_keys, prompt_values, lengths, first_of_prompt)
         return merged(own, of_prompt, seating).reshape(rows, -1, dim), cache
 
     def attend_part(
-        self, queries: Grouped, keys: Stored, values: Stored, lengths: Int[Array, " rows"]
+        self, queries: Grouped, keys: Stored, values: Stored, lengths: Int[Array, " rows"], first: First
     ) -> tuple[Grouped, LogMass]:
         """Over each row's first `lengths` tokens: the output, and the log of its softmax's denominator."""
         scores = product("rhqd,rhkd->rhqk", queries, keys, keys.dtype)
-        scores = jnp.where(jnp.arange(keys.shape[2]) < lengths[:, None, None, None], scores, MASKED)
+        places = jnp.arange(keys.shape[2])
+        seen = places < lengths[:, None, None, None]
+        scores = jnp.where(seen if first is None else seen & (places >= first), scores, MASKED)
         mass = jax.nn.logsumexp(scores, axis=-1)
         return product("rhqk,rhkd->rhqd", jnp.exp(scores - mass[..., None]), values, keys.dtype), mass
 
@@ -109,6 +117,15 @@ def prompts_in_use(step: Step) -> Int[Array, " prompts"]:
 def by_prompt(queries: Grouped, seating: Seating) -> Grouped:
     """The queries go to their prompt, rather than a copy of its cache to each slot."""
     return queries[seating.row].swapaxes(1, 2).reshape(len(seating.row), queries.shape[1], -1, queries.shape[-1])
+
+
+def first_by_query(step: Step, group: int) -> tuple[First, First]:
+    """`Step.first_seen`, laid out as the queries are by prompt and by row."""
+    of_prompt, own = step.first_seen()
+    if of_prompt is None or own is None:
+        return None, None
+    of_prompt, own = (jnp.broadcast_to(x[:, None, None, None], (len(x), 1, group, 1)) for x in (of_prompt, own))
+    return by_prompt(of_prompt, step.seating), own
 
 
 def merged(own: tuple[Grouped, LogMass], of_prompt: tuple[Grouped, LogMass], seating: Seating) -> Grouped:

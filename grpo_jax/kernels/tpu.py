@@ -19,6 +19,7 @@ from grpo_jax.kernels.interface import (
     LaneReach,
     Seating,
     Step,
+    Window,
     visible,
 )
 from grpo_jax.kernels.plain import write_tokens
@@ -29,17 +30,19 @@ LARGEST_BLOCK = 512
 PAGES_AT_ONCE = 4
 
 
-def lane_attention(queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach) -> InLanes:
+def lane_attention(
+    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: Window | None
+) -> InLanes:
     """Splash attention with a mask that is known only at run time. It skips the blocks that are wholly masked."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # Pallas is slow to import.
 
     names = ("q", "kv", "kv_compute", "q_dkv", "kv_dkv", "kv_dkv_compute", "q_dq", "kv_dq")
     blocks: Any = {f"block_{name}": math.gcd(reach.shape[1], LARGEST_BLOCK) for name in names}
 
-    def attend(lane: tuple[Array, ...]) -> Array:
-        *arrays, reach = lane
+    def attend(lane: tuple[Any, ...]) -> Array:
+        *arrays, reach, window = lane
         kernel = splash.make_splash_mha_single_device(
-            visible(jnp.arange(len(reach)), reach)[None],
+            visible(jnp.arange(len(reach)), reach, window)[None],
             block_sizes=splash.BlockSizes(**blocks),
             residual_checkpoint_name=SAVED,
             interpret=compiling_for_cpu(),
@@ -48,7 +51,7 @@ def lane_attention(queries: InLanes, keys: InLanes, values: InLanes, reach: Lane
         kernel.fwd_mask_info = kernel.fwd_mask_info._replace(is_dynamic_mask=True)
         return kernel(*(x.swapaxes(0, 1) for x in arrays)).swapaxes(0, 1)
 
-    return jax.lax.map(attend, (queries, keys, values, reach))
+    return jax.lax.map(attend, (queries, keys, values, reach, window))
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ class PagedCache(CacheForm):
     """
 
     KV_HEAD_AXIS = 0
+    WINDOWS = False
 
     @property
     def _prompt_pages(self) -> int:

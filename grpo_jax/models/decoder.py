@@ -1,4 +1,4 @@
-"""The decoder that Qwen and Llama share. Attribute names are those of the Hugging Face tensors.
+"""The decoder that every family shares. Attribute names are those of the Hugging Face tensors.
 
 Modules are built abstract, with shapes for weights, and are pytrees: `weights.py` fills them in. Activations are
 float32; matrix products run in the type that the weights have been cast to. Under tensor parallelism a module holds
@@ -6,6 +6,7 @@ its device's share of the heads, the MLP and the vocabulary.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
@@ -15,7 +16,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from grpo_jax.kernels.forms import plain_stream_form
-from grpo_jax.kernels.interface import Heads, KeyValues, StreamAttention
+from grpo_jax.kernels.interface import Heads, KeyValues, StreamAttention, Window
 from grpo_jax.kernels.products import project
 from grpo_jax.kernels.saving import is_saved, saved
 from grpo_jax.models.architecture import Architecture
@@ -28,6 +29,9 @@ Cache = TypeVar("Cache")
 Carry = TypeVar("Carry")
 Weights = TypeVar("Weights")
 Attend = Callable[[Heads, KeyValues, KeyValues], tuple[Heads, Cache]]
+
+
+ACTIVATIONS = {"silu": jax.nn.silu, "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True)}
 
 
 def _abstract(*shape: int) -> nnx.Param[Any]:
@@ -65,11 +69,16 @@ class Linear(nnx.Module):
 
 class RMSNorm(nnx.Module):
     def __init__(self, architecture: Architecture, stack: tuple[int, ...] = (), size: int | None = None) -> None:
-        self.eps = architecture.norm_eps
+        self.eps, self.offset = architecture.norm_eps, architecture.norm_offset
         self.weight = _abstract(*stack, size or architecture.width)
 
     def __call__(self, x: Float[Array, "*tokens size"]) -> Float[Array, "*tokens size"]:
-        return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + self.eps) * self.weight[...]
+        """An `x` that is narrower than the weight is this device's share along the tensor axis."""
+        weight, square, own = self.weight[...].astype(jnp.float32), jnp.mean(x * x, -1, keepdims=True), x.shape[-1]
+        if own < len(weight):
+            square = sum_over_tensor(square) * own / len(weight)
+            weight = jax.lax.dynamic_slice_in_dim(weight, first_own_row(own), own)
+        return x * jax.lax.rsqrt(square + self.eps) * (self.offset + weight)
 
 
 class SelfAttention(nnx.Module):
@@ -80,13 +89,21 @@ class SelfAttention(nnx.Module):
         self.k_proj = Linear(width, key_width, bias=bias, stack=stack)
         self.v_proj = Linear(width, key_width, bias=bias, stack=stack)
         self.o_proj = Linear(query_width, width, bias=architecture.output_bias, stack=stack)
-        self.q_norm = RMSNorm(architecture, stack, self.head_dim) if architecture.qk_norm else None
-        self.k_norm = RMSNorm(architecture, stack, self.head_dim) if architecture.qk_norm else None
+        self.norm_per_head, self.query_scale = architecture.qk_norm_per_head, architecture.query_scale
+        self.q_norm, self.k_norm = (
+            RMSNorm(architecture, stack, self.head_dim if self.norm_per_head else size)
+            if architecture.qk_norm
+            else None
+            for size in (query_width, key_width)
+        )
 
     def __call__(self, x: Hidden, rotation: Rotation, attend: Attend[Cache]) -> tuple[Hidden, Cache]:
-        q, k, v = (linear(x).reshape(len(x), -1, self.head_dim) for linear in (self.q_proj, self.k_proj, self.v_proj))
-        if self.q_norm and self.k_norm:
-            q, k = self.q_norm(q), self.k_norm(k)
+        def heads(projected: Array, norm: RMSNorm | None = None) -> Heads:
+            by_head = projected.reshape(len(x), -1, self.head_dim)
+            return norm(by_head if self.norm_per_head else projected).reshape(by_head.shape) if norm else by_head
+
+        q = heads(self.q_proj(x), self.q_norm) * self.query_scale
+        k, v = heads(self.k_proj(x), self.k_norm), heads(self.v_proj(x))
         dtype = self.k_proj.weight.dtype
         attended, cache = attend(rotate(q, rotation), rotate(k, rotation).astype(dtype), v.astype(dtype))
         return self.o_proj(attended.reshape(len(x), -1), split_inputs=True), cache
@@ -95,25 +112,30 @@ class SelfAttention(nnx.Module):
 class MLP(nnx.Module):
     def __init__(self, architecture: Architecture, stack: tuple[int, ...]) -> None:
         width, mlp_width, bias = architecture.width, architecture.mlp_width, architecture.mlp_bias
+        self.activation = architecture.activation
         self.gate_proj = Linear(width, mlp_width, bias=bias, stack=stack)
         self.up_proj = Linear(width, mlp_width, bias=bias, stack=stack)
         self.down_proj = Linear(mlp_width, width, bias=bias, stack=stack)
 
     def __call__(self, x: Hidden) -> Hidden:
-        return self.down_proj(jax.nn.silu(self.gate_proj(x)) * self.up_proj(x), split_inputs=True)
+        return self.down_proj(ACTIVATIONS[self.activation](self.gate_proj(x)) * self.up_proj(x), split_inputs=True)
 
 
 class Layer(nnx.Module):
     def __init__(self, architecture: Architecture, stack: tuple[int, ...]) -> None:
-        self.input_layernorm = RMSNorm(architecture, stack)
         self.self_attn = SelfAttention(architecture, stack)
-        self.post_attention_layernorm = RMSNorm(architecture, stack)
         self.mlp = MLP(architecture, stack)
+        self.norms = tuple(architecture.norms)
+        for name in filter(None, self.norms):
+            setattr(self, name, RMSNorm(architecture, stack))
 
     def __call__(self, x: Hidden, rotation: Rotation, attend: Attend[Cache]) -> tuple[Hidden, Cache]:
-        attended, cache = self.self_attn(self.input_layernorm(x), rotation, attend)
-        x = x + attended
-        return x + self.mlp(self.post_attention_layernorm(x)), cache
+        before_attention, after_attention, before_mlp, after_mlp = (
+            getattr(self, name) if name else lambda x: x for name in self.norms
+        )
+        attended, cache = self.self_attn(before_attention(x), rotation, attend)
+        x = x + after_attention(attended)
+        return x + after_mlp(self.mlp(before_mlp(x))), cache
 
 
 class Decoder(nnx.Module):
@@ -135,12 +157,19 @@ class Decoder(nnx.Module):
         ends.layers = nnx.data(None)
         return ends
 
+    def for_length(self, tokens: int) -> "Decoder":
+        """The same weights, as they run on sequences of up to this length."""
+        decoder = jax.tree.map(lambda weight: weight, self)
+        decoder.architecture = self.architecture.for_length(tokens)
+        return decoder
+
     def embed(self, ids: Int[Array, " tokens"]) -> Hidden:
         """Rounded to the compute type, whichever type the table is held in."""
         table = self.embed_tokens.weight[...]
         own = ids - first_own_row(len(table))
         rows = jnp.asarray(table).at[own].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-        return sum_over_tensor(rows.astype(self.norm.weight.dtype).astype(jnp.float32))
+        x = sum_over_tensor(rows.astype(self.norm.weight.dtype).astype(jnp.float32))
+        return x * self.architecture.width**0.5 if self.architecture.scaled_embedding else x
 
     def __call__(self, stream: Stream) -> Hidden:
         """Final hidden states."""
@@ -160,20 +189,32 @@ class Decoder(nnx.Module):
 
         For the backward pass, a layer keeps the results of its products or, with `remat`, only its input.
         """
-        rotation = rotation_at(jnp.asarray(stream.positions), self.architecture)
+        model, positions, reach = self.architecture, jnp.asarray(stream.positions), jnp.asarray(stream.reach)
+        rotations = rotation_at(positions, model)
 
         def apply(state: tuple[Hidden, Carry], numbered: tuple[Layer, Array]) -> tuple[tuple[Hidden, Carry], None]:
             carry, layer = prepare(state[1], *numbered)
-            x, _ = layer(state[0], rotation, lambda q, k, v: (attention(q, k, v, jnp.asarray(stream.reach)), None))
+            rotation, window = of_layer(numbered[1], rotations, positions, model)
+            x, _ = layer(state[0], rotation, lambda q, k, v: (attention(q, k, v, reach, window), None))
             return (x, carry), None
 
         policy = None if remat else is_saved
-        start, numbered = (
-            (self.embed(jnp.asarray(stream.ids)), carry),
-            (self.layers, jnp.arange(self.architecture.layers)),
-        )
+        start, numbered = (self.embed(jnp.asarray(stream.ids)), carry), (self.layers, jnp.arange(model.layers))
         (x, carry), _ = jax.lax.scan(jax.checkpoint(apply, policy=policy, prevent_cse=False), start, numbered)
         return self.norm(x), carry
+
+
+def of_layer(
+    index: Int[Array, ""] | int, rotations: Rotation, positions: Int[Array, " tokens"], model: Architecture
+) -> tuple[Rotation, Window | None]:
+    """A layer's rotation and window over a stream. They are data, so layers of all kinds share one program."""
+    kind = jnp.array(model.layer_kinds)[index] if len(model.kinds) > 1 else 0
+    rotation = rotations[0][kind], rotations[1][kind]
+    if not any(one.window for one in model.kinds):
+        return rotation, None
+    return rotation, Window(
+        positions, positions + jnp.array([one.window or model.context for one in model.kinds])[kind]
+    )
 
 
 def cast(weights: Weights, dtype: DTypeLike) -> Weights:

@@ -11,9 +11,11 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.models.tensors import is_of_vision, text_name
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
-_HALF = re.compile(r"base_model\.model\.(model\.layers\.\d+\.\w+\.\w+_proj)\.lora_[AB]\.weight")
+PREFIX = "base_model.model."
+_HALF = re.compile(r"(model\.layers\.\d+\.\w+\.\w+_proj)\.lora_[AB]\.weight")
 _NOT_PLAIN = ("use_dora", "alpha_pattern", "layer_replication", "alora_invocation_tokens", "use_qalora")
 # These starts move a part of the base's weights into the adapter, so it no longer fits the published base.
 _ALTERS_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
@@ -35,6 +37,7 @@ def base_model(config: dict[str, Any], path: str) -> str:
     unread += ["init_lora_weights"] * str(config.get("init_lora_weights")).startswith(_ALTERS_BASE)
     unread += ["peft_type"] * (config.get("peft_type") != "LORA")
     require(not unread, f"{path} is not a plain LoRA adapter ({', '.join(unread)}). Merge it into its base with PEFT.")
+    require(config.get("lora_alpha", 8), f"{path}: lora_alpha is 0 in {CONFIG_FILE}, so the adapter changes nothing.")
     base = config.get("base_model_name_or_path")
     require(base, f"{path}: {CONFIG_FILE} names no base model. Fill in base_model_name_or_path.")
     return str(base)
@@ -48,7 +51,9 @@ def read_changes(file: Path, config: dict[str, Any]) -> dict[str, LowRankChange]
         raise InputError(f"{file} is damaged or incomplete ({error}). Download it again.") from None
     changes = {}
     for name in tensors:
-        found = _HALF.fullmatch(name)
+        if is_of_vision(name.removeprefix(PREFIX)):
+            continue
+        found = _HALF.fullmatch(text_name(name.removeprefix(PREFIX)))
         up, down = (tensors.get(re.sub("lora_[AB]", half, name)) for half in ("lora_B", "lora_A"))
         if not found or up is None or down is None:
             raise InputError(f"{file} holds {name}, which is no half of a projection's LoRA. Merge it with PEFT.")

@@ -4,29 +4,33 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.rope_scaling import YarnScaling
+from grpo_jax.models.architecture import Architecture, AttentionKind
 
-Rotation = tuple[Float[Array, "tokens 1 half"], Float[Array, "tokens 1 half"]]
+# Cosines and sines.
+Rotation = tuple[Float[Array, "*kinds tokens 1 half"], Float[Array, "*kinds tokens 1 half"]]
 
 
 def rotation_at(positions: Int[Array, " tokens"], architecture: Architecture) -> Rotation:
-    angles = positions.astype(jnp.float32)[:, None, None] * _frequencies(architecture)
-    scaling = architecture.rope_scaling
-    gain = scaling.gain if isinstance(scaling, YarnScaling) else 1
-    return gain * jnp.cos(angles), gain * jnp.sin(angles)
+    """One rotation for each of the architecture's kinds of attention, along the first axis."""
+    size, kinds = int(architecture.head_dim * architecture.rotated_share), architecture.kinds
+    frequencies = np.stack([_frequencies(kind, size) for kind in kinds])[:, None, None]
+    gains = np.array([getattr(kind.rope_scaling, "gain", 1) for kind in kinds], np.float32)[:, None, None, None]
+    angles = positions.astype(jnp.float32)[:, None, None] * frequencies
+    return gains * jnp.cos(angles), gains * jnp.sin(angles)
 
 
 def rotate(x: Float[Array, "tokens heads dim"], rotation: Rotation) -> Float[Array, "tokens heads dim"]:
+    """Rotates as many of each head's dimensions as the rotation has angles for, and keeps the rest."""
     cos, sin = rotation
-    first, second = jnp.split(x, 2, axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
+    first, second, rest = jnp.split(x, [cos.shape[-1], 2 * cos.shape[-1]], axis=-1)
+    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin, rest], axis=-1)
 
 
-def _frequencies(architecture: Architecture) -> Float[np.ndarray, " half"]:
-    exponents = np.arange(0, architecture.head_dim, 2) / architecture.head_dim
-    frequencies = 1 / (architecture.rope_theta**exponents).astype(np.float32)
-    if scaling := architecture.rope_scaling:
-        kept = scaling.kept(frequencies, architecture.rope_theta)
-        frequencies = kept * frequencies + (1 - kept) * frequencies / scaling.factor
+def _frequencies(kind: AttentionKind, size: int) -> Float[np.ndarray, " half"]:
+    if kind.rope_theta is None:
+        return np.zeros(size // 2, np.float32)
+    frequencies = 1 / (kind.rope_theta ** (np.arange(0, size, 2) / size)).astype(np.float32)
+    if scaling := kind.rope_scaling:
+        kept = scaling.kept(frequencies, kind.rope_theta)
+        frequencies = kept * frequencies + (1 - kept) * frequencies / np.float32(scaling.factor)
     return frequencies.astype(np.float32)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.errors import require
+from grpo_jax.models.families import Config, Family, family_of
 
 Frequencies = Float[np.ndarray, " half"]
 
@@ -56,27 +57,56 @@ class YarnScaling:
         return 1 - np.clip((np.arange(half) - first) / (last - first or 1e-3), 0, 1)
 
 
-Scaling = LinearScaling | Llama3Scaling | YarnScaling
+@dataclass(frozen=True, kw_only=True)
+class LongRopeScaling:
+    """Each frequency has its own `factor`. For sequences past the original context, it is `long_factor`."""
+
+    factor: tuple[float, ...]
+    long_factor: tuple[float, ...]
+    original_context: int
+    long_context: int
+    gain: float
+
+    def kept(self, frequencies: Frequencies, theta: float) -> Frequencies:
+        return np.zeros_like(frequencies)
 
 
-def rope_parameters(config: Mapping[str, Any]) -> dict[str, Any]:
+Scaling = LinearScaling | Llama3Scaling | YarnScaling | LongRopeScaling
+
+
+def rope_parameters(config: Config, family: Family, layer_type: str = "full_attention") -> dict[str, Any]:
     """As transformers 5 spells them. Before, they were rope_theta and rope_scaling, which users still add."""
     newer, older = config.get("rope_parameters") or {}, config.get("rope_scaling") or {}
-    kinds = (spelling.get(key) for spelling in (older, newer) for key in ("rope_type", "type"))
     # Configs older than the setting leave it out, and mean the original RoPE's base.
-    theta = {"rope_theta": config.get("rope_theta", 10_000)}
-    return theta | newer | older | {"rope_type": next(filter(None, kinds), "default")}
+    theta = config.get("rope_theta", 10_000)
+    if family.local_theta and layer_type == "sliding_attention":
+        theta = newer.get(family.local_theta, config[family.local_theta])
+        newer, older = newer.get(layer_type) or {}, {}
+    newer = newer.get(layer_type) or newer
+    kind = next(filter(None, (spelling.get(key) for spelling in (older, newer) for key in ("rope_type", "type"))), None)
+    rope = {"rope_theta": theta} | newer | older | {"rope_type": family.rope_aliases.get(str(kind), kind or "default")}
+    if config.get("partial_rotary_factor"):
+        rope.setdefault("partial_rotary_factor", config["partial_rotary_factor"])
+    if rope["rope_type"] == "longrope" and "original_max_position_embeddings" in config:
+        rope["original_max_position_embeddings"] = config["original_max_position_embeddings"]
+    return rope
 
 
-def in_both_spellings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """transformers 4 passes over rope_parameters, and would take the default base without a word."""
-    rope = rope_parameters(config)
-    scaling = {key: value for key, value in rope.items() if key != "rope_theta"}
-    return {
-        "rope_parameters": rope,
-        "rope_theta": rope["rope_theta"],
-        "rope_scaling": None if rope["rope_type"] == "default" else scaling,
-    }
+def in_both_spellings(config: Config) -> dict[str, Any]:
+    """Keys to add to a config. transformers 4 passes over rope_parameters, and would take the default base silently."""
+    if not config.get("rope_parameters"):
+        return {}
+    family = family_of(config)
+    config = {**family.defaults, **config}
+    rope = rope_parameters(config, family)
+    own_keys = {key: rope[key] for key in ("rope_theta", "partial_rotary_factor") if key in rope}
+    scaling = None if rope["rope_type"] == "default" else {key: rope[key] for key in rope if key not in own_keys}
+    older = own_keys | {"rope_scaling": scaling}
+    if not family.local_theta:
+        return older | {"rope_parameters": rope}
+    local = rope_parameters(config, family, "sliding_attention")
+    newer = {"full_attention": rope, "sliding_attention": local}
+    return {family.local_theta: local["rope_theta"], **older, "rope_parameters": newer}
 
 
 def parse_scaling(rope: Mapping[str, Any], context: int) -> Scaling | None:
@@ -84,9 +114,19 @@ def parse_scaling(rope: Mapping[str, Any], context: int) -> Scaling | None:
     if kind == "default":
         return None
     require(
-        kind in ("linear", "llama3", "yarn"),
-        f"RoPE scaling {kind!r} is not supported; only linear, YaRN and Llama 3's are. Use the model without it.",
+        kind in ("linear", "llama3", "yarn", "longrope"),
+        f"RoPE scaling {kind!r} is not supported; only linear, YaRN, LongRoPE and Llama 3's are. "
+        "Use the model without it.",
     )
+    if kind == "longrope":
+        stretch = max(1, rope.get("factor") or context / original)
+        return LongRopeScaling(
+            factor=tuple(rope["short_factor"]),
+            long_factor=tuple(rope["long_factor"]),
+            original_context=min(original, context),
+            long_context=context,
+            gain=rope.get("attention_factor") or math.sqrt(1 + math.log(stretch, original)),
+        )
     factor = context / original if kind == "yarn" and rope["factor"] is None else rope["factor"]
     require(
         isinstance(factor, int | float) and 0 < factor < math.inf,

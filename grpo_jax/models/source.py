@@ -11,6 +11,7 @@ from typing import Any
 from grpo_jax.errors import InputError, require
 from grpo_jax.models import hub, peft, tensors
 from grpo_jax.models.architecture import Architecture, parse_architecture
+from grpo_jax.models.families import MULTIMODAL, text_config
 from grpo_jax.runtime.storage import fingerprint
 
 MODEL_FILES = ("config.json", "generation_config.json")
@@ -32,12 +33,19 @@ INDEX_FILE = "model.safetensors.index.json"
 class ModelSource:
     """A whole model, or a PEFT adapter, which stands for its base with the adapter merged in.
 
-    `pinned` gives hub ids the revisions to read them at. Any other is read as the hub has it now.
+    `pinned` gives hub ids the revisions to read them at. Any other is read as the hub has it now. `longest` is the
+    most tokens in a sequence of the run, so that the sampler and the trainer agree on a RoPE that depends on it.
     """
 
     def __init__(
-        self, path: str | Path, pinned: Mapping[str, str] | None = None, adapted_by: tuple[str, ...] = ()
+        self,
+        path: str | Path,
+        pinned: Mapping[str, str] | None = None,
+        adapted_by: tuple[str, ...] = (),
+        *,
+        longest: int = 0,
     ) -> None:
+        self._longest = longest
         self.path, self._pinned, self._adapted_by = str(path), dict(pinned or {}), adapted_by
         self._first_stamps: list[tuple[int, int]] | None = None
 
@@ -80,12 +88,17 @@ class ModelSource:
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        return _read_json(self.folder / "config.json")
+        """That of the language model alone."""
+        return text_config(_read_json(self.folder / "config.json"))
+
+    @cached_property
+    def is_multimodal(self) -> bool:
+        return _read_json(self.folder / "config.json").get("model_type") in MULTIMODAL
 
     @cached_property
     def architecture(self) -> Architecture:
         """As the config describes it, which is known before any weights are fetched."""
-        architecture = parse_architecture(self.config)
+        architecture = parse_architecture(self.config).for_length(self._longest)
         if self.config.get("quantization_config"):  # Merging an adapter often leaves one behind on plain weights.
             tensors.require_unquantised(self._tensor_types(), self.path)
         return architecture

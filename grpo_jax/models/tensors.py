@@ -1,5 +1,6 @@
 """The tensors that a checkpoint's files hold, where they say more than its config does."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +13,9 @@ from safetensors import SafetensorError, safe_open
 from grpo_jax.errors import InputError, require
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+# Where a multimodal checkpoint keeps its language model, in either spelling, and what it keeps beside it.
+_LANGUAGE_MODEL = re.compile(r"^(?:language_model\.model|model\.language_model)\.")
+_VISION = re.compile(r"(?:model\.)?(?:vision_tower|multi_modal_projector)\.")
 _PLAIN_TYPES = ("F64", "F32", "F16", "BF16")
 
 # Lazy slices, by name.
@@ -28,7 +32,7 @@ def open_tensors(files: Sequence[Path]) -> Iterator[Tensors]:
                 file = stack.enter_context(safe_open(path, framework="numpy"))
             except SafetensorError as error:
                 raise InputError(f"{path} is damaged or incomplete ({error}). Download it again.") from None
-            tensors |= {name: file.get_slice(name) for name in file.offset_keys() if _is_of_decoder(name)}
+            tensors |= {text_name(name): file.get_slice(name) for name in file.offset_keys() if _is_of_decoder(name)}
         yield tensors
 
 
@@ -54,5 +58,14 @@ def any_finer_than_bfloat16(tensors: Tensors) -> bool:
     return any((tensor.astype(bfloat16).astype(tensor.dtype) != tensor).any() for tensor in wider)
 
 
+def text_name(name: str) -> str:
+    """What a tensor of a multimodal checkpoint is called in one of the language model alone."""
+    return _LANGUAGE_MODEL.sub("model.", name).removeprefix("language_model.")
+
+
+def is_of_vision(name: str) -> bool:
+    return bool(_VISION.match(name))
+
+
 def _is_of_decoder(name: str) -> bool:
-    return name.startswith(("model.", "lm_head."))
+    return text_name(name).startswith(("model.", "lm_head.")) and not is_of_vision(name)

@@ -3,9 +3,10 @@
 import json
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,10 +14,12 @@ from jax.sharding import Mesh, NamedSharding
 from jax.tree_util import KeyPath
 from jax.typing import DTypeLike
 from safetensors.numpy import save_file
+from scipy.linalg import block_diag
 
 from grpo_jax.errors import require
 from grpo_jax.models import peft
 from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.families import family_of
 from grpo_jax.models.lora import PROJECTIONS, Adapters
 from grpo_jax.models.rope_scaling import in_both_spellings
 from grpo_jax.models.source import MODEL_FILES, SINGLE_FILE, TOKENIZER_FILES, ModelSource
@@ -27,6 +30,14 @@ from grpo_jax.runtime.sharding import weight_name, weight_shardings
 STACKED = "model.layers."
 
 
+class _Place(NamedTuple):
+    """Where a checkpoint holds a weight: in the tensor `name` of this shape, from `first_row` on."""
+
+    name: str
+    shape: tuple[int, ...]
+    first_row: int
+
+
 def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
     """The host reads one device's shard of one weight at a time."""
     source.require_unchanged()
@@ -35,15 +46,18 @@ def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
     with open_tensors(source.weight_files) as stored:
         if abstract.architecture.tied_head and HEAD in stored:
             stored.setdefault(EMBEDDING, stored.pop(HEAD))  # Either of the two may be the one that was saved.
-        _check_tensors(source, abstract, stored)
+        places = _places(abstract, source)
+        _check_tensors(source, {place.name: place.shape for place in places.values()}, stored)
         adapters = _adapter_changes(source, stored)
 
         def load(path: KeyPath, leaf: jax.ShapeDtypeStruct, sharding: NamedSharding) -> jax.Array:
             shards = []
             for device, index in sharding.addressable_devices_indices_map(leaf.shape).items():
                 shard = np.empty(sharding.shard_shape(leaf.shape), dtype)
-                for name, part in _tensors(path, shard):
-                    within = tuple(index or ())[-part.ndim :]
+                for weight, part in _tensors(path, shard):
+                    (name, _, first_row), (rows, *columns) = places[weight], tuple(index or ())[-part.ndim :]
+                    first_row += rows.start or 0
+                    within = (slice(first_row, first_row + len(part)), *columns)
                     value = stored[name][within]
                     part[...] = sum((changes[name].part(*within) for changes in adapters if name in changes), value)
                 shards.append(jax.device_put(shard, device).block_until_ready())
@@ -64,11 +78,13 @@ def warn_of_rounding(source: ModelSource, dtype: DTypeLike) -> None:
 def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
     """Write a folder that transformers loads, with the config and tokenizer of the model that it was trained from."""
     folder.mkdir(parents=True, exist_ok=True)
+    parts = dict(
+        named for path, leaf in jax.tree.leaves_with_path(decoder) for named in _tensors(path, np.asarray(leaf))
+    )
     tensors = {
         # safetensors writes a strided view's buffer as it lies, which gives wrong values and no error.
-        name: np.ascontiguousarray(part)
-        for path, leaf in jax.tree.leaves_with_path(decoder)
-        for name, part in _tensors(path, np.asarray(leaf))
+        name: np.ascontiguousarray(parts[name] if name in parts else np.concatenate([parts[one] for one in weights]))
+        for name, weights in _by_tensor(parts, source).items()
     }
     save_file(tensors, folder / SINGLE_FILE, metadata={"format": "pt"})
     _copy(MODEL_FILES, source.folder, folder)
@@ -77,23 +93,30 @@ def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
     dtype = decoder.head.dtype.name
     config = source.config | in_both_spellings(source.config) | {"dtype": dtype, "torch_dtype": dtype}
     config["tie_word_embeddings"] = decoder.architecture.tied_head
-    config.pop("quantization_config", None)
+    for key in ("quantization_config", "auto_map"):  # The second names code that is not copied.
+        config.pop(key, None)
     _write_json(folder / "config.json", config)
     _write_stop_ids(source, folder / "generation_config.json")
 
 
 def save_adapters(adapters: Adapters, base: ModelSource, folder: Path) -> None:
-    """Write a folder that PEFT loads."""
+    """Write a folder that PEFT loads. The adapters of a fused matrix become one, of the sum of their ranks."""
     folder.mkdir(parents=True, exist_ok=True)
-    tensors = {
-        f"base_model.model.{STACKED}{index}.{block}.{name}.{half}.weight": np.ascontiguousarray(layer)
-        for block, names in PROJECTIONS.items()
-        for name in names
-        for half, stacked in (("lora_A", adapters[name].down), ("lora_B", adapters[name].up))
-        for index, layer in enumerate(np.asarray(stacked[...]))
-    }
-    save_file(tensors, folder / peft.WEIGHTS_FILE, metadata={"format": "pt"})
     rank, scale = adapters["q_proj"].up.shape[-1], adapters["q_proj"].scale
+    layers = peft.PREFIX + ("model.language_model.layers" if base.is_multimodal else "model.layers")
+    tensors, ranks = {}, {}
+    for block, projections in PROJECTIONS.items():
+        for name, parts in _by_tensor(projections, base).items():
+            ranks[name] = rank * len(parts)
+            ups, downs = ([np.asarray(getattr(adapters[one], half)[...]) for one in parts] for half in ("up", "down"))
+            for index in range(len(ups[0])):
+                # PEFT divides lora_alpha by each module's own rank.
+                up = len(parts) * block_diag(*(one[index].astype(np.float32) for one in ups))
+                module = f"{layers}.{index}.{block}.{name}"
+                tensors[f"{module}.lora_A.weight"] = np.concatenate([one[index] for one in downs])
+                tensors[f"{module}.lora_B.weight"] = up.astype(ups[0].dtype, order="C")
+    save_file(tensors, folder / peft.WEIGHTS_FILE, metadata={"format": "pt"})
+    targets = sorted(ranks)
     config = {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -101,7 +124,8 @@ def save_adapters(adapters: Adapters, base: ModelSource, folder: Path) -> None:
         "revision": base.revision,
         "r": rank,
         "lora_alpha": scale * rank,
-        "target_modules": sorted(adapters),
+        "rank_pattern": {name: own for name, own in ranks.items() if own != rank},
+        "target_modules": rf".*language_model.*\.({'|'.join(targets)})" if base.is_multimodal else targets,
     }
     _write_json(folder / peft.CONFIG_FILE, config)
 
@@ -144,13 +168,36 @@ def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray
         yield name, value
 
 
-def _check_tensors(source: ModelSource, abstract: Decoder, stored: Tensors) -> None:
-    require_unquantised(types_of(stored), source.path)
+def _by_tensor(weights: Iterable[str], source: ModelSource) -> dict[str, list[str]]:
+    """The names of a checkpoint's tensors, each with those of the weights that it holds, in the order of its rows."""
+    fused = family_of(source.config).fused
+    holder = {part: whole for whole, parts in fused.items() for part in parts}
+    tensors = {}
+    for weight in weights:
+        part = next((word for word in weight.split(".") if word in holder), "")
+        if part:
+            tensors[weight.replace(part, holder[part])] = [weight.replace(part, one) for one in fused[holder[part]]]
+        else:
+            tensors[weight] = [weight]
+    return tensors
+
+
+def _places(abstract: Decoder, source: ModelSource) -> dict[str, _Place]:
     shapes = {
         name: part.shape
         for path, leaf in jax.tree.leaves_with_path(abstract)
         for name, part in _tensors(path, np.broadcast_to(0, leaf.shape))
     }
+    places = {}
+    for name, weights in _by_tensor(shapes, source).items():
+        *first_rows, rows = accumulate((shapes[weight][0] for weight in weights), initial=0)
+        for weight, first_row in zip(weights, first_rows, strict=True):
+            places[weight] = _Place(name, (rows, *shapes[weight][1:]), first_row)
+    return places
+
+
+def _check_tensors(source: ModelSource, shapes: dict[str, tuple[int, ...]], stored: Tensors) -> None:
+    require_unquantised(types_of(stored), source.path)
     for name, shape in shapes.items():
         require(name in stored, f"{source.path} lacks the tensor {name}, which its config.json calls for.")
         found = tuple(stored[name].get_shape())

@@ -45,10 +45,11 @@ class Policy:
     def log_probs(self, prompt_ids: Ids, completion_ids: Ids) -> Float[np.ndarray, " completion"]:
         """The log-prob of each completion token, over the model's full vocabulary."""
         ids = self._checked(prompt_ids, completion_ids)
-        context = self._weights().architecture.context
+        decoder = self._weights().for_length(len(ids))
+        context = decoder.architecture.context
         require(len(ids) <= context, f"{len(ids)} tokens do not fit the model's context of {context}.")
         stream, _ = build_stream([ids], stream_size(len(ids)))
-        log_probs = _next_token_log_probs(self._weights(), stream, self._sampler.hardware.dtype)
+        log_probs = _next_token_log_probs(decoder, stream, self._sampler.hardware.dtype)
         return np.asarray(log_probs)[len(prompt_ids) - 1 : len(ids) - 1]
 
     def generate(
@@ -76,7 +77,8 @@ class Policy:
         decoding = Decoding(max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p)
         requests = [Request(prompt=self._encoded(prompt), noise=(seed, index)) for index, prompt in enumerate(prompts)]
         tokenizer = self._tokenizer
-        groups = self._sampler.generate(self._weights(), requests, decoding, samples)
+        longest = max((len(request.prompt) for request in requests), default=0) + max_new_tokens
+        groups = self._sampler.generate(self._weights().for_length(longest), requests, decoding, samples)
         return [
             [Reply(**vars(one), text=completion_text(one, tokenizer) if tokenizer else None) for one in group]
             for group in groups
@@ -101,7 +103,7 @@ class Policy:
 def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
     """Loads a model from a hub id or a folder, to compute in "float32" or "bfloat16".
 
-    It may be a Qwen2.5, Qwen3 or Llama model, or a PEFT adapter for one.
+    It may be a model of any supported family, or a PEFT adapter for one.
     """
     require(dtype in ("float32", "bfloat16"), f'dtype must be "float32" or "bfloat16", not {dtype!r}.')
     checked_dtype: Any = dtype

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from grpo_jax.kernels.interface import Cache, CacheForm, Heads, KeyValues, Seating, Step, StreamAttention
+from grpo_jax.kernels.interface import Cache, CacheForm, CacheShape, Heads, KeyValues, Seating, Step, StreamAttention
 from grpo_jax.kernels.products import project
 from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.decoder import Decoder, Hidden, Layer
+from grpo_jax.models.decoder import Decoder, Hidden, Layer, of_layer
 from grpo_jax.models.rope import Rotation, rotation_at
 from grpo_jax.models.stream import Stream
 from grpo_jax.runtime.sharding import join_over_tensor, spec, weight_specs
@@ -68,6 +68,12 @@ def abstract_state(architecture: Architecture, setup: Setup) -> State:
     return State([tuple(placed(x, setup.cache_spec) for x in arrays)] * architecture.layers, placed(last, WHOLE))
 
 
+def decoding_windows(model: Architecture, shape: CacheShape) -> list[int | None]:
+    """For each kind of attention its window, or None if that would hide nothing that the cache can hold."""
+    longest = shape.prompt_length + shape.own_length
+    return [kind.window if kind.window and kind.window < longest else None for kind in model.kinds]
+
+
 def prefill(
     weights: SamplerWeights,
     state: State,
@@ -77,10 +83,10 @@ def prefill(
     setup: Setup,
 ) -> State:
     """Fill the prompts' `entries` from a stream. `places` is padded with each prompt's last place."""
-    x, rotation = _embed(weights.ends, stream, setup.mesh)
-    caches = []
-    for layer, old in zip(weights.layers, state.caches, strict=True):
-        x, stored = prefill_layer(layer, old, x, rotation, stream.reach, places, entries, setup)
+    x, rotations = _embed(weights.ends, stream, setup.mesh)
+    model, caches = weights.ends.architecture, []
+    for index, (layer, old) in enumerate(zip(weights.layers, state.caches, strict=True)):
+        x, stored = prefill_layer(layer, old, x, index, rotations, stream, places, entries, model, setup)
         caches.append(stored)
     return State(caches, _store_last_hidden(weights.ends, state.last_hidden, x, places, entries))
 
@@ -93,25 +99,35 @@ def _embed(ends: Decoder, stream: Stream, mesh: Mesh) -> tuple[Hidden, Rotation]
     return embed(ends, jnp.asarray(stream.ids)), rotation_at(jnp.asarray(stream.positions), ends.architecture)
 
 
-@partial(jax.jit, static_argnames="setup", donate_argnames="old")
+@partial(jax.jit, static_argnames=("model", "setup"), donate_argnames="old")
 def prefill_layer(
-    layer: Layer, old: Cache, x: Hidden, rotation: Rotation, reach: Array, places: Array, entries: Array, setup: Setup
+    layer: Layer,
+    old: Cache,
+    x: Hidden,
+    index: int,
+    rotations: Rotation,
+    stream: Stream,
+    places: Array,
+    entries: Array,
+    model: Architecture,
+    setup: Setup,
 ) -> tuple[Hidden, Cache]:
-    def on_device(layer: Layer, old: Cache, *shared: Any) -> tuple[Hidden, Cache]:
-        x, rotation, reach, places, entries = shared
+    def on_device(layer: Layer, old: Cache, shared: Any) -> tuple[Hidden, Cache]:
+        x, (rotation, window), reach, places, entries = shared
 
         def attend(q: Heads, k: KeyValues, v: KeyValues) -> tuple[Heads, Cache]:
-            return setup.prefill_attention(q, k, v, reach), setup.cache.store_prompts(old, k, v, places, entries)
+            attended = setup.prefill_attention(q, k, v, reach, window)
+            return attended, setup.cache.store_prompts(old, k, v, places, entries)
 
         return layer(x, rotation, attend)
 
     return jax.shard_map(
         on_device,
         mesh=setup.mesh,
-        in_specs=(weight_specs(layer, setup.mesh), setup.cache_spec, *[WHOLE] * 5),
+        in_specs=(weight_specs(layer, setup.mesh), setup.cache_spec, WHOLE),
         out_specs=(WHOLE, setup.cache_spec),
         check_vma=False,
-    )(layer, old, x, rotation, reach, places, entries)
+    )(layer, old, (x, of_layer(index, rotations, jnp.asarray(stream.positions), model), stream.reach, places, entries))
 
 
 @jax.jit
@@ -153,6 +169,7 @@ def _decode(
     ends, index = weights.ends, jnp.arange(len(rows.live))
     # A table, or the compiler would work out the sines again for every head of every layer.
     cosines, sines = rotation_at(jnp.arange(form.shape.prompt_length + form.shape.own_length), ends.architecture)
+    windows = decoding_windows(ends.architecture, form.shape)
 
     def append(rows: Drafts, hidden: Hidden, where: Bool[Array, " rows"]) -> Drafts:
         logits = join_over_tensor(project(hidden, ends.head), axis=1)[:, : rules.vocabulary]
@@ -173,10 +190,10 @@ def _decode(
         caches, rows = state
         step = form.plan(Step(seating, jnp.maximum(rows.lengths - 1, 0), rows.live))
         positions = seating.prompt_lengths[seating.prompt] + step.written
-        rotation = (cosines[positions], sines[positions])
+        rotations = list(zip(cosines[:, positions], sines[:, positions], strict=True))
         x, updated = ends.embed(rows.ids[index, step.written]), []
-        for layer, cache in zip(weights.layers, caches, strict=True):
-            x, cache = _decode_layer(layer, x, rotation, cache, step, form)
+        for layer, kind, cache in zip(weights.layers, ends.architecture.layer_kinds, caches, strict=True):
+            x, cache = _decode_layer(layer, x, rotations[kind], cache, step._replace(window=windows[kind]), form)
             updated.append(cache)
         return updated, append(rows, ends.norm(x), rows.live)
 

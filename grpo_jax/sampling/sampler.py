@@ -12,7 +12,7 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.sampling.layout import lay_out, local_replicas, on_replica
-from grpo_jax.sampling.programs import Rules
+from grpo_jax.sampling.programs import Rules, decoding_windows
 from grpo_jax.sampling.queue import Completion, Finished, Queue, Request
 from grpo_jax.sampling.shapes import cache_shape, queue_sizes, replica_setup
 from grpo_jax.sampling.tokens import Decoding
@@ -48,7 +48,8 @@ class Sampler:
             return
         model, hardware = decoder.architecture, self.hardware
         shape = cache_shape(model, hardware, longest, -(-queued // len(replicas)), decoding, samples)
-        form = choose_cache(hardware, model.head_shape(hardware.dtype, hardware.sampler_mesh.shape[TENSOR]), shape)
+        heads = model.head_shape(hardware.dtype, hardware.sampler_mesh.shape[TENSOR])
+        form = choose_cache(hardware, heads, shape, windows=any(decoding_windows(model, shape)))
         sizes, replicas = queue_sizes(hardware, shape, decoding), replicas[: len(requests)]
         if not replicas:
             return

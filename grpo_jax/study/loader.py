@@ -22,12 +22,13 @@ class Loader:
     grader: Grader
     prompt: PromptConfig
     own_grader: OwnGrader | None = None
+    longest: int = 0
     pinned: dict[str, str] = field(default_factory=dict)
     _sources: dict[str, ModelSource] = field(default_factory=dict)
     _tokenizers: dict[str, Tokenizer] = field(default_factory=dict)
 
     def source(self, model: str) -> ModelSource:
-        return self._sources.setdefault(model, ModelSource(model, self.pinned))
+        return self._sources.setdefault(model, ModelSource(model, self.pinned, longest=self.longest))
 
     def responder(self, model: str) -> Responder:
         if model not in self._tokenizers:

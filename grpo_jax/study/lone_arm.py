@@ -54,7 +54,14 @@ class LoneArm:
             config = replace(config, dtype=identity.read_identity(folder)["identity"].get("hardware", {}).get("dtype"))
         hardware = find_hardware(config, folder)
         pinned = pinned_revisions(folder)
-        loader = Loader(hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=prompt, pinned=pinned)
+        loader = Loader(
+            hardware=hardware,
+            grader=grader,
+            own_grader=task.own_grader,
+            prompt=prompt,
+            longest=settings.longest,
+            pinned=pinned,
+        )
         capacity.check_fit(model, loader, settings, training=True)
         usable = checks.usable_splits(algorithm, splits, settings.sft, settings, loader)
         (self._arm,) = plan_training(settings, {algorithm: usable})

@@ -67,7 +67,12 @@ def run_study(settings: Settings, task: Task, *, console: Console, command: Sequ
     with Grader(version=version) as grader:
         pinned = {} if settings.dry_run else hosts.on_first(lambda: pinned_revisions(locate(settings.run_dir)))
         loader = Loader(
-            hardware=hardware, grader=grader, own_grader=task.own_grader, prompt=settings.prompt, pinned=pinned
+            hardware=hardware,
+            grader=grader,
+            own_grader=task.own_grader,
+            prompt=settings.prompt,
+            longest=settings.longest,
+            pinned=pinned,
         )
         examiner = Examiner(
             loader=loader, decoding=settings.scoring_decoding, samples=settings.evaluation.samples, display=display

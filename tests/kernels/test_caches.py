@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from grpo_jax.kernels.choice import choose_cache
 from grpo_jax.kernels.forms import cache_form
-from grpo_jax.kernels.interface import CacheShape, Seating, Step
+from grpo_jax.kernels.interface import CacheShape, HeadShape, Seating, Step
 from tests import tiny
 
 SHAPE = CacheShape(slots=4, prompts=3, samples=2, prompt_length=128, own_length=64)
@@ -17,9 +18,18 @@ STEPS, LIVE = 3, np.array([True, True, True, False])
 
 
 @pytest.mark.parametrize(
-    ("name", "emulate"), [("plain", None), ("plain", "gpu"), ("cudnn", "gpu"), ("paged", "tpu")], ids=str
+    ("name", "emulate", "window"),
+    [
+        *(
+            (*form, window)
+            for form in [("plain", None), ("plain", "gpu"), ("cudnn", "gpu")]
+            for window in (None, 2, 70)
+        ),
+        ("paged", "tpu", None),
+    ],
+    ids=str,
 )
-def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, cudnn_stand_in):
+def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, window, cudnn_stand_in):
     form, random = cache_form(name, tiny.hardware(emulate=emulate, dtype="bfloat16"), SHAPE), np.random.default_rng(0)
     prompts, own = (random.normal(size=(2, *size, 2, 16)).astype(jnp.bfloat16) for size in ((200,), (STEPS, 4)))
     queries = random.normal(size=(STEPS, 4, 6, 16)).astype(jnp.bfloat16).astype(np.float32)
@@ -30,7 +40,7 @@ def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, cudnn_stand_in)
     @jax.jit
     def decode(prompts, own, queries, seating):
         def one(cache, index):
-            step = form.plan(Step(seating, index * LIVE, jnp.asarray(LIVE)))
+            step = form.plan(Step(seating, index * LIVE, jnp.asarray(LIVE), window=window))
             return form.attend(queries[index], *own[:, index], cache, step)[::-1]
 
         cache = tuple(jnp.zeros(x.shape, x.dtype) for x in form.abstract(2, 16))
@@ -41,7 +51,16 @@ def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, cudnn_stand_in)
     assert np.isfinite(found).all()
     for step, row in np.ndindex(STEPS, 3):
         prompt = prompts[:, places[PROMPT_OF[row], : LENGTHS[PROMPT_OF[row]]]]
-        keys, values = np.concatenate([prompt, own[:, : step + 1, row]], axis=1).astype(float).repeat(3, axis=2)
+        seen = np.concatenate([prompt, own[:, : step + 1, row]], axis=1)[:, -(window or 0) :]
+        keys, values = seen.astype(float).repeat(3, axis=2)
         weights = np.exp(np.einsum("hd,khd->hk", queries[step, row] / 4, keys))
         expected = np.einsum("hk,khd->hd", weights / weights.sum(axis=1, keepdims=True), values)
         np.testing.assert_allclose(found[step, row], expected, atol=8e-3)
+
+
+@pytest.mark.parametrize("named", [None, "paged"])
+def test_a_kernel_with_no_windows_gives_way_only_where_there_are_some(named):
+    hardware = tiny.hardware(emulate="tpu", dtype="bfloat16", decode_attention=named)
+    heads = HeadShape(heads=2, kv_heads=2, dim=16, dtype="bfloat16")
+    chosen = [type(choose_cache(hardware, heads, SHAPE, windows=windows)).__name__ for windows in (False, True)]
+    assert chosen == ["PagedCache", "DenseCache"]

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from grpo_jax.kernels.cpu.blockwise import blockwise_attention
 from grpo_jax.kernels.forms import stream_form
+from grpo_jax.kernels.interface import Window
 from grpo_jax.kernels.products import product
 from grpo_jax.kernels.saving import is_saved
 from grpo_jax.models.filling import fill_streams
@@ -32,20 +33,22 @@ def assert_same_with_gradients(fast, plain, *arguments):
         np.testing.assert_allclose(found, expected, atol=3e-5, rtol=1e-4)
 
 
+@pytest.mark.parametrize("size", [None, 40])
 @pytest.mark.parametrize("form", ["cpu", "blockwise", "splash", "cudnn"])
-def test_every_form_is_masked_softmax_attention(form, cudnn_stand_in, monkeypatch):
+def test_every_form_is_masked_softmax_attention(form, size, cudnn_stand_in, monkeypatch):
     """Two lanes, of three blocks each. Splash attention is interpreted."""
     monkeypatch.setattr("grpo_jax.kernels.cpu.blockwise.has_kernels", lambda _: False)
     prompt = random_ids(70)
     sequences = sorted(
         [prompt + random_ids(length, seed=length) for length in (3, 100, 150)] + [random_ids(20, seed=1)]
     )
-    reach = np.concatenate([build_stream(sequences, 384)[0].reach, 384 + build_stream(sequences[1:3], 384)[0].reach])
-    index = np.arange(768)
-    mask = (index <= index[:, None]) & (index[:, None] < reach)
+    lanes, index = [build_stream(held, 384)[0] for held in (sequences, sequences[1:3])], np.arange(768)
+    reach, positions = np.append(lanes[0].reach, 384 + lanes[1].reach), np.append(*(one.positions for one in lanes))
+    mask = (index <= index[:, None]) & (index[:, None] < reach) & (positions[:, None] - positions < (size or 768))
+    window = size and Window(jnp.asarray(positions), jnp.asarray(positions + size))
     attention = blockwise_attention if form == "cpu" else stream_form(form, tiny.hardware(emulate="gpu"), 384)
     assert_same_with_gradients(
-        lambda q, k, v: attention(q, k, v, jnp.asarray(reach)),
+        lambda q, k, v: attention(q, k, v, jnp.asarray(reach), window),
         lambda q, k, v: jax.nn.dot_product_attention(q, k, v, mask=mask[None]),
         normal(0, 768, 4, 8),
         normal(1, 768, 2, 8),

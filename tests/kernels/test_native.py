@@ -60,11 +60,12 @@ def test_threads_and_other_rows_change_no_bit_of_a_product(dtype):
     np.testing.assert_array_equal(np.concatenate(parts), multiply(left))
 
 
+@pytest.mark.parametrize("window", [37, 1000])
 @pytest.mark.parametrize(("tokens", "heads", "kv_heads", "dim"), [(384, 6, 2, 64), (349, 7, 1, 8), (345, 2, 2, 80)])
-def test_stream_attention_and_its_gradient_are_masked_softmax_attention(dtype, tokens, heads, kv_heads, dim):
+def test_stream_attention_and_its_gradient_are_masked_softmax_attention(dtype, tokens, heads, kv_heads, dim, window):
     sequences = [random_ids(70) + random_ids(length, seed=length) for length in (3, 100, 150)] + [random_ids(20, 1)]
-    reach, index = build_stream(sorted(sequences), tokens)[0].reach, np.arange(tokens)
-    mask = (index <= index[:, None]) & (index[:, None] < reach)
+    (_, positions, reach), index = build_stream(sorted(sequences), tokens)[0], np.arange(tokens)
+    mask = (index <= index[:, None]) & (index[:, None] < reach) & (positions[:, None] - positions < window)
 
     def plain(*arrays):
         return jax.nn.dot_product_attention(*(x.astype(jnp.float32) for x in arrays), mask=mask[None], scale=1.0)
@@ -77,7 +78,7 @@ def test_stream_attention_and_its_gradient_are_masked_softmax_attention(dtype, t
         return [x.astype(jnp.float32) for x in (output, *pull_back(cotangent))]
 
     # As arguments: XLA takes a minute to work attention out over constants.
-    forms = (lambda *qkv: stream_attention(*qkv, reach), plain)
+    forms = (lambda *qkv: stream_attention(*qkv, np.stack([reach, positions, positions + window])), plain)
     results = jax.jit(lambda *qkv: [with_gradients(form, *qkv) for form in forms])(queries, keys, values)
     for found, expected in zip(*jax.device_get(results), strict=True):
         np.testing.assert_allclose(found, expected, atol=(1e-5 if dtype == "float32" else 2e-2) * abs(expected).max())
@@ -85,7 +86,7 @@ def test_stream_attention_and_its_gradient_are_masked_softmax_attention(dtype, t
 
 @pytest.mark.parametrize(("group", "dim"), [(3, 64), (7, 8), (1, 136)])
 def test_paged_attention_is_one_softmax_over_the_live_tokens_of_both_caches(dtype, group, dim):
-    seen = [([1, 1, 0, 0], [1, 64, 130, 0]), ([2, 0, 1, 1], [65, 192, 1, 0])]
+    seen = [([1, 1, 0, 0], [1, 64, 130, 0], [0, 70, 65, 0]), ([2, 0, 1, 1], [65, 192, 1, 0], [0, 3, 0, 0])]
     queries, shape = normal(0, 4, 2, group, dim) * 3 * dim**-0.5, (2, 2, 3, 3 * PAGE, 2, dim)
     tokens = normal(1, *shape, dtype=dtype)
     paged = tokens.view(np.uint16 if dtype == "bfloat16" else dtype).reshape(2, 2, 3, 3, PAGE, 2, dim)
@@ -95,7 +96,10 @@ def test_paged_attention_is_one_softmax_over_the_live_tokens_of_both_caches(dtyp
     ]
     found = np.asarray(paged_attention(queries, *caches))
     for row in range(3):
-        parts = [cache[:, entries[row], : lengths[row]] for cache, (entries, lengths) in zip(tokens, seen, strict=True)]
+        parts = [
+            cache[:, entries[row], firsts[row] : lengths[row]]
+            for cache, (entries, lengths, firsts) in zip(tokens, seen, strict=True)
+        ]
         keys, values = np.concatenate(parts, axis=1).astype(float)
         weights = np.exp(np.einsum("hqd,khd->hqk", queries[row], keys))
         expected = np.einsum("hqk,khd->hqd", weights / weights.sum(axis=-1, keepdims=True), values)
@@ -113,20 +117,21 @@ def test_other_types_are_refused_by_the_kernel_and_multiplied_by_xla():
 
 def test_shapes_and_pages_that_do_not_fit_are_refused():
     queries, keys, values = normal(0, 1, 1, 1, 8), normal(1, 2, 1, 1, 8, PAGE), normal(2, 2, 1, 1, PAGE, 8)
-    heads, reach = normal(3, 4, 3, 8), np.arange(1, 5, dtype=np.int32)
+    heads, reach = normal(3, 4, 3, 8), np.arange(12, dtype=np.int32).reshape(3, 4)
 
-    def paged(entry=0, length=1, keys=keys):
-        return paged_attention(queries, Pages(keys, values, np.int32([entry]), np.int32([length])))
+    def paged(entry=0, length=1, keys=keys, first=0):
+        return paged_attention(queries, Pages(keys, values, *np.int32([[entry], [length], [first]])))
 
     for call, message in [
         (lambda: matrix_product("ik,jk->ij", normal(0, 3, 4), normal(0, 3, 5), "float32"), "shapes do not match"),
         (lambda: paged(entry=2), "outside the cache"),
         (lambda: paged(entry=-1), "outside the cache"),
         (lambda: paged(length=PAGE + 1), "outside the cache"),
+        (lambda: paged(first=-1), "outside the cache"),
         (lambda: paged(keys=values), "shapes do not match"),
         (lambda: paged(keys=keys.astype(np.float16)), "must all be float32"),
         (lambda: stream_attention(heads, heads[:, :2], heads[:, :2], reach), "shapes do not match"),
-        (lambda: stream_attention(heads, heads, heads, reach[:2]), "shapes do not match"),
+        (lambda: stream_attention(heads, heads, heads, reach[:, :2]), "shapes do not match"),
         (lambda: stream_attention(heads, *[heads.astype(np.float16)] * 2, reach), "must both be float32"),
     ]:
         with pytest.raises(Exception, match=message):

@@ -31,12 +31,15 @@ def test_qwens_real_configs_are_read(real_data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"rope_scaling": {"type": "longrope", "factor": 4}}, "'longrope' is not supported"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 4}}, "'dynamic' is not supported"),
         ({"rope_scaling": {"type": "linear"}}, "has no 'factor'"),
         ({"rope_scaling": {"type": "yarn", "factor": "4"}}, "positive number, not '4'"),
         ({"model_type": "gpt2"}, "'gpt2' is not supported"),
-        ({"use_sliding_window": True, "max_window_layers": 1}, "Sliding"),
-        ({"use_sliding_window": True, "layer_types": ["full_attention", "sliding_attention"]}, "Sliding"),
+        ({"model_type": "granitemoe", "num_local_experts": 32}, "is a mixture of experts"),
+        ({"model_type": "qwen3_moe", "num_experts": 128}, "is a mixture of experts"),
+        ({"model_type": "gemma3_text", "final_logit_softcapping": 30.0}, "sets final_logit_softcapping"),
+        ({"layer_types": ["full_attention", "linear_attention"]}, "'linear_attention' are not supported"),
+        ({"layer_types": ["full_attention"]}, "lacks some layers"),
     ],
 )
 def test_what_is_not_supported_is_refused(change, message):
@@ -47,7 +50,7 @@ def test_what_is_not_supported_is_refused(change, message):
 def test_rotary_angles_are_exact_at_far_positions():
     positions = np.array([257, 2049, 4095])
     cos, _ = rotation_at(jax.numpy.asarray(positions), parse_architecture(QWEN))
-    np.testing.assert_allclose(cos[:, 0, 0], np.cos(positions), atol=1e-5)
+    np.testing.assert_allclose(cos[0, :, 0, 0], np.cos(positions), atol=1e-5)
 
 
 @pytest.mark.parametrize(

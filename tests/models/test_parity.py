@@ -31,7 +31,7 @@ def test_far_positions_are_told_apart(name, dtype, tolerance, golden, one_device
 def test_each_option_of_rope_scaling_turns_as_in_transformers(name, golden):
     expected = golden("ropes")[name]
     cos, sin = rotation_at(np.array([1]), parse_architecture(CONFIGS["qwen2-tied"] | ROPES[name]))
-    np.testing.assert_allclose(np.arctan2(sin, cos)[0, 0], expected["frequencies"], rtol=1e-5)
+    np.testing.assert_allclose(np.arctan2(sin, cos)[0, 0, 0], expected["frequencies"], rtol=1e-5)
     np.testing.assert_allclose(np.hypot(sin, cos), expected["gain"], rtol=1e-6)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from grpo_jax.kernels.cpu.library import has_kernels
 from grpo_jax.kernels.cpu.stream_attention import stream_attention
-from grpo_jax.kernels.interface import MASKED
+from grpo_jax.kernels.interface import MASKED, Window
 from grpo_jax.kernels.products import product
 from grpo_jax.kernels.saving import saved
 
@@ -18,7 +19,12 @@ BLOCK = 128
 
 Queries = Float[Array, "blocks kv_heads rows dim"]
 Keys = Float[Array, "blocks kv_heads block dim"]
-Reach = Int[Array, "blocks block"]
+
+
+class Mask(NamedTuple):
+    reach: Int[Array, "blocks block"]
+    positions: Int[Array, "blocks block"]
+    ends: Int[Array, "blocks block"]
 
 
 def blockwise_attention(
@@ -26,11 +32,13 @@ def blockwise_attention(
     keys: Float[Array, "tokens kv_heads dim"],
     values: Float[Array, "tokens kv_heads dim"],
     reach: Int[Array, " tokens"],
+    window: Window | None = None,
 ) -> Float[Array, "tokens heads dim"]:
-    """Token i attends to each token j with j <= i < reach[j]. Products run in the type of the keys."""
+    """The `StreamAttention` of a CPU."""
     tokens, heads, dim = queries.shape
+    mask = jnp.stack([reach, *(window or Window(jnp.zeros_like(reach), jnp.ones_like(reach)))])
     if has_kernels(keys.dtype):
-        return stream_attention(queries * dim**-0.5, keys, values, reach)
+        return stream_attention(queries * dim**-0.5, keys, values, mask)
     kv_heads = keys.shape[1]
     block = math.gcd(tokens, BLOCK)
 
@@ -38,30 +46,33 @@ def blockwise_attention(
         return x.reshape(-1, block, kv_heads, x.shape[1] // kv_heads, dim).transpose(0, 2, 3, 1, 4)
 
     blocked = (in_blocks(x).reshape(tokens // block, kv_heads, -1, dim) for x in (queries * dim**-0.5, keys, values))
-    output = _attend(*blocked, reach.reshape(-1, block))
+    output = _attend(*blocked, Mask(*mask.reshape(3, -1, block)))
     return output.reshape(-1, heads, block, dim).transpose(0, 2, 1, 3).reshape(tokens, heads, dim)
 
 
-def _visible_blocks(reach: Reach) -> tuple[Int[Array, "blocks blocks"], Int[Array, " blocks"]]:
+def _visible_blocks(mask: Mask) -> tuple[Int[Array, "blocks blocks"], Int[Array, " blocks"]]:
     """For each block of queries, the blocks of keys with the visible ones first, and how many are visible."""
-    index = jnp.arange(len(reach))
-    visible = (index <= index[:, None]) & (reach.max(axis=1) > index[:, None] * reach.shape[1])
+    index = jnp.arange(len(mask.reach))
+    visible = (index <= index[:, None]) & (mask.reach.max(axis=1) > index[:, None] * mask.reach.shape[1])
+    visible &= mask.positions.min(axis=1)[:, None] < mask.ends.max(axis=1)
     return jnp.argsort(~visible, axis=1), visible.sum(axis=1)
 
 
-def _seen(reach: Reach, rows: int, row: Array, column: Array) -> Bool[Array, "rows block"]:
-    block = reach.shape[1]
-    i = (row * block + jnp.arange(rows) % block)[:, None]
-    return (column * block + jnp.arange(block) <= i) & (i < reach[column])
+def _seen(mask: Mask, rows: int, row: Array, column: Array) -> Bool[Array, "rows block"]:
+    block = mask.reach.shape[1]
+    place = (jnp.arange(rows) % block)[:, None]
+    i = row * block + place
+    in_window = mask.positions[row][place] < mask.ends[column]
+    return (column * block + jnp.arange(block) <= i) & (i < mask.reach[column]) & in_window
 
 
 @jax.custom_vjp
-def _attend(queries: Queries, keys: Keys, values: Keys, reach: Reach) -> Queries:
-    return _attend_forward(queries, keys, values, reach)[0]
+def _attend(queries: Queries, keys: Keys, values: Keys, mask: Mask) -> Queries:
+    return _attend_forward(queries, keys, values, mask)[0]
 
 
-def _attend_forward(queries: Queries, keys: Keys, values: Keys, reach: Reach) -> tuple[Queries, tuple[Array, ...]]:
-    columns, counts = _visible_blocks(reach)
+def _attend_forward(queries: Queries, keys: Keys, values: Keys, mask: Mask) -> tuple[Queries, tuple[Any, ...]]:
+    columns, counts = _visible_blocks(mask)
 
     def attend_row(row: Array) -> tuple[Array, Array]:
         query = queries[row]
@@ -70,7 +81,7 @@ def _attend_forward(queries: Queries, keys: Keys, values: Keys, reach: Reach) ->
             peak, total, output = running
             column = columns[row, nth]
             scores = product("hqd,hkd->hqk", query, keys[column], keys.dtype)
-            scores = jnp.where(_seen(reach, query.shape[1], row, column), scores, MASKED)
+            scores = jnp.where(_seen(mask, query.shape[1], row, column), scores, MASKED)
             new_peak = jnp.maximum(peak, scores.max(axis=-1, keepdims=True))
             weights, decay = jnp.exp(scores - new_peak), jnp.exp(peak - new_peak)
             output = output * decay + product("hqk,hkd->hqd", weights, values[column], keys.dtype)
@@ -81,13 +92,13 @@ def _attend_forward(queries: Queries, keys: Keys, values: Keys, reach: Reach) ->
         return output / total, peak + jnp.log(total)
 
     output, log_total = map(saved, jax.lax.map(attend_row, jnp.arange(len(queries))))
-    return output, (queries, keys, values, reach, output, log_total)
+    return output, (queries, keys, values, mask, output, log_total)
 
 
-def _attend_backward(kept: tuple[Array, ...], cotangent: Queries) -> tuple[Queries, Keys, Keys, None]:
+def _attend_backward(kept: tuple[Any, ...], cotangent: Queries) -> tuple[Queries, Keys, Keys, None]:
     """Scores are held transposed, so that every product sums over its left operand's last axis, as a CPU needs."""
-    queries, keys, values, reach, output, log_total = kept
-    columns, counts = _visible_blocks(reach)
+    queries, keys, values, mask, output, log_total = kept
+    columns, counts = _visible_blocks(mask)
     expected, log_total = (cotangent * output).sum(axis=-1)[:, :, None], log_total.swapaxes(2, 3)
     times, turned_keys = partial(product, dtype=keys.dtype), keys.swapaxes(2, 3)
 
@@ -98,7 +109,7 @@ def _attend_backward(kept: tuple[Array, ...], cotangent: Queries) -> tuple[Queri
             d_query, d_keys, d_values = running
             column = columns[row, nth]
             scores = times("hkd,hqd->hkq", keys[column], query)
-            weights = jnp.exp(jnp.where(_seen(reach, query.shape[1], row, column).T, scores, MASKED) - log_total[row])
+            weights = jnp.exp(jnp.where(_seen(mask, query.shape[1], row, column).T, scores, MASKED) - log_total[row])
             d_scores = weights * (times("hkd,hqd->hkq", values[column], d_output) - expected[row])
             return (
                 d_query + times("hdk,hkq->hdq", turned_keys[column], d_scores),

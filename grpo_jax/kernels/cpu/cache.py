@@ -12,7 +12,7 @@ from jaxtyping import Array, Int
 from grpo_jax.kernels.cpu.calls import Pages, paged_attention
 from grpo_jax.kernels.cpu.library import has_kernels
 from grpo_jax.kernels.interface import MASKED, PAGE, Cache, CacheForm, Grouped, Heads, KeyValues, Step
-from grpo_jax.kernels.plain import LogMass, by_prompt, merged, prompts_in_use
+from grpo_jax.kernels.plain import First, LogMass, by_prompt, first_by_query, merged, prompts_in_use
 from grpo_jax.kernels.products import product
 
 FEW_PAGES = 8
@@ -73,11 +73,14 @@ class CpuCache(CacheForm):
         )
         queries = queries.reshape(rows, kv_heads, -1, dim) * dim**-0.5
         if has_kernels():
-            of_prompt = Pages(cache[0], cache[1], seating.prompt, seating.prompt_lengths[seating.prompt] * step.live)
-            output = paged_attention(queries, of_prompt, Pages(*own, seating.slot, (step.written + 1) * step.live))
+            firsts = [jnp.zeros_like(step.written) if first is None else first for first in step.first_seen()]
+            lengths = seating.prompt_lengths[seating.prompt] * step.live, (step.written + 1) * step.live
+            of_prompt = Pages(cache[0], cache[1], seating.prompt, lengths[0], firsts[0])
+            output = paged_attention(queries, of_prompt, Pages(*own, seating.slot, lengths[1], firsts[1]))
         else:
-            shared = _attend(by_prompt(queries, seating), cache[:2], step.plan[0], keys.dtype)
-            output = merged(_attend(queries, own, step.plan[1], keys.dtype), shared, seating)
+            first_of_prompt, first_own = first_by_query(step, queries.shape[2])
+            shared = _attend(by_prompt(queries, seating), cache[:2], step.plan[0], first_of_prompt, keys.dtype)
+            output = merged(_attend(queries, own, step.plan[1], first_own, keys.dtype), shared, seating)
         return output.reshape(rows, -1, dim), (*cache[:2], *own)
 
 
@@ -98,7 +101,7 @@ def _live_pages(entries: Int[Array, " rows"], lengths: Int[Array, " rows"], page
     )
 
 
-def _attend(queries: Grouped, cache: Cache, live: LivePages, dtype: DTypeLike) -> tuple[Grouped, LogMass]:
+def _attend(queries: Grouped, cache: Cache, live: LivePages, first: First, dtype: DTypeLike) -> tuple[Grouped, LogMass]:
     """The attention output, and the log of its softmax's denominator."""
     rounds, at_once = live.row.shape
     # The bfloat16 kernel is the slower one for a few queries to a page.
@@ -109,7 +112,10 @@ def _attend(queries: Grouped, cache: Cache, live: LivePages, dtype: DTypeLike) -
             x.at[live.entry[index], live.page[index]].get(mode="promise_in_bounds").view(dtype) for x in cache
         )
         scores = product("phqd,phdk->phqk", queries[live.row[index]], keys, operands)
-        scores = jnp.where(jnp.arange(PAGE) < live.filled[index, :, None, None, None], scores, MASKED)
+        seen = jnp.arange(PAGE) < live.filled[index, :, None, None, None]
+        if first is not None:
+            seen &= PAGE * live.page[index, :, None, None, None] + jnp.arange(PAGE) >= first[live.row[index]]
+        scores = jnp.where(seen, scores, MASKED)
         peak = scores.max(axis=-1, keepdims=True)
         weights = jnp.exp(scores - peak)
         total = weights.sum(axis=-1, keepdims=True)

@@ -23,12 +23,13 @@ def matrix_product(subscripts: str, left: Array, right: Array, dtype: DTypeLike)
 
 
 class Pages(NamedTuple):
-    """Row r sees the first `lengths[r]` tokens of entry `entries[r]`."""
+    """Row r sees the tokens of entry `entries[r]` from `firsts[r]` up to `lengths[r]`."""
 
     keys: Num[Array, "entries pages kv_heads dim page"]
     values: Num[Array, "entries pages kv_heads page dim"]
     entries: Int[Array, " rows"]
     lengths: Int[Array, " rows"]
+    firsts: Int[Array, " rows"]
 
 
 def paged_attention(queries: Grouped, *caches: Pages) -> Grouped:

@@ -13,7 +13,7 @@ constexpr Index SUMS = PAGE / LANES;
 template <class Element>
 struct Page {
   const Element *keys, *values;  // [dim, PAGE] and [PAGE, dim]
-  Index filled;
+  Index first, filled;           // The places that the row sees.
 };
 
 // output[c] += the sum over r of weights[r] * matrix[r, c]. As much of `upcoming` is fetched as is read of `matrix`.
@@ -69,6 +69,7 @@ void attend_pages(const float* queries, Index group, Index dim, const std::vecto
       float* own = &scores[query * places + page * PAGE];
       const Element* upcoming = query == 0 ? pages[page].values : pages[std::min(page + 1, count - 1)].keys;
       add_weighted_rows(queries + query * dim, pages[page].keys, dim, PAGE, own, upcoming);
+      std::fill(own, own + pages[page].first, -INFINITY);
       std::fill(own + pages[page].filled, own + PAGE, -INFINITY);
     }
   std::fill_n(output, group * dim, 0.f);
@@ -82,32 +83,33 @@ void attend_pages(const float* queries, Index group, Index dim, const std::vecto
 }
 
 void check_caches(Floats queries, ffi::RemainingArgs caches) {
-  require(has_shape(queries, {ANY, ANY, ANY, ANY}) && caches.size() && caches.size() % 4 == 0,
-          "Paged attention takes grouped queries, and four arrays for each cache.");
+  require(has_shape(queries, {ANY, ANY, ANY, ANY}) && caches.size() && caches.size() % 5 == 0,
+          "Paged attention takes grouped queries, and five arrays for each cache.");
   const Index rows = queries.dimensions()[0], kv_heads = queries.dimensions()[1], dim = queries.dimensions()[3];
   const auto argument = [&](Index index) { return *caches.get<ffi::AnyBuffer>(index); };
   const auto type = argument(0).element_type();
-  for (size_t cache = 0; cache < caches.size(); cache += 4) {
+  for (size_t cache = 0; cache < caches.size(); cache += 5) {
     const auto keys = argument(cache), values = argument(cache + 1);
-    const auto entries = argument(cache + 2), lengths = argument(cache + 3);
+    const auto entries = argument(cache + 2), lengths = argument(cache + 3), firsts = argument(cache + 4);
     require((holds_floats(keys) || type == ffi::U16) && keys.element_type() == type && values.element_type() == type,
             "The caches must all be float32, or all bfloat16 or its bits.");
-    require(entries.element_type() == ffi::S32 && lengths.element_type() == ffi::S32,
-            "Entries and lengths must be int32.");
+    require(entries.element_type() == ffi::S32 && lengths.element_type() == ffi::S32 && firsts.element_type() == ffi::S32,
+            "Entries, lengths and first places must be int32.");
     require(has_shape(keys, {ANY, ANY, kv_heads, dim, PAGE}) &&
                 has_shape(values, {keys.dimensions()[0], keys.dimensions()[1], kv_heads, PAGE, dim}) &&
-                has_shape(entries, {rows}) && has_shape(lengths, {rows}),
+                has_shape(entries, {rows}) && has_shape(lengths, {rows}) && has_shape(firsts, {rows}),
             "A cache's shapes do not match the queries'.");
     for (Index row = 0; row < rows; ++row) {
       const Index entry = entries.typed_data<int32_t>()[row], length = lengths.typed_data<int32_t>()[row];
-      require(0 <= entry && entry < keys.dimensions()[0] && 0 <= length && length <= keys.dimensions()[1] * PAGE,
+      require(0 <= entry && entry < keys.dimensions()[0] && 0 <= length && length <= keys.dimensions()[1] * PAGE &&
+                  0 <= firsts.typed_data<int32_t>()[row],
               "A row's pages lie outside the cache.");
     }
   }
 }
 
 // Arguments: the queries [rows, kv_heads, group, dim]; then for each cache its keys, its values, each row's entry in
-// it, and how many of that entry's tokens the row sees.
+// it, and the end and the start of what the row sees of that entry.
 void paged_attention(ffi::ThreadPool pool, Floats queries, ffi::RemainingArgs caches, ffi::Result<Floats> output) {
   check_caches(queries, caches);
   const auto shape = queries.dimensions();
@@ -120,14 +122,15 @@ void paged_attention(ffi::ThreadPool pool, Floats queries, ffi::RemainingArgs ca
       const Index row = task % rows, head = task / rows;
       thread_local std::vector<Page<Element>> pages;
       pages.clear();
-      for (size_t cache = 0; cache < caches.size(); cache += 4) {
+      for (size_t cache = 0; cache < caches.size(); cache += 5) {
         const ffi::AnyBuffer keys = argument(cache), values = argument(cache + 1);
         const Index entry = argument(cache + 2).typed_data<int32_t>()[row];
         const Index length = argument(cache + 3).typed_data<int32_t>()[row];
-        for (Index page = 0; page * PAGE < length; ++page) {
+        const Index first = argument(cache + 4).typed_data<int32_t>()[row];
+        for (Index page = first / PAGE; first < length && page * PAGE < length; ++page) {
           const Index start = ((entry * keys.dimensions()[1] + page) * kv_heads + head) * PAGE * dim;
           pages.push_back({keys.reinterpret_data<Element>() + start, values.reinterpret_data<Element>() + start,
-                           std::min(PAGE, length - page * PAGE)});
+                           std::max<Index>(0, first - page * PAGE), std::min(PAGE, length - page * PAGE)});
         }
       }
       const Index start = (row * kv_heads + head) * group * dim;

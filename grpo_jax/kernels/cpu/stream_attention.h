@@ -1,4 +1,5 @@
-// Attention over a stream and its gradient: token i attends to each token j with j <= i < reach[j].
+// Attention over a stream and its gradient: token i attends to each token j with j <= i < reach[j]
+// and positions[i] < ends[j].
 // Each head is a task. In a block of scores, rows are keys and lanes are queries, so no sum runs across lanes.
 #pragma once
 
@@ -14,22 +15,31 @@ Lines<Element> head_of(const Element* data, ffi::Span<const int64_t> shape, Inde
 }
 
 struct Mask {
-  const int32_t* reach;
-  Index tokens;
+  const Index tokens;
+  const int32_t *reach, *positions, *ends;
 
-  // The first token of each block of keys that a block of queries sees any of.
+  explicit Mask(Indices rows)
+      : tokens(rows.dimensions()[1]), reach(rows.typed_data()), positions(reach + tokens), ends(positions + tokens) {}
+
+  // The first token of each block of keys that a block of queries may see any of.
   std::vector<Index> visible(Index query) const {
+    const auto most = [&](const int32_t* of, Index key) {
+      return *std::max_element(of + key, of + std::min(key + PANEL, tokens));
+    };
+    const int32_t earliest = *std::min_element(positions + query, positions + std::min(query + PANEL, tokens));
     std::vector<Index> keys;
     for (Index key = 0; key <= query; key += PANEL)
-      if (*std::max_element(reach + key, reach + std::min(key + PANEL, tokens)) > query) keys.push_back(key);
+      if (most(reach, key) > query && most(ends, key) > earliest) keys.push_back(key);
     return keys;
   }
 
   Vector hide(Vector scores, Index key, Index first_query) const {
+    if (key >= tokens) return splat(-INFINITY);
     Integers queries;
     for (Index lane = 0; lane < LANES; ++lane) queries[lane] = lane;
     queries += int32_t(first_query);
-    return (queries >= int32_t(key)) & (queries < (key < tokens ? reach[key] : 0)) ? scores : splat(-INFINITY);
+    const Integers at = load_bits<Integers>(positions + first_query, tokens - first_query);
+    return (queries >= int32_t(key)) & (queries < reach[key]) & (at < ends[key]) ? scores : splat(-INFINITY);
   }
 };
 
@@ -129,12 +139,12 @@ void differentiate_head(Lines<float> q, Lines<Element> k, Lines<Element> v, Mask
     }
 }
 
-void check_stream(Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values, Indices reach, Floats log_totals) {
+void check_stream(Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values, Indices rows, Floats log_totals) {
   require(holds_floats(keys) && values.element_type() == keys.element_type(),
           "Keys and values must both be float32, or both bfloat16.");
   const auto shape = queries.dimensions();
   require(shape.size() == 3 && has_shape(keys, {shape[0], ANY, shape[2]}) && values.dimensions() == keys.dimensions() &&
-              keys.dimensions()[1] && shape[1] % keys.dimensions()[1] == 0 && has_shape(reach, {shape[0]}) &&
+              keys.dimensions()[1] && shape[1] % keys.dimensions()[1] == 0 && has_shape(rows, {3, shape[0]}) &&
               has_shape(log_totals, {shape[1], shape[0]}),
           "A stream's shapes do not match.");
 }
@@ -153,11 +163,11 @@ void each_head(ffi::ThreadPool& pool, Floats queries, ffi::AnyBuffer keys, ffi::
   });
 }
 
-void stream_attention(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values, Indices reach,
+void stream_attention(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values, Indices rows,
                       ffi::Result<Floats> output, ffi::Result<Floats> log_totals) {
-  check_stream(queries, keys, values, reach, *log_totals);
+  check_stream(queries, keys, values, rows, *log_totals);
   require(output->dimensions() == queries.dimensions(), "The output must have the queries' shape.");
-  const Mask mask{reach.typed_data(), queries.dimensions()[0]};
+  const Mask mask(rows);
   each_head(pool, queries, keys, values, [&](auto in, Index head, auto q, auto k, auto v) {
     Sums sums(q.count, q.terms);
     attend_head<decltype(in)>(q, k, v, mask, sums, log_totals->typed_data() + head * mask.tokens);
@@ -167,16 +177,16 @@ void stream_attention(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys,
 
 // The gradients of keys and values are given for each head of the queries, so that no two tasks write to one place.
 void stream_attention_gradient(ffi::ThreadPool pool, Floats queries, ffi::AnyBuffer keys, ffi::AnyBuffer values,
-                               Indices reach, Floats cotangent, Floats log_totals, Floats expected,
+                               Indices rows, Floats cotangent, Floats log_totals, Floats expected,
                                ffi::RemainingRets gradients) {
-  check_stream(queries, keys, values, reach, log_totals);
+  check_stream(queries, keys, values, rows, log_totals);
   bool matching = cotangent.dimensions() == queries.dimensions() && expected.dimensions() == log_totals.dimensions();
   for (size_t index = 0; index < 3; ++index) {
     auto gradient = gradients.get<Floats>(index);
     matching = matching && gradient.has_value() && (*gradient)->dimensions() == queries.dimensions();
   }
   require(matching, "The gradients' shapes do not match the stream's.");
-  const Mask mask{reach.typed_data(), queries.dimensions()[0]};
+  const Mask mask(rows);
   each_head(pool, queries, keys, values, [&](auto in, Index head, auto q, auto k, auto v) {
     const auto d_output = head_of(cotangent.typed_data(), cotangent.dimensions(), head, queries.dimensions()[1]);
     Sums sums[] = {{q.count, q.terms}, {q.count, q.terms}, {q.count, q.terms}};
