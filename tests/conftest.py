@@ -55,7 +55,7 @@ def without_kernels(monkeypatch):
     """Programs are traced in XLA's own operations, as for an accelerator or a machine with no compiler."""
     import jax
 
-    monkeypatch.setattr("grpo_jax.kernels.cpu.library._load", frozenset)
+    monkeypatch.setattr("grpo_jax.kernels.cpu.library._load", lambda: False)
     jax.clear_caches()
     yield
     jax.clear_caches()

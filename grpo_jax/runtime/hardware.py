@@ -165,7 +165,7 @@ def _host_memory() -> int:
 
 
 def _has_bfloat16(chip: Any) -> bool:
-    """Without instructions for them, bfloat16 products are slower than float32 ones. A T4 and a V100 have none."""
+    """Without instructions for them, bfloat16 products are no faster than float32 ones. A T4 and a V100 have none."""
     if chip.platform == "cpu":
         cpuinfo = Path("/proc/cpuinfo")
         return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()

@@ -31,9 +31,7 @@ SIZES = st.integers(1, 70)
 
 @pytest.fixture(scope="module", params=["float32", "bfloat16"])
 def dtype(request):
-    assert library.has_kernels()
-    if not library.has_kernels(request.param):
-        pytest.skip("this processor has no bfloat16 products")
+    assert library.has_kernels(request.param)
     return jnp.dtype(request.param)
 
 
@@ -188,6 +186,6 @@ def test_the_switch_turns_them_off_in_silence(monkeypatch, recwarn):
 
 @pytest.mark.slow
 def test_the_kernels_are_right_with_avx2_alone():
-    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "float32"]
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "float32 or bfloat16"]
     done = subprocess.run(command, env=os.environ | {"CXX": "c++ -mno-avx512f"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

@@ -1,4 +1,4 @@
-"""Each family, on sequences longer than its window, against values that scripts/make_golden.py took from transformers."""
+"""Each family, on sequences longer than its window, against what scripts/make_golden.py took from transformers."""
 
 import jax
 import numpy as np

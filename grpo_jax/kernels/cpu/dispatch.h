@@ -14,15 +14,10 @@ void with_elements(ffi::AnyBuffer buffer, const Body& body) {
 
 template <class Body>
 void multiplying_in(bool bfloat16, const Body& body) {
-  if (bfloat16) {
-#ifdef __AVX512BF16__
+  if (bfloat16)
     body(InBFloat16{});
-#else
-    require(false, "This processor has no bfloat16 products.");
-#endif
-  } else {
+  else
     body(InFloat32{});
-  }
 }
 
 using Floats = ffi::Buffer<ffi::F32>;

@@ -34,15 +34,14 @@ def has_kernels(dtype: DTypeLike = jnp.float32) -> bool:
     if not compiling_for_cpu() or jnp.dtype(dtype).name not in TYPES:
         return False
     with _loading:
-        instructions = _load()
-    return ("__AVX512BF16__" if jnp.dtype(dtype) == jnp.bfloat16 else "__AVX2__") in instructions
+        return _load()
 
 
 @cache
-def _load() -> frozenset[str]:
-    """The compiler's macros, which name the instructions that the kernels use; none if there are no kernels."""
+def _load() -> bool:
+    """Whether the kernels could be built and registered."""
     if os.environ.get(SWITCH) == "0" or (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-        return frozenset()
+        return False
     name, *options = shlex.split(os.environ.get("CXX") or "c++")
     compiler = [name, "-march=native", *FLAGS, *options]
     try:
@@ -55,10 +54,10 @@ def _load() -> frozenset[str]:
             f"Install g++ or name a compiler in CXX; or set {SWITCH}=0 to do without them.",
             stacklevel=1,
         )
-        return frozenset()
+        return False
     for kernel in KERNELS:
         jax.ffi.register_ffi_target(f"grpo_jax_{kernel}", jax.ffi.pycapsule(library[f"grpo_jax_{kernel}"]))
-    return frozenset(macros.split())
+    return True
 
 
 def _built(compiler: list[str], macros: str) -> Path:

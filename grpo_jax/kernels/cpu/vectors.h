@@ -134,4 +134,23 @@ struct InBFloat16 {
 
   static Vector add_product(Vector sum, Vector a, Vector b) { return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b); }
 };
+#else
+// Without instructions for them, operands are rounded to bfloat16 as they are packed, and multiplied as float32.
+struct InBFloat16 : InFloat32 {
+  using Element = BFloat16;
+
+  static Vector read(const BFloat16* from, Index count) { return load(from, count); }
+
+  static Vector read(const float* from, Index count) {
+    using Bits = uint32_t __attribute__((vector_size(sizeof(Vector))));
+    const Vector x = load(from, count);
+    const Bits to_nearest_even = (Bits)x + 0x7FFF + ((Bits)x >> 16 & 1);
+    return x == x ? (Vector)(to_nearest_even & 0xFFFF0000) : x;
+  }
+
+  template <class From>
+  static void read_across(const From* from, Index /*stride*/, Index /*terms*/, Index count, Vector* to) {
+    to[0] = read(from, count), to[1] = read(from + LANES, count - LANES);
+  }
+};
 #endif
