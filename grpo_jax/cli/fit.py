@@ -19,7 +19,6 @@ from grpo_jax.runtime.absent import abstract_hardware, compile_only_hardware, co
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.machines import GIB, parse_machine
 from grpo_jax.runtime.sharding import TENSOR, make_mesh
-from grpo_jax.runtime.sizes import lane_length
 from grpo_jax.runtime.storage import locate, write_text
 from grpo_jax.study.display import Display
 from grpo_jax.study.settings import Settings
@@ -127,6 +126,5 @@ def _remarks(program: Program, text: str, model: Architecture, hardware: Hardwar
 
 def _estimated(settings: FitSettings, model: Architecture, hardware: Hardware) -> Iterator[Finding]:
     needs = footprint(model, hardware, settings.lora, reference=bool(settings.algo.kl_coef))
-    tokens = max(hardware.micro_batch_tokens, lane_length(settings.longest))
-    yield "sampling", needs.held + needs.sampler_weights + hardware.cache_bytes, ""
-    yield "update", needs.held + needs.update_weights + tokens * needs.update_a_token, ""
+    yield "sampling", needs.held + needs.sampling, ""
+    yield "update", needs.held + needs.update(hardware, settings.longest), ""

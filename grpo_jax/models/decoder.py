@@ -7,6 +7,7 @@ its device's share of the heads, the MLP and the vocabulary.
 
 from collections.abc import Callable
 from functools import partial
+from operator import getitem
 from typing import Any, TypeVar
 
 import jax
@@ -15,6 +16,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from grpo_jax.kernels.cpu.slicing import is_widened, part_of
 from grpo_jax.kernels.forms import plain_stream_form
 from grpo_jax.kernels.interface import Heads, KeyValues, StreamAttention, Window
 from grpo_jax.kernels.products import project
@@ -31,7 +33,10 @@ Weights = TypeVar("Weights")
 Attend = Callable[[Heads, KeyValues, KeyValues], tuple[Heads, Cache]]
 
 
-ACTIVATIONS = {"silu": jax.nn.silu, "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True)}
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "silu": jax.nn.silu,
+    "gelu_pytorch_tanh": partial(jax.nn.gelu, approximate=True),
+}
 
 
 def _abstract(*shape: int) -> nnx.Param[Any]:
@@ -165,9 +170,9 @@ class Decoder(nnx.Module):
 
     def embed(self, ids: Int[Array, " tokens"]) -> Hidden:
         """Rounded to the compute type, whichever type the table is held in."""
-        table = self.embed_tokens.weight[...]
+        table = jnp.asarray(self.embed_tokens.weight[...])
         own = ids - first_own_row(len(table))
-        rows = jnp.asarray(table).at[own].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+        rows = part_of(table, own, lambda x, at: x.at[at].get(mode="fill", fill_value=0, wrap_negative_indices=False))
         x = sum_over_tensor(rows.astype(self.norm.weight.dtype).astype(jnp.float32))
         return x * self.architecture.width**0.5 if self.architecture.scaled_embedding else x
 
@@ -193,8 +198,12 @@ class Decoder(nnx.Module):
         rotations = rotation_at(positions, model)
 
         def apply(state: tuple[Hidden, Carry], numbered: tuple[Layer, Array]) -> tuple[tuple[Hidden, Carry], None]:
-            carry, layer = prepare(state[1], *numbered)
-            rotation, window = of_layer(numbered[1], rotations, positions, model)
+            layer, index = numbered
+            layer = jax.tree.map(
+                lambda stack, own: part_of(stack, index, getitem) if is_widened(stack) else own, self.layers, layer
+            )
+            carry, layer = prepare(state[1], layer, index)
+            rotation, window = of_layer(index, rotations, positions, model)
             x, _ = layer(state[0], rotation, lambda q, k, v: (attention(q, k, v, reach, window), None))
             return (x, carry), None
 

@@ -16,7 +16,7 @@ def rotation_at(positions: Int[Array, " tokens"], architecture: Architecture) ->
     frequencies = np.stack([_frequencies(kind, size) for kind in kinds])[:, None, None]
     gains = np.array([getattr(kind.rope_scaling, "gain", 1) for kind in kinds], np.float32)[:, None, None, None]
     angles = positions.astype(jnp.float32)[:, None, None] * frequencies
-    return gains * jnp.cos(angles), gains * jnp.sin(angles)
+    return jnp.cos(angles) * gains, jnp.sin(angles) * gains
 
 
 def rotate(x: Float[Array, "tokens heads dim"], rotation: Rotation) -> Float[Array, "tokens heads dim"]:
@@ -32,5 +32,5 @@ def _frequencies(kind: AttentionKind, size: int) -> Float[np.ndarray, " half"]:
     frequencies = 1 / (kind.rope_theta ** (np.arange(0, size, 2) / size)).astype(np.float32)
     if scaling := kind.rope_scaling:
         kept = scaling.kept(frequencies, kind.rope_theta)
-        frequencies = kept * frequencies + (1 - kept) * frequencies / np.float32(scaling.factor)
+        frequencies = kept * frequencies + (1 - kept) * frequencies / np.asarray(scaling.factor, np.float32)
     return frequencies.astype(np.float32)

@@ -1,8 +1,10 @@
 """The devices that a run uses, and the sizes that suit them."""
 
+import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from platform import libc_ver
 from typing import Any, Literal
 
 import jax
@@ -154,6 +156,16 @@ def arrange(
         cache_bytes=int(config.cache_gib * GIB) if config.cache_gib else memory_bytes // 8,
         memory_bytes=memory_bytes,
     )
+
+
+def release_freed_memory(hardware: Hardware) -> None:
+    """Call before a large allocation. glibc keeps what is freed, so buffers of different sizes would add up.
+
+    Getting the pages again takes time, so a process that is far from the machine's limit keeps them.
+    """
+    is_large = hardware.on_cpu and psutil.Process().memory_info().rss > hardware.memory_bytes / 3
+    if is_large and libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _host_memory() -> int:

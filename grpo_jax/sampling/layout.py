@@ -1,9 +1,11 @@
 """The sampler's own copy of the weights: whole in each replica, split only over its tensor axis."""
 
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
 from grpo_jax.models.decoder import Decoder, Layer, cast
@@ -26,8 +28,24 @@ def local_replicas(mesh: Mesh) -> list[Mesh]:
 
 def lay_out(decoder: Decoder, dtype: str, mesh: Mesh) -> SamplerWeights:
     """Every host takes part. One layer moves at a time, so no device holds a second copy."""
+    if is_one_cpu(mesh):
+        return _as_views(cast(decoder, dtype), mesh)
     layers = [one_layer(decoder.layers, index, dtype, mesh) for index in range(decoder.architecture.layers)]
     return SamplerWeights(relaid_ends(decoder.without_layers(), dtype, mesh), layers)
+
+
+def is_one_cpu(mesh: Mesh) -> bool:
+    """There the sampler makes no copy of weights that are in the compute type already, such as a frozen base."""
+    return isinstance(mesh, Mesh) and mesh.size == 1 and mesh.devices.item().platform == "cpu"
+
+
+def _as_views(decoder: Decoder, mesh: Mesh) -> SamplerWeights:
+    """XLA has no views, but on a CPU it takes NumPy's without copying them."""
+    stacked = jax.tree.map(np.asarray, decoder.layers)
+    layers = [jax.tree.map(itemgetter(index), stacked) for index in range(decoder.architecture.layers)]
+    return SamplerWeights(
+        decoder.without_layers(), jax.device_put(layers, weight_shardings(layers, mesh), may_alias=True)
+    )
 
 
 def on_replica(weights: SamplerWeights, replica: Mesh) -> SamplerWeights:

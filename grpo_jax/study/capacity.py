@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 
 from grpo_jax.errors import require
+from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.lora import abstract_trainable
 from grpo_jax.models.splitting import check_mesh
 from grpo_jax.runtime import hosts
+from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.storage import in_bucket, in_units
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.settings import Settings
-from grpo_jax.training.memory import footprint
+from grpo_jax.training.memory import footprint, size_update
 
 # The presets' models are known without asking the hub.
 PRESET_PARAMETERS = {"Qwen/Qwen2.5-3B-Instruct": 3_085_697_024, "Qwen/Qwen2.5-7B-Instruct": 7_615_283_200}
@@ -24,7 +25,6 @@ SMALLER = "a smaller model (model=qwen2.5-0.5b or model=smollm2-135m), or +exp=q
 
 
 def check_fit(model: str, loader: Loader, settings: Settings, *, training: bool) -> None:
-    """The memory is a floor, from the copies of the weights that a device holds."""
     hardware = loader.hardware
     if settings.hardware.check_fit and training and hardware.on_cpu:
         parameters = PRESET_PARAMETERS.get(model) or loader.source(model).architecture.matrix_parameters
@@ -35,15 +35,24 @@ def check_fit(model: str, loader: Loader, settings: Settings, *, training: bool)
         )
     architecture = loader.source(model).architecture
     check_mesh(hardware, architecture)
-    needs = footprint(architecture, hardware, settings.lora, reference=bool(settings.algo.kl_coef))
-    loaded = jnp.dtype(hardware.dtype).itemsize * architecture.matrix_parameters / hardware.shards
-    needed = needs.floor if training else loaded + needs.sampler_weights
+    needed = peak_bytes(architecture, hardware, settings, training=training)
     require(
         needed <= hardware.memory_bytes or not settings.hardware.check_fit,
-        f"{'Training' if training else 'Scoring'} {model} needs at least {in_units(needed)} a device, and this "
+        f"{'Training' if training else 'Scoring'} {model} needs about {in_units(needed)} a device, and this "
         f"machine ({hardware}) has {in_units(hardware.memory_bytes)}. Use larger or more accelerators, "
-        f"{'lora.rank=16, ' * (training and not settings.lora.rank)}{SMALLER}.",
+        f"{'lora.rank=16, ' * (training and not settings.lora.rank)}"
+        f"{'hardware.dtype=bfloat16, ' * (hardware.on_cpu and hardware.dtype == 'float32')}a lower hardware.cache_gib, "
+        f"{SMALLER}. hardware.check_fit=false goes on all the same.",
     )
+
+
+def peak_bytes(architecture: Architecture, hardware: Hardware, settings: Settings, *, training: bool) -> float:
+    """An estimate for one device, with a full cache and with the micro-batches that training would choose."""
+    if not training:
+        return footprint(architecture, hardware, None).peak(hardware, settings.longest)
+    hardware = size_update(hardware, settings.hardware, architecture, settings.lora, settings.longest)
+    reference = bool(settings.algo.kl_coef) and "grpo" in settings.study.algorithms
+    return footprint(architecture, hardware, settings.lora, reference=reference).peak(hardware, settings.longest)
 
 
 def checkpoint_bytes(steps_by_arm: Sequence[int], model: str, loader: Loader, settings: Settings) -> int:

@@ -13,7 +13,7 @@ from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.choice import choose_stream_attention
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import Trainable, assemble
-from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.hardware import Hardware, release_freed_memory
 from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.runtime.sizes import lane_length
 from grpo_jax.training import update
@@ -121,6 +121,7 @@ class Learner:
     def log_probs(self, decoder: Decoder, examples: Sequence[Example], temperature: float) -> LogProbs:
         with self.meter.phase("reference"):
             setup, micros = self._pack(decoder, examples, temperature, products=1)
+            release_freed_memory(self._hardware)
             scores = [self._passes.score(decoder, micro.inputs, setup) for micro in micros]
             return _by_example(micros, scores)
 
@@ -134,6 +135,7 @@ class Learner:
             for micro in micros:
                 targets = _targets(micro, batch)
                 jax.block_until_ready(outputs[-1:])  # Or several micro-batches' activations could be held at once.
+                release_freed_memory(self._hardware)
                 total, output = self._passes.add_gradient(
                     total, weights, self._frozen, micro.inputs, targets, on_policy, setup, objective
                 )

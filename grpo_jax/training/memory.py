@@ -9,13 +9,17 @@ from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.log_probs import VOCAB_CHUNK
 from grpo_jax.models.lora import LoraConfig, abstract_trainable
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig
-from grpo_jax.runtime.sharding import TENSOR
-from grpo_jax.runtime.sizes import SMALLEST_STREAM, stream_size
+from grpo_jax.runtime.sharding import FSDP, TENSOR
+from grpo_jax.runtime.sizes import SMALLEST_STREAM, lane_length, stream_size
+from grpo_jax.sampling.layout import is_one_cpu
+from grpo_jax.sampling.shapes import FIXED_PREFILL_TOKENS
 
 FLOAT32 = 4
 # The arithmetic knows nothing of the compiler's temporaries, so activations get only this share of what is free.
 SHARE_OF_FREE = 0.6
 SMALLEST_USEFUL_STREAM = 1024
+# Python, JAX, its compiler and the tokenizer, which on a CPU share the memory with the arrays.
+PROCESS_BYTES = 1.5e9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,30 +27,49 @@ class Footprint:
     """Bytes on one device. `held` is there throughout; sampling and the update take turns."""
 
     held: float
-    sampler_weights: float
+    sampling: float
     update_weights: float
     update_a_token: float
 
-    @property
-    def floor(self) -> float:
-        return self.held + max(self.sampler_weights, self.update_weights)
+    def update(self, hardware: Hardware, longest: int) -> float:
+        """With the largest micro-batch, which holds at least one sequence of `longest` tokens."""
+        least = lane_length(longest) if hardware.fixed_shapes else stream_size(longest)
+        return self.update_weights + max(hardware.micro_batch_tokens, least) * self.update_a_token
+
+    def peak(self, hardware: Hardware, longest: int) -> float:
+        return self.held + max(self.sampling, self.update(hardware, longest))
 
 
-def footprint(architecture: Architecture, hardware: Hardware, lora: LoraConfig, *, reference: bool = True) -> Footprint:
+def footprint(
+    architecture: Architecture, hardware: Hardware, lora: LoraConfig | None, *, reference: bool = True
+) -> Footprint:
+    """With None for `lora`, of a model that is only scored."""
     compute, tensor = jnp.dtype(hardware.dtype).itemsize, hardware.mesh.shape[TENSOR]
     shards, parameters = hardware.shards, architecture.matrix_parameters
-    trained = FLOAT32 * sum(leaf.size for leaf in jax.tree.leaves(abstract_trainable(architecture, lora))) / shards
-    # The vocabulary's tables and their gradients are held whole, as is one layer at a time.
-    tables = architecture.vocab_size * architecture.width * (1 if architecture.tied_head else 2)
-    gathered = 2 * FLOAT32 * (tables + (parameters - tables) / architecture.layers) / tensor
+    frozen = lora is None or bool(lora.rank)
+    trainable = jax.tree.leaves(abstract_trainable(architecture, lora)) if lora else []
+    trained = FLOAT32 * sum(leaf.size for leaf in trainable) / shards
+    # The weights and Adam's two moments; and on a CPU their copy, while a checkpoint is written in the background.
+    held = (6 * trained + PROCESS_BYTES) if hardware.on_cpu else 3 * trained
+    held += compute * parameters / shards if reference or frozen else 0
+
     attention = 2 * (architecture.heads + architecture.kv_heads) * architecture.head_dim
     layer = 2 * architecture.width + (attention + 2 * architecture.mlp_width) / tensor
+    shares_weights = is_one_cpu(hardware.sampler_mesh) and (frozen or compute == FLOAT32)
+    sampler_weights = 0 if shares_weights else compute * parameters / hardware.sampler_mesh.shape[TENSOR]
+    prefill = FLOAT32 * layer * (FIXED_PREFILL_TOKENS if hardware.fixed_shapes else hardware.micro_batch_tokens)
+
+    # One layer is held whole at a time, and so are the vocabulary's tables. Trained ones have a gradient too.
+    tables = architecture.vocab_size * architecture.width * (1 if architecture.tied_head else 2)
+    one_layer = (parameters - tables) / architecture.layers
+    of_frozen = compute * (2 * one_layer + tables * (hardware.mesh.shape[FSDP] > 1))
+    gathered = (of_frozen if frozen else 2 * FLOAT32 * (tables + one_layer)) / tensor
     kept = FLOAT32 * architecture.width + (0 if hardware.remat else compute * layer)
     return Footprint(
-        held=3 * trained + (compute * parameters / shards if reference or lora.rank else 0),
-        sampler_weights=compute * parameters / hardware.sampler_mesh.shape[TENSOR],
-        update_weights=trained + gathered,
-        update_a_token=architecture.layers * kept + 3 * FLOAT32 * (layer + VOCAB_CHUNK),
+        held=held,
+        sampling=sampler_weights + hardware.cache_bytes + prefill,
+        update_weights=trained + gathered if lora else 0,
+        update_a_token=architecture.layers * kept + 3 * FLOAT32 * (layer + VOCAB_CHUNK) if lora else 0,
     )
 
 

@@ -64,7 +64,7 @@ def test_a_machine_far_too_small_is_told_before_any_weights_are_fetched(refusal,
     monkeypatch.setattr("grpo_jax.runtime.hardware._host_memory", lambda: 2**16)
     monkeypatch.delattr(ModelSource, "weight_files")
     message = refusal("train", *small_run)
-    assert "needs at least" in message and "lora.rank=16" in message and "+exp=quickstart" in message
+    assert "needs about" in message and "lora.rank=16" in message and "+exp=quickstart" in message
 
 
 @pytest.mark.parametrize("file", sorted(CONF.glob("*/*.yaml")), ids=lambda file: f"{file.parent.name}/{file.stem}")

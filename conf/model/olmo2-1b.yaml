@@ -1,0 +1,1 @@
+path: allenai/OLMo-2-0425-1B-Instruct

@@ -1,0 +1,22 @@
+"""Parts of bfloat16 weights. For a slice in a loop, XLA's CPU compiler would first copy all of them to float32."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from grpo_jax.runtime.sharding import compiling_for_cpu
+
+
+def is_widened(weight: Array) -> bool:
+    return weight.dtype == jnp.bfloat16 and compiling_for_cpu()
+
+
+def part_of(weight: Array, index: Array, take: Callable[[Array, Array], Array]) -> Array:
+    """`take(weight, index)`, with no copy of the whole. A bfloat16 weight gets no gradient through it."""
+    if not is_widened(weight):
+        return take(weight, index)
+    # Tied to the index, the change of type stays in the loop and is fused with the slice.
+    weight, index = jax.lax.optimization_barrier((weight, index))
+    return take(weight.view(jnp.uint16), index).view(jnp.bfloat16)
