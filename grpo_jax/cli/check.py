@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -32,7 +31,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
     prompt = settings.prompt.settled(asks_for_box=task.own_grader is None)
     source = ModelSource(str(settings.model.path), longest=settings.longest)
     tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
-    framing: dict[str, Any] = {"raw": prompt.raw, "reply_start": prompt.reply_start}
+    tokenizer.require_template_reads(prompt.chat_template_kwargs or ())
     faults, refusals = [], []
     with Grader() as grader:
         # A run refuses a user's file for one bad row, drawn or not. Here the rest is shown first.
@@ -44,7 +43,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
         for name, problems in (("train", splits.train), ("test", splits.test)):
             if not problems:
                 continue
-            lengths = [len(tokenizer.encode_prompt(as_chat(one, prompt), **framing)) for one in problems]
+            lengths = [len(tokenizer.encode_prompt(as_chat(one, prompt), **prompt.framing(one))) for one in problems]
             limit = min(room, settings.sampling.max_prompt_tokens)
             reading = splits.readings.get(name)
             display.say(f"{name}: {len(problems):,} problems", "bold")
@@ -63,7 +62,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
         leaked = [repeat.test.id for repeat in find_repeats(splits.train, splits.test) if repeat.kind != "stem"]
         display.say(f"Test problems that repeat a train problem: {_counted(leaked)}")
     display.say("The first test problem, as the model sees it:", "bold")
-    display.say(tokenizer.render(as_chat(splits.test[0], prompt), **framing))
+    display.say(tokenizer.render(as_chat(splits.test[0], prompt), **prompt.framing(splits.test[0])))
     display.warn(splits.notes + task.grading_notes(splits, settings.prompt, grader))
     require(not faults, _would_stop(faults, refusals))
 

@@ -96,7 +96,7 @@ def _sampling(settings: Settings, decoder: Decoder, hardware: Hardware, replica:
         setup = replica_setup(hardware, cache_form(hoped_for("decode_attention", hardware), hardware, shape), replica)
         state = programs.abstract_state(model, setup)
         live, (rows, seating) = (held, weights, state), _placed(empty_rows(shape, length), replica)
-        decode = programs.decode.trace(weights, *state, rows, seating, 0, rules, setup)
+        decode = programs.decode.trace(weights, *state, rows, seating, 0, length, rules, setup)
         yield Program(
             name=f"decode {work}", traced=decode, live=live, attention=hoped_for("decode_attention", hardware)
         )

@@ -18,6 +18,7 @@ class Problem:
         solution: A worked answer, for SFT.
         level: Its difficulty, for the difficulty test.
         messages: The chat, where the prompt is one.
+        chat_template_kwargs: Arguments of the chat template for this problem, such as `enable_thinking`.
         columns: The rest of the row, for your rewards and grader. It plays no part in comparing problems.
     """
 
@@ -28,6 +29,7 @@ class Problem:
     solution: str = ""
     level: int | None = None
     messages: Chat = field(default=(), hash=False)
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)
     columns: dict[str, Any] = field(default_factory=dict, compare=False)
 
 

@@ -1,7 +1,7 @@
 """What the model is asked: a problem as a chat."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from string import ascii_uppercase
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ class PromptConfig:
     """`reply_start` is written for the model. A bare answer is all that the model writes after it.
 
     An `instruction` of None is settled once it is known who grades. A `raw` prompt gets no chat template.
+    `chat_template_kwargs` are the template's arguments, such as `enable_thinking`.
     """
 
     system: str | None = None
@@ -28,9 +29,16 @@ class PromptConfig:
     reply_start: str = ""
     answer_format: AnswerFormat = "boxed"
     raw: bool = False
+    chat_template_kwargs: dict[str, Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
-        require(not self.raw or self.system is None, "prompt.raw=true has no chat template to place prompt.system.")
+        for key, given in (("system", self.system is not None), ("chat_template_kwargs", self.chat_template_kwargs)):
+            require(not (self.raw and given), f"prompt.raw=true has no chat template to place prompt.{key}.")
+
+    def framing(self, problem: Problem) -> dict[str, Any]:
+        """What the tokenizer needs beside the problem's chat. As in TRL, a row's own arguments win."""
+        template_kwargs = (self.chat_template_kwargs or {}) | problem.chat_template_kwargs
+        return {"reply_start": self.reply_start, "raw": self.raw, "template_kwargs": template_kwargs}
 
     def settled(self, *, asks_for_box: bool) -> "PromptConfig":
         """With `asks_for_box`, the instruction asks for the form that is graded."""

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from grpo_jax.data.benchmarks import gsm8k_answer_and_solution
 from grpo_jax.data.boxes import last_box
 from grpo_jax.data.cells import WrongColumn, cell_text, structure, whole_text
+from grpo_jax.data.columns import storable
 from grpo_jax.data.layout import Layout, look_up
 from grpo_jax.data.options import Options, mixed_options, read_options, right_letter
 from grpo_jax.data.problem import Chat, Problem
@@ -169,6 +170,7 @@ class RowReader:
             choices=options.texts,
             solution=solution,
             level=optional("level", self._level, None),
+            chat_template_kwargs=self._template_kwargs(row),
         )
         return Draft(problem, options if options.texts and not letter else None, columns, passed_over)
 
@@ -177,6 +179,16 @@ class RowReader:
         if columns is None:
             columns = (column,) if (column := _column(row, tiers, name)) else ()
         return self._use(name, columns)
+
+    def _template_kwargs(self, row: Row) -> dict[str, Any]:
+        name = "chat_template_kwargs"
+        if not _is_filled(cell := row.get(name)):
+            return {}
+        self._use(name, (name,))
+        given = storable(structure(cell, name) if isinstance(cell, str) else cell, name, from_file=True) or {}
+        require(isinstance(given, dict), f'{name} must be an object, such as {{"enable_thinking": false}}.')
+        # Arrow gives each row the keys of all rows, with None for those that it lacks.
+        return {key: value for key, value in given.items() if value is not None}
 
     def _use(self, name: str, columns: tuple[str, ...]) -> tuple[str, ...]:
         for column in columns:

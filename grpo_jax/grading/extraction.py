@@ -17,6 +17,11 @@ def after_thinking(response: str) -> str:
     return response.rpartition("</think>")[2]
 
 
+def outside_thinking(response: str) -> str:
+    """What follows the last thought that ended, up to any that never does."""
+    return after_thinking(response).partition("<think>")[0]
+
+
 def unboxed_answer(response: str, *, numeric: bool) -> str:
     """The one best guess at the answer of a response that has no box; never a list of candidates to try."""
     ending = response[-UNBOXED_SEARCH_CHARACTERS:].strip()

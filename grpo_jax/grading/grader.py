@@ -14,7 +14,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading import comparison
 from grpo_jax.grading.comparison import Algebra
-from grpo_jax.grading.extraction import after_thinking, unboxed_answer
+from grpo_jax.grading.extraction import after_thinking, outside_thinking, unboxed_answer
 from grpo_jax.grading.kinds import rules
 from grpo_jax.grading.workers import WorkerPool
 
@@ -30,8 +30,9 @@ class _Version(NamedTuple):
 VERSIONS = {
     "1": _Version(lambda response: response, comparison.compare, comparison.is_numeric),
     "2": _Version(after_thinking, rules.compare, rules.is_numeric),
+    "3": _Version(outside_thinking, rules.compare, rules.is_numeric),
 }
-GRADER_VERSION = "2"
+GRADER_VERSION = "3"
 
 _MOST_DEFAULT_WORKERS = 8
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.problem import Problem
@@ -10,8 +11,18 @@ from grpo_jax.grading.grader import Grade, Grader
 
 
 def grade_replies(
-    grader: Grader, replies: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool], prompt: PromptConfig
+    grader: Grader,
+    replies: Sequence[str],
+    problems: Sequence[Problem],
+    finished: Sequence[bool],
+    prompt: PromptConfig,
+    in_thinking: Sequence[bool] = (),
 ) -> list[Grade]:
+    """`in_thinking` says of each reply whether its prompt left a <think> open."""
+    replies = [
+        "" if opened and not grader.counted(f"<think>{reply}") else reply
+        for reply, opened in zip_longest(replies, in_thinking)
+    ]
     if prompt.answer_format != "bare":
         return grader.grade(replies, problems, answer_format=prompt.answer_format, finished=finished)
     grades = grader.grade(replies, problems)

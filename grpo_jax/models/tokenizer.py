@@ -1,7 +1,9 @@
 """Text to ids and back, through the model's own tokenizer and chat template."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from itertools import chain, pairwise
 from typing import Any
 
 from jinja2 import TemplateError
@@ -10,8 +12,16 @@ from grpo_jax.errors import InputError, require
 from grpo_jax.models.source import ModelSource, holds_tokenizer
 from grpo_jax.models.stream import Ids
 
-# Llama 3's template would write today's date, and a run resumed tomorrow would see other prompts.
-TEMPLATE_DATE = "26 Jul 2024"
+# A template that wrote today's date would give a run other prompts when it is resumed tomorrow.
+TEMPLATE_DATE = datetime(2024, 7, 26)
+_DATE_PARTS = [(f"%{code}", TEMPLATE_DATE.strftime(f"%{code}")) for code in "aAbBcCdDeFfhHIjmMpRSTuUwWxXyYzZ"]
+_DATE_PARTS += [("%-d", str(TEMPLATE_DATE.day)), ("%-m", str(TEMPLATE_DATE.month))]
+# transformers hands a template plain data only, so its clock is replaced in the template's own language.
+_FIXED_CLOCK = """{% macro strftime_now(format) %}{% set date = namespace(text=format) %}
+{% for code, text in date_parts %}{% set date.text = date.text.replace(code, text) %}{% endfor %}
+{{ date.text }}{% endmacro %}
+"""
+_THINKING_TAGS = ("<think>", "</think>")
 _PLACEHOLDER = re.compile("\ue000(\\d+)\ue000")
 _PROBE = "Add 12 and 5."
 
@@ -27,20 +37,34 @@ class Tokenizer:
         # transformers would build an empty tokenizer that encodes everything as [].
         require(has_tokenizer(source), f"{source.path} has no tokenizer files. Copy in those of its base model.")
         self._tokenizer = _load(source)
-        added = self._tokenizer.added_tokens_decoder.values()
-        self._control = re.compile("|".join(re.escape(token.content) for token in added if token.special) or "(?!)")
-        # The grader needs to see where thinking ends, and some tokenizers mark those tags as special.
-        self._hidden = {
-            id_
-            for id_, token in self._tokenizer.added_tokens_decoder.items()
-            if token.special and token.content not in ("<think>", "</think>")
-        }
+        added = self._tokenizer.added_tokens_decoder
+        self._control = re.compile("|".join(re.escape(one.content) for one in added.values() if one.special) or "(?!)")
         self.size = min(len(self._tokenizer), source.architecture.vocab_size)
-        ends = (self._tokenizer.eos_token_id, *source.stop_ids, self._end_of_turn())
+        between_turns = self._between_turns()
+        end_of_turn = between_turns[1][:1]  # A base model's stop ids often leave it out.
+        ends = (self._tokenizer.eos_token_id, *source.stop_ids, *end_of_turn)
         # The tokenizer's own end token comes first: it is the one that SFT teaches.
         self.stop_ids = tuple(dict.fromkeys(stop for stop in ends if stop is not None))
+        # Any other special token, such as <answer>, is a part of what the model said.
+        framing = {*chain(*between_turns), *self.stop_ids, self._tokenizer.bos_token_id, self._tokenizer.pad_token_id}
+        self._hidden = {one for one, token in added.items() if token.special and one in framing}
 
-    def render(self, chat: Messages, *, reply_start: str = "", raw: bool = False) -> str:
+    def require_template_reads(self, names: Iterable[str]) -> None:
+        """Jinja passes over an argument that it does not know, so a misspelt one would silently do nothing."""
+        known = set(re.findall(r"\w+", str(self._tokenizer.chat_template)))
+        for name in names:
+            require(
+                name in known, f"The model's chat template does not read {name}. Take it out of chat_template_kwargs."
+            )
+
+    def render(
+        self,
+        chat: Messages,
+        *,
+        reply_start: str = "",
+        raw: bool = False,
+        template_kwargs: Mapping[str, Any] | None = None,
+    ) -> str:
         """`raw` leaves out the chat template."""
         contents = [message["content"] for message in chat]
         if raw:
@@ -50,24 +74,39 @@ class Tokenizer:
                 [*filter(None, contents[:-1]), contents[-1], reply_start]
             )
         try:
+            template = self._tokenizer.get_chat_template()
+            variables: dict[str, Any] = {"date_string": "26 Jul 2024"}
+            if "strftime_now" in template:
+                template, variables = _FIXED_CLOCK + template, variables | {"date_parts": _DATE_PARTS}
             text = self._tokenizer.apply_chat_template(
-                list(chat), tokenize=False, add_generation_prompt=True, date_string=TEMPLATE_DATE
+                list(chat),
+                chat_template=template,
+                tokenize=False,
+                add_generation_prompt=True,
+                **{**variables, **(template_kwargs or {})},
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError, ValueError) as error:
             raise InputError(
-                f"The model's chat template refuses the prompt ({error}). Check prompt.system and the messages' roles."
+                f"The model's chat template refuses the prompt ({error}). "
+                "Check prompt.system, chat_template_kwargs and the messages' roles."
             ) from error
         return text + reply_start
 
-    def encode_prompt(self, chat: Messages, *, reply_start: str = "", raw: bool = False) -> list[int]:
-        """A control token that is spelled out in a message stays text, unless the prompt is raw."""
+    def opens_thinking(self, chat: Messages, **framing: Any) -> bool:
+        """Whether the reply begins inside a <think>. One that a message merely mentions does not count."""
+        text = self.render(chat, **framing)
+        after_chat = text.rpartition(chat[-1]["content"].strip() or text)[2]
+        return "<think>" in after_chat.rpartition("</think>")[2] or text.rstrip().endswith("<think>")
+
+    def encode_prompt(self, chat: Messages, *, raw: bool = False, **framing: Any) -> list[int]:
+        """`render`, as ids. A control token that is spelled out in a message stays text, unless the prompt is raw."""
         masked = [
             {**message, "content": f"\ue000{index}\ue000"}
             if (self.spells_control(message["content"]) or _PLACEHOLDER.search(message["content"])) and not raw
             else message
             for index, message in enumerate(chat)
         ]
-        text = self.render(masked, reply_start=reply_start, raw=raw)
+        text = self.render(masked, raw=raw, **framing)
         parts = [text] if masked == list(chat) else _PLACEHOLDER.split(text)
         return [
             token
@@ -82,22 +121,25 @@ class Tokenizer:
         return self._encode(text, split_special_tokens=True)
 
     def decode(self, ids: Ids) -> str:
+        """Without the special tokens that begin, end or pad a text or a turn."""
         shown = [one for one in map(int, ids) if one not in self._hidden]
         return self._tokenizer.decode(shown, clean_up_tokenization_spaces=False)
 
-    def _end_of_turn(self) -> int | None:
-        """The control token that the chat template puts after a reply. A base model's stop ids often leave it out."""
-        if not self._tokenizer.chat_template:
-            return None
+    def _between_turns(self) -> tuple[list[int], list[int]]:
+        """The control tokens that the chat template puts before a reply, and those after it."""
         roles = ("user", "assistant", "user")
         chat = [{"role": role, "content": f"\ue000{index}\ue000"} for index, role in enumerate(roles)]
         try:
             text = self.render(chat)
         except InputError:  # A template may take one turn only.
-            return None
-        after_reply = text.partition(chat[1]["content"])[2].partition(chat[2]["content"])[0]
+            text = ""
         added = self._tokenizer.added_tokens_decoder
-        return next((one for one in self._encode(after_reply) if one in added and added[one].content.strip()), None)
+        controls = {one for one, token in added.items() if token.content.strip() not in ("", *_THINKING_TAGS)}
+        before, after = (
+            [one for one in self._encode(text.partition(a["content"])[2].partition(b["content"])[0]) if one in controls]
+            for a, b in pairwise(chat)
+        )
+        return before, after
 
     def _encode(self, text: str, *, split_special_tokens: bool = False) -> list[int]:
         return self._tokenizer.encode(

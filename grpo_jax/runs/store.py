@@ -33,10 +33,12 @@ def arm_folder(run_dir: Path, arm: str, seed: int) -> Path:
 
 def problems_fingerprint(problems: Iterable[Problem]) -> str:
     """Covers what a score depends on, so neither the order of the problems nor their solutions change it."""
-    rows = [
-        (one.id, one.question, one.answer, one.choices, *[json.dumps(one.messages)] * (len(one.messages) > 1))
-        for one in problems
-    ]
+
+    def later_fields(problem: Problem) -> list[str]:
+        fields = (problem.messages if len(problem.messages) > 1 else None, sorted(problem.chat_template_kwargs.items()))
+        return [json.dumps(field) for field in fields if field]
+
+    rows = [(one.id, one.question, one.answer, one.choices, *later_fields(one)) for one in problems]
     return fingerprint(sorted(rows))
 
 

@@ -1,7 +1,7 @@
 """A loaded model for use from Python."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -62,11 +62,14 @@ class Policy:
         top_p: float = 1.0,
         samples: int = 1,
         seed: int = 0,
+        stop: Sequence[str] = (),
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[list[Reply]]:
         """Samples `samples` completions for each prompt. Temperature 0 is greedy.
 
         A prompt is token ids, a list of messages, or text, which is put to the model as one message from the user.
         Text and messages go through the model's chat template, and none of the `prompt.*` settings apply.
+        A completion ends with the first of the `stop` strings that it writes.
 
         Returns:
             A list for each prompt. A completion has `text`, `token_ids`, `log_probs` and `finish_reason`.
@@ -74,24 +77,31 @@ class Policy:
         require(not isinstance(prompts, str), "generate takes a list of prompts. Put the text in one.")
         require(samples >= 1, f"samples must be at least 1, not {samples}.")
         require(seed >= 0, f"seed must be 0 or more, not {seed}.")
-        decoding = Decoding(max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p)
-        requests = [Request(prompt=self._encoded(prompt), noise=(seed, index)) for index, prompt in enumerate(prompts)]
+        require(not isinstance(stop, str), "stop is a list of strings. Put the text in one.")
+        decoding = Decoding(
+            max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p, stop=tuple(stop)
+        )
+        requests = [
+            Request(prompt=self._encoded(prompt, chat_template_kwargs or {}), noise=(seed, index))
+            for index, prompt in enumerate(prompts)
+        ]
         tokenizer = self._tokenizer
         longest = max((len(request.prompt) for request in requests), default=0) + max_new_tokens
         groups = self._sampler.generate(self._weights().for_length(longest), requests, decoding, samples)
         return [
-            [Reply(**vars(one), text=completion_text(one, tokenizer) if tokenizer else None) for one in group]
+            [Reply(**vars(one), text=completion_text(one, tokenizer, stop) if tokenizer else None) for one in group]
             for group in groups
         ]
 
-    def _encoded(self, prompt: Any) -> list[int]:
+    def _encoded(self, prompt: Any, template_kwargs: Mapping[str, Any]) -> list[int]:
         require(not isinstance(prompt, Mapping), "generate takes a list of prompts. Put the list of messages in one.")
         chat = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         if not (isinstance(chat, Sequence) and chat and all(isinstance(message, Mapping) for message in chat)):
             return self._checked(prompt)
         if self._tokenizer is None:
             raise InputError("This model has no tokenizer files, so its prompts must be token ids.")
-        return self._tokenizer.encode_prompt(checked_chat(chat))
+        self._tokenizer.require_template_reads(template_kwargs)
+        return self._tokenizer.encode_prompt(checked_chat(chat), template_kwargs=template_kwargs)
 
     def _checked(self, prompt: Ids, completion: Ids = ()) -> list[int]:
         require(np.ndim(prompt) == 1 and len(prompt), "A prompt must be a list of one or more token ids.")
@@ -111,6 +121,7 @@ def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
     tokenizer = Tokenizer(source) if has_tokenizer(source) else None
     vocabulary = tokenizer.size if tokenizer else source.architecture.vocab_size
     sampler = Sampler(hardware=hardware, vocabulary=vocabulary, stop_ids=(tokenizer or source).stop_ids)
+    sampler = replace(sampler, to_text=tokenizer.decode) if tokenizer else sampler
     decoder = load_decoder(source, hardware.mesh, dtype)
     return Policy(lambda: decoder, sampler, tokenizer)
 

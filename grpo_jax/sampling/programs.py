@@ -53,7 +53,7 @@ class Drafts(NamedTuple):
 
     ids: Int[Array, "rows max_new_tokens"]
     log_probs: Float[Array, "rows max_new_tokens"]
-    entropy_sums: Float[Array, " rows"]
+    entropies: Float[Array, "rows max_new_tokens"]
     lengths: Int[Array, " rows"]
     live: Bool[Array, " rows"]
     seeds: UInt32[Array, "rows 2"]
@@ -143,17 +143,18 @@ def decode(
     rows: Drafts,
     seating: Seating,
     until_live: Int[Array, ""],
+    most_steps: Int[Array, ""],
     rules: Rules,
     setup: Setup,
 ) -> tuple[list[Cache], Drafts]:
-    """Start the live rows that have no token yet, then decode until at most `until_live` are unfinished."""
+    """Start the live rows that have no token yet, then decode `most_steps` tokens or until `until_live` are left."""
     return jax.shard_map(
         partial(_decode, rules=rules, form=setup.cache),
         mesh=setup.mesh,
-        in_specs=(weight_specs(weights, setup.mesh), setup.cache_spec, *[WHOLE] * 4),
+        in_specs=(weight_specs(weights, setup.mesh), setup.cache_spec, *[WHOLE] * 5),
         out_specs=(setup.cache_spec, WHOLE),
         check_vma=False,
-    )(weights, caches, last_hidden, rows, seating, until_live)
+    )(weights, caches, last_hidden, rows, seating, until_live, most_steps)
 
 
 def _decode(
@@ -163,6 +164,7 @@ def _decode(
     rows: Drafts,
     seating: Seating,
     until_live: Array,
+    most_steps: Array,
     rules: Rules,
     form: CacheForm,
 ) -> tuple[list[Cache], Drafts]:
@@ -181,13 +183,13 @@ def _decode(
         return rows._replace(
             ids=rows.ids.at[index, column].set(ids, mode="drop"),
             log_probs=rows.log_probs.at[index, column].set(log_probs, mode="drop"),
-            entropy_sums=rows.entropy_sums + jnp.where(where, entropies, 0),
+            entropies=rows.entropies.at[index, column].set(entropies, mode="drop"),
             lengths=lengths,
             live=jnp.where(where, ~ended, rows.live),
         )
 
-    def one_token(state: tuple[list[Cache], Drafts]) -> tuple[list[Cache], Drafts]:
-        caches, rows = state
+    def one_token(state: tuple[list[Cache], Drafts, Array]) -> tuple[list[Cache], Drafts, Array]:
+        caches, rows, steps_left = state
         step = form.plan(Step(seating, jnp.maximum(rows.lengths - 1, 0), rows.live))
         positions = seating.prompt_lengths[seating.prompt] + step.written
         rotations = list(zip(cosines[:, positions], sines[:, positions], strict=True))
@@ -195,11 +197,14 @@ def _decode(
         for layer, kind, cache in zip(weights.layers, ends.architecture.layer_kinds, caches, strict=True):
             x, cache = _decode_layer(layer, x, rotations[kind], cache, step._replace(window=windows[kind]), form)
             updated.append(cache)
-        return updated, append(rows, ends.norm(x), rows.live)
+        return updated, append(rows, ends.norm(x), rows.live), steps_left - 1
 
     fresh = rows.live & (rows.lengths == 0)
     start = [form.begin(cache, seating, fresh) for cache in caches], append(rows, last_hidden[seating.prompt], fresh)
-    return jax.lax.while_loop(lambda state: state[1].live.sum() > until_live, one_token, start)
+    caches, rows, _ = jax.lax.while_loop(
+        lambda state: (state[1].live.sum() > until_live) & (state[2] > 0), one_token, (*start, most_steps)
+    )
+    return caches, rows
 
 
 @partial(jax.jit, static_argnames="form")  # Traced once, not once a layer.

@@ -1,7 +1,8 @@
 """One replica's queue: which completion sits in which slot, and when its prompt is prefilled."""
 
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -42,17 +43,21 @@ Finished = tuple[int, int, Completion]
 
 @dataclass(frozen=True, kw_only=True)
 class Sizes:
-    """A queue shrinks through `batches` as it runs dry. With `prefill_fixed`, every stream is of the full size."""
+    """A queue shrinks through `batches` as it runs dry. With `prefill_fixed`, every stream is of the full size.
+
+    One call decodes at most `steps` tokens a row.
+    """
 
     batches: tuple[int, ...]
     prefill_tokens: int
     prefill_fixed: bool
+    steps: int
 
 
 def empty_rows(shape: CacheShape, max_new_tokens: int) -> tuple[Any, Any]:
     """The Drafts and Seating of a full batch, on the host."""
     slots, samples, outputs = shape.slots, shape.samples, (shape.slots, max_new_tokens)
-    by_token, by_row = [np.int32, np.float32], [np.float32, np.int32, bool]
+    by_token, by_row = [np.int32, np.float32, np.float32], [np.int32, bool]
     rows = [*((outputs, dtype) for dtype in by_token), *((slots, dtype) for dtype in by_row), ((slots, 2), np.uint32)]
     seating = Seating._make(
         np.zeros(size, np.int32) for size in (slots, slots, slots, (shape.prompts, samples), shape.prompts)
@@ -63,8 +68,15 @@ def empty_rows(shape: CacheShape, max_new_tokens: int) -> tuple[Any, Any]:
 
 class Queue:
     def __init__(
-        self, weights: SamplerWeights, requests: Sequence[Request], rules: Rules, setup: Setup, sizes: Sizes
+        self,
+        weights: SamplerWeights,
+        requests: Sequence[Request],
+        rules: Rules,
+        setup: Setup,
+        sizes: Sizes,
+        to_text: Callable[[Ids], str],
     ) -> None:
+        self._to_text = to_text
         self._weights, self._requests, self._rules, self._setup, self._sizes = weights, requests, rules, setup, sizes
         self._shape, samples = setup.cache.shape, setup.cache.shape.samples
         self._state: programs.State = jax.tree.map(
@@ -78,15 +90,16 @@ class Queue:
         self._unfinished = [samples] * len(requests)
 
     def drain(self) -> Iterator[list[Finished]]:
-        """Yield (request, sample, completion) as they finish."""
+        """Yield (request, sample, completion) as they finish, in a list for each call of the devices."""
         while self._waiting or self._running:
-            self._admit()
-            if self._waiting:
-                # Coming back for every single free slot would cost more in small prefills than it saves.
-                self._decode(self._shape.slots, max(0, len(self._running) - max(1, self._shape.slots // 16)))
-            else:
-                self._decode(*self._tail())
-            yield list(self._collect())
+            for _ in self._prefill(self._admit()):
+                yield []
+            # Coming back for every single free slot would cost more in small prefills than it saves.
+            refill = self._shape.slots, max(0, len(self._running) - max(1, self._shape.slots // 16))
+            batch, until_live = refill if self._waiting else self._tail()
+            while len(self._running) > until_live:
+                self._decode(batch, until_live)
+                yield list(self._collect())
 
     def _tail(self) -> tuple[int, int]:
         """The batch that holds what is still running, and how few must be left before it shrinks."""
@@ -100,12 +113,15 @@ class Queue:
         row[prompt[live], sample[live]] = np.flatnonzero(live)
         seating = self._seating._replace(slot=slots, prompt=prompt, sample=sample, row=row)
         rows = Drafts._make(array[slots] for array in self._rows)
-        caches, rows = programs.decode(self._weights, *self._state, rows, seating, until_live, self._rules, self._setup)
+        caches, rows = programs.decode(
+            self._weights, *self._state, rows, seating, until_live, self._sizes.steps, self._rules, self._setup
+        )
         self._state = self._state._replace(caches=caches)
         for array, decoded in zip(self._rows, jax.device_get(rows), strict=True):
             array[slots] = decoded
 
-    def _admit(self) -> None:
+    def _admit(self) -> list[int]:
+        """Fills the free slots, and returns the requests whose prompts are not in the cache yet."""
         free_entries = sorted(set(range(self._shape.prompts)) - set(self._entry_of.values()))
         unfilled = []
         for slot in range(self._shape.slots):
@@ -119,11 +135,12 @@ class Queue:
                 unfilled.append(request)
             self._running[slot] = self._waiting.popleft()
             self._seating.prompt[slot], self._seating.sample[slot] = self._entry_of[request], sample
-            self._rows.lengths[slot], self._rows.entropy_sums[slot], self._rows.live[slot] = 0, 0, True
+            self._rows.lengths[slot], self._rows.live[slot] = 0, True
             self._rows.seeds[slot] = np.random.SeedSequence([sample, *self._requests[request].noise]).generate_state(2)
-        self._prefill(unfilled)
+        return unfilled
 
-    def _prefill(self, requests: list[int]) -> None:
+    def _prefill(self, requests: list[int]) -> Iterator[None]:
+        """Yields after each stream."""
         prompts = [self._requests[request].prompt for request in requests]
         shape, budget, most = self._shape, self._sizes.prefill_tokens, self._setup.new_prompts
         for sharing, tokens in fill_streams(prompts, budget):
@@ -138,16 +155,39 @@ class Queue:
                     entries[nth] = self._entry_of[requests[member]]
                     self._seating.prompt_lengths[entries[nth]] = len(place)
                 self._state = programs.prefill(self._weights, self._state, stream, table, entries, self._setup)
+                yield
 
     def _collect(self) -> Iterator[Finished]:
         rows = self._rows
-        for slot in [slot for slot in self._running if not rows.live[slot]]:
+        for slot in list(self._running):
+            ids = rows.ids[slot, : rows.lengths[slot]]
+            stopped_at = self._stop_string_end(ids)
+            if rows.live[slot] and not stopped_at:
+                continue
+            rows.live[slot], ids = False, ids[:stopped_at].tolist()
             request, sample = self._running.pop(slot)
             self._unfinished[request] -= 1
             if not self._unfinished[request]:
                 del self._entry_of[request]
-            ids = rows.ids[slot, : rows.lengths[slot]].tolist()
-            reason: Literal["stop", "length"] = "stop" if ids[-1] in self._rules.stop_ids else "length"
-            log_probs = rows.log_probs[slot, : len(ids)].tolist()
-            entropy = float(rows.entropy_sums[slot]) / len(ids)
+            reason: Literal["stop", "length"] = "stop" if stopped_at or ids[-1] in self._rules.stop_ids else "length"
+            log_probs, entropy = (
+                rows.log_probs[slot, : len(ids)].tolist(),
+                float(rows.entropies[slot, : len(ids)].mean()),
+            )
             yield request, sample, Completion(token_ids=ids, log_probs=log_probs, finish_reason=reason, entropy=entropy)
+
+    def _stop_string_end(self, ids: Ids) -> int | None:
+        """The fewest of the ids whose text holds a stop string. The devices may have decoded a few steps past it."""
+        stops = self._rules.decoding.stop
+
+        def holds_stop(some: Ids) -> bool:
+            text = self._to_text(some)
+            return any(stop in text for stop in stops)
+
+        if not stops:
+            return None
+        # A token holds at least a byte. The two more are a call's first token, and one that keeps a leading space.
+        recent = self._sizes.steps + max(len(stop.encode()) for stop in stops) + 2
+        if not (holds_stop(ids[-recent:]) and holds_stop(ids)):
+            return None
+        return bisect_left(range(len(ids)), True, key=lambda count: holds_stop(ids[:count]))

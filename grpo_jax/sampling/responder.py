@@ -44,24 +44,27 @@ class Responder:
     own_grader: OwnGrader | None = None
 
     def encode(self, problem: Problem) -> list[int]:
-        prompt = self.prompt
-        return self.tokenizer.encode_prompt(as_chat(problem, prompt), reply_start=prompt.reply_start, raw=prompt.raw)
+        return self.tokenizer.encode_prompt(as_chat(problem, self.prompt), **self.prompt.framing(problem))
+
+    def opens_thinking(self, problem: Problem) -> bool:
+        return self.tokenizer.opens_thinking(as_chat(problem, self.prompt), **self.prompt.framing(problem))
 
     def grade(self, texts: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool]) -> list[Grade]:
         if self.own_grader is None:
-            return grade_replies(self.grader, texts, problems, finished, self.prompt)
+            in_thinking = list(map(self.opens_thinking, problems))
+            return grade_replies(self.grader, texts, problems, finished, self.prompt, in_thinking)
         start = self.prompt.reply_start
         token_ids = [
             self.tokenizer.encode_text(text.removeprefix(start)) for text in texts if self.own_grader.function.is_trl
         ]
         return self.own_grader.grade(Replies(texts=texts, problems=problems, token_ids=token_ids, reply_start=start))
 
-    def replies(self, problems: Sequence[Problem], completions: Sequence[Completion], state: TrainerState) -> Replies:
+    def replies(self, responses: Sequence[Response], state: TrainerState) -> Replies:
         """As the user's rewards take them."""
         return Replies(
-            texts=list(map(self._text, completions)),
-            problems=problems,
-            token_ids=[completion.token_ids for completion in completions],
+            texts=[response.text for response in responses],
+            problems=[response.problem for response in responses],
+            token_ids=[response.completion.token_ids for response in responses],
             reply_start=self.prompt.reply_start,
             state=state,
         )
@@ -73,16 +76,18 @@ class Responder:
         noise: Sequence[tuple[int, ...]],
         decoding: Decoding,
         samples: int,
-        on_completion: Callable[[], None] = lambda: None,
+        advance: Callable[[int], None] = lambda count: None,
     ) -> list[list[Response]]:
         """A group of `samples` responses for each problem. Each host samples and grades its share, and gets all."""
+
+        start = self.prompt.reply_start
 
         def respond_to(share: range) -> list[list[Response]]:
             requests = [Request(prompt=self.encode(problems[index]), noise=noise[index]) for index in share]
             found: dict[tuple[int, int], Response] = {}
 
             def add(batch: list[Finished]) -> None:
-                texts = [self._text(completion) for _, _, completion in batch]
+                texts = [start + completion_text(one, self.tokenizer, decoding.stop) for _, _, one in batch]
                 asked = [problems[share[request]] for request, _, _ in batch]
                 grades = self.grade(texts, asked, [completion.finish_reason == "stop" for _, _, completion in batch])
                 for (request, sample, completion), problem, text, grade in zip(
@@ -97,17 +102,15 @@ class Responder:
             for batch in self.sampler.stream(decoder, requests, decoding, samples):
                 preemption.check()
                 (waiting.extend if self.own_grader else add)(batch)
-                for _ in batch:
-                    on_completion()
+                advance(len(batch))
             add(sorted(waiting, key=lambda finished: finished[:2]))
             return [[found[request, sample] for sample in range(samples)] for request in range(len(share))]
 
         return hosts.share_out(len(problems), respond_to)
 
-    def _text(self, completion: Completion) -> str:
-        return self.prompt.reply_start + completion_text(completion, self.tokenizer)
 
-
-def completion_text(completion: Completion, tokenizer: Tokenizer) -> str:
+def completion_text(completion: Completion, tokenizer: Tokenizer, stops: Sequence[str] = ()) -> str:
+    """Without its stop token, and without what its last token holds past a stop string."""
     ids = completion.token_ids
-    return tokenizer.decode(ids[:-1] if completion.finish_reason == "stop" else ids)
+    text = tokenizer.decode(ids[:-1] if ids[-1] in tokenizer.stop_ids else ids)
+    return text[: min((text.index(stop) + len(stop) for stop in stops if stop in text), default=None)]

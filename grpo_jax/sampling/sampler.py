@@ -1,21 +1,27 @@
 """Completions for any number of prompts, with one queue of slots on each of this host's replicas."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from queue import SimpleQueue
 
+from grpo_jax.errors import InputError
 from grpo_jax.kernels.choice import choose_cache
 from grpo_jax.models.decoder import Decoder
+from grpo_jax.models.stream import Ids
 from grpo_jax.runtime import hosts
-from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.hardware import Hardware, release_freed_memory
 from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.sampling.layout import lay_out, local_replicas, on_replica
 from grpo_jax.sampling.programs import Rules, decoding_windows
 from grpo_jax.sampling.queue import Completion, Finished, Queue, Request
 from grpo_jax.sampling.shapes import cache_shape, queue_sizes, replica_setup
 from grpo_jax.sampling.tokens import Decoding
+
+
+def _no_text(ids: Ids) -> str:
+    raise InputError("This model has no tokenizer files, so it cannot stop at a string.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +31,7 @@ class Sampler:
     hardware: Hardware
     vocabulary: int
     stop_ids: tuple[int, ...]
+    to_text: Callable[[Ids], str] = _no_text
 
     def generate(
         self, decoder: Decoder, requests: Sequence[Request], decoding: Decoding, samples: int
@@ -38,6 +45,7 @@ class Sampler:
         self, decoder: Decoder, requests: Sequence[Request], decoding: Decoding, samples: int
     ) -> Iterator[list[Finished]]:
         """Completions as they finish. The devices go on decoding while the caller works on them."""
+        release_freed_memory(self.hardware)
         # Even with no requests: other hosts may have some, and need this one's shards.
         weights = lay_out(decoder, self.hardware.dtype, self.hardware.sampler_mesh)
         replicas = local_replicas(self.hardware.sampler_mesh)
@@ -60,7 +68,7 @@ class Sampler:
 
         def drain(shard: int) -> None:
             setup = replica_setup(hardware, form, replicas[shard])
-            queue = Queue(views[shard], requests[shard :: len(replicas)], rules, setup, sizes)
+            queue = Queue(views[shard], requests[shard :: len(replicas)], rules, setup, sizes, self.to_text)
             for batch in queue.drain():
                 if abandoned.is_set():
                     return

@@ -25,6 +25,9 @@ SHORTEST_TAIL = 32
 # With fewer tokens an accelerator waits for the weights. With more, the few prompts of a refill would waste the rest.
 FIXED_PREFILL_TOKENS = 1024
 FIXED_NEW_PROMPTS = 16
+# How many steps the devices decode before the host looks for stop strings; and before a CPU, whose steps are slow,
+# shows its progress and heeds a signal.
+STEPS_BETWEEN_STOPS, STEPS_ON_A_CPU = 8, 32
 
 
 def cache_shape(
@@ -56,13 +59,14 @@ def cache_shape(
 
 def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: Decoding) -> Sizes:
     batches = [shape.slots]
+    steps = STEPS_BETWEEN_STOPS if decoding.stop else STEPS_ON_A_CPU if hardware.on_cpu else decoding.max_new_tokens
     if hardware.fixed_shapes:
         tokens = max(shape.prompt_length, min(FIXED_PREFILL_TOKENS, hardware.micro_batch_tokens))
-        return Sizes(batches=tuple(batches), prefill_tokens=tokens, prefill_fixed=True)
+        return Sizes(batches=tuple(batches), prefill_tokens=tokens, prefill_fixed=True, steps=steps)
     least = max(SMALLEST_BATCH, shape.slots // 8)
     while decoding.max_new_tokens >= SHORTEST_TAIL and (half := power_of_two(batches[-1]) // 2) >= least:
         batches.append(half)
-    return Sizes(batches=tuple(batches), prefill_tokens=hardware.micro_batch_tokens, prefill_fixed=False)
+    return Sizes(batches=tuple(batches), prefill_tokens=hardware.micro_batch_tokens, prefill_fixed=False, steps=steps)
 
 
 def replica_setup(hardware: Hardware, cache: CacheForm, replica: Mesh) -> Setup:

@@ -22,18 +22,20 @@ NEGLIGIBLE_LOG_PROB = -200.0
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """Temperature 0 is greedy. top_k 0 and top_p 1 are off."""
+    """Temperature 0 is greedy. top_k 0 and top_p 1 are off. A completion ends with the first of the `stop` strings."""
 
     max_new_tokens: int = 256
     temperature: float = 1.0
     top_k: int = 0
     top_p: float = 1.0
+    stop: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require(self.max_new_tokens >= 1, f"max_new_tokens must be at least 1, not {self.max_new_tokens}.")
         require(0 <= self.temperature < math.inf, f"temperature must be 0 or more, not {self.temperature}.")
         require(self.top_k >= 0, f"top_k must be 0 (off) or more, not {self.top_k}.")
         require(0 < self.top_p <= 1, f"top_p must be above 0 and at most 1, not {self.top_p}.")
+        require(all(isinstance(text, str) and text for text in self.stop), "stop must list strings that are not empty.")
 
     @property
     def prompt_room(self) -> int:

@@ -87,7 +87,11 @@ class Progress(Protocol):
 
 class RightCounter(Protocol):
     def __call__(
-        self, problems: Sequence[Problem], noise: Sequence[tuple[int, ...]], samples: int, advance: Callable[[], None]
+        self,
+        problems: Sequence[Problem],
+        noise: Sequence[tuple[int, ...]],
+        samples: int,
+        advance: Callable[[int], None],
     ) -> list[int]: ...
 
 

@@ -38,7 +38,7 @@ class UntrainedModel:
         responder, weights = loader.responder(self.model), cache(partial(loader.weights, self.model))
 
         def count_right(
-            problems: Sequence[Problem], noise: Sequence[tuple[int, ...]], samples: int, advance: Callable[[], None]
+            problems: Sequence[Problem], noise: Sequence[tuple[int, ...]], samples: int, advance: Callable[[int], None]
         ) -> list[int]:
             groups = responder.respond(weights(), problems, noise, self.sampling, samples, advance)
             return [sum(response.grade.correct for response in group) for group in groups]

@@ -1,7 +1,8 @@
 """The terminal while a run works: progress bars, or plain lines where output goes to a file."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from rich.console import Console
@@ -11,6 +12,7 @@ from grpo_jax.reporting.text import visible
 from grpo_jax.training.step import Step
 
 STEPS_BEFORE_ADVICE = 3
+SECONDS_BETWEEN_LINES = 60
 SHOWN_CHARACTERS = 240
 SHOWN = {
     "reward": "reward {:.2f}",
@@ -57,13 +59,28 @@ class Display:
         """Slow planning. What it yields takes the count just done, or nothing for one."""
         if self._bars.disable:
             self.say(f"{label} ({total:,})")
-        with self._bar(label, 0, total) as task:
-            yield lambda count=1: self._bars.advance(task, count)
+        with self._counting(label, total) as advance:
+            yield advance
+
+    def scoring(self, label: str, total: int) -> AbstractContextManager[Callable[..., None]]:
+        return self._counting(f"scoring {label}", total)
 
     @contextmanager
-    def scoring(self, label: str, total: int) -> Iterator[Callable[[], None]]:
-        with self._bar(f"scoring {label}", 0, total) as task:
-            yield lambda: self._bars.advance(task)
+    def _counting(self, label: str, total: int) -> Iterator[Callable[..., None]]:
+        """A bar or, in a log file, a line every minute."""
+        done, started = 0, time.monotonic()
+        said = started
+
+        def advance(count: int = 1) -> None:
+            nonlocal done, said
+            done, now = done + count, time.monotonic()
+            self._bars.advance(task, count)
+            if self._bars.disable and now - said >= SECONDS_BETWEEN_LINES:
+                said = now
+                self.say(f"{label}: {done:,}/{total:,} after {(now - started) / 60:.0f} min")
+
+        with self._bar(label, 0, total) as task:
+            yield advance
 
     @contextmanager
     def training(self, label: str, done: int, total: int) -> Iterator[Callable[[Step], None]]:

@@ -46,9 +46,9 @@ def describe_lone_arm(arm: Arm, loader: Loader, settings: Settings, task: Task) 
 
 
 def describe_prompt(responder: Responder) -> Identity:
-    prompt = responder.prompt
-    empty = as_chat(Problem(id="", question=""), replace(prompt, instruction=""))
-    return identifying(prompt) | {"chat_template": fingerprint(responder.tokenizer.render(empty, raw=prompt.raw))}
+    prompt, blank = responder.prompt, Problem(id="", question="")
+    empty, framing = as_chat(blank, replace(prompt, instruction="")), replace(prompt, reply_start="").framing(blank)
+    return identifying(prompt) | {"chat_template": fingerprint(responder.tokenizer.render(empty, **framing))}
 
 
 def describe_grader(built_in: Grader, own: OwnGrader | None, problems: Sequence[Problem]) -> str:

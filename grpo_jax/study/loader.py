@@ -34,7 +34,10 @@ class Loader:
         if model not in self._tokenizers:
             self._tokenizers[model] = Tokenizer(self.source(model))
         tokenizer = self._tokenizers[model]
-        sampler = Sampler(hardware=self.hardware, vocabulary=tokenizer.size, stop_ids=tokenizer.stop_ids)
+        tokenizer.require_template_reads(self.prompt.chat_template_kwargs or ())
+        sampler = Sampler(
+            hardware=self.hardware, vocabulary=tokenizer.size, stop_ids=tokenizer.stop_ids, to_text=tokenizer.decode
+        )
         prompt = self.prompt.settled(asks_for_box=self.own_grader is None)
         return Responder(
             tokenizer=tokenizer, sampler=sampler, grader=self.grader, prompt=prompt, own_grader=self.own_grader

@@ -85,9 +85,9 @@ def _splits(settings: Settings, task: Task, loader: Loader, *, with_train: bool)
     load = partial(task.splits, grader=loader.grader, with_train=with_train)
     splits = load(settings.data) if is_pooled else read_as_begun(load, settings.data, locate(settings.run_dir))
     splits.notes.extend(task.grading_notes(splits, settings.prompt, loader.grader))
-    if not is_pooled:
-        return as_begun(splits, locate(settings.run_dir))
-    return replace(splits, train=[], test=pooled(splits, settings))
+    if is_pooled:
+        splits = replace(splits, train=[], test=pooled(splits, settings))
+    return as_begun(splits, locate(settings.run_dir))
 
 
 def _trainable_pool(splits: Splits, settings: Settings, loader: Loader) -> Splits:

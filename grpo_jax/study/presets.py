@@ -9,7 +9,7 @@ import yaml
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.stress.registry import stress_tests
-from grpo_jax.study.schema import CONF, dotted_keys, parse_config, unknown_key
+from grpo_jax.study.schema import CONF, dotted_keys, is_inside_a_value, parse_config, unknown_key
 from grpo_jax.study.settings import Settings, with_stress_tests
 
 Values = dict[str, Any]
@@ -33,7 +33,7 @@ def compose(overrides: Mapping[str, Any]) -> Settings:
     for group, name in choices.items():
         values |= flattened({group: _preset(group, keys.pop(group, name))})
     for key in keys:
-        if key not in values:
+        if key not in values and not is_inside_a_value(key):
             is_group = isinstance(defaults.get(key), dict)
             example = next((other for other in values if other.startswith(f"{key}.")), "")
             require(not is_group, f"{key} is a group of settings. Set one of them, such as {example}.")
@@ -43,7 +43,8 @@ def compose(overrides: Mapping[str, Any]) -> Settings:
         *groups, last = key.split(".")
         place = nested
         for group in groups:
-            place = place.setdefault(group, {})
+            place[group] = place.get(group) or {}
+            place = place[group]
         place[last] = value
     return parse_config(kind, nested)
 

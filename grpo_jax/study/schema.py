@@ -22,7 +22,7 @@ def parse_config(kind: type[Config], values: Mapping[str, Any]) -> Config:
     # Hydra accepts any key that is written with a plus sign.
     known = list(dotted_keys(asdict(kind())))  # type: ignore[call-overload]
     for key in dotted_keys(values):
-        if key not in known:
+        if key not in known and not is_inside_a_value(key):
             raise InputError(unknown_key(key, known))
     try:
         config = TypeAdapter(kind).validate_python(values)
@@ -46,6 +46,11 @@ def _require_finite(value: Any, key: str) -> None:
             _require_finite(part, key)
     elif isinstance(value, float) and not math.isfinite(value):
         raise InputError(f"{key} must be a finite number, not {value}.")
+
+
+def is_inside_a_value(key: str) -> bool:
+    """Whether the key is the user's own, in a setting that takes a dict."""
+    return key.startswith("prompt.chat_template_kwargs.")
 
 
 def unknown_key(key: str, known: list[str]) -> str:

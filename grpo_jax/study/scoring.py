@@ -62,7 +62,7 @@ class Examiner:
             loader = replace(loader, own_grader=None)
         if asking.as_text:
             loader = replace(loader, prompt=PromptConfig(instruction="", raw=True))
-        decoding = replace(self.decoding, **asking.decoding)
+        decoding = replace(self.decoding, stop=() if asking.as_text else self.decoding.stop, **asking.decoding)
         return replace(self, loader=loader, decoding=decoding, samples=asking.samples or self.samples)
 
     def score_set(self, decoder: Decoder, arm: Arm, problem_set: ProblemSet) -> ArmResult:

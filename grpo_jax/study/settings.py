@@ -202,6 +202,7 @@ class Settings:
             max_new_tokens=self.sampling.max_new_tokens,
             temperature=self.evaluation.temperature,
             top_p=self.evaluation.top_p,
+            stop=self.sampling.stop,
         )
 
 

@@ -74,16 +74,27 @@ class Task:
 
 
 def as_begun(splits: Splits, run_dir: Path) -> Splits:
-    """Release 0.1.0 put a chat's system message into the user's. A run that began so goes on so."""
+    """The problems as a stored run asks them, where an earlier release read their rows in another way.
+
+    Such a release may have put a chat's system message into the user's, or passed over `chat_template_kwargs`.
+    """
 
     def kept(split: str) -> list[Problem]:
         problems, path = getattr(splits, split), problems_path(run_dir, split)
-        if not (any(len(problem.messages) == 2 for problem in problems) and path.exists()):
+        if not (any(len(one.messages) == 2 or one.chat_template_kwargs for one in problems) and path.exists()):
             return problems
-        joined = {(problem.id, problem.question) for problem in read_problem_file(path) if not problem.messages}
-        return [replace(one, messages=()) if (one.id, one.question) in joined else one for one in problems]
+        stored = {(problem.id, problem.question): problem for problem in read_problem_file(path)}
+        return [as_asked(one, stored.get((one.id, one.question), one)) for one in problems]
+
+    def as_asked(problem: Problem, stored: Problem) -> Problem:
+        if stored.columns.get("chat_template_kwargs") and not stored.chat_template_kwargs:
+            problem = replace(problem, chat_template_kwargs={})
+        return problem if stored.messages else replace(problem, messages=())
 
     begun = replace(splits, train=kept("train"), test=kept("test"))
     if begun != splits:
-        splits.notes.append("This run began with each system message as a part of the user's, and goes on so.")
+        splits.notes.append(
+            "This run began with each system message as a part of the user's, or without its rows' "
+            "chat_template_kwargs, and goes on so."
+        )
     return begun

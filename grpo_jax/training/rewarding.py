@@ -50,7 +50,7 @@ def reward_groups(
         if not share:
             return []
         responses = [response for index in share for response in groups[index]]
-        replies = responder.replies([one.problem for one in responses], [one.completion for one in responses], state)
+        replies = responder.replies(responses, state)
         return [
             {
                 "total": rewards.total(values),

@@ -36,3 +36,12 @@ def test_the_best_and_worst_completions_are_shown_as_one_line_of_text_each():
     with Display(Console(file=screen)).training("arm", 0, 9) as show:
         show(step(1, [{"question": "q", "response": text, "reward": reward} for text, reward in replies.items()]))
     assert screen.getvalue().splitlines()[1:] == ["    prompt  q", "      1.00  [red]a b\\x1b[2J", "      0.00  c"]
+
+
+def test_long_scoring_writes_a_line_a_minute_to_a_log_file(monkeypatch):
+    log, clock = io.StringIO(), [0]
+    monkeypatch.setattr("grpo_jax.study.display.time.monotonic", lambda: clock[0])
+    with Display(Console(file=log)).scoring("base", 150) as advance:
+        for clock[0], count in ((30, 0), (61, 0), (90, 5), (125, 7)):
+            advance(count)
+    assert log.getvalue().splitlines() == ["scoring base: 0/150 after 1 min", "scoring base: 12/150 after 2 min"]
