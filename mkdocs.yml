@@ -17,6 +17,7 @@ nav:
   - Training:
       - configuration.md
       - data.md
+      - models.md
       - grading.md
       - training.md
       - runs.md

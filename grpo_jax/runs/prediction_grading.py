@@ -21,11 +21,12 @@ NO_MARKED_ANSWER = (
 
 @dataclass(frozen=True, kw_only=True)
 class Grading:
-    """`regrade` sets aside the verdicts that the files came with."""
+    """`regrade` sets aside the verdicts that the files came with. `in_thinking`: the replies began inside a <think>."""
 
     own_grader: OwnGrader | None = None
     prompt: PromptConfig = field(default_factory=PromptConfig)
     regrade: bool = False
+    in_thinking: bool = False
 
     @property
     def version(self) -> str:
@@ -45,6 +46,15 @@ class Grading:
         for file in files:
             require(file.has_responses, f"{file.name} has no responses to grade. {cause}Add a response column.")
         return True
+
+    def for_files(self, files: Sequence[PredictionFile]) -> "Grading":
+        """The chat template is not known here, but one that opens a <think> leaves replies that only close it."""
+
+        def only_close(file: PredictionFile) -> bool:
+            thoughts = (record.response.partition("</think>") for record in file.records)
+            return 2 * sum(bool(end) and "<think>" not in thought for thought, end, _ in thoughts) > len(file.records)
+
+        return replace(self, in_thinking=self.prompt.reply_start.strip() == "<think>" or any(map(only_close, files)))
 
     def require_gradable(self, problems: Sequence[Problem], files: Sequence[PredictionFile], grader: Grader) -> None:
         if self.own_grader:
@@ -69,7 +79,8 @@ class Grading:
         if self.own_grader:
             grades = self.own_grader.grade(Replies(texts=texts, problems=problems, token_ids=[[]] * len(texts)))
         else:
-            grades = grade_replies(grader, texts, problems, [not record.cut_off for record in records], self.prompt)
+            finished = [not record.cut_off for record in records]
+            grades = grade_replies(grader, texts, problems, finished, self.prompt, [self.in_thinking] * len(texts))
         graded = [
             replace(
                 record,
@@ -85,6 +96,8 @@ class Grading:
         by = self.own_grader.function.origin if self.own_grader else "the built-in grader"
         replaced = ", in place of the verdicts in the files" * any(file.graded for file in finals)
         notes = [f"The responses were graded here, by {by}{replaced}."]
+        if self.in_thinking and not self.own_grader:
+            notes.append("The responses begin inside a <think>, so one that never closes it has no answer.")
         records = [record for file in finals for record in file.records]
         if any(record.lenient for record in records) and not any(record.correct for record in records):
             notes.append(NO_MARKED_ANSWER.format(form=self.prompt.answer_format))

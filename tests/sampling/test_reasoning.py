@@ -153,6 +153,20 @@ def test_a_prompt_opens_thinking_only_after_its_messages(ending, framing, opened
     assert tokenizer.opens_thinking(QUESTION, **framing) == opened
 
 
+@pytest.mark.parametrize(
+    ("closed", "settings", "right"), [(2, [], [0, 2]), (1, [], [3, 3]), (1, ["prompt.reply_start='<think>'"], [0, 1])]
+)
+def test_prediction_files_show_that_their_template_opened_thinking(closed, settings, right, write, command, tmp_path):
+    def file(name, count):
+        replies = ["so</think>\\boxed{7}"] * count + ["maybe \\boxed{7}, but"] * (3 - count)
+        return write(name, "\n".join(json.dumps({"id": n, "response": x, "gold": 7}) for n, x in enumerate(replies)))
+
+    files = [f"predictions.standard=[{file('a.jsonl', 0)}]", f"predictions.oracle=[{file('b.jsonl', closed)}]"]
+    command("report", *files, f"run_dir={tmp_path / 'run'}", *settings)
+    records = [path.read_text() for path in sorted(tmp_path.glob("run/arms/*/seed0/predictions.jsonl"), reverse=True)]
+    assert [text.count('"correct": true') for text in records] == right
+
+
 def test_a_template_that_reads_the_clock_gets_one_date(model, tmp_path):
     folder = with_template(shutil.copytree(model, tmp_path / "model"), "{{ strftime_now('%d %B %Y %S.%f') }}")
     assert Tokenizer(ModelSource(folder)).render(QUESTION) == "26 July 2024 00.000000"
