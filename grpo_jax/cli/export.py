@@ -11,7 +11,7 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.identity import read_identity
 from grpo_jax.runs.store import arm_folder, read_run
-from grpo_jax.runtime.storage import locate
+from grpo_jax.runtime.storage import fingerprint, locate
 from grpo_jax.study.display import Display
 from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.export import ExportType, export_weights, host_mesh
@@ -45,11 +45,11 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
         raise InputError(f"{folder} has no checkpoint: it is too early, or checkpoint.keep_finished was false.")
     stored = read_identity(folder)
     began, lora = stored["identity"]["model"], LoraConfig(**stored["identity"].get("lora") or {})
-    source = ModelSource(stored["model_path"], stored.get("revisions"))
+    source = ModelSource(stored["model_path"], stored.get("revisions"), longest=began["architecture"]["context"])
     # The weights have a say in whether the head is tied, and not every export needs them.
     architecture = replace(source.architecture, tied_head=began["architecture"]["tied_head"])
     require(
-        identifying(architecture) == began["architecture"],
+        fingerprint(identifying(architecture)) == fingerprint(began["architecture"]),
         f"This export needs the config.json that {name} began from, and that of {source.path} has changed since.",
     )
     if (lora.rank and not config.adapter) or (config.dtype == "float32" and progress.offset_seed is not None):

@@ -51,6 +51,7 @@ class PredictionFiles:
     prompts_per_step: int | None = None
     constant_learning_rate: float | None = None
     regrade: bool = False
+    in_thinking: bool | None = None
     metric: str | None = None
     filter: str | int | None = None
 
@@ -155,6 +156,7 @@ def _import(config: RebuildConfig, run_dir: Path, command: Sequence[str]) -> Non
             own_grader=load_grader(config.grading),
             prompt=PromptConfig(answer_format=config.prompt.answer_format),
             regrade=files.regrade,
+            in_thinking=files.in_thinking,
         ),
     }
     if files.crossfit:

@@ -30,6 +30,7 @@ class Family:
         rotates: Whether the layer of this index has RoPE.
         local_theta: Where sliding layers have a RoPE of their own, which is never scaled, the key of its base.
         rope_aliases: Older names of kinds of RoPE scaling.
+        needs_bos: Whether the model is useless without its beginning token, so that even raw text gets it.
         fused: The projections that a checkpoint stores as one matrix, in the order of their rows.
     """
 
@@ -41,6 +42,7 @@ class Family:
     rotates: Callable[[int, Config], bool] = lambda layer, config: True
     local_theta: str | None = None
     rope_aliases: Mapping[str, str] = field(default_factory=dict)
+    needs_bos: bool = False
     fused: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
@@ -122,6 +124,7 @@ FAMILIES = {
         },
         slides=lambda layer, config: (layer + 1) % config["sliding_window_pattern"] > 0,
         local_theta="rope_local_base_freq",
+        needs_bos=True,
     ),
     "phi3": Family(
         title="Phi-3 (with Phi-4)",

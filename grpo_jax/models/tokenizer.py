@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.models.families import family_of
 from grpo_jax.models.source import ModelSource, holds_tokenizer
 from grpo_jax.models.stream import Ids
 
@@ -40,6 +41,7 @@ class Tokenizer:
         added = self._tokenizer.added_tokens_decoder
         self._control = re.compile("|".join(re.escape(one.content) for one in added.values() if one.special) or "(?!)")
         self.size = min(len(self._tokenizer), source.architecture.vocab_size)
+        self._start = (self._tokenizer.bos_token or "") if family_of(source.config).needs_bos else ""
         between_turns = self._between_turns()
         end_of_turn = between_turns[1][:1]  # A base model's stop ids often leave it out.
         ends = (self._tokenizer.eos_token_id, *source.stop_ids, *end_of_turn)
@@ -68,7 +70,7 @@ class Tokenizer:
         """`raw` leaves out the chat template."""
         contents = [message["content"] for message in chat]
         if raw:
-            return "\n\n".join(contents) + reply_start
+            return self._start + "\n\n".join(contents).removeprefix(self._start) + reply_start
         if not self._tokenizer.chat_template:
             return (self._tokenizer.bos_token or "") + "\n\n".join(
                 [*filter(None, contents[:-1]), contents[-1], reply_start]
@@ -122,8 +124,10 @@ class Tokenizer:
 
     def decode(self, ids: Ids) -> str:
         """Without the special tokens that begin, end or pad a text or a turn."""
-        shown = [one for one in map(int, ids) if one not in self._hidden]
-        return self._tokenizer.decode(shown, clean_up_tokenization_spaces=False)
+        return self.decode_all([one for one in map(int, ids) if one not in self._hidden])
+
+    def decode_all(self, ids: Ids) -> str:
+        return self._tokenizer.decode(list(map(int, ids)), clean_up_tokenization_spaces=False)
 
     def _between_turns(self) -> tuple[list[int], list[int]]:
         """The control tokens that the chat template puts before a reply, and those after it."""

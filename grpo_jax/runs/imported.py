@@ -105,7 +105,6 @@ def gather(arms: Arms, data: DataConfig, grading: Grading, notes: list[str], *, 
             test = matched(test, splits.test, data.test or f"the test split of {data.name}", notes)
         train = _train_split(data, test, notes) if with_train else []
         if to_grade:
-            grading = grading.for_files(files)
             grading.require_gradable(test, files, grader)
             arms = {entry: [grading.grade(file, test, grader) for file in given] for entry, given in arms.items()}
             notes += grading.notes([file for given in arms.values() for file in given])

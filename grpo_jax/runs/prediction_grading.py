@@ -13,6 +13,8 @@ from grpo_jax.grading.replies import grade_replies
 from grpo_jax.runs.prediction_problems import answers_differ
 from grpo_jax.runs.prediction_rows import PredictionFile
 
+# Of the replies of a model whose template opens no <think>, at most so many close one all the same.
+STRAY_SHARE = 0.1
 NO_MARKED_ANSWER = (
     "No response has a right answer in the form of prompt.answer_format={form}, though some have one in another form. "
     "If the models were asked for another, set prompt.answer_format to it."
@@ -21,12 +23,15 @@ NO_MARKED_ANSWER = (
 
 @dataclass(frozen=True, kw_only=True)
 class Grading:
-    """`regrade` sets aside the verdicts that the files came with. `in_thinking`: the replies began inside a <think>."""
+    """`regrade` sets aside the verdicts that the files came with.
+
+    `in_thinking` says whether the replies began inside a <think>. With None, each file shows it.
+    """
 
     own_grader: OwnGrader | None = None
     prompt: PromptConfig = field(default_factory=PromptConfig)
     regrade: bool = False
-    in_thinking: bool = False
+    in_thinking: bool | None = None
 
     @property
     def version(self) -> str:
@@ -47,14 +52,13 @@ class Grading:
             require(file.has_responses, f"{file.name} has no responses to grade. {cause}Add a response column.")
         return True
 
-    def for_files(self, files: Sequence[PredictionFile]) -> "Grading":
+    def begins_in_thinking(self, file: PredictionFile) -> bool:
         """The chat template is not known here, but one that opens a <think> leaves replies that only close it."""
-
-        def only_close(file: PredictionFile) -> bool:
-            thoughts = (record.response.partition("</think>") for record in file.records)
-            return 2 * sum(bool(end) and "<think>" not in thought for thought, end, _ in thoughts) > len(file.records)
-
-        return replace(self, in_thinking=self.prompt.reply_start.strip() == "<think>" or any(map(only_close, files)))
+        if self.in_thinking is not None:
+            return self.in_thinking
+        thoughts = (record.response.partition("</think>") for record in file.records)
+        closing = sum(bool(end) and "<think>" not in thought for thought, end, _ in thoughts)
+        return closing > STRAY_SHARE * len(file.records)
 
     def require_gradable(self, problems: Sequence[Problem], files: Sequence[PredictionFile], grader: Grader) -> None:
         if self.own_grader:
@@ -80,7 +84,8 @@ class Grading:
             grades = self.own_grader.grade(Replies(texts=texts, problems=problems, token_ids=[[]] * len(texts)))
         else:
             finished = [not record.cut_off for record in records]
-            grades = grade_replies(grader, texts, problems, finished, self.prompt, [self.in_thinking] * len(texts))
+            in_thinking = [self.begins_in_thinking(file)] * len(texts)
+            grades = grade_replies(grader, texts, problems, finished, self.prompt, in_thinking)
         graded = [
             replace(
                 record,
@@ -96,8 +101,11 @@ class Grading:
         by = self.own_grader.function.origin if self.own_grader else "the built-in grader"
         replaced = ", in place of the verdicts in the files" * any(file.graded for file in finals)
         notes = [f"The responses were graded here, by {by}{replaced}."]
-        if self.in_thinking and not self.own_grader:
-            notes.append("The responses begin inside a <think>, so one that never closes it has no answer.")
+        if not self.own_grader and (thinking := [file.name for file in finals if self.begins_in_thinking(file)]):
+            notes.append(
+                f"The responses in {', '.join(thinking)} begin inside a <think>, so one that never closes it has no "
+                "answer. predictions.in_thinking=true or false says so for all files."
+            )
         records = [record for file in finals for record in file.records]
         if any(record.lenient for record in records) and not any(record.correct for record in records):
             notes.append(NO_MARKED_ANSWER.format(form=self.prompt.answer_format))

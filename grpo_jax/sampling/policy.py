@@ -121,7 +121,7 @@ def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
     tokenizer = Tokenizer(source) if has_tokenizer(source) else None
     vocabulary = tokenizer.size if tokenizer else source.architecture.vocab_size
     sampler = Sampler(hardware=hardware, vocabulary=vocabulary, stop_ids=(tokenizer or source).stop_ids)
-    sampler = replace(sampler, to_text=tokenizer.decode) if tokenizer else sampler
+    sampler = replace(sampler, to_text=tokenizer.decode_all) if tokenizer else sampler
     decoder = load_decoder(source, hardware.mesh, dtype)
     return Policy(lambda: decoder, sampler, tokenizer)
 

@@ -117,6 +117,13 @@ def with_solutions(
 
 
 def check_scorable(problems: Sequence[Problem], responder: Responder, max_new_tokens: int, context: int) -> None:
+    prompt, reads_thoughts = responder.prompt, responder.own_grader or responder.grader.counted("<think>")
+    if prompt.answer_format == "bare" and prompt.reply_start and "<think>" not in prompt.reply_start:
+        require(
+            reads_thoughts or not any(map(responder.opens_thinking, problems)),
+            "The chat template opens a <think>, and an answer inside it would not count. "
+            "Begin prompt.reply_start with </think>, or turn thinking off in prompt.chat_template_kwargs.",
+        )
     long = [problem.id for problem in problems if len(responder.encode(problem)) + max_new_tokens > context]
     require(
         not long,

@@ -45,6 +45,10 @@ def describe_lone_arm(arm: Arm, loader: Loader, settings: Settings, task: Task) 
     return _as_stored(_model(loader.source(arm.model)) | own | _training(arm.training, settings, task))
 
 
+def describe_problems(problems: Sequence[Problem]) -> str:
+    return fingerprint([identifying(problem) for problem in problems])
+
+
 def describe_prompt(responder: Responder) -> Identity:
     prompt, blank = responder.prompt, Problem(id="", question="")
     empty, framing = as_chat(blank, replace(prompt, instruction="")), replace(prompt, reply_start="").framing(blank)
@@ -69,7 +73,7 @@ def _training(training: Training | None, settings: Settings, task: Task) -> Iden
     # At a constant rate a longer run begins as a shorter one did, so more steps can be asked for later.
     steps = None if training.train.schedule == "constant" else training.steps
     identity: Identity = {
-        "training problems": fingerprint([identifying(problem) for problem in training.problems]),
+        "training problems": describe_problems(training.problems),
         "training columns": _columns(training.problems) if task.rewards or task.own_grader else None,
         "train": identifying(training.train) | {"steps": steps, "epochs": None},
         "lora": identifying(settings.lora) if settings.lora.rank else None,

@@ -36,7 +36,7 @@ class Loader:
         tokenizer = self._tokenizers[model]
         tokenizer.require_template_reads(self.prompt.chat_template_kwargs or ())
         sampler = Sampler(
-            hardware=self.hardware, vocabulary=tokenizer.size, stop_ids=tokenizer.stop_ids, to_text=tokenizer.decode
+            hardware=self.hardware, vocabulary=tokenizer.size, stop_ids=tokenizer.stop_ids, to_text=tokenizer.decode_all
         )
         prompt = self.prompt.settled(asks_for_box=self.own_grader is None)
         return Responder(

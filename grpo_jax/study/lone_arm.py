@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from grpo_jax.data.splits import Splits
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.runs import identity
@@ -23,7 +24,7 @@ from grpo_jax.study.folder import (
     with_reward_sources,
 )
 from grpo_jax.study.grader_version import version_for
-from grpo_jax.study.identity import describe_lone_arm
+from grpo_jax.study.identity import describe_lone_arm, describe_problems
 from grpo_jax.study.loader import Loader
 from grpo_jax.study.models import start_training, watching
 from grpo_jax.study.plan import plan_training
@@ -63,7 +64,7 @@ class LoneArm:
             pinned=pinned,
         )
         capacity.check_fit(model, loader, settings, training=True)
-        usable = checks.usable_splits(algorithm, splits, settings.sft, settings, loader)
+        usable = _as_begun(checks.usable_splits(algorithm, splits, settings.sft, settings, loader), folder)
         (self._arm,) = plan_training(settings, {algorithm: usable})
         assert self._arm.training
         self._settings, self._folder, self._display = settings, folder, display
@@ -115,3 +116,12 @@ class LoneArm:
             require(saved <= (steps or 0), f"{folder} has already trained for {saved} steps, not {steps}.")
             identity.write_identity(folder, self._arm.model, self._identity, self._revisions)
             yield saved
+
+
+def _as_begun(splits: Splits, folder: Path | None) -> Splits:
+    """Training that began before the `chat_template_kwargs` column was read goes on without it."""
+    if not (folder and (folder / identity.FILE).exists() and has_stored_work(folder)):
+        return splits
+    plain = [replace(problem, chat_template_kwargs={}) for problem in splits.train]
+    began_so = identity.read_identity(folder)["identity"].get("training problems") == describe_problems(plain)
+    return replace(splits, train=plain) if began_so else splits

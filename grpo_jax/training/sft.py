@@ -40,9 +40,14 @@ class SFTConfig:
 
 def written_targets(problems: Sequence[Problem], config: SFTConfig, responder: Responder) -> dict[str, str]:
     """By problem id, what the model should write after the reply's start."""
-    if config.targets == "answers":
-        return {problem.id: answer_text(problem, responder.prompt) for problem in problems}
-    return {problem.id: solution_text(problem, responder.prompt) for problem in problems}
+    write = answer_text if config.targets == "answers" else solution_text
+
+    def target(problem: Problem) -> str:
+        text = write(problem, responder.prompt)
+        # An answer inside a thought is none, so a thought that the prompt opened is closed first.
+        return f"\n</think>\n\n{text}" if "</think>" not in text and responder.opens_thinking(problem) else text
+
+    return {problem.id: target(problem) for problem in problems}
 
 
 def sampled_targets(

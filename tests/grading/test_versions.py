@@ -33,7 +33,7 @@ def test_the_first_version_keeps_its_verdicts():
 
 
 def test_an_unknown_version_is_refused():
-    with pytest.raises(InputError, match="versions are '1', '2'"):
+    with pytest.raises(InputError, match="versions are '1', '2', '3'"):
         Grader(version="0")
 
 

@@ -1,5 +1,7 @@
 """Each family, on sequences longer than its window, against what scripts/make_golden.py took from transformers."""
 
+import json
+
 import jax
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from grpo_jax.models.families import text_config
 from grpo_jax.models.lora import LoraConfig, merge, new_adapters
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tensors import text_name
+from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import save_adapters, save_decoder
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
@@ -99,3 +102,20 @@ def test_longrope_is_chosen_once_by_the_longest_sequence_of_a_run(tmp_path):
     short, long = (ModelSource(tmp_path, longest=tokens).architecture for tokens in (128, 129))
     assert (short.context, short.rope_scaling.factor) == (128, (1.0, 1.1, 1.5))
     assert (long.context, long.rope_scaling.factor) == (8192, (1.0, 3.0, 9.0))
+
+
+@pytest.mark.parametrize("name", ["gemma3-multimodal", "phi4-mini"])
+def test_a_run_resumes_and_exports(name, audited, command, tmp_path):
+    model = write_checkpoint(tmp_path / "model", FAMILIES[name])
+    for steps in (1, 2):
+        audited(f"model.path={model}", "lora.rank=2", "algo.kl_coef=0", f"train.steps={steps}")
+    command("export", f"run_dir={tmp_path / 'run'}", f"out={tmp_path / 'out'}")
+    trained, base = (tiny.decoder(folder).layers.mlp.up_proj.weight[...] for folder in (tmp_path / "out", model))
+    assert 0 < np.abs(trained - base).max() < 0.1
+
+
+@pytest.mark.parametrize(("name", "start"), [("gemma3", [256]), ("mistral", [])])
+def test_raw_text_has_a_beginning_token_only_where_the_family_needs_one(name, start, tmp_path):
+    settings = write_checkpoint(tmp_path, FAMILIES[name]) / "tokenizer_config.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"bos_token": "<|endoftext|>"}))
+    assert Tokenizer(ModelSource(tmp_path)).encode_prompt([{"role": "user", "content": "a"}], raw=True)[:-1] == start

@@ -10,11 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import grpo_jax
-from grpo_jax import InputError, load_policy
+from grpo_jax import InputError, Problem, load_policy
 from grpo_jax.data.files import load_problems
+from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
-from tests import runs
+from grpo_jax.study.loader import Loader
+from grpo_jax.training.sft import SFTConfig, written_targets
+from tests import runs, tiny
 from tests.checkpoints import CONFIGS, TEMPLATE, random_tensors, write_checkpoint
 
 THINKING = TEMPLATE + "{% if enable_thinking %}<think>\n{% endif %}"
@@ -154,17 +157,58 @@ def test_a_prompt_opens_thinking_only_after_its_messages(ending, framing, opened
 
 
 @pytest.mark.parametrize(
-    ("closed", "settings", "right"), [(2, [], [0, 2]), (1, [], [3, 3]), (1, ["prompt.reply_start='<think>'"], [0, 1])]
+    ("closed", "setting", "right"),
+    [(1, "null", [3, 1]), (0, "null", [3, 3]), (1, "true", [0, 1]), (1, "false", [3, 3])],
 )
-def test_prediction_files_show_that_their_template_opened_thinking(closed, settings, right, write, command, tmp_path):
+def test_prediction_files_show_that_their_template_opened_thinking(closed, setting, right, write, command, tmp_path):
     def file(name, count):
         replies = ["so</think>\\boxed{7}"] * count + ["maybe \\boxed{7}, but"] * (3 - count)
         return write(name, "\n".join(json.dumps({"id": n, "response": x, "gold": 7}) for n, x in enumerate(replies)))
 
     files = [f"predictions.standard=[{file('a.jsonl', 0)}]", f"predictions.oracle=[{file('b.jsonl', closed)}]"]
-    command("report", *files, f"run_dir={tmp_path / 'run'}", *settings)
+    command("report", *files, f"run_dir={tmp_path / 'run'}", f"predictions.in_thinking={setting}")
     records = [path.read_text() for path in sorted(tmp_path.glob("run/arms/*/seed0/predictions.jsonl"), reverse=True)]
     assert [text.count('"correct": true') for text in records] == right
+
+
+def test_a_turn_token_can_be_a_stop_string(model, one_device, tmp_path):
+    folder = with_template(
+        shutil.copytree(model, tmp_path / "model"),
+        "{{ '</answer>' ~ messages | join(attribute='content', d='</answer>') }}\n\n",
+    )
+    ((reply,),) = load_policy(folder).generate(["A?"], max_new_tokens=8, temperature=0, stop=["</answer>"])
+    assert len(reply.token_ids) == 3
+
+
+def test_sft_closes_a_thought_that_the_template_opened(model, grader):
+    prompt = PromptConfig(chat_template_kwargs={"enable_thinking": True})
+    responder = Loader(hardware=tiny.hardware(), grader=grader, prompt=prompt).responder(str(model))
+    problem = Problem(id="1", question="A?", answer="7", solution="So \\boxed{7}.")
+    for targets in ("answers", "solutions"):
+        (target,) = written_targets([problem], SFTConfig(targets=targets), responder).values()
+        assert responder.grade([target], [problem], [True])[0].correct
+
+
+def test_a_bare_answer_that_could_only_lie_inside_a_thought_is_refused(model, refused):
+    bare = ["prompt.answer_format=bare", "prompt.reply_start=It is", "prompt.chat_template_kwargs.enable_thinking=true"]
+    assert "Begin prompt.reply_start with </think>" in refused(f"model.path={model}", *bare)
+
+
+def test_a_trainer_from_before_the_column_was_read_goes_on_without_it(model, tmp_path, monkeypatch):
+    def steps(count):
+        rows = [asked("A?", chat_template_kwargs={"enable_thinking": True})]
+        settings = {
+            "train.steps": count,
+            "sampling.max_new_tokens": 8,
+            "hardware.devices": 1,
+            "prompt.answer_format": "tags",
+        }
+        return list(grpo_jax.Trainer(model, rows, settings=settings, run_dir=tmp_path).steps())
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("grpo_jax.data.rows.RowReader._template_kwargs", lambda *_: {})
+        steps(1)
+    assert [(row["step"], row["reward"]) for row in steps(2)] == [(2, 1)]
 
 
 def test_a_template_that_reads_the_clock_gets_one_date(model, tmp_path):

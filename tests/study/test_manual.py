@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,8 @@ def desk(tiny_model, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     for name in ("M", "M1", "M2", "M3", "M4", "M5"):
         Path(name).symlink_to(tiny_model)
+    tokenizer = shutil.copytree(tiny_model, Path("thinker")) / "tokenizer_config.json"
+    tokenizer.write_text(tokenizer.read_text().replace("if add_generation_prompt", "if enable_thinking"))
     for split, start in (("train", 0), ("test", 100)):
         sums = [(f"What is {n} + 1?", n + 1, 1 + n % 5) for n in range(start, start + 20)]
         Path(f"{split}.csv").write_text("question,answer,level\n" + "".join("{},{},{}\n".format(*row) for row in sums))
@@ -73,6 +76,7 @@ def made_small(name, arguments):
     if name in ("report", "export", "status"):
         return arguments
     extra = ["model.path=M", *SMALL] if name != "fit" else ["model.path=M"]
+    extra += ["model.path=thinker"] * ("enable_thinking" in text)
     if "steps_study" in text:
         extra += ["data.path=DIR", "data.test_size=8", "seeds=[0]"]
     elif re.search("gsm8k|_math", text):

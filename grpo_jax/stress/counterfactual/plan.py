@@ -24,6 +24,10 @@ def plan_counterfactual(
     control = [ExtraArm(role="standard", algorithm="sft")] if config.sft_control and has_targets else []
     if config.sft_control and not has_targets:
         inputs.notes.append("The counterfactual test has no SFT control: the problems have no answers to teach.")
+    if any(problem.chat_template_kwargs for problem in inputs.test):
+        inputs.notes.append(
+            "The counterfactual pairs are new rows, so they get prompt.chat_template_kwargs and not your column."
+        )
 
     def on(pairs: Sequence[Pair]) -> StressPlan[CounterfactualDesign]:
         design = CounterfactualDesign(pairs=tuple(pairs))
