@@ -95,12 +95,9 @@ class SelfAttention(nnx.Module):
         self.v_proj = Linear(width, key_width, bias=bias, stack=stack)
         self.o_proj = Linear(query_width, width, bias=architecture.output_bias, stack=stack)
         self.norm_per_head, self.query_scale = architecture.qk_norm_per_head, architecture.query_scale
-        self.q_norm, self.k_norm = (
-            RMSNorm(architecture, stack, self.head_dim if self.norm_per_head else size)
-            if architecture.qk_norm
-            else None
-            for size in (query_width, key_width)
-        )
+        sizes = (self.head_dim, self.head_dim) if self.norm_per_head else (query_width, key_width)
+        self.q_norm = RMSNorm(architecture, stack, sizes[0]) if architecture.qk_norm else None
+        self.k_norm = RMSNorm(architecture, stack, sizes[1]) if architecture.qk_norm else None
 
     def __call__(self, x: Hidden, rotation: Rotation, attend: Attend[Cache]) -> tuple[Hidden, Cache]:
         def heads(projected: Array, norm: RMSNorm | None = None) -> Heads:
@@ -199,6 +196,7 @@ class Decoder(nnx.Module):
 
         def apply(state: tuple[Hidden, Carry], numbered: tuple[Layer, Array]) -> tuple[tuple[Hidden, Carry], None]:
             layer, index = numbered
+            # Where the scan's own slice would cost a copy of all layers, it goes unused.
             layer = jax.tree.map(
                 lambda stack, own: part_of(stack, index, getitem) if is_widened(stack) else own, self.layers, layer
             )
@@ -221,9 +219,8 @@ def of_layer(
     rotation = rotations[0][kind], rotations[1][kind]
     if not any(one.window for one in model.kinds):
         return rotation, None
-    return rotation, Window(
-        positions, positions + jnp.array([one.window or model.context for one in model.kinds])[kind]
-    )
+    sizes = jnp.array([one.window or model.context for one in model.kinds])
+    return rotation, Window(positions, positions + sizes[kind])
 
 
 def cast(weights: Weights, dtype: DTypeLike) -> Weights:

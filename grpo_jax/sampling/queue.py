@@ -170,10 +170,8 @@ class Queue:
             if not self._unfinished[request]:
                 del self._entry_of[request]
             reason: Literal["stop", "length"] = "stop" if stopped_at or ids[-1] in self._rules.stop_ids else "length"
-            log_probs, entropy = (
-                rows.log_probs[slot, : len(ids)].tolist(),
-                float(rows.entropies[slot, : len(ids)].mean()),
-            )
+            log_probs = rows.log_probs[slot, : len(ids)].tolist()
+            entropy = float(rows.entropies[slot, : len(ids)].mean())
             yield request, sample, Completion(token_ids=ids, log_probs=log_probs, finish_reason=reason, entropy=entropy)
 
     def _stop_string_end(self, ids: Ids) -> int | None:

@@ -93,8 +93,9 @@ void check_caches(Floats queries, ffi::RemainingArgs caches) {
     const auto entries = argument(cache + 2), lengths = argument(cache + 3), firsts = argument(cache + 4);
     require((holds_floats(keys) || type == ffi::U16) && keys.element_type() == type && values.element_type() == type,
             "The caches must all be float32, or all bfloat16 or its bits.");
-    require(entries.element_type() == ffi::S32 && lengths.element_type() == ffi::S32 && firsts.element_type() == ffi::S32,
-            "Entries, lengths and first places must be int32.");
+    require(
+        entries.element_type() == ffi::S32 && lengths.element_type() == ffi::S32 && firsts.element_type() == ffi::S32,
+        "Entries, lengths and first places must be int32.");
     require(has_shape(keys, {ANY, ANY, kv_heads, dim, PAGE}) &&
                 has_shape(values, {keys.dimensions()[0], keys.dimensions()[1], kv_heads, PAGE, dim}) &&
                 has_shape(entries, {rows}) && has_shape(lengths, {rows}) && has_shape(firsts, {rows}),
