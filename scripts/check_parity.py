@@ -9,20 +9,22 @@ The second form first writes random weights for the config.json and tokenizer fi
 """
 
 import argparse
+import gc
 import json
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
+import torch
 from transformers import AutoTokenizer
 
 from grpo_jax import load_policy
-from scripts.make_golden import greedy, load, log_probs
+from scripts.make_golden import load, log_probs
 from tests.checkpoints import write_checkpoint
 
 QUESTION = "A shelf holds 14 red books and 9 blue ones. Half of the red books are lent out. How many books are left?"
-REPLY = "Half of 14 is 7, so 7 red books remain. With the 9 blue ones, that makes \\boxed{16}. " * 10
+REPLY = "Half of 14 is 7, so 7 red books remain. With the 9 blue ones, that makes \\boxed{16}. " * 4
 TOLERANCE = 1e-3
 
 
@@ -38,18 +40,21 @@ def main() -> None:
             shutil.copyfile(file, folder / file.name)
         write_checkpoint(folder, json.loads((folder / "config.json").read_text()), tokenizer=False)
 
-    tokenizer, theirs, ours = (
-        AutoTokenizer.from_pretrained(arguments.model),
-        load(arguments.model),
-        load_policy(arguments.model),
-    )
+    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     prompt = tokenizer.apply_chat_template([{"role": "user", "content": QUESTION}], add_generation_prompt=True)[
         "input_ids"
     ]
     completion = tokenizer.encode(REPLY, add_special_tokens=False)
-    difference = np.abs(ours.log_probs(prompt, completion) - log_probs(theirs, prompt, completion)).max()
+    # One model at a time, so that a 3B one fits in 24 GB.
+    ours = load_policy(arguments.model)
+    found = ours.log_probs(prompt, completion)
     tokens = ours.generate([prompt], max_new_tokens=12, temperature=0.0)[0][0].token_ids
-    same = tokens == greedy(theirs, prompt, len(tokens), len(tokenizer))
+    del ours
+    gc.collect()
+    theirs = load(arguments.model).requires_grad_(False)
+    difference = np.abs(found - log_probs(theirs, prompt, completion)).max()
+    logits = theirs(torch.tensor([prompt + tokens])).logits[0, len(prompt) - 1 : -1, : len(tokenizer)]
+    same = tokens == logits.argmax(-1).tolist()
     print(f"{len(completion)} log-probs differ by at most {difference:.1e}. {len(tokens)} greedy ids equal: {same}")
     sys.exit(0 if same and difference < TOLERANCE else 1)
 
