@@ -179,7 +179,8 @@ def _decode(
         ids, log_probs, entropies = jax.vmap(partial(choose_token, decoding=rules.decoding))(logits, keys)
         column = jnp.where(where, rows.lengths, rules.decoding.max_new_tokens)
         lengths = rows.lengths + where
-        ended = jnp.isin(ids, jnp.array(rules.stop_ids, jnp.int32)) | (lengths == rules.decoding.max_new_tokens)
+        # Never empty: on a tensor axis, an empty constant crashes JAX 0.11's compiler.
+        ended = jnp.isin(ids, jnp.array(rules.stop_ids or (-1,), jnp.int32)) | (lengths == rules.decoding.max_new_tokens)
         return rows._replace(
             ids=rows.ids.at[index, column].set(ids, mode="drop"),
             log_probs=rows.log_probs.at[index, column].set(log_probs, mode="drop"),
