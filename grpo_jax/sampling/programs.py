@@ -180,7 +180,8 @@ def _decode(
         column = jnp.where(where, rows.lengths, rules.decoding.max_new_tokens)
         lengths = rows.lengths + where
         # Never empty: on a tensor axis, an empty constant crashes JAX 0.11's compiler.
-        ended = jnp.isin(ids, jnp.array(rules.stop_ids or (-1,), jnp.int32)) | (lengths == rules.decoding.max_new_tokens)
+        stops = jnp.array(rules.stop_ids or (-1,), jnp.int32)
+        ended = jnp.isin(ids, stops) | (lengths == rules.decoding.max_new_tokens)
         return rows._replace(
             ids=rows.ids.at[index, column].set(ids, mode="drop"),
             log_probs=rows.log_probs.at[index, column].set(log_probs, mode="drop"),
