@@ -17,10 +17,19 @@ SMALLEST_MESSAGE = 1024
 
 
 def start_runtime(config: HardwareConfig) -> None:
-    if config.compilation_cache and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        jax.config.update("jax_compilation_cache_dir", str(Path(config.compilation_cache).expanduser()))
-    if config.hosts == 1 or jax.distributed.is_initialized():
-        return
+    if config.hosts == 1:
+        if config.compilation_cache and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+            jax.config.update("jax_compilation_cache_dir", str(Path(config.compilation_cache).expanduser()))
+    elif not jax.distributed.is_initialized():
+        _join_hosts(config)
+
+
+def _join_hosts(config: HardwareConfig) -> None:
+    """Only the first host writes JAX's cache, and a host that loads a program can deadlock with one that compiles it.
+
+    So there is no cache here, except one that the user names and that serves every host. On CPUs none does, since each
+    host looks for its programs under keys of its own.
+    """
     # The training loop handles SIGTERM, on one host and on several alike.
     jax.config.update("jax_enable_preemption_service", False)
     try:
@@ -37,6 +46,8 @@ def start_runtime(config: HardwareConfig) -> None:
         raise InputError(f"The hosts cannot be found ({error}). Set hardware.coordinator and hardware.host.") from error
     if jax.process_count() != config.hosts:
         raise InputError(f"hardware.hosts is {config.hosts}, but {jax.process_count()} hosts were started.")
+    if jax.default_backend() == "cpu":
+        jax.config.update("jax_enable_compilation_cache", False)
     hosts.join(hosts.Hosts(index=jax.process_index(), count=config.hosts, exchange=_exchange))
 
 
