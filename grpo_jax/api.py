@@ -10,12 +10,12 @@ from rich.console import Console
 from grpo_jax.data.files import Source
 from grpo_jax.data.splits import IN_MEMORY
 from grpo_jax.errors import require
-from grpo_jax.grading.own_grader import load_grader
+from grpo_jax.grading.custom_grader import load_grader
 from grpo_jax.grading.rewards import Reward, load_rewards
 from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runtime.storage import locate
 from grpo_jax.sampling.policy import Policy
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.lone_arm import LoneArm
 from grpo_jax.study.presets import compose, flattened
 from grpo_jax.study.runner import run_study
@@ -78,7 +78,7 @@ class Trainer:
         keys = _keys(settings, model, run_dir)
         parsed, task = _read(keys, {"train": problems}, rewards, reward_weights, grader)
         folder = locate(parsed.run_dir) if "run_dir" in keys else None
-        self._arm = LoneArm(parsed, task, folder, Display(_console()))
+        self._arm = LoneArm(parsed, task, folder, ProgressDisplay(_console()))
         self._loops: weakref.WeakSet[_Loop] = weakref.WeakSet()  # A loop that is dropped ends, and frees its lock.
 
     def steps(self) -> Iterator[dict[str, Any]]:
@@ -96,8 +96,8 @@ class Trainer:
     @property
     def policy(self) -> Policy:
         """The model as it is now, also between steps."""
-        trainer, responder = self._arm.trainer, self._arm.responder
-        return Policy(lambda: trainer.decoder, responder.sampler, responder.tokenizer)
+        trainer, generator = self._arm.trainer, self._arm.generator
+        return Policy(lambda: trainer.decoder, generator.sampler, generator.tokenizer)
 
     def export(self, folder: Location, *, dtype: ExportType | None = None, adapter: bool = False) -> None:
         """Writes the model for transformers or, with `adapter`, its LoRA weights alone for PEFT."""
@@ -166,7 +166,7 @@ def _read(
     require(settings.hardware.hosts == 1, "Several hosts are started by the commands: use grpo-jax train.")
     task = Task(
         rewards=load_rewards(settings.reward, rewards, weights),
-        own_grader=load_grader(settings.grading, grader),
+        custom_grader=load_grader(settings.grading, grader),
         rows=rows,
     )
     return settings, task

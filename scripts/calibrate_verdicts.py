@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from grpo_jax import cross_fitted_gap, gap_verdict, oracle_performance_gap
 from grpo_jax.stats import forecast
-from grpo_jax.stats.crossfit import CrossFit, gap_difference
+from grpo_jax.stats.crossfit import CrossFitScores, gap_difference
 from grpo_jax.stats.margin import Margins
 
 # An answer is right where a latent normal score is low enough. This share of its variance is the run's own, which
@@ -104,8 +104,10 @@ def verdict_rates(rng: np.random.Generator, world: World, seed_sd: float, trials
 
 def foretold(world: World, seed_sd: float) -> float:
     base, standard, oracle = world.accuracies
-    assumed = forecast.World(base=base, trained=oracle, gap=1 - standard / oracle, seed_sd=seed_sd, lasting=0.0)
-    found = forecast.forecast(assumed, forecast.Shape(problems=world.problems, seeds=3), Margins())
+    assumed = forecast.PowerAssumptions(
+        base=base, trained=oracle, gap=1 - standard / oracle, seed_sd=seed_sd, lasting=0.0
+    )
+    found = forecast.forecast(assumed, forecast.SampleSize(problems=world.problems, seeds=3), Margins())
     return found.chance_of_gap if world.label == "gap" else found.chance_of_no_gap
 
 
@@ -168,7 +170,7 @@ def two_algorithms(rng: np.random.Generator, first: Pool, second: Pool, trials: 
     for _ in range(trials):
         seen, hardness = draw_halves(rng, first)
         scores = (1.0 * draw_runs(rng, pool, seen, hardness) for pool in (first, second))
-        gaps.append(gap_difference(*(CrossFit.of(each[::2], each[1::2], seen[::2]) for each in scores)))
+        gaps.append(gap_difference(*(CrossFitScores.of(each[::2], each[1::2], seen[::2]) for each in scores)))
     return _summary(gaps, first.gap - second.gap)
 
 

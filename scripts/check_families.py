@@ -19,7 +19,7 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tensors import text_name
 from grpo_jax.models.weights import save_adapters, save_decoder
 from grpo_jax.training.learner import Batch
-from grpo_jax.training.losses import Objective
+from grpo_jax.training.losses import LossConfig
 from grpo_jax.training.packing import Example
 from scripts.make_golden import load, log_probs
 from tests import tiny
@@ -32,7 +32,7 @@ TOLERANCE = 1e-4
 def differences(model: Path, scratch: Path) -> dict[str, float]:
     source, theirs = ModelSource(model), load(model)
     batch = Batch(examples=[Example(PROMPT, COMPLETION)], weights=np.full(1, 1 / 40), advantages=np.ones(1))
-    ours = tiny.learner(model, devices=2, tensor=2).gradient(batch, Objective(kl_coef=0.0), 1.0)
+    ours = tiny.learner(model, devices=2, tensor=2).gradient(batch, LossConfig(kl_coef=0.0), 1.0)
     logits = theirs(torch.tensor([PROMPT + COMPLETION])).logits[0, len(PROMPT) - 1 : -1]
     torch.nn.functional.cross_entropy(logits, torch.tensor(COMPLETION)).backward()
     expected = {text_name(name): weight.grad for name, weight in theirs.named_parameters()}

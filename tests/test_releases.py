@@ -41,7 +41,7 @@ def assert_within(old, new, where="report", *, words=True):
 @pytest.mark.parametrize("stored", [*STUDIES, "f44348a/crossfit", "f44348a/imported"], indirect=True)
 def test_its_report_is_rebuilt_word_for_word_with_its_verdict(stored, command):
     own, later = runs.report(stored), Path("report-at-f44348a.json")
-    command("report", f"run_dir={stored}")
+    command("report", f"run_dir={stored}", *["report.examples=2"] * (stored.name == "imported"))
     assert_within(json.loads(later.read_text()) if later.exists() else own, runs.report(stored))
     assert_within({key: own[key] for key in own if key != "verdict"}, runs.report(stored), words=False)
 

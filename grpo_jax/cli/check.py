@@ -8,7 +8,7 @@ import numpy as np
 from rich.console import Console
 
 from grpo_jax.data.bad_rows import UNGRADABLE, BadRows, name_rows
-from grpo_jax.data.files import Reading
+from grpo_jax.data.files import ColumnReport
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
 from grpo_jax.errors import InputError, require
@@ -17,7 +17,7 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.stats.leakage import find_repeats, repeats_within
 from grpo_jax.study.checks import named
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import Task
 
@@ -27,8 +27,8 @@ SHOWN_CHARACTERS = 200
 
 def preview_data(settings: Settings, _command: Sequence[str], console: Console) -> None:
     require(settings.model.path, "Name the model whose tokenizer to use: model.path=<hub id or folder>.")
-    display, data, task = Display(console), settings.data, Task.named_by(settings)
-    prompt = settings.prompt.settled(asks_for_box=task.own_grader is None)
+    display, data, task = ProgressDisplay(console), settings.data, Task.named_by(settings)
+    prompt = settings.prompt.settled(asks_for_box=task.custom_grader is None)
     source = ModelSource(str(settings.model.path), longest=settings.longest)
     tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
     tokenizer.require_template_reads(prompt.chat_template_kwargs or ())
@@ -71,7 +71,7 @@ def _would_stop(faults: Sequence[str], refusals: Sequence[str]) -> str:
     return "\n".join([f"A run would stop: {'; '.join(faults)}.", *refusals])
 
 
-def _how_read(reading: Reading) -> list[str]:
+def _how_read(reading: ColumnReport) -> list[str]:
     bad = f"{len(reading.faults):,} ({name_rows(sorted(reading.faults))})" if reading.faults else "0"
     return [
         *(f"{name} ← {', '.join(columns)}" for name, columns in reading.used.items()),

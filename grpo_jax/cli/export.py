@@ -12,7 +12,7 @@ from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.identity import read_identity
 from grpo_jax.runs.store import arm_folder, read_run
 from grpo_jax.runtime.storage import fingerprint, locate
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.export import ExportType, export_weights, host_mesh
 
@@ -58,7 +58,7 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
             f"This export needs the weights that {name} began from, and those of {source.path} have changed since.",
         )
     elif lora.rank and not source.revisions and not _has_weights(source, began["weights"]):
-        Display(console).warn([f"{source.path} no longer holds the weights that this adapter was trained on."])
+        ProgressDisplay(console).warn([f"{source.path} no longer holds the weights that this adapter was trained on."])
     export_weights(
         lambda: checkpoints.weights(abstract_trainable(architecture, lora), host_mesh()),
         progress,
@@ -69,7 +69,7 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
         dtype=config.dtype,
         adapter=config.adapter,
     )
-    Display(console).say(f"Wrote {name}, seed {seed}, step {progress.step} to {out}")
+    ProgressDisplay(console).say(f"Wrote {name}, seed {seed}, step {progress.step} to {out}")
 
 
 def _has_weights(source: ModelSource, fingerprint: str) -> bool:

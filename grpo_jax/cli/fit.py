@@ -8,19 +8,19 @@ import jax
 from rich.console import Console
 
 from grpo_jax.cli.program_text import gathered_shapes, open_loops, sorts_rows_of
-from grpo_jax.cli.step_programs import Program, step_programs
+from grpo_jax.cli.step_programs import TracedProgram, step_programs
 from grpo_jax.errors import InputError, require
-from grpo_jax.kernels.choice import hoped_for
-from grpo_jax.kernels.forms import PLAIN
+from grpo_jax.kernels.backends import PLAIN
+from grpo_jax.kernels.choice import preferred_backend
 from grpo_jax.models.architecture import Architecture
+from grpo_jax.models.mesh_check import check_mesh
 from grpo_jax.models.source import ModelSource
-from grpo_jax.models.splitting import check_mesh
-from grpo_jax.runtime.absent import abstract_hardware, compile_only_hardware, compiler_options, has_compiler
+from grpo_jax.runtime.compile_only import abstract_hardware, compile_only_hardware, compiler_options, has_compiler
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.machines import GIB, parse_machine
 from grpo_jax.runtime.sharding import TENSOR, make_mesh
 from grpo_jax.runtime.storage import locate, write_text
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.memory import footprint, size_update
 
@@ -42,7 +42,7 @@ class FitSettings(Settings):
 
 
 def size_study(settings: FitSettings, _command: Sequence[str], console: Console) -> None:
-    config, display = settings.hardware, Display(console)
+    config, display = settings.hardware, ProgressDisplay(console)
     require(config.machine, "Name a machine, as in hardware=v5e-8, hardware=h100-8 or hardware.machine=v6e-4.")
     machine, model = (
         parse_machine(str(config.machine)),
@@ -87,16 +87,20 @@ def _compiled(settings: FitSettings, model: Architecture, hardware: Hardware) ->
         except InputError:
             raise
         except Exception as error:  # Pallas has errors of its own.
-            if getattr(hardware, key) or hoped_for(key, hardware) == PLAIN[key]:
+            if getattr(hardware, key) or preferred_backend(key, hardware) == PLAIN[key]:
                 raise
             plain = step_programs(settings, model, _with_plain_forms(hardware), replica)
             name, needed, _ = _finding(
                 next(one for one in plain if one.name == program.name), settings, model, hardware
             )
-            yield name, needed, f"plain, as {hoped_for(key, hardware)} does not compile: {str(error).splitlines()[0]}"
+            yield (
+                name,
+                needed,
+                f"plain, as {preferred_backend(key, hardware)} does not compile: {str(error).splitlines()[0]}",
+            )
 
 
-def _finding(program: Program, settings: FitSettings, model: Architecture, hardware: Hardware) -> Finding:
+def _finding(program: TracedProgram, settings: FitSettings, model: Architecture, hardware: Hardware) -> Finding:
     try:
         compiled = program.traced.lower().compile(compiler_options(hardware))
     except jax.errors.JaxRuntimeError as error:
@@ -112,7 +116,7 @@ def _finding(program: Program, settings: FitSettings, model: Architecture, hardw
     return program.name, needed, "; ".join(_remarks(program, text, model, hardware))
 
 
-def _remarks(program: Program, text: str, model: Architecture, hardware: Hardware) -> Iterator[str]:
+def _remarks(program: TracedProgram, text: str, model: Architecture, hardware: Hardware) -> Iterator[str]:
     if not program.attention:
         return
     yield f"{program.attention} attention"

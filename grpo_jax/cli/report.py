@@ -11,14 +11,14 @@ from rich.console import Console
 from grpo_jax.data.prompts import AnswerFormat, PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
-from grpo_jax.grading.own_grader import GradingConfig, load_grader
+from grpo_jax.grading.custom_grader import GradingConfig, load_grader
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
 from grpo_jax.runs.imported import NO_FILES, import_predictions
 from grpo_jax.runs.imported_crossfit import import_crossfit
-from grpo_jax.runs.names import Names, change_names
-from grpo_jax.runs.prediction_curves import Training
-from grpo_jax.runs.prediction_grading import Grading
+from grpo_jax.runs.names import DisplayNames, change_names
+from grpo_jax.runs.prediction_curves import ReportedTraining
+from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import locate
@@ -28,7 +28,7 @@ OneOrMore = tuple[str, ...] | str
 
 
 @dataclass(frozen=True, kw_only=True)
-class PredictionFiles:
+class PredictionsConfig:
     """One entry a seed. `metric` and `filter` choose among those that lm-evaluation-harness logged.
 
     `crossfit` has two entries a split, and `halves` the file that each model trained on, or their run's folder.
@@ -65,8 +65,8 @@ class PredictionFiles:
                 f"predictions.{key} is read only {'without' if self.crossfit else 'with'} predictions.crossfit.",
             )
 
-    def training(self, role: str) -> Training:
-        return Training(
+    def training(self, role: str) -> ReportedTraining:
+        return ReportedTraining(
             curves=_paths(getattr(self, f"{role}_curve")),
             steps=getattr(self, f"{role}_steps"),
             problems=getattr(self, f"{role}_problems", None),
@@ -76,14 +76,14 @@ class PredictionFiles:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AnswerForm:
+class ReportPromptConfig:
     """Where the responses that are graded here give their answer."""
 
     answer_format: AnswerFormat = "boxed"
 
 
 @dataclass(frozen=True, kw_only=True)
-class NameChanges:
+class NamesConfig:
     """None keeps a run's stored name. In a table, a list has one name for each run."""
 
     benchmark: OneOrMore | None = None
@@ -93,15 +93,15 @@ class NameChanges:
     standard: str | None = None
     oracle: str | None = None
 
-    def by_run(self, count: int) -> list[Names]:
+    def by_run(self, count: int) -> list[DisplayNames]:
         given = {key: name if isinstance(name, tuple) else (name,) * count for key, name in asdict(self).items()}
         for key, names in given.items():
             require(len(names) == count, f"names.{key} has {len(names)} names. Give one, or one for each of the runs.")
-        return [Names(**{key: names[run] for key, names in given.items()}) for run in range(count)]
+        return [DisplayNames(**{key: names[run] for key, names in given.items()}) for run in range(count)]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportChanges:
+class ReportOverrides:
     """None keeps what the run was reported with."""
 
     margin: float | None = None
@@ -110,26 +110,26 @@ class ReportChanges:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RebuildConfig:
+class ReportCommandConfig:
     run_dir: str = "runs/default"
     runs: tuple[str, ...] = ()
-    predictions: PredictionFiles = field(default_factory=PredictionFiles)
+    predictions: PredictionsConfig = field(default_factory=PredictionsConfig)
     data: DataConfig = NO_FILES
-    prompt: AnswerForm = field(default_factory=AnswerForm)
+    prompt: ReportPromptConfig = field(default_factory=ReportPromptConfig)
     grading: GradingConfig = field(default_factory=GradingConfig)
-    names: NameChanges = field(default_factory=NameChanges)
-    report: ReportChanges = field(default_factory=ReportChanges)
+    names: NamesConfig = field(default_factory=NamesConfig)
+    report: ReportOverrides = field(default_factory=ReportOverrides)
 
 
-def rebuild(config: RebuildConfig, command: Sequence[str], console: Console) -> None:
+def rebuild(config: ReportCommandConfig, command: Sequence[str], console: Console) -> None:
     run_dir = locate(config.run_dir)
     changes = {key: value for key, value in asdict(config.report).items() if value is not None}
     report = ReportConfig(**changes)
     names = config.names.by_run(len(config.runs) or 1)
-    importing = config.predictions != PredictionFiles()
+    importing = config.predictions != PredictionsConfig()
     for group in ("data", "prompt", "grading"):
         require(
-            importing or getattr(config, group) == getattr(RebuildConfig(), group),
+            importing or getattr(config, group) == getattr(ReportCommandConfig(), group),
             f"The {group} settings are read only with prediction files. Give predictions.standard and "
             "predictions.oracle too: a stored run keeps its own problems and verdicts.",
         )
@@ -144,7 +144,7 @@ def rebuild(config: RebuildConfig, command: Sequence[str], console: Console) -> 
     write_report(run_dir, report, console)
 
 
-def _import(config: RebuildConfig, run_dir: Path, command: Sequence[str]) -> None:
+def _import(config: ReportCommandConfig, run_dir: Path, command: Sequence[str]) -> None:
     files = config.predictions
     shared: dict[str, Any] = {
         "base": Path(files.base).expanduser() if files.base else None,
@@ -152,8 +152,8 @@ def _import(config: RebuildConfig, run_dir: Path, command: Sequence[str]) -> Non
         "metric": files.metric,
         "filter": None if files.filter is None else str(files.filter),
         "data": config.data,
-        "grading": Grading(
-            own_grader=load_grader(config.grading),
+        "grading": PredictionGrader(
+            custom_grader=load_grader(config.grading),
             prompt=PromptConfig(answer_format=config.prompt.answer_format),
             regrade=files.regrade,
             in_thinking=files.in_thinking,

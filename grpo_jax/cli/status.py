@@ -13,7 +13,7 @@ from rich.text import Text
 from grpo_jax.errors import require
 from grpo_jax.reporting.text import duration, visible
 from grpo_jax.runs.checkpoint_files import CHECKPOINTS, DAMAGED
-from grpo_jax.runs.standing import Standing, arm_lock, read_standings
+from grpo_jax.runs.status import ArmStatus, arm_lock, read_statuses
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.locks import holding
 from grpo_jax.runtime.storage import in_units, locate, remove_folder, size_of
@@ -40,7 +40,7 @@ def show_status(config: StatusConfig, _command: Sequence[str], console: Console)
 
 
 def _show(run_dir: Path, console: Console) -> None:
-    run, arms = read_run(run_dir), read_standings(run_dir)
+    run, arms = read_run(run_dir), read_statuses(run_dir)
     table = Table("Arm", "State", box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("Steps", "To go", "Checkpoints"):
         table.add_column(heading, justify="right", no_wrap=True)
@@ -61,7 +61,7 @@ def _show(run_dir: Path, console: Console) -> None:
         _say(console, f"free=[{ALL_FINISHED}] deletes the finished arms' checkpoints, {in_units(spare)}.")
 
 
-def _outlook(arms: Sequence[Standing]) -> str:
+def _outlook(arms: Sequence[ArmStatus]) -> str:
     left = [arm.seconds_left for arm in arms if arm.state != "finished"]
     if not left:
         return "Every arm is finished."
@@ -77,7 +77,7 @@ def _outlook(arms: Sequence[Standing]) -> str:
 
 def _free(run_dir: Path, names: Sequence[str]) -> int:
     """All that are named, or none. Returns the bytes."""
-    arms, chosen = read_standings(run_dir), dict[str, Standing]()
+    arms, chosen = read_statuses(run_dir), dict[str, ArmStatus]()
     for name in names:
         named = [arm for arm in arms if name in (arm.name, arm.entry.name)]
         require(
@@ -89,7 +89,7 @@ def _free(run_dir: Path, names: Sequence[str]) -> int:
         for arm in chosen.values():
             refusal = f"A launch holds {arm.name}, and may need its checkpoint. Nothing was deleted."
             locks.enter_context(holding(arm_lock(run_dir, arm.entry.name, arm.seed), refusal=refusal))
-        unfinished = [arm.name for arm in read_standings(run_dir) if arm.name in chosen and arm.state != "finished"]
+        unfinished = [arm.name for arm in read_statuses(run_dir) if arm.name in chosen and arm.state != "finished"]
         require(not unfinished, f"{', '.join(unfinished)} would lose steps, being unfinished. Nothing was deleted.")
         folders = [folder for arm in chosen.values() for folder in _checkpoint_folders(arm)]
         freed = sum(map(size_of, folders))
@@ -98,7 +98,7 @@ def _free(run_dir: Path, names: Sequence[str]) -> int:
     return freed
 
 
-def _checkpoint_folders(arm: Standing) -> list[Path]:
+def _checkpoint_folders(arm: ArmStatus) -> list[Path]:
     return [folder for name in (CHECKPOINTS, DAMAGED) if (folder := arm.folder / name).exists()]
 
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
-from grpo_jax.kernels.choice import able_to_slide, hoped_for
-from grpo_jax.kernels.forms import cache_form, stream_form
+from grpo_jax.kernels.backends import cache_backend, stream_backend
+from grpo_jax.kernels.choice import able_to_slide, preferred_backend
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import abstract_trainable, assemble
@@ -24,12 +24,12 @@ from grpo_jax.sampling.queue import empty_rows
 from grpo_jax.sampling.shapes import cache_shape, queue_sizes, replica_setup
 from grpo_jax.study.settings import Settings
 from grpo_jax.training import update
-from grpo_jax.training.losses import Targets
+from grpo_jax.training.losses import LossInputs
 from grpo_jax.training.packing import blank_micro_batch, lane_counts
 
 
 @dataclass(frozen=True, kw_only=True)
-class Program:
+class TracedProgram:
     """`live` are all the arrays that a device holds as the program starts, its arguments among them."""
 
     name: str
@@ -43,7 +43,9 @@ class Program:
         return sum(int(np.prod(x.sharding.shard_shape(x.shape))) * x.dtype.itemsize for x in arrays)
 
 
-def step_programs(settings: Settings, model: Architecture, hardware: Hardware, replica: Mesh) -> Iterator[Program]:
+def step_programs(
+    settings: Settings, model: Architecture, hardware: Hardware, replica: Mesh
+) -> Iterator[TracedProgram]:
     """`replica` is the mesh of one group of devices that decodes together."""
     mesh, lora = hardware.mesh, settings.lora
     weights = _weights(abstract_trainable(model, lora), mesh, "float32")
@@ -55,8 +57,8 @@ def step_programs(settings: Settings, model: Architecture, hardware: Hardware, r
     yield from _sampling(settings, assemble(weights, frozen), hardware, replica, held)
 
     passes, lane = update.passes(hardware), lane_length(settings.longest)
-    form = hoped_for("attention", hardware)
-    attention = stream_form(form, hardware, lane)
+    backend = preferred_backend("attention", hardware)
+    attention = stream_backend(backend, hardware, lane)
     setup = update.PassSetup.on(
         hardware, attention, temperature=settings.sampling.temperature, vocabulary=model.vocab_size
     )
@@ -64,27 +66,31 @@ def step_programs(settings: Settings, model: Architecture, hardware: Hardware, r
         blank_micro_batch(hardware.rows, lane_counts(hardware.micro_batch_tokens, lane)[1], lane).inputs, mesh
     )
     if reference:
-        yield Program(name="reference", traced=passes.score.trace(reference, inputs, setup), live=held, attention=form)
+        yield TracedProgram(
+            name="reference", traced=passes.score.trace(reference, inputs, setup), live=held, attention=backend
+        )
     values = np.zeros(inputs.targets.shape, np.float32)
-    targets = _placed(Targets._make([values, values, values.astype(np.int32), values, values]), mesh)
+    targets = _placed(LossInputs._make([values, values, values.astype(np.int32), values, values]), mesh)
     gradient = passes.add_gradient.trace(
         weights, weights, frozen, inputs, targets, True, setup, settings.algo.objective
     )
-    yield Program(name="gradient", traced=gradient, live=(held, weights), attention=form)
+    yield TracedProgram(name="gradient", traced=gradient, live=(held, weights), attention=backend)
     rates = {"scale": 1.0, "learning_rate": 1.0, "weight_decay": 0.0}
     optimiser = update.apply_gradient.trace(state, weights, **rates, mesh=mesh)
-    yield Program(name="optimiser", traced=optimiser, live=(held, weights))
+    yield TracedProgram(name="optimiser", traced=optimiser, live=(held, weights))
 
 
-def _sampling(settings: Settings, decoder: Decoder, hardware: Hardware, replica: Mesh, held: Any) -> Iterator[Program]:
+def _sampling(
+    settings: Settings, decoder: Decoder, hardware: Hardware, replica: Mesh, held: Any
+) -> Iterator[TracedProgram]:
     model, dtype, mesh = decoder.architecture, hardware.dtype, hardware.sampler_mesh
     one_layer = layout.one_layer.trace(decoder.layers, 0, dtype, mesh)
     ends = layout.relaid_ends.trace(decoder.without_layers(), dtype, mesh)
     weights = _weights(layout.SamplerWeights(ends.out_info, [one_layer.out_info] * model.layers), replica)
-    yield Program(name="copy a layer", traced=one_layer, live=(held, weights.layers))
-    yield Program(name="copy the tables", traced=ends, live=(held, weights.layers))
+    yield TracedProgram(name="copy a layer", traced=one_layer, live=(held, weights.layers))
+    yield TracedProgram(name="copy the tables", traced=ends, live=(held, weights.layers))
 
-    rules = programs.Rules(decoding=settings.sampling, vocabulary=model.vocab_size, stop_ids=(0,))
+    rules = programs.SamplingRules(decoding=settings.sampling, vocabulary=model.vocab_size, stop_ids=(0,))
     length, replicas = settings.sampling.max_new_tokens, mesh.size // replica.size
     # Scoring has a prompt for each slot, and so the larger cache unless the slots are few.
     for work, queued, samples in (
@@ -93,12 +99,14 @@ def _sampling(settings: Settings, decoder: Decoder, hardware: Hardware, replica:
     ):
         shape = cache_shape(model, hardware, settings.sampling.max_prompt_tokens, queued, settings.sampling, samples)
         hardware = able_to_slide(hardware, shape) if any(programs.decoding_windows(model, shape)) else hardware
-        setup = replica_setup(hardware, cache_form(hoped_for("decode_attention", hardware), hardware, shape), replica)
+        setup = replica_setup(
+            hardware, cache_backend(preferred_backend("decode_attention", hardware), hardware, shape), replica
+        )
         state = programs.abstract_state(model, setup)
         live, (rows, seating) = (held, weights, state), _placed(empty_rows(shape, length), replica)
         decode = programs.decode.trace(weights, *state, rows, seating, 0, length, rules, setup)
-        yield Program(
-            name=f"decode {work}", traced=decode, live=live, attention=hoped_for("decode_attention", hardware)
+        yield TracedProgram(
+            name=f"decode {work}", traced=decode, live=live, attention=preferred_backend("decode_attention", hardware)
         )
     reach = np.zeros(queue_sizes(hardware, shape, settings.sampling).prefill_tokens, np.int32)
     stream = (
@@ -110,7 +118,7 @@ def _sampling(settings: Settings, decoder: Decoder, hardware: Hardware, replica:
         np.zeros(setup.new_prompts, np.int32),
     )
     prefill = programs.prefill_layer.trace(weights.layers[0], state.caches[0], *_placed(stream, replica), model, setup)
-    yield Program(name="prefill", traced=prefill, live=live)
+    yield TracedProgram(name="prefill", traced=prefill, live=live)
 
 
 def _weights(tree: Any, mesh: Mesh, dtype: str | None = None) -> Any:

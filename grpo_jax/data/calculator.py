@@ -23,13 +23,13 @@ _OPERATORS: dict[type, Callable[[Fraction, Fraction], Fraction]] = {
 }
 
 
-class Note(NamedTuple):
+class CalculatorNote(NamedTuple):
     expression: str
     result: str
 
 
-def read_notes(solution: str) -> list[Note]:
-    return [Note(*("".join(part.split()) for part in note)) for note in _NOTE.findall(solution)]
+def read_notes(solution: str) -> list[CalculatorNote]:
+    return [CalculatorNote(*("".join(part.split()) for part in note)) for note in _NOTE.findall(solution)]
 
 
 @lru_cache(maxsize=4096)

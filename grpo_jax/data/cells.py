@@ -8,7 +8,7 @@ import warnings
 from contextlib import suppress
 from typing import Any
 
-from grpo_jax.data.tables import MAX_CELL_CHARACTERS, Numeral
+from grpo_jax.data.tables import MAX_CELL_CHARACTERS, NumberText
 from grpo_jax.data.workbooks import FormulaError
 from grpo_jax.errors import InputError
 
@@ -62,7 +62,7 @@ def structure(text: str, name: str) -> Any:
     with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError), quiet:
         return ast.literal_eval(text)
     with suppress(ValueError, RecursionError):
-        return json.loads(text, parse_int=Numeral, parse_float=Numeral)
+        return json.loads(text, parse_int=NumberText, parse_float=NumberText)
     raise InputError(f'cannot read the {name} {text[:60]!r}. Write a JSON list, such as ["one", "two"].')
 
 

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.tables import Numeral, Row
+from grpo_jax.data.tables import NumberText, Row
 from grpo_jax.errors import InputError
 
 FIELDS = ("id", "question", "answer", "choices", "solution", "level")
@@ -36,7 +36,7 @@ def storable(value: Any, column: str, *, from_file: bool) -> Any:
 
 
 def _json_value(value: Any, column: str, from_file: bool) -> Any:
-    if isinstance(value, Numeral):
+    if isinstance(value, NumberText):
         try:
             return int(value) if value.lstrip("-").isdigit() else float(value)
         except ValueError:  # More digits than Python converts.

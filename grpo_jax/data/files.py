@@ -12,10 +12,10 @@ from string import ascii_uppercase
 
 from pydantic import TypeAdapter, ValidationError
 
-from grpo_jax.data import bad_rows, cures, unread
+from grpo_jax.data import bad_rows, hints, unread
 from grpo_jax.data.cells import WrongColumn
 from grpo_jax.data.columns import other_columns, storable
-from grpo_jax.data.layout import FirstIndex, Layout, has_column, named_columns, plain_name, top_column
+from grpo_jax.data.layout import FileLayout, FirstIndex, has_column, named_columns, plain_name, top_column
 from grpo_jax.data.options import keys_are_texts, possible_index, right_letter
 from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
 from grpo_jax.data.prompts import chat_text, checked_chat
@@ -23,7 +23,7 @@ from grpo_jax.data.rows import (
     NEEDS,
     NEEDS_QUESTION,
     PROMPT_NAMES,
-    Draft,
+    ParsedRow,
     RowReader,
     answer_stand_in,
     has_wrong_choices,
@@ -41,7 +41,7 @@ _WHERE_NO_ANSWER = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading:
+class ColumnReport:
     """How a file was read: the columns that became each field, those that became none, and each bad row's fault.
 
     Bad rows end in the `refusal`, or else in the notes that say that they were `skipped`.
@@ -55,12 +55,12 @@ class Reading:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Table:
+class LoadedProblems:
     """`whole_prompts` says that a prompt column gave the problems' text. `notes` tell what was left out."""
 
     rows: Numbered
     whole_prompts: bool
-    reading: Reading
+    reading: ColumnReport
     notes: list[str] = field(default_factory=list)
 
 
@@ -79,7 +79,7 @@ def load_problems(
         first_index: How a number names a choice: counted from 0, counted from 1, or as its "text".
         skip_bad_rows: Leave out rows that cannot be read, with a warning, and do not refuse the file.
     """
-    layout = Layout(columns=named_columns(columns or {}), first_index=first_index, skip_bad_rows=skip_bad_rows)
+    layout = FileLayout(columns=named_columns(columns or {}), first_index=first_index, skip_bad_rows=skip_bad_rows)
     try:
         table = read_problems(path, name=str(path), needs_answers=None, layout=layout)
     except InputError as error:
@@ -97,15 +97,15 @@ def read_problems(
     *,
     name: str,
     needs_answers: bool | None,
-    layout: Layout | None = None,
+    layout: FileLayout | None = None,
     split: str | None = None,
     grader: AnswerCheck | None = None,
-) -> Table:
+) -> LoadedProblems:
     """With `needs_answers` None, they are needed if there is a column for them.
 
     With a grader, a row is bad if its answer cannot be graded.
     """
-    layout = layout or Layout()
+    layout = layout or FileLayout()
     rows = source_rows(source, name, layout, split)
     require(rows, f"{name} holds no problems.")
     from_file = isinstance(source, str | os.PathLike)
@@ -114,7 +114,7 @@ def read_problems(
 
 class _File:
     def __init__(
-        self, rows: SourceRows, name: str, layout: Layout, needs_answers: bool | None, *, from_file: bool
+        self, rows: SourceRows, name: str, layout: FileLayout, needs_answers: bool | None, *, from_file: bool
     ) -> None:
         self._rows, self._name, self._layout, self._from_file = rows, name, layout, from_file
         self._faults: dict[int, InputError] = {}
@@ -142,7 +142,7 @@ class _File:
         )
         self._reader = self._reader_for(layout)
 
-    def read(self, grader: AnswerCheck | None, split: str | None) -> Table:
+    def read(self, grader: AnswerCheck | None, split: str | None) -> LoadedProblems:
         drafts = self._drafts()
         if choices := self._keyed_choices(drafts):
             self._reader = self._reader_for(replace(self._layout, columns={**self._layout.columns, "choices": choices}))
@@ -164,10 +164,10 @@ class _File:
         }
         left = [self._spelling[name] for name in self._unread()]
         is_prompt = "prompt" in map(plain_name, self._layout.columns.get("question", self._spelling))
-        return Table(
+        return LoadedProblems(
             rows=rows,
             whole_prompts=is_prompt or any(problem.messages for _, problem in rows),
-            reading=Reading(used=used, unread=left, faults=faults, refusal=refusal, skipped=skipped),
+            reading=ColumnReport(used=used, unread=left, faults=faults, refusal=refusal, skipped=skipped),
             notes=[*skipped, *self._passed_over(drafts), *self._losses(rows)],
         )
 
@@ -189,7 +189,7 @@ class _File:
                 if not any(has_column(row, column) for row in rows):
                     raise InputError(
                         f"{self._name} has no column {column!r} for data.columns.{name}. Its columns are "
-                        f"{cures.column_list(rows[0])}. Where the test file's differ, set data.test_columns.{name}."
+                        f"{hints.column_list(rows[0])}. Where the test file's differ, set data.test_columns.{name}."
                     )
         lacking = [] if named.get("question", names_question(self._spelling)) else ["question"]
         lacking += ["answer"] * (not has_answers and (self._needs_answers or bool(lacking)))
@@ -198,10 +198,10 @@ class _File:
             taken += [plain_name(column) for columns in named.values() for column in columns]
             needs = f"Rows need {NEEDS if self._needs_answers else NEEDS_QUESTION}."
             otherwise = f" {_WHERE_NO_ANSWER}" if lacking == ["answer"] else ""
-            cure = cures.column_cure(lacking, rows[0], taken)
+            cure = hints.column_cure(lacking, rows[0], taken)
             raise InputError(f"{self._name}: the {lacking[0]} is missing. {needs}{otherwise}\n{cure}")
 
-    def _drafts(self) -> dict[int, Draft]:
+    def _drafts(self) -> dict[int, ParsedRow]:
         drafts = {}
         for position, (number, row) in enumerate(self._rows, start=1):
             if isinstance(row, BadRow):
@@ -217,11 +217,11 @@ class _File:
                     self._faults[number] = error.with_traceback(None)
         return drafts
 
-    def _draft(self, number: int, row: Row | Problem, default_id: str) -> Draft:
+    def _draft(self, number: int, row: Row | Problem, default_id: str) -> ParsedRow:
         if isinstance(row, Problem):
-            return Draft(_checked({one.name: getattr(row, one.name) for one in fields(row)}, self._from_file))
+            return ParsedRow(_checked({one.name: getattr(row, one.name) for one in fields(row)}, self._from_file))
         if _is_stored(row):
-            return Draft(_checked(row, self._from_file))
+            return ParsedRow(_checked(row, self._from_file))
         draft = self._reader.read(self._plain[number], default_id)
         read = ("format_version", *map(plain_name, draft.question_columns if len(draft.question_columns) == 1 else ()))
         draft.rest = {
@@ -231,7 +231,7 @@ class _File:
         }
         return draft
 
-    def _lettered(self, drafts: Mapping[int, Draft]) -> dict[int, Problem]:
+    def _lettered(self, drafts: Mapping[int, ParsedRow]) -> dict[int, Problem]:
         """A key such as 2 may be a choice's text or its place, and is the same in all of a file's rows."""
         keys = {number: (one.problem.answer, one.options) for number, one in drafts.items() if one.options}
         first_index, undecided = self._layout.first_index, {}
@@ -305,16 +305,16 @@ class _File:
             if name not in ("question", "answer", "choices", "id"):
                 continue
             if name == "id":
-                lines.append(f"To number the rows instead, set {cures.setting(name, '[]')}")
+                lines.append(f"To number the rows instead, set {hints.setting(name, '[]')}")
             elif instead == "[]" and 2 * len(faults) >= len(self._rows):
-                lines.append(f"If those columns are not choices, set {cures.setting(name, instead)}")
+                lines.append(f"If those columns are not choices, set {hints.setting(name, instead)}")
             elif instead and instead != "[]":
-                lines.append(f"Or name the one to read, as in {cures.setting(name, instead)}")
+                lines.append(f"Or name the one to read, as in {hints.setting(name, instead)}")
             elif 2 * len(faults) >= len(self._rows):
-                lines.append(cures.column_cure([name], self._plain[number], self._taken(but=name)))
+                lines.append(hints.column_cure([name], self._plain[number], self._taken(but=name)))
         return lines
 
-    def _passed_over(self, drafts: Mapping[int, Draft]) -> list[str]:
+    def _passed_over(self, drafts: Mapping[int, ParsedRow]) -> list[str]:
         by_field: dict[str, dict[int, str]] = defaultdict(dict)
         for number, draft in drafts.items():
             for name, fault in draft.passed_over.items():
@@ -325,7 +325,7 @@ class _File:
             if self._needs_answers or name not in ("level", "solution")
         ]
 
-    def _keyed_choices(self, drafts: Mapping[int, Draft]) -> tuple[str, ...]:
+    def _keyed_choices(self, drafts: Mapping[int, ParsedRow]) -> tuple[str, ...]:
         layout, names = self._layout, self._unread()
         if not names or layout.first_release or not {"choices", "wrong_choices"}.isdisjoint(layout.columns):
             return ()

@@ -17,7 +17,7 @@ _NUMBERING = re.compile(r"\W*(?:problem|question|exercise|task|item|q|no)\W*0(?:
 _ENOUGH_TO_ASK = re.compile(r"\w\W+\w+\W+\w|\d ?[^\w\s.,] ?\d|.{20}")
 
 
-class Unwrapped(NamedTuple):
+class StrippedPrompt(NamedTuple):
     """`core` lacks what is surely an instruction, and so does `bare` if enough is left to ask something.
 
     `peeled` also lacks what may be an instruction, or may be a part of the question. `unnumbered` lacks
@@ -61,7 +61,7 @@ class _Split:
         least = max(2, share * len(self.sentences))
         return {text for text, count in counts.items() if count >= least}
 
-    def unwrapped(self, other: "_Split") -> dict[str, Unwrapped]:
+    def unwrapped(self, other: "_Split") -> dict[str, StrippedPrompt]:
         sure = self.instructions | other.instructions
         possible = sure | (self.shared(self.counts, SOME) - other.counts.keys())
         # A template of the questions themselves is in both splits, if they have a problem in common.
@@ -74,11 +74,13 @@ class _Split:
             bare = core if _ENOUGH_TO_ASK.search(core) else question
             peeled = _inside(sentences, possible) or bare
             unnumbered = _inside(sentences, possible, varying) if varying else ""
-            forms[question] = Unwrapped(core, bare, peeled, unnumbered or peeled)
+            forms[question] = StrippedPrompt(core, bare, peeled, unnumbered or peeled)
         return forms
 
 
-def unwrap(first: Collection[str], second: Collection[str]) -> tuple[dict[str, Unwrapped], dict[str, Unwrapped]]:
+def unwrap(
+    first: Collection[str], second: Collection[str]
+) -> tuple[dict[str, StrippedPrompt], dict[str, StrippedPrompt]]:
     """Each of two splits' questions. An instruction of either goes from both, in case it is only a template."""
     one, other = _Split(first), _Split(second)
     return one.unwrapped(other), other.unwrapped(one)

@@ -17,7 +17,7 @@ _ABSENT = object()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Columns:
+class ColumnNames:
     """Each field's column, or several to join. None leaves a field to its usual names, and an empty list unread."""
 
     question: Named = None
@@ -30,7 +30,7 @@ class Columns:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Layout:
+class FileLayout:
     """`first_release` reads rows as release 0.1.0 did: with no context, wrong choices, labels or indices."""
 
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Layout:
 
 
 def named_columns(columns: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
-    known = [one.name for one in fields(Columns)]
+    known = [one.name for one in fields(ColumnNames)]
     require(isinstance(columns, Mapping), 'columns is a dict from fields to columns, such as {"question": "stem"}.')
     named = {}
     for name, value in columns.items():

@@ -17,14 +17,14 @@ TEXTS_TO_A_SLIP = 10
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,6})(?:\.0+)?")
 
 
-class Options(NamedTuple):
+class AnswerChoices(NamedTuple):
     """`labels` are what the row itself calls its choices, if anything."""
 
     texts: tuple[str, ...] = ()
     labels: tuple[str, ...] = ()
 
 
-def read_options(value: Any, *, first_release: bool = False) -> Options:
+def read_options(value: Any, *, first_release: bool = False) -> AnswerChoices:
     """From a list of texts, a list of {label, text}, a dict of those two lists, or a dict from label to text."""
     if isinstance(value, str):
         require(not re.search(r"'\s+'", value), "the choices have no commas between them. Write a JSON list.")
@@ -47,30 +47,30 @@ def read_options(value: Any, *, first_release: bool = False) -> Options:
     require(all(texts), "a choice before the last is empty. Fill it in, or move the later ones up.")
     _require_count(texts)
     labels = labels[: len(texts)] if isinstance(labels, list | tuple) and not first_release else []
-    return Options(_unlettered(texts, first_release), tuple(str(label).strip().casefold() for label in labels))
+    return AnswerChoices(_unlettered(texts, first_release), tuple(str(label).strip().casefold() for label in labels))
 
 
-def mixed_options(question: str, right: str, wrong: Sequence[str]) -> tuple[Options, str]:
+def mixed_options(question: str, right: str, wrong: Sequence[str]) -> tuple[AnswerChoices, str]:
     """With the right one's letter. The row's own words seed the order, so it is the same wherever the row stands."""
     texts = [right, *sorted(text for text in wrong if text != right)]
     _require_count(texts)
     random.Random("\n".join((question, *texts))).shuffle(texts)
-    return Options(tuple(texts)), ascii_uppercase[texts.index(right)]
+    return AnswerChoices(tuple(texts)), ascii_uppercase[texts.index(right)]
 
 
-def keys_are_texts(keys: Sequence[tuple[str, Options]]) -> bool:
+def keys_are_texts(keys: Sequence[tuple[str, AnswerChoices]]) -> bool:
     """Whether a file's keys, taken together, show that they spell out the right choice."""
     readings = [(_is_text(key, options), _is_place(key, options)) for key, options in keys]
     return readings.count((True, False)) > TEXTS_TO_A_SLIP * readings.count((False, True))
 
 
-def possible_index(key: str, options: Options) -> int | None:
+def possible_index(key: str, options: AnswerChoices) -> int | None:
     """The number, if it could count the choices and is not one of their labels."""
     number = _whole_number(key)
     return number if number is not None and number <= len(options.texts) and _label(key, options) is None else None
 
 
-def right_letter(key: str, options: Options, first_index: FirstIndex) -> str:
+def right_letter(key: str, options: AnswerChoices, first_index: FirstIndex) -> str:
     letters, number, label = ascii_uppercase[: len(options.texts)], _whole_number(key), _label(key, options)
     if first_index == "text" and (place := _place_of_text(key, options)) is not None:
         return letters[place]
@@ -106,28 +106,28 @@ def _whole_number(key: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _label(key: str, options: Options) -> int | None:
+def _label(key: str, options: AnswerChoices) -> int | None:
     number = _whole_number(key)
     label = key.strip("().").casefold() if number is None else str(number)
     return options.labels.index(label) if label in options.labels else None
 
 
-def _is_letter(key: str, options: Options) -> bool:
+def _is_letter(key: str, options: AnswerChoices) -> bool:
     return len(letter := key.strip("().").upper()) == 1 and letter in ascii_uppercase[: len(options.texts)]
 
 
-def _place_of_text(key: str, options: Options) -> int | None:
+def _place_of_text(key: str, options: AnswerChoices) -> int | None:
     """A column of numbers with a gap in it is saved by pandas as 2.0."""
     number = _whole_number(key)
     spellings = (key,) if number is None else (key, str(number))
     return next((options.texts.index(text) for text in spellings if text in options.texts), None)
 
 
-def _is_text(key: str, options: Options) -> bool:
+def _is_text(key: str, options: AnswerChoices) -> bool:
     if _place_of_text(key, options) is not None:
         return True
     return not _is_letter(key, options) and bool(letters_of_choice(key, options.texts))
 
 
-def _is_place(key: str, options: Options) -> bool:
+def _is_place(key: str, options: AnswerChoices) -> bool:
     return _is_letter(key, options) or _label(key, options) is not None or possible_index(key, options) is not None

@@ -10,7 +10,7 @@ from itertools import pairwise
 from string import ascii_uppercase
 from typing import Literal
 
-from grpo_jax.data.instructions import Unwrapped, unwrap
+from grpo_jax.data.instructions import StrippedPrompt, unwrap
 from grpo_jax.data.notation import plain_number, tidy
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.subsequences import Words, WordTree, shared_start
@@ -44,7 +44,7 @@ def closest_twins(train: Sequence[Problem], test: Sequence[Problem]) -> dict[int
     near, plain_once = _near_twins(train, in_train, test, in_test), cache(plain)
     with_answers = all(any(one.answer for one in split) for split in (train, test))
 
-    def keys(problem: Problem, form: Unwrapped) -> tuple[object, object, str]:
+    def keys(problem: Problem, form: StrippedPrompt) -> tuple[object, object, str]:
         """Without its instruction a question is the same only with the same answer, which that may have changed."""
         whole, bare = plain_once(problem.question), plain_once(form.core if problem.choices else form.bare)
         choices = tuple(sorted(map(plain_once, problem.choices)))
@@ -97,9 +97,9 @@ def _answer_tokens(answer: str) -> Words:
 
 def _near_twins(
     train: Sequence[Problem],
-    in_train: Mapping[str, Unwrapped],
+    in_train: Mapping[str, StrippedPrompt],
     test: Sequence[Problem],
-    in_test: Mapping[str, Unwrapped],
+    in_test: Mapping[str, StrippedPrompt],
 ) -> dict[int, int]:
     """Where numbers and answer are the same, and one text is the other with words added."""
     words = cache(_words)
@@ -107,7 +107,7 @@ def _near_twins(
     test_words = [words(in_test[one.question].bare) for one in test]
 
     def longer(
-        problems: Sequence[Problem], forms: Mapping[str, Unwrapped], own: Sequence[Words], others: Sequence[Words]
+        problems: Sequence[Problem], forms: Mapping[str, StrippedPrompt], own: Sequence[Words], others: Sequence[Words]
     ) -> Iterator[_Wordings]:
         """What may be an instruction goes only from the longer text, so that no replaced word passes for one."""
         if any(form.peeled != form.bare for form in forms.values()):

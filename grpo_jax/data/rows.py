@@ -11,8 +11,8 @@ from grpo_jax.data.benchmarks import gsm8k_answer_and_solution
 from grpo_jax.data.boxes import last_box
 from grpo_jax.data.cells import WrongColumn, cell_text, structure, whole_text
 from grpo_jax.data.columns import storable
-from grpo_jax.data.layout import Layout, look_up
-from grpo_jax.data.options import Options, mixed_options, read_options, right_letter
+from grpo_jax.data.layout import FileLayout, look_up
+from grpo_jax.data.options import AnswerChoices, mixed_options, read_options, right_letter
 from grpo_jax.data.problem import Chat, Problem
 from grpo_jax.data.prompts import chat_text, checked_chat
 from grpo_jax.data.tables import Row
@@ -48,7 +48,7 @@ _WORKING = re.compile(r"\n|(?:\b[A-Za-z]{2,},? ){2}|\b[A-Za-z]{2,} .*\.$|\d ?[-+
 
 
 @dataclass
-class Draft:
+class ParsedRow:
     """A problem whose answer is still the row's key, where it has `options`: the whole file says how to read that.
 
     `passed_over` has, by field, the fault of each optional column that could not be read. `rest` is the row without
@@ -56,7 +56,7 @@ class Draft:
     """
 
     problem: Problem
-    options: Options | None = None
+    options: AnswerChoices | None = None
     question_columns: tuple[str, ...] = ()
     passed_over: dict[str, str] = field(default_factory=dict)
     rest: Row = field(default_factory=dict)
@@ -111,7 +111,7 @@ class RowReader:
 
     def __init__(
         self,
-        layout: Layout,
+        layout: FileLayout,
         *,
         needs_answers: bool,
         as_written: bool,
@@ -123,7 +123,7 @@ class RowReader:
         self._question_names = (*((name,) for name in PROMPT_NAMES if as_written), *QUESTION_NAMES)
         self.used: dict[str, dict[str, None]] = defaultdict(dict)
 
-    def read(self, row: Row, default_id: str) -> Draft:
+    def read(self, row: Row, default_id: str) -> ParsedRow:
         passed_over: dict[str, str] = {}
 
         def optional(name: str, read: Callable[[Row], Value], otherwise: Value) -> Value:
@@ -158,7 +158,7 @@ class RowReader:
                 raise InputError(f"the level {row['level']!r} looks like the end of the answer. Quote the answer.")
         else:
             answer, solution = _if_readable(self._answer, ("", solution), row, solution)
-            options, letter = Options(), None
+            options, letter = AnswerChoices(), None
             if not is_prompt or "choices" in self._layout.columns:
                 with suppress(InputError):
                     options, letter = self._options(row, question, answer)
@@ -172,7 +172,7 @@ class RowReader:
             level=optional("level", self._level, None),
             chat_template_kwargs=self._template_kwargs(row),
         )
-        return Draft(problem, options if options.texts and not letter else None, columns, passed_over)
+        return ParsedRow(problem, options if options.texts and not letter else None, columns, passed_over)
 
     def _columns(self, row: Row, name: str, tiers: Tiers) -> tuple[str, ...]:
         columns = self._layout.columns.get(name)
@@ -256,10 +256,10 @@ class RowReader:
             return gsm8k_answer_and_solution(answer) if "\n#### " in answer else None
         if not (found := worked_answer(answer)):
             return None
-        options, _ = _if_readable(self._options, (Options(), None), row, "", "")
+        options, _ = _if_readable(self._options, (AnswerChoices(), None), row, "", "")
         return None if answer in options.texts else found
 
-    def _options(self, row: Row, question: str, answer: str) -> tuple[Options, str | None]:
+    def _options(self, row: Row, question: str, answer: str) -> tuple[AnswerChoices, str | None]:
         """With the right letter, where the row names the wrong choices and so leaves no doubt."""
         named, first_release = self._layout.columns, self._layout.first_release
         columns, wrong = self._columns(row, "choices", _CHOICES), named.get("wrong_choices")
@@ -276,7 +276,7 @@ class RowReader:
                 return read_options([row[name] for name in ordered], first_release=first_release), None
             wrong = tuple(filter(_WRONG_COLUMN.fullmatch, row)) if self._finds_wrong_choices else ()
         texts = _wrong_texts(row, self._use("wrong_choices", wrong or ()))
-        return mixed_options(question, answer, texts) if texts and answer else (Options(), None)
+        return mixed_options(question, answer, texts) if texts and answer else (AnswerChoices(), None)
 
     def _id(self, row: Row) -> str:
         return self._joined(row, "id", _ID, "/")
@@ -290,7 +290,7 @@ class RowReader:
 
 def problem_from_row(row: Row, *, default_id: str) -> Problem:
     """A row on its own, under the usual names alone. Any fault is refused."""
-    draft = RowReader(Layout(first_release=True), needs_answers=True, as_written=False).read(row, default_id)
+    draft = RowReader(FileLayout(first_release=True), needs_answers=True, as_written=False).read(row, default_id)
     require(not draft.passed_over, " ".join(draft.passed_over.values()))
     if draft.options is None:
         return draft.problem

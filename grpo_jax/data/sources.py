@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from grpo_jax.data import hub
-from grpo_jax.data.cures import column_cure
-from grpo_jax.data.layout import Layout, plain_name, top_column
+from grpo_jax.data.hints import column_cure
+from grpo_jax.data.layout import FileLayout, plain_name, top_column
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.rows import NEEDS, STAND_IN_NAMES, names_answer, names_question
-from grpo_jax.data.tables import BadRow, NoHeader, Row, scan_table
+from grpo_jax.data.tables import BadRow, MissingHeader, Row, scan_table
 from grpo_jax.errors import InputError, require
 
 # A datasets.Dataset is an iterable of dicts.
@@ -20,7 +20,7 @@ Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Problem]
 SourceRows = list[tuple[int, Row | Problem | BadRow]]
 
 
-def source_rows(source: Source, name: str, layout: Layout, split: str | None) -> SourceRows:
+def source_rows(source: Source, name: str, layout: FileLayout, split: str | None) -> SourceRows:
     """Rows of a data set or in memory count from 0. `split` chooses among a data set's, where the source does not."""
     if not isinstance(source, str | os.PathLike):
         return _memory_rows(source, name)
@@ -34,7 +34,7 @@ def source_rows(source: Source, name: str, layout: Layout, split: str | None) ->
     return list(_file_rows(path, layout))
 
 
-def _file_rows(file: Path, layout: Layout) -> list[tuple[int, Row | BadRow]]:
+def _file_rows(file: Path, layout: FileLayout) -> list[tuple[int, Row | BadRow]]:
     def has(field: str, cells: list[str], usual: Callable[[set[str]], bool]) -> bool:
         names = set(map(plain_name, cells))
         named = layout.columns.get(field, ())
@@ -51,11 +51,11 @@ def _file_rows(file: Path, layout: Layout) -> list[tuple[int, Row | BadRow]]:
 
     # A title such as "Questions" would pass for a header of one column, so a fuller one is looked for first.
     for is_header in (has_both, lambda cells: has_question(cells) and is_wide(cells)):
-        with suppress(NoHeader):
+        with suppress(MissingHeader):
             return scan_table(file, is_header)
     try:
         return scan_table(file, has_question, needs=NEEDS)
-    except NoHeader as error:
+    except MissingHeader as error:
         if "question" in layout.columns:  # Better to be told that the file lacks that column, and which it has.
             return scan_table(file, is_wide, needs=" and ".join(layout.columns["question"]))
         cure = "Or name its columns with data.columns.question=NAME and data.columns.answer=NAME."

@@ -13,8 +13,8 @@ from grpo_jax.data.benchmarks import gsm8k_as_written, read_benchmark
 from grpo_jax.data.calculator import calculator_steps
 from grpo_jax.data.deepscaler import split_as_first_release, split_deepscaler
 from grpo_jax.data.draws import draw
-from grpo_jax.data.files import Reading, Source, read_problems
-from grpo_jax.data.layout import Columns, FirstIndex, Layout, named_columns
+from grpo_jax.data.files import ColumnReport, Source, read_problems
+from grpo_jax.data.layout import ColumnNames, FileLayout, FirstIndex, named_columns
 from grpo_jax.data.memorisation import generate_memorisation
 from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
 from grpo_jax.data.rule import generate_rule
@@ -53,8 +53,8 @@ class DataConfig:
     levels: tuple[int, ...] | None = None
     leak: float = 0.0
     seed: int = 0
-    columns: Columns = field(default_factory=Columns)
-    test_columns: Columns = field(default_factory=Columns)
+    columns: ColumnNames = field(default_factory=ColumnNames)
+    test_columns: ColumnNames = field(default_factory=ColumnNames)
     first_index: FirstIndex = None
     skip_bad_rows: bool = False
 
@@ -82,10 +82,10 @@ class DataConfig:
                 f"data={self.name} has levels {known[0]} to {known[-1]}, not {list(self.levels)}.",
             )
 
-    def layout(self, split: str) -> Layout:
+    def layout(self, split: str) -> FileLayout:
         """`test_columns`, once any is set, take the place of all `columns` for the test split."""
         columns = self.test_columns if split == "test" and self._is_set("test_columns") else self.columns
-        return Layout(
+        return FileLayout(
             columns=named_columns(vars(columns)),
             first_index=self.first_index,
             skip_bad_rows=self.skip_bad_rows,
@@ -99,7 +99,7 @@ class DataConfig:
 
     def _is_set(self, key: str) -> bool:
         value = getattr(self, key)
-        return value is not None and value is not False and value != Columns()
+        return value is not None and value is not False and value != ColumnNames()
 
 
 class _FirstRelease(DataConfig):
@@ -117,7 +117,7 @@ class Splits:
     test: list[Problem]
     notes: list[str]
     whole_prompts: bool = False
-    readings: Mapping[str, Reading] = field(default_factory=dict)
+    readings: Mapping[str, ColumnReport] = field(default_factory=dict)
 
 
 def load_splits(

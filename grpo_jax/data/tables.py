@@ -28,7 +28,7 @@ _NOT_SPACE = re.compile(r"\S")
 _SPANS_LINES = re.compile(r'\A\s*\[|^[ \t]*"', re.M)
 
 
-class NoHeader(InputError):
+class MissingHeader(InputError):
     pass
 
 
@@ -36,7 +36,7 @@ class BadRow(InputError):
     """Stands in the place of a row that cannot be parsed, where those after it can."""
 
 
-class Numeral(str):
+class NumberText(str):
     """A JSON number, as it was typed."""
 
     __slots__ = ()
@@ -154,7 +154,7 @@ def _find_header(
             cells = next(csv.reader([line[:MAX_CELL_CHARACTERS]], delimiter=delimiter, skipinitialspace=True), [])
             if is_header([cell.strip().lower() for cell in cells]):
                 return number, delimiter, cells
-    raise NoHeader(
+    raise MissingHeader(
         f"{path}: no header in the first {HEADER_SEARCH_LINES} lines; the file begins {first[:80]!r}. "
         f"Add a line that names {needs or 'the columns'}, separated by commas, tabs, semicolons or bars."
     )
@@ -178,7 +178,7 @@ def _workbook_rows(path: Path, is_header: Callable[[list[str]], bool], needs: st
                         {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name},
                     )
     if not found:
-        raise NoHeader(
+        raise MissingHeader(
             f"{path}: no sheet has a header in its first {HEADER_SEARCH_LINES} rows. "
             f"Add one that names {needs or 'the columns'}.",
         )
@@ -203,7 +203,11 @@ def _json_rows(path: Path, text: str, is_header: Callable[[list[str]], bool]) ->
 def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
     """Every top-level value with its line, which covers JSON and JSONL under either suffix."""
     decoder = json.JSONDecoder(
-        parse_int=Numeral, parse_float=Numeral, parse_constant=lambda _: None, object_pairs_hook=_object, strict=False
+        parse_int=NumberText,
+        parse_float=NumberText,
+        parse_constant=lambda _: None,
+        object_pairs_hook=_object,
+        strict=False,
     )
     line, start, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):

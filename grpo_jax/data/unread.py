@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from string import ascii_lowercase, ascii_uppercase, digits
 
-from grpo_jax.data import cures
+from grpo_jax.data import hints
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import Row
 
@@ -48,12 +48,12 @@ def lost_choices(read: Read, unread: Sequence[str]) -> str | None:
         return None
     unread = [name for name in unread if any(row.get(name) not in (None, "") for _, row in read)]
     series = _series(unread)
-    if column := cures.unread_choices(read[0][1]) or (series and f"[{','.join(series)}]"):
-        cure = f"If the model should see {column}, set {cures.setting('choices', column)}"
+    if column := hints.unread_choices(read[0][1]) or (series and f"[{','.join(series)}]"):
+        cure = f"If the model should see {column}, set {hints.setting('choices', column)}"
     elif all(_LETTERED.search(one.question) for one in keyed):
         return None
     elif unread:
-        cure = f"If the unread columns ({', '.join(unread):.200}) hold them, set {cures.setting('choices', 'NAME')}"
+        cure = f"If the unread columns ({', '.join(unread):.200}) hold them, set {hints.setting('choices', 'NAME')}"
     elif all(one.answer.strip("()").isupper() for one in keyed):
         cure = "Put them in the questions, or in a column named choices"
     else:
@@ -74,7 +74,7 @@ def lost_facts(read: Read, unread: Sequence[str], asked: Sequence[str]) -> str |
     if not clashes:
         return None
     names = [name for name, _ in differences.most_common()]
-    setting = cures.setting("question", f"[{','.join([names[0], *asked])}]")
+    setting = hints.setting("question", f"[{','.join([names[0], *asked])}]")
     return (
         f"{clashes:,} of {len(read):,} rows ask an earlier row's question and have another answer. They differ in "
         f"{', '.join(names):.200}, which the model does not see. If the question needs that, set {setting}"

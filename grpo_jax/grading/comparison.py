@@ -21,14 +21,14 @@ _ARITHMETIC = re.compile(r"[+*,;]|[^{^(]-|\\(?:times|cdot|div|pm)|[\d)}] ?\(|\) 
 _NOT_ALGEBRA = re.compile(r"[a-zA-Z]{4}|[^\x00-\x7f]|\d \d|\d:\d\d|\d_")
 
 
-class Algebra(NamedTuple):
+class SymbolicCheck(NamedTuple):
     """A comparison that is left to a worker process."""
 
     answer: str
     gold: str
 
 
-def compare(answer: str, problem: Problem) -> bool | Algebra:
+def compare(answer: str, problem: Problem) -> bool | SymbolicCheck:
     gold = problem.answer
     if max(len(answer), len(gold)) > MAX_ANSWER_CHARACTERS:
         return answer.split() == gold.split() != []
@@ -45,7 +45,7 @@ def gold_letter(gold: str) -> str | None:
     return found[1] if found else None
 
 
-def compare_tidy(answer: str, gold: str, question: str) -> bool | Algebra:
+def compare_tidy(answer: str, gold: str, question: str) -> bool | SymbolicCheck:
     if not spelling(answer) or not spelling(gold):
         return False
     if spelling(answer) == spelling(gold):
@@ -73,7 +73,7 @@ def _drop_left_side(answer: str, gold: str) -> tuple[str, str]:
     return answer, gold
 
 
-def _compare_values(answer: str, gold: str, *, question: str) -> bool | Algebra:
+def _compare_values(answer: str, gold: str, *, question: str) -> bool | SymbolicCheck:
     if spelling(answer) == spelling(gold):
         return True
     answer_base, gold_base = _IN_BASE.fullmatch(answer), _IN_BASE.fullmatch(gold)
@@ -97,7 +97,7 @@ def _compare_values(answer: str, gold: str, *, question: str) -> bool | Algebra:
     both_words = all(text.replace(" ", "").isalpha() for text in (answer, gold))
     if both_words or any(not text or _NOT_ALGEBRA.search(COMMANDS.sub("#", text)) for text in (answer, gold)):
         return False
-    return Algebra(answer, gold)
+    return SymbolicCheck(answer, gold)
 
 
 def _number(text: str) -> Fraction | None:

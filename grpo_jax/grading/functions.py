@@ -34,7 +34,7 @@ class TrainerState:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Replies:
+class RewardInputs:
     """`texts` begin with `reply_start`. `logged` gathers what rewards pass to TRL's log_metric, and `extras` what
     they pass to its log_extra."""
 
@@ -46,7 +46,7 @@ class Replies:
     logged: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     extras: dict[str, list[str]] = field(default_factory=dict)
 
-    def only(self, row: int) -> "Replies":
+    def only(self, row: int) -> "RewardInputs":
         rows = slice(row, row + 1)
         return replace(self, texts=self.texts[rows], problems=self.problems[rows], token_ids=self.token_ids[rows])
 
@@ -85,7 +85,7 @@ class UserFunction:
     def check_arguments(self, problems: Sequence[Problem]) -> None:
         """That the problems have the columns which it asks for."""
         one_of_each = list({tuple(problem.columns): problem for problem in problems}.values())
-        positional, keywords = self._arguments(Replies(texts=[""] * len(one_of_each), problems=one_of_each))
+        positional, keywords = self._arguments(RewardInputs(texts=[""] * len(one_of_each), problems=one_of_each))
         try:
             self._signature.bind(*positional, **keywords)
         except TypeError as error:
@@ -95,7 +95,7 @@ class UserFunction:
                 f"f(completions, **kwargs) with any of prompts, completion_ids and the columns ({columns})."
             ) from None
 
-    def start(self, replies: Replies) -> Callable[[], list[Any]]:
+    def start(self, replies: RewardInputs) -> Callable[[], list[Any]]:
         """What it returns waits for the values, so that several async functions can run at once."""
         pending = self._call(replies)
 
@@ -108,7 +108,7 @@ class UserFunction:
 
         return values
 
-    def _call(self, replies: Replies) -> Future[Any]:
+    def _call(self, replies: RewardInputs) -> Future[Any]:
         positional, keywords = self._arguments(replies)
         done: Future[Any] = Future()
         try:
@@ -123,7 +123,7 @@ class UserFunction:
         done.set_result(result)
         return done
 
-    def _arguments(self, replies: Replies) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _arguments(self, replies: RewardInputs) -> tuple[tuple[Any, ...], dict[str, Any]]:
         # A function that takes items out of a column's list must not spoil it for the next response.
         problems = [deepcopy(one) if one.columns or one.messages else one for one in replies.problems]
         parameters = self._signature.parameters
@@ -161,7 +161,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
     return signature
 
 
-def _trl_keywords(replies: Replies, problems: Sequence[Problem], needed: Sequence[str]) -> dict[str, Any]:
+def _trl_keywords(replies: RewardInputs, problems: Sequence[Problem], needed: Sequence[str]) -> dict[str, Any]:
     rows = [whole_row(problem) for problem in problems]
     # A field that no problem fills was no column, and would hide a parameter's default.
     filled = {name for row in rows for name, value in row.items() if value not in ("", None, [])} | set(needed)

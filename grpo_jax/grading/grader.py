@@ -13,7 +13,7 @@ from grpo_jax.data.boxes import last_box
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading import comparison
-from grpo_jax.grading.comparison import Algebra
+from grpo_jax.grading.comparison import SymbolicCheck
 from grpo_jax.grading.extraction import after_thinking, outside_thinking, unboxed_answer
 from grpo_jax.grading.kinds import rules
 from grpo_jax.grading.workers import WorkerPool
@@ -21,7 +21,7 @@ from grpo_jax.grading.workers import WorkerPool
 
 class _Version(NamedTuple):
     counted: Callable[[str], str]
-    compare: Callable[[str, Problem], bool | Algebra]
+    compare: Callable[[str, Problem], bool | SymbolicCheck]
     is_numeric: Callable[[str], bool]
 
 
@@ -86,9 +86,9 @@ class Grader:
             self._rules.compare(self._guess(text, problem, answer_format) if answer is None else answer, problem)
             for text, answer, problem in zip(texts, marked, problems, strict=True)
         ]
-        pending = list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, Algebra)))
+        pending = list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, SymbolicCheck)))
         decided = dict(zip(pending, self._pool.decide(pending), strict=True))
-        verdicts = [decided[outcome] if isinstance(outcome, Algebra) else outcome for outcome in outcomes]
+        verdicts = [decided[outcome] if isinstance(outcome, SymbolicCheck) else outcome for outcome in outcomes]
         return [
             Grade(
                 correct=bool(verdict) and answer is not None,

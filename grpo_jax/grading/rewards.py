@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
-from grpo_jax.grading.functions import Replies, UserFunction
+from grpo_jax.grading.functions import RewardInputs, UserFunction
 
 Reward = str | Callable[..., Any]
 
@@ -39,7 +39,7 @@ class WeightedRewards:
         for function in self.functions.values():
             function.check_arguments(problems)
 
-    def __call__(self, replies: Replies) -> Float[np.ndarray, "replies rewards"]:
+    def __call__(self, replies: RewardInputs) -> Float[np.ndarray, "replies rewards"]:
         """NaN where a reward does not apply."""
         started = [(function, function.start(replies)) for function in self.functions.values()]
         return np.array([self._numbers(function, values(), replies) for function, values in started]).T
@@ -48,7 +48,7 @@ class WeightedRewards:
         """NaN where none applies."""
         return np.where(np.isnan(values).all(axis=-1), np.nan, np.nansum(values * self.weights, axis=-1))
 
-    def _numbers(self, function: UserFunction, values: list[Any], replies: Replies) -> list[float]:
+    def _numbers(self, function: UserFunction, values: list[Any], replies: RewardInputs) -> list[float]:
         may_pass = function.is_trl or len(self.functions) > 1
         for row, value in enumerate(values):
             if not (_is_finite_number(value) or (value is None and may_pass)):

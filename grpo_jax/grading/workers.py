@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from grpo_jax.grading.comparison import Algebra
+from grpo_jax.grading.comparison import SymbolicCheck
 
 
 class _Worker:
@@ -21,7 +21,7 @@ class _Worker:
         self._timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
 
-    def decide(self, comparison: Algebra) -> bool | None:
+    def decide(self, comparison: SymbolicCheck) -> bool | None:
         if self._process is None or self._process.poll() is not None:
             self.stop()
             self._process = self._start()
@@ -67,7 +67,7 @@ class WorkerPool:
         for worker in self._workers:
             self._idle.put(worker)
 
-    def decide(self, comparisons: Sequence[Algebra]) -> list[bool | None]:
+    def decide(self, comparisons: Sequence[SymbolicCheck]) -> list[bool | None]:
         """A verdict for each comparison, or None where the deadline passed."""
         if not comparisons:
             return []
@@ -78,7 +78,7 @@ class WorkerPool:
         for worker in self._workers:
             worker.stop()
 
-    def _decide_one(self, comparison: Algebra) -> bool | None:
+    def _decide_one(self, comparison: SymbolicCheck) -> bool | None:
         worker = self._idle.get()
         try:
             return worker.decide(comparison)

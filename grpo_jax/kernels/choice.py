@@ -15,16 +15,16 @@ import jax
 from filelock import FileLock
 
 from grpo_jax.errors import InputError
-from grpo_jax.kernels import forms, trial
-from grpo_jax.kernels.interface import CacheForm, CacheShape, HeadShape, StreamAttention
-from grpo_jax.kernels.trial import Verdict, Work
+from grpo_jax.kernels import backends, trial
+from grpo_jax.kernels.interface import CacheBackend, CacheShape, HeadShape, StreamAttention
+from grpo_jax.kernels.trial import TrialResult, Work
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.storage import fingerprint, write_json
 
 FORMAT_VERSION = 1
 TRIALS = Path("~/.cache/grpo_jax/trials")
-CRASHED = Verdict(fault="an earlier launch ended during its trial")
+CRASHED = TrialResult(fault="an earlier launch ended during its trial")
 
 _chosen: dict[tuple[str, str], str] = {}
 
@@ -32,38 +32,38 @@ _chosen: dict[tuple[str, str], str] = {}
 def choose_stream_attention(hardware: Hardware, heads: HeadShape, lane: int | None) -> StreamAttention:
     def work(name: str) -> Work:
         assert lane
-        attention, lanes = forms.stream_form(name, hardware, lane), max(1, hardware.micro_batch_tokens // lane)
+        attention, lanes = backends.stream_backend(name, hardware, lane), max(1, hardware.micro_batch_tokens // lane)
         return trial.stream_work(attention, heads, lanes, lane, hardware.mesh.local_devices[0])
 
     name = _choose("attention", f"lanes of {lane} tokens", [asdict(heads), lane], hardware, work)
-    return forms.stream_form(name, hardware, lane)
+    return backends.stream_backend(name, hardware, lane)
 
 
-def choose_cache(hardware: Hardware, heads: HeadShape, shape: CacheShape, *, windows: bool = False) -> CacheForm:
+def choose_cache(hardware: Hardware, heads: HeadShape, shape: CacheShape, *, windows: bool = False) -> CacheBackend:
     def work(name: str) -> Work:
-        return trial.cache_work(forms.cache_form(name, hardware, shape), heads, hardware.mesh.local_devices[0])
+        return trial.cache_work(backends.cache_backend(name, hardware, shape), heads, hardware.mesh.local_devices[0])
 
     sizes = f"{shape.slots} slots of {shape.prompt_length} + {shape.own_length} tokens"
     hardware = able_to_slide(hardware, shape) if windows else hardware
     name = _choose("decode_attention", sizes, [asdict(heads), asdict(shape)], hardware, work)
-    return forms.cache_form(name, hardware, shape)
+    return backends.cache_backend(name, hardware, shape)
 
 
 def able_to_slide(hardware: Hardware, shape: CacheShape) -> Hardware:
     """With the plain form for decoding, if the kernel that would be used has no sliding windows."""
-    kernel = forms.cache_form(hoped_for("decode_attention", hardware), hardware, shape)
-    return hardware if kernel.WINDOWS else replace(hardware, decode_attention=forms.PLAIN["decode_attention"])
+    kernel = backends.cache_backend(preferred_backend("decode_attention", hardware), hardware, shape)
+    return hardware if kernel.WINDOWS else replace(hardware, decode_attention=backends.PLAIN["decode_attention"])
 
 
-def hoped_for(key: str, hardware: Hardware) -> str:
+def preferred_backend(key: str, hardware: Hardware) -> str:
     """The form that the settings name, or else the one that would be tried."""
-    kernel = forms.KERNELS[key].get(hardware.forms) if hardware.dtype == "bfloat16" else None
+    kernel = backends.KERNELS[key].get(hardware.target_platform) if hardware.dtype == "bfloat16" else None
     # Pallas can interpret its kernels on a CPU, and cuDNN cannot.
-    return getattr(hardware, key) or (None if hardware.on_cpu and kernel == "cudnn" else kernel) or forms.PLAIN[key]
+    return getattr(hardware, key) or (None if hardware.on_cpu and kernel == "cudnn" else kernel) or backends.PLAIN[key]
 
 
 def _choose(key: str, sizes: str, shapes: list[Any], hardware: Hardware, work: Callable[[str], Work]) -> str:
-    kernel, plain = hoped_for(key, hardware), forms.PLAIN[key]
+    kernel, plain = preferred_backend(key, hardware), backends.PLAIN[key]
     if kernel == plain or getattr(hardware, key) or hardware.on_cpu:
         return kernel
     question = fingerprint([key, kernel, hardware.device_kind, shapes])
@@ -92,17 +92,17 @@ def _software(hardware: Hardware) -> list[str]:
     return [jax.__version__, hardware.mesh.local_devices[0].client.platform_version, *sources]
 
 
-def _verdict(path: Path, run_trial: Callable[[], Verdict]) -> Verdict:
+def _verdict(path: Path, run_trial: Callable[[], TrialResult]) -> TrialResult:
     """From the cache or into it. A kernel that takes the process down leaves CRASHED there, so it does that once."""
 
-    def store(verdict: Verdict) -> None:
+    def store(verdict: TrialResult) -> None:
         with suppress(InputError):  # Where the cache cannot be written, each launch has its own trial.
             write_json(path, {"format_version": FORMAT_VERSION, "verdict": asdict(verdict)})
 
     with ExitStack() as held:
         with suppress(OSError, ValueError, KeyError, TypeError):
             held.enter_context(FileLock(path.with_suffix(".lock")))
-            return Verdict(**json.loads(path.read_bytes())["verdict"])
+            return TrialResult(**json.loads(path.read_bytes())["verdict"])
         store(CRASHED)
         try:
             verdict = run_trial()

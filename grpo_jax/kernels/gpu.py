@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from grpo_jax.kernels.interface import Grouped, InLanes, LaneReach, Window, visible
+from grpo_jax.kernels.interface import Grouped, InLanes, LaneReach, SlidingWindow, visible
 from grpo_jax.kernels.plain import DenseCache, First, LogMass, Stored
 
 
 def lane_attention(
-    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: Window | None
+    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: SlidingWindow | None
 ) -> InLanes:
     """The mask is causal already. Saying so lets the kernel skip half of the blocks."""
     mask = visible(jnp.arange(reach.shape[1]), reach, window)[:, None]

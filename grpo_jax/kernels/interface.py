@@ -21,7 +21,7 @@ Reach = Int[Array, " tokens"]
 LaneReach = Int[Array, "lanes lane"]
 
 
-class Window(NamedTuple):
+class SlidingWindow(NamedTuple):
     """A sliding window over a stream: token i sees token j only if positions[i] < ends[j]."""
 
     positions: Int[Array, "*lanes tokens"]
@@ -32,22 +32,22 @@ class StreamAttention(Protocol):
     """Token i attends to each token j in its window with j <= i < reach[j]. Products run in the type of the keys."""
 
     def __call__(
-        self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach, window: Window | None = None
+        self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach, window: SlidingWindow | None = None
     ) -> Heads: ...
 
 
 @dataclass(frozen=True)
-class ByLane:
+class LaneAttention:
     """Stream attention where no token sees past its own `lane` tokens. None makes the whole stream one lane.
 
     `attend` gets queries that are already scaled, and each reach as counted from the start of its lane.
     """
 
-    attend: Callable[[InLanes, InLanes, InLanes, LaneReach, Window | None], InLanes]
+    attend: Callable[[InLanes, InLanes, InLanes, LaneReach, SlidingWindow | None], InLanes]
     lane: int | None = None
 
     def __call__(
-        self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach, window: Window | None = None
+        self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach, window: SlidingWindow | None = None
     ) -> Heads:
         lane, scaled = self.lane or len(reach), (queries * queries.shape[-1] ** -0.5).astype(keys.dtype)
         own_reach = reach - jnp.arange(len(reach)) // lane * lane
@@ -57,7 +57,7 @@ class ByLane:
 
 
 def visible(
-    queries: Int[Array, " queries"], reach: Int[Array, "*lanes keys"], window: Window | None
+    queries: Int[Array, " queries"], reach: Int[Array, "*lanes keys"], window: SlidingWindow | None
 ) -> Bool[Array, "*lanes queries keys"]:
     """The mask of the tokens at the places `queries`, over as many of a lane's first tokens as `reach` has."""
     keys = reach.shape[-1]
@@ -86,7 +86,7 @@ class CacheShape:
     own_length: int
 
 
-class Seating(NamedTuple):
+class SlotAssignment(NamedTuple):
     """For each row of the batch, its slot and which sample of which prompt it decodes; and the other way round."""
 
     slot: Int[Array, " rows"]
@@ -96,13 +96,13 @@ class Seating(NamedTuple):
     prompt_lengths: Int[Array, " prompts"]
 
 
-class Step(NamedTuple):
+class DecodeStep(NamedTuple):
     """`written` is the new token's place in its slot. `plan` is what the form works out once for all layers.
 
     With a `window`, a row sees only that many tokens, the new one among them.
     """
 
-    seating: Seating
+    seating: SlotAssignment
     written: Int[Array, " rows"]
     live: Bool[Array, " rows"]
     plan: Any = None
@@ -121,7 +121,7 @@ Cache = tuple[Array, ...]
 
 
 @dataclass(frozen=True)
-class CacheForm(ABC):
+class CacheBackend(ABC):
     """How keys and values lie while decoding, each prompt's once and each slot's own, and attention over them.
 
     `stored` is the compute type, or a type that holds its bits.
@@ -151,15 +151,15 @@ class CacheForm(ABC):
     ) -> Cache:
         """Each entry gets the stream's tokens at its `places`. One past the last entry is passed over."""
 
-    def begin(self, cache: Cache, seating: Seating, fresh: Bool[Array, " rows"]) -> Cache:
+    def begin(self, cache: Cache, seating: SlotAssignment, fresh: Bool[Array, " rows"]) -> Cache:
         """Called before the first step of the `fresh` rows."""
         return cache
 
-    def plan(self, step: Step) -> Step:
+    def plan(self, step: DecodeStep) -> DecodeStep:
         return step
 
     @abstractmethod
     def attend(
-        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: Step
+        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: DecodeStep
     ) -> tuple[Heads, Cache]:
         """Add one token a row to its slot, and attend to its prompt and its own tokens."""

@@ -12,15 +12,15 @@ from jaxtyping import Array, Float, Int
 from grpo_jax.kernels.interface import (
     MASKED,
     Cache,
-    CacheForm,
+    CacheBackend,
+    DecodeStep,
     Grouped,
     Heads,
     InLanes,
     KeyValues,
     LaneReach,
-    Seating,
-    Step,
-    Window,
+    SlidingWindow,
+    SlotAssignment,
     visible,
 )
 from grpo_jax.kernels.products import product
@@ -37,7 +37,7 @@ First = Int[Array, "rows 1 group 1"] | None
 
 
 def lane_attention(
-    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: Window | None
+    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: SlidingWindow | None
 ) -> InLanes:
     """Scores exist for one block of queries at a time, in both passes."""
     (lanes, lane, kv_heads, dim), dtype = keys.shape, keys.dtype
@@ -61,7 +61,7 @@ def lane_attention(
 
 
 @dataclass(frozen=True)
-class DenseCache(CacheForm):
+class DenseCache(CacheBackend):
     """A prompt's or a slot's tokens lie one after another. Row r of the batch is always slot r."""
 
     KV_HEAD_AXIS = 1
@@ -76,7 +76,7 @@ class DenseCache(CacheForm):
         return *(old.at[entries].set(new, mode="drop") for old, new in zip(cache[:2], fresh, strict=True)), *cache[2:]
 
     def attend(
-        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: Step
+        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: DecodeStep
     ) -> tuple[Heads, Cache]:
         (rows, kv_heads, dim), seating = keys.shape, step.seating
         places = jnp.arange(rows * kv_heads).reshape(rows, kv_heads) * self.shape.own_length + step.written[:, None]
@@ -108,18 +108,18 @@ def write_tokens(stored: Array, places: Int[Array, "rows kv_heads"], tokens: Key
     return matrix.at[places].set(tokens.view(stored.dtype), unique_indices=True).reshape(stored.shape)
 
 
-def prompts_in_use(step: Step) -> Int[Array, " prompts"]:
+def prompts_in_use(step: DecodeStep) -> Int[Array, " prompts"]:
     """Each prompt's length, or 0 if no live row has it."""
     lengths = step.seating.prompt_lengths
     return lengths * ((step.seating.prompt == jnp.arange(len(lengths))[:, None]) & step.live).any(axis=1)
 
 
-def by_prompt(queries: Grouped, seating: Seating) -> Grouped:
+def by_prompt(queries: Grouped, seating: SlotAssignment) -> Grouped:
     """The queries go to their prompt, rather than a copy of its cache to each slot."""
     return queries[seating.row].swapaxes(1, 2).reshape(len(seating.row), queries.shape[1], -1, queries.shape[-1])
 
 
-def first_by_query(step: Step, group: int) -> tuple[First, First]:
+def first_by_query(step: DecodeStep, group: int) -> tuple[First, First]:
     """`Step.first_seen`, laid out as the queries are by prompt and by row."""
     of_prompt, own = step.first_seen()
     if of_prompt is None or own is None:
@@ -128,7 +128,7 @@ def first_by_query(step: Step, group: int) -> tuple[First, First]:
     return by_prompt(of_prompt, step.seating), own
 
 
-def merged(own: tuple[Grouped, LogMass], of_prompt: tuple[Grouped, LogMass], seating: Seating) -> Grouped:
+def merged(own: tuple[Grouped, LogMass], of_prompt: tuple[Grouped, LogMass], seating: SlotAssignment) -> Grouped:
     """One softmax over a row's own tokens and its prompt's, from the two apart."""
     output, mass = (
         x.reshape(*x.shape[:2], seating.row.shape[1], -1, *x.shape[3:])[seating.prompt, :, seating.sample]

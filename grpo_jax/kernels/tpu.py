@@ -12,14 +12,14 @@ from jaxtyping import Array, Bool, Int
 from grpo_jax.kernels.interface import (
     PAGE,
     Cache,
-    CacheForm,
+    CacheBackend,
+    DecodeStep,
     Heads,
     InLanes,
     KeyValues,
     LaneReach,
-    Seating,
-    Step,
-    Window,
+    SlidingWindow,
+    SlotAssignment,
     visible,
 )
 from grpo_jax.kernels.plain import write_tokens
@@ -31,7 +31,7 @@ PAGES_AT_ONCE = 4
 
 
 def lane_attention(
-    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: Window | None
+    queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: SlidingWindow | None
 ) -> InLanes:
     """Splash attention with a mask that is known only at run time. It skips the blocks that are wholly masked."""
     from jax.experimental.pallas.ops.tpu import splash_attention as splash  # Pallas is slow to import.
@@ -55,7 +55,7 @@ def lane_attention(
 
 
 @dataclass(frozen=True)
-class PagedCache(CacheForm):
+class PagedCache(CacheBackend):
     """One pool of pages, the prompts' and then the slots'. A row's table lists its prompt's full pages, then its own.
 
     The kernel allows no gap in a row, so a slot begins with a copy of its prompt's last, partly filled page.
@@ -84,11 +84,11 @@ class PagedCache(CacheForm):
         fresh = (x.view(self.stored).swapaxes(0, 1)[:, places.reshape(-1, PAGE)] for x in (keys, values))
         return tuple(_write_pages(pool, pages, new, wanted) for pool, new in zip(cache, fresh, strict=True))
 
-    def begin(self, cache: Cache, seating: Seating, fresh: Bool[Array, " rows"]) -> Cache:
+    def begin(self, cache: Cache, seating: SlotAssignment, fresh: Bool[Array, " rows"]) -> Cache:
         last = seating.prompt * self._prompt_pages + seating.prompt_lengths[seating.prompt] // PAGE
         return tuple(_write_pages(pool, self._first_page(seating.slot), pool[:, last], fresh) for pool in cache)
 
-    def plan(self, step: Step) -> Step:
+    def plan(self, step: DecodeStep) -> DecodeStep:
         seating = step.seating
         length, first = seating.prompt_lengths[seating.prompt], self._first_page(seating.slot)
         full = length[:, None] // PAGE
@@ -99,7 +99,7 @@ class PagedCache(CacheForm):
         return step._replace(plan=(table, seen, first * PAGE + length % PAGE + step.written))
 
     def attend(
-        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: Step
+        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: DecodeStep
     ) -> tuple[Heads, Cache]:
         from jax.experimental.pallas import tpu as pltpu
         from jax.experimental.pallas.ops.tpu.paged_attention import paged_attention

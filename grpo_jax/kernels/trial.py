@@ -12,13 +12,13 @@ from jaxtyping import Array
 
 from grpo_jax.kernels.interface import (
     Cache,
-    CacheForm,
+    CacheBackend,
     CacheShape,
+    DecodeStep,
     Heads,
     HeadShape,
     KeyValues,
-    Seating,
-    Step,
+    SlotAssignment,
     StreamAttention,
 )
 
@@ -33,24 +33,24 @@ Work = Callable[[], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class TrialResult:
     """`fault` says why the kernel cannot be used. `speed` is as a multiple of the plain form's."""
 
     fault: str | None = None
     speed: float = 0.0
 
 
-def compare(kernel: Work, plain: Work) -> Verdict:
+def compare(kernel: Work, plain: Work) -> TrialResult:
     try:
         expected, found = jax.device_get((plain(), kernel()))
         pairs = zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True)
         error = np.max([np.linalg.norm(one - other) / np.linalg.norm(other) for one, other in pairs])
         if not error <= TOLERANCE:
-            return Verdict(fault=f"its results differ from the plain form's by {error:.1%}")
+            return TrialResult(fault=f"its results differ from the plain form's by {error:.1%}")
         plain_seconds, kernel_seconds = np.min([(_seconds(plain), _seconds(kernel)) for _ in range(TIMINGS)], axis=0)
     except Exception as error:  # Whatever a compiler, a driver or a changed JAX raises.
-        return Verdict(fault=next(filter(None, str(error).splitlines()), type(error).__name__)[:300])
-    return Verdict(speed=float(plain_seconds / kernel_seconds))
+        return TrialResult(fault=next(filter(None, str(error).splitlines()), type(error).__name__)[:300])
+    return TrialResult(speed=float(plain_seconds / kernel_seconds))
 
 
 def stream_work(attention: StreamAttention, heads: HeadShape, lanes: int, lane: int, device: jax.Device) -> Work:
@@ -68,9 +68,9 @@ def stream_work(attention: StreamAttention, heads: HeadShape, lanes: int, lane: 
     return _on(device, run, *_tokens(heads, lanes * lane, offset=0.0), reach)
 
 
-def cache_work(form: CacheForm, heads: HeadShape, device: jax.Device) -> Work:
+def cache_work(backend: CacheBackend, heads: HeadShape, device: jax.Device) -> Work:
     """Prompts of many lengths, and rows that end one after another. The result is each row's last output."""
-    shape, random = form.shape, np.random.default_rng(0)
+    shape, random = backend.shape, np.random.default_rng(0)
     steps = min(shape.own_length, MOST_DECODING_STEPS)
     seating = _seating(shape, random)
     seated = seating.row[seating.prompt, seating.sample] == seating.slot
@@ -78,29 +78,29 @@ def cache_work(form: CacheForm, heads: HeadShape, device: jax.Device) -> Work:
     tokens = shape.prompt_length + shape.prompts + shape.slots + steps
 
     @jax.jit
-    def run(queries: Heads, keys: KeyValues, values: KeyValues, seating: Seating, lengths: Array) -> Heads:
+    def run(queries: Heads, keys: KeyValues, values: KeyValues, seating: SlotAssignment, lengths: Array) -> Heads:
         entries = jnp.arange(shape.prompts)
-        cache = tuple(jnp.zeros(x.shape, x.dtype) for x in form.abstract(heads.kv_heads, heads.dim))
-        cache = form.store_prompts(cache, keys, values, entries[:, None] + jnp.arange(shape.prompt_length), entries)
+        cache = tuple(jnp.zeros(x.shape, x.dtype) for x in backend.abstract(heads.kv_heads, heads.dim))
+        cache = backend.store_prompts(cache, keys, values, entries[:, None] + jnp.arange(shape.prompt_length), entries)
 
         def decode(index: Array, state: tuple[Heads, Cache]) -> tuple[Heads, Cache]:
-            step = form.plan(Step(seating, jnp.clip(lengths - 1, 0, index), index < lengths))
+            step = backend.plan(DecodeStep(seating, jnp.clip(lengths - 1, 0, index), index < lengths))
             q, k, v = (x[tokens - 1 - index - seating.slot] for x in (queries, keys, values))
-            output, cache = form.attend(q, k, v, state[1], step)
+            output, cache = backend.attend(q, k, v, state[1], step)
             return jnp.where(step.live[:, None, None], output, state[0]), cache
 
-        start = jnp.zeros_like(queries[: shape.slots]), form.begin(cache, seating, lengths > 0)
+        start = jnp.zeros_like(queries[: shape.slots]), backend.begin(cache, seating, lengths > 0)
         return jax.lax.fori_loop(0, steps, decode, start)[0]
 
     return _on(device, run, *_tokens(heads, tokens, offset=SCORE_OFFSET), seating, lengths)
 
 
-def _seating(shape: CacheShape, random: np.random.Generator) -> Seating:
+def _seating(shape: CacheShape, random: np.random.Generator) -> SlotAssignment:
     slots = np.arange(shape.slots)
     row = np.arange(shape.prompts * shape.samples).reshape(shape.prompts, -1) % shape.slots
     lengths = random.integers(1, shape.prompt_length + 1, shape.prompts)
     arrays = (slots, slots // shape.samples % shape.prompts, slots % shape.samples, row, lengths)
-    return Seating._make(array.astype(np.int32) for array in arrays)
+    return SlotAssignment._make(array.astype(np.int32) for array in arrays)
 
 
 def _tokens(heads: HeadShape, count: int, offset: float) -> tuple[np.ndarray, ...]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.interface import HeadShape
-from grpo_jax.models.families import Config, Family, Norms, family_of
+from grpo_jax.models.families import Config, ModelFamily, NormPlacement, family_of
 from grpo_jax.models.rope_scaling import LongRopeScaling, Scaling, YarnScaling, parse_scaling, rope_parameters
 
 ACTIVATIONS = ("silu", "gelu_pytorch_tanh")
@@ -46,7 +46,7 @@ class Architecture:
     tied_head: bool
     qk_norm: bool = False
     qk_norm_per_head: bool = True
-    norms: Norms = Norms()  # noqa: RUF009
+    norms: NormPlacement = NormPlacement()  # noqa: RUF009
     norm_offset: float = 0.0
     activation: str = "silu"
     scaled_embedding: bool = False
@@ -131,7 +131,9 @@ def parse_architecture(stored: Config) -> Architecture:
     return Architecture(**{**fields, **family.architecture})
 
 
-def _attention_kinds(config: Config, family: Family, usual: AttentionKind, context: int) -> tuple[AttentionKind, ...]:
+def _attention_kinds(
+    config: Config, family: ModelFamily, usual: AttentionKind, context: int
+) -> tuple[AttentionKind, ...]:
     layers = range(config["num_hidden_layers"])
     for key in ("layer_types", "no_rope_layers"):
         require(len(config.get(key) or layers) >= len(layers), f"{key} in the model's config.json lacks some layers.")

@@ -16,9 +16,9 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from grpo_jax.kernels.backends import plain_stream_backend
 from grpo_jax.kernels.cpu.slicing import is_widened, part_of
-from grpo_jax.kernels.forms import plain_stream_form
-from grpo_jax.kernels.interface import Heads, KeyValues, StreamAttention, Window
+from grpo_jax.kernels.interface import Heads, KeyValues, SlidingWindow, StreamAttention
 from grpo_jax.kernels.products import project
 from grpo_jax.kernels.saving import is_saved, saved
 from grpo_jax.models.architecture import Architecture
@@ -175,7 +175,7 @@ class Decoder(nnx.Module):
 
     def __call__(self, stream: Stream) -> Hidden:
         """Final hidden states."""
-        attention = plain_stream_form()
+        attention = plain_stream_backend()
         return self.run(stream, None, lambda carry, layer, _: (carry, layer), remat=False, attention=attention)[0]
 
     def run(
@@ -213,14 +213,14 @@ class Decoder(nnx.Module):
 
 def of_layer(
     index: Int[Array, ""] | int, rotations: Rotation, positions: Int[Array, " tokens"], model: Architecture
-) -> tuple[Rotation, Window | None]:
+) -> tuple[Rotation, SlidingWindow | None]:
     """A layer's rotation and window over a stream. They are data, so layers of all kinds share one program."""
     kind = jnp.array(model.layer_kinds)[index] if len(model.kinds) > 1 else 0
     rotation = rotations[0][kind], rotations[1][kind]
     if not any(one.window for one in model.kinds):
         return rotation, None
     sizes = jnp.array([one.window or model.context for one in model.kinds])
-    return rotation, Window(positions, positions + sizes[kind])
+    return rotation, SlidingWindow(positions, positions + sizes[kind])
 
 
 def cast(weights: Weights, dtype: DTypeLike) -> Weights:

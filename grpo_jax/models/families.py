@@ -9,7 +9,7 @@ from grpo_jax.errors import require
 Config = Mapping[str, Any]
 
 
-class Norms(NamedTuple):
+class NormPlacement(NamedTuple):
     """The names of a layer's norms in a checkpoint, by their place. None where the family has no norm."""
 
     before_attention: str | None = "input_layernorm"
@@ -19,7 +19,7 @@ class Norms(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family:
+class ModelFamily:
     """How a family's `config.json` and tensors are read.
 
     Attributes:
@@ -59,33 +59,33 @@ _QWEN = {"use_sliding_window": False, "sliding_window": 4096, "max_window_layers
 _OLMO = {
     "qk_norm": True,
     "qk_norm_per_head": False,
-    "norms": Norms(None, "post_attention_layernorm", None, "post_feedforward_layernorm"),
+    "norms": NormPlacement(None, "post_attention_layernorm", None, "post_feedforward_layernorm"),
 }
-_MISTRAL = Family(title="Mistral", defaults={"sliding_window": 4096, "num_key_value_heads": 8})
+_MISTRAL = ModelFamily(title="Mistral", defaults={"sliding_window": 4096, "num_key_value_heads": 8})
 
 FAMILIES = {
-    "qwen2": Family(
+    "qwen2": ModelFamily(
         title="Qwen2.5",
         defaults=_QWEN,
         fixed={"attention_bias": False},
         architecture={"qkv_bias": True},
         slides=_qwen_slides,
     ),
-    "qwen3": Family(
+    "qwen3": ModelFamily(
         title="Qwen3", defaults=_QWEN | {"head_dim": 128}, architecture={"qk_norm": True}, slides=_qwen_slides
     ),
-    "llama": Family(title="Llama", fixed={"sliding_window": None}),
+    "llama": ModelFamily(title="Llama", fixed={"sliding_window": None}),
     "mistral": _MISTRAL,
     "ministral": _MISTRAL,
-    "olmo2": Family(title="OLMo 2", fixed={"sliding_window": None}, architecture=_OLMO),
-    "olmo3": Family(
+    "olmo2": ModelFamily(title="OLMo 2", fixed={"sliding_window": None}, architecture=_OLMO),
+    "olmo3": ModelFamily(
         title="OLMo 3",
         defaults={"sliding_window": 4096, "rope_theta": 500_000},
         architecture=_OLMO,
         slides=lambda layer, config: (layer + 1) % 4 > 0,
         local_theta="rope_theta",
     ),
-    "smollm3": Family(
+    "smollm3": ModelFamily(
         title="SmolLM3",
         defaults={
             "use_sliding_window": False,
@@ -97,7 +97,7 @@ FAMILIES = {
         slides=lambda layer, config: not _smollm3_rotates(layer, config),
         rotates=_smollm3_rotates,
     ),
-    "gemma3_text": Family(
+    "gemma3_text": ModelFamily(
         title="Gemma 3",
         defaults={
             "vocab_size": 262_208,
@@ -118,7 +118,7 @@ FAMILIES = {
             "qk_norm": True,
             "norm_offset": 1.0,
             "scaled_embedding": True,
-            "norms": Norms(
+            "norms": NormPlacement(
                 "input_layernorm", "post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm"
             ),
         },
@@ -126,7 +126,7 @@ FAMILIES = {
         local_theta="rope_local_base_freq",
         needs_bos=True,
     ),
-    "phi3": Family(
+    "phi3": ModelFamily(
         title="Phi-3 (with Phi-4)",
         defaults={"original_max_position_embeddings": 4096},
         fixed={"attention_bias": False},
@@ -148,7 +148,7 @@ def text_config(config: Config) -> dict[str, Any]:
     return (config.get("text_config") or {}) | shared | MULTIMODAL[str(kind)]
 
 
-def family_of(config: Config) -> Family:
+def family_of(config: Config) -> ModelFamily:
     kind, titles = config.get("model_type"), ", ".join(dict.fromkeys(one.title for one in FAMILIES.values()))
     require(
         not any(part.get(key) for part in (config, config.get("text_config") or {}) for key in _EXPERT_COUNTS),

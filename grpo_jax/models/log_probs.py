@@ -20,7 +20,7 @@ Scored = Float[Array, " scored"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Softmax:
+class SoftmaxSettings:
     """Over the first `vocabulary` rows of the head, with products in `dtype`."""
 
     temperature: float
@@ -29,7 +29,7 @@ class Softmax:
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))
-def token_log_probs(hidden: Hidden, head: Head, sources: Indices, targets: Indices, softmax: Softmax) -> Scored:
+def token_log_probs(hidden: Hidden, head: Head, sources: Indices, targets: Indices, softmax: SoftmaxSettings) -> Scored:
     """log softmax(hidden[source] · head / temperature)[target], for each pair of a source and a target.
 
     Under tensor parallelism, `head` is this device's share of the rows.
@@ -42,7 +42,7 @@ def _chunks(head: Head) -> int:
 
 
 def _chunk(
-    index: Array, hidden: Hidden, head: Head, targets: Indices, softmax: Softmax
+    index: Array, hidden: Hidden, head: Head, targets: Indices, softmax: SoftmaxSettings
 ) -> tuple[Array, Float[Array, "chunk width"], Float[Array, "tokens chunk"], Indices]:
     """Its first row, its rows, its logits, and each target's column, which is out of range in the other chunks."""
     size, first = min(VOCAB_CHUNK, len(head)), first_own_row(len(head))
@@ -59,7 +59,7 @@ def _chunk(
 
 
 def _forward(
-    hidden: Hidden, head: Head, sources: Indices, targets: Indices, softmax: Softmax
+    hidden: Hidden, head: Head, sources: Indices, targets: Indices, softmax: SoftmaxSettings
 ) -> tuple[Scored, tuple[Array, ...]]:
     def of_chunk(index: Array) -> tuple[Array, Scored]:
         _, _, logits, columns = _chunk(index, hidden, head, targets, softmax)
@@ -71,7 +71,7 @@ def _forward(
     return log_probs, (hidden, head, sources, targets, log_normaliser)
 
 
-def _backward(softmax: Softmax, saved: tuple[Array, ...], cotangent: Scored) -> tuple[Hidden, Head, None, None]:
+def _backward(softmax: SoftmaxSettings, saved: tuple[Array, ...], cotangent: Scored) -> tuple[Hidden, Head, None, None]:
     hidden, head, sources, targets, log_normaliser = saved
     cotangent = sum_over_tensor(cotangent) / softmax.temperature
     by_source = jax.ops.segment_sum(cotangent, sources, len(hidden))

@@ -22,7 +22,7 @@ _ALTERS_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 
 @dataclass(frozen=True)
-class LowRankChange:
+class LoraDelta:
     up: Float[np.ndarray, "outputs rank"]
     down: Float[np.ndarray, "rank inputs"]
     scale: float
@@ -43,7 +43,7 @@ def base_model(config: dict[str, Any], path: str) -> str:
     return str(base)
 
 
-def read_changes(file: Path, config: dict[str, Any]) -> dict[str, LowRankChange]:
+def read_changes(file: Path, config: dict[str, Any]) -> dict[str, LoraDelta]:
     """By the name of the weight that each changes."""
     try:
         tensors = load_file(file)
@@ -58,5 +58,5 @@ def read_changes(file: Path, config: dict[str, Any]) -> dict[str, LowRankChange]
         if not found or up is None or down is None:
             raise InputError(f"{file} holds {name}, which is no half of a projection's LoRA. Merge it with PEFT.")
         divisor = len(down) ** (0.5 if config.get("use_rslora") else 1)
-        changes[f"{found[1]}.weight"] = LowRankChange(up, down, config.get("lora_alpha", 8) / divisor)
+        changes[f"{found[1]}.weight"] = LoraDelta(up, down, config.get("lora_alpha", 8) / divisor)
     return changes

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.errors import require
-from grpo_jax.models.families import Config, Family, family_of
+from grpo_jax.models.families import Config, ModelFamily, family_of
 
 Frequencies = Float[np.ndarray, " half"]
 
@@ -74,7 +74,7 @@ class LongRopeScaling:
 Scaling = LinearScaling | Llama3Scaling | YarnScaling | LongRopeScaling
 
 
-def rope_parameters(config: Config, family: Family, layer_type: str = "full_attention") -> dict[str, Any]:
+def rope_parameters(config: Config, family: ModelFamily, layer_type: str = "full_attention") -> dict[str, Any]:
     """As transformers 5 spells them. Before, they were rope_theta and rope_scaling, which users still add."""
     newer, older = config.get("rope_parameters") or {}, config.get("rope_scaling") or {}
     # Configs older than the setting leave it out, and mean the original RoPE's base.

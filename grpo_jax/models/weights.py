@@ -149,7 +149,7 @@ def _copy(names: tuple[str, ...], source: Path, destination: Path) -> None:
             shutil.copyfile(source / name, destination / name)
 
 
-def _adapter_changes(source: ModelSource, stored: Tensors) -> list[dict[str, peft.LowRankChange]]:
+def _adapter_changes(source: ModelSource, stored: Tensors) -> list[dict[str, peft.LoraDelta]]:
     adapters = [peft.read_changes(file, config) for file, config in source.adapter_files]
     for changes in adapters:
         for name, change in changes.items():

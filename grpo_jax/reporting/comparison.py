@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from grpo_jax.reporting.drawing import STYLE, WIDTH, band, in_per_cent, ramp
-from grpo_jax.reporting.table_formats import Row
+from grpo_jax.reporting.table_formats import TableRow
 from grpo_jax.reporting.text import visible
 from grpo_jax.runtime.storage import remove_file, write_bytes
 
@@ -43,7 +43,7 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield f"{prefix}{key}", value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
-def write_curves(rows: Sequence[Row], stem: Path) -> bool:
+def write_curves(rows: Sequence[TableRow], stem: Path) -> bool:
     """Says whether any run has a curve to draw."""
     drawn = [row for row in rows if row.curves]
     with matplotlib.rc_context(STYLE):
@@ -59,7 +59,7 @@ def write_curves(rows: Sequence[Row], stem: Path) -> bool:
     return bool(drawn)
 
 
-def draw_curves(rows: Sequence[Row]) -> Figure:
+def draw_curves(rows: Sequence[TableRow]) -> Figure:
     """A panel for each arm, and a colour for each row of the table."""
     fullest_first = sorted(rows, key=lambda row: -len(row.curves))
     arms = list(dict.fromkeys(arm for row in fullest_first for arm in row.curves))

@@ -2,10 +2,10 @@
 
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title
-from grpo_jax.runs.names import Names
+from grpo_jax.runs.names import DisplayNames
 
 
-def named(report: Report, names: Names) -> Report:
+def named(report: Report, names: DisplayNames) -> Report:
     """Arms keep their keys, and a named one gains a `title` to be shown by."""
     by_role = {"base": names.base, "standard": names.standard, "oracle": names.oracle}
     several = len({arm["algorithm"] for arm in report["arms"].values()} - {None}) > 1

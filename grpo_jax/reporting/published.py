@@ -2,7 +2,7 @@
 
 from pathlib import PurePath
 
-from grpo_jax.runs.records import Run
+from grpo_jax.runs.records import Manifest
 
 SOURCE = "the authors' project page of Chen et al., Rethinking RL Evaluation (arXiv 2510.10541)"
 
@@ -38,7 +38,7 @@ def published_gain(benchmark: str, model: str) -> tuple[float, float] | None:
     return figures and (figures[COLUMNS.index("Base")] / 100, figures[COLUMNS.index("Oracle")] / 100)
 
 
-def published_cells(run: Run, method: str) -> dict[str, float]:
+def published_cells(run: Manifest, method: str) -> dict[str, float]:
     """The published figures by column, where the run has the same model, method and whole benchmark."""
     data = run.config.get("data", {})
     key = (run.benchmark, SIZES.get(PurePath(run.model).name.lower(), ""))

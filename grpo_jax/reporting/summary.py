@@ -15,7 +15,7 @@ from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.audit import audit_algorithm
 from grpo_jax.stats.crossfit_audit import audit_crossfit
 from grpo_jax.stats.intervals import accuracy, difference
-from grpo_jax.stats.leakage import Repeat, find_repeats
+from grpo_jax.stats.leakage import RepeatedProblem, find_repeats
 from grpo_jax.stats.margin import Margins
 from grpo_jax.stats.separation import compare_pairs
 from grpo_jax.stats.verdict import ONE_SEED, WHOLESALE_LEAK, Verdict
@@ -120,7 +120,7 @@ def _describe_arm(arm: ScoredArm, base: ScoredArm | None) -> dict[str, Any]:
     }
 
 
-def _describe_leakage(repeats: list[Repeat], share: float) -> dict[str, Any]:
+def _describe_leakage(repeats: list[RepeatedProblem], share: float) -> dict[str, Any]:
     counts = Counter(repeat.kind for repeat in repeats)
     return {
         "leaked": share >= WHOLESALE_LEAK,

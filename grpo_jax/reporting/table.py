@@ -18,7 +18,7 @@ from grpo_jax.reporting.summary import summarise
 from grpo_jax.reporting.table_formats import (
     CROSS_FITTED_GAP,
     GAPS,
-    Row,
+    TableRow,
     as_csv,
     as_latex,
     as_markdown,
@@ -27,8 +27,8 @@ from grpo_jax.reporting.table_formats import (
 )
 from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.reporting.text import algorithm_title, with_seeds
-from grpo_jax.runs.halves import HALVES, half_name
-from grpo_jax.runs.names import Names, read_names
+from grpo_jax.runs.folds import HALVES, half_name
+from grpo_jax.runs.names import DisplayNames, read_names
 from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import write_text
@@ -49,13 +49,13 @@ CROSSFIT_COLUMNS = ("Unseen", "Seen", CROSS_FITTED_GAP)
 
 
 def write_table(
-    run_dirs: Sequence[Path], out_dir: Path, config: ReportConfig, console: Console, names: Sequence[Names] = ()
+    run_dirs: Sequence[Path], out_dir: Path, config: ReportConfig, console: Console, names: Sequence[DisplayNames] = ()
 ) -> None:
     """`names` has, for each run, those that take the place of its stored ones in this table."""
     require(run_dirs, "A table needs run folders: runs=[A,B,C].")
     names = [
         read_names(run_dir).changed(given)
-        for run_dir, given in zip(run_dirs, names or [Names()] * len(run_dirs), strict=True)
+        for run_dir, given in zip(run_dirs, names or [DisplayNames()] * len(run_dirs), strict=True)
     ]
     titles = _column_titles(names)
     rows = _told_apart(
@@ -87,7 +87,7 @@ def write_table(
     console.print(plain(f"Table: {out_dir / 'table.md'}, with {others}"), soft_wrap=True)
 
 
-def _print_rows(rows: Sequence[Row], console: Console) -> None:
+def _print_rows(rows: Sequence[TableRow], console: Console) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     table.add_column("Run", overflow="fold")
     gaps = [gap for gap in GAPS if any(gap in row.cells for row in rows)]
@@ -109,7 +109,7 @@ def _print_settings(folders: Sequence[str], settings: Mapping[str, Sequence[str]
         console.print("", table, "")
 
 
-def _rows(run_dir: Path, names: Names, titles: Mapping[str, str], margins: Margins) -> list[Row]:
+def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins: Margins) -> list[TableRow]:
     stored = load_run(run_dir)
     report, run = summarise(stored, margins=margins, examples=0), stored.run
     panels = ROLE_COLUMNS | {"standard": titles.get(WHOLE_SPLIT, "Standard"), "oracle": titles.get("Oracle", "Oracle")}
@@ -137,7 +137,7 @@ def _rows(run_dir: Path, names: Names, titles: Mapping[str, str], margins: Margi
             curves |= {f"Half {half}": report["arms"][half_name(algorithm, half)]["curve"] for half in HALVES}
             seeds = fit["splits"]
         rows.append(
-            Row(
+            TableRow(
                 run=str(run_dir),
                 benchmark=names.benchmark or BENCHMARK_TITLES.get(run.benchmark, run.benchmark),
                 model=names.model or PurePath(run.model).name or run.model,
@@ -159,7 +159,7 @@ def _fraction_column(fraction: float) -> str:
     return f"{100 * fraction:g}%"
 
 
-def _column_titles(names: Sequence[Names]) -> dict[str, str]:
+def _column_titles(names: Sequence[DisplayNames]) -> dict[str, str]:
     """An arm is a column of all the rows, so it has one name."""
     titles: dict[str, str] = {}
     for role, column in (("base", "Base"), ("standard", WHOLE_SPLIT), ("oracle", "Oracle")):
@@ -169,7 +169,7 @@ def _column_titles(names: Sequence[Names]) -> dict[str, str]:
     return titles
 
 
-def _told_apart(rows: Sequence[Row]) -> list[Row]:
+def _told_apart(rows: Sequence[TableRow]) -> list[TableRow]:
     """Rows with the same labels get their folder added to the method."""
     counts = Counter(row.title for row in rows)
     return [replace(row, method=f"{row.method} ({row.run})") if counts[row.title] > 1 else row for row in rows]
@@ -181,7 +181,7 @@ def _caption(columns: Sequence[str], *, by_share: bool) -> str:
     return f"Test accuracy{share}{gap}, in per cent."
 
 
-def _notes(rows: Sequence[Row]) -> list[str]:
+def _notes(rows: Sequence[TableRow]) -> list[str]:
     notes = []
     if any(CROSS_FITTED_GAP in row.cells for row in rows):
         notes.append(

@@ -30,7 +30,7 @@ LATEX = str.maketrans(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class TableRow:
     """One method of one run. By column, `cells` holds estimates as fractions and `published` figures in per cent.
 
     `curves` has the points of each arm's learning curve, by the arm's title.
@@ -54,7 +54,7 @@ class Row:
         return f"{self.benchmark} {self.model} {self.method}"
 
 
-def shown_cell(row: Row, column: str) -> str:
+def shown_cell(row: TableRow, column: str) -> str:
     estimate = row.cells.get(column)
     if estimate is None:
         return "-"
@@ -63,7 +63,9 @@ def shown_cell(row: Row, column: str) -> str:
     return " ".join(filter(None, (ours, bounds(estimate) if column in GAPS else "", published)))
 
 
-def as_markdown(rows: Sequence[Row], columns: Sequence[str], titles: Mapping[str, str], notes: Sequence[str]) -> str:
+def as_markdown(
+    rows: Sequence[TableRow], columns: Sequence[str], titles: Mapping[str, str], notes: Sequence[str]
+) -> str:
     lines = [
         [*LABELS, "Seeds", *(_markdown(titles.get(column, column)) for column in columns), "Verdict"],
         [*["---"] * len(LABELS), *["---:"] * (1 + len(columns)), "---"],
@@ -82,7 +84,7 @@ def settings_as_markdown(runs: Sequence[str], settings: Mapping[str, Sequence[st
 
 
 def as_latex(
-    rows: Sequence[Row], columns: Sequence[str], titles: Mapping[str, str], caption: str, *, label: str
+    rows: Sequence[TableRow], columns: Sequence[str], titles: Mapping[str, str], caption: str, *, label: str
 ) -> str:
     """A column with nothing in it is left out."""
 
@@ -114,7 +116,7 @@ def as_latex(
     return "\n".join(lines) + "\n"
 
 
-def as_csv(rows: Sequence[Row], columns: Sequence[str]) -> str:
+def as_csv(rows: Sequence[TableRow], columns: Sequence[str]) -> str:
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     titles = [f"{column}{part}" for column in columns for part in ("", " low", " high", " published")]
@@ -132,11 +134,11 @@ def as_csv(rows: Sequence[Row], columns: Sequence[str]) -> str:
     return output.getvalue()
 
 
-def _labels(row: Row) -> tuple[str, str, str]:
+def _labels(row: TableRow) -> tuple[str, str, str]:
     return row.benchmark, row.model, row.method
 
 
-def _numbers(row: Row, columns: Sequence[str]) -> list[str]:
+def _numbers(row: TableRow, columns: Sequence[str]) -> list[str]:
     return [str(row.seeds or "-"), *(shown_cell(row, column) for column in columns)]
 
 

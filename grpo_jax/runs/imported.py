@@ -11,12 +11,12 @@ from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.runs import store
-from grpo_jax.runs.prediction_curves import Reader, Training, efforts, with_training
+from grpo_jax.runs.prediction_curves import Reader, ReportedTraining, efforts, with_training
 from grpo_jax.runs.prediction_files import read_predictions
-from grpo_jax.runs.prediction_grading import Grading
-from grpo_jax.runs.prediction_problems import Layout, described_problems, matched, require_comparable
+from grpo_jax.runs.prediction_grading import PredictionGrader
+from grpo_jax.runs.prediction_problems import SampleLayout, described_problems, matched, require_comparable
 from grpo_jax.runs.prediction_rows import PredictionFile
-from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Run, Scoring
+from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Manifest, ScoringSetup
 from grpo_jax.runtime.storage import fingerprint
 
 UNCHECKED = "The files do not all say how they were prompted{}, so that could not be compared."
@@ -26,7 +26,7 @@ Arms = dict[ArmEntry, list[PredictionFile]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Imported:
+class ImportedPredictions:
     """Arms whose files are whole, graded and comparable, and the problems that those answer."""
 
     arms: Arms
@@ -45,20 +45,20 @@ def import_predictions(
     command: Sequence[str],
     metric: str | None = None,
     filter: str | None = None,
-    training: Mapping[str, Training] | None = None,
+    training: Mapping[str, ReportedTraining] | None = None,
     data: DataConfig = NO_FILES,
-    grading: Grading | None = None,
+    grading: PredictionGrader | None = None,
 ) -> None:
     """Takes one file a seed, and `training` by role. Nothing is written unless every file matches the others."""
     require(standard and oracle, "An OPG needs both predictions.standard=[FILE,...] and predictions.oracle=[FILE,...].")
     paths = {"standard": standard, "oracle": oracle}
-    said = {role: (training or {}).get(role, Training()) for role in paths}
+    said = {role: (training or {}).get(role, ReportedTraining()) for role in paths}
     read, notes = reader(metric, filter), list[str]()
     arms = base_arm(base, read)
     for role, given in paths.items():
         entry = ArmEntry(name=f"{EXTERNAL}-{role}", algorithm=EXTERNAL, role=role, seeds=tuple(range(len(given))))
         arms[entry] = with_training(role, read(role, given), said[role], read, notes)
-    imported = gather(arms, data, grading or Grading(), notes)
+    imported = gather(arms, data, grading or PredictionGrader(), notes)
     # Each arm trained on its split, so a split that was given tells that arm's size.
     sizes = {"standard": len(imported.train), "oracle": len(imported.test) if data.test else 0}
     by_arm = {
@@ -90,13 +90,15 @@ def base_arm(path: Path | None, read: Reader) -> Arms:
     return {ArmEntry(name="base", algorithm=None, role="base", seeds=(0,)): [replace(file, step=None, effort=None)]}
 
 
-def gather(arms: Arms, data: DataConfig, grading: Grading, notes: list[str], *, with_train: bool = True) -> Imported:
+def gather(
+    arms: Arms, data: DataConfig, grading: PredictionGrader, notes: list[str], *, with_train: bool = True
+) -> ImportedPredictions:
     finals = [file for files in arms.values() for file in files]
     files = [*finals, *(step for file in finals for step in file.earlier)]
     require_comparable(files)
     to_grade = grading.applies_to(files)
-    test = described_problems(files, with_columns=bool(grading.own_grader))
-    needs_answers = to_grade and not grading.own_grader
+    test = described_problems(files, with_columns=bool(grading.custom_grader))
+    needs_answers = to_grade and not grading.custom_grader
     with Grader() as grader:
         lacking = not all(problem.question and (problem.answer or not needs_answers) for problem in test)
         if data.test or (lacking and data.name != "files"):
@@ -110,7 +112,9 @@ def gather(arms: Arms, data: DataConfig, grading: Grading, notes: list[str], *, 
             notes += grading.notes([file for given in arms.values() for file in given])
     if not (all(file.scoring for file in files) or all("logged prompt" in file.traits for file in files)):
         notes.append(UNCHECKED.format("" if to_grade else " and graded"))
-    return Imported(arms=arms, train=train, test=test, grader=grading.version if to_grade else "imported", notes=notes)
+    return ImportedPredictions(
+        arms=arms, train=train, test=test, grader=grading.version if to_grade else "imported", notes=notes
+    )
 
 
 def _train_split(data: DataConfig, test: Sequence[Problem], notes: list[str]) -> list[Problem]:
@@ -138,8 +142,8 @@ def _train_split(data: DataConfig, test: Sequence[Problem], notes: list[str]) ->
 
 def write_imported(
     run_dir: Path,
-    imported: Imported,
-    training: Mapping[str, Training],
+    imported: ImportedPredictions,
+    training: Mapping[str, ReportedTraining],
     *,
     study: str,
     data: DataConfig,
@@ -149,8 +153,8 @@ def write_imported(
     """`training` is by the arm's name."""
     arms = imported.arms
     _require_nothing_lost(run_dir, arms)
-    layout = Layout.of(imported.test, next(iter(arms.values()))[0].counts)
-    scoring = Scoring(
+    layout = SampleLayout.of(imported.test, next(iter(arms.values()))[0].counts)
+    scoring = ScoringSetup(
         problems=store.problems_fingerprint(layout.problems),
         problem_count=len(layout.problems),
         samples=layout.samples,
@@ -159,7 +163,7 @@ def write_imported(
         grader=imported.grader,
     )
     prompts_per_step = next((one.prompts_per_step for one in training.values() if one.prompts_per_step), None)
-    run = Run(
+    run = Manifest(
         study=study,
         model="Imported models",
         benchmark=data.name,
@@ -176,7 +180,7 @@ def write_imported(
             store.mark_unfinished(store.arm_folder(run_dir, entry.name, seed))
     store.write_run(run_dir, run, imported.train, layout.problems)
     for entry, files in arms.items():
-        of_arm = efforts(files, training.get(entry.name, Training()))
+        of_arm = efforts(files, training.get(entry.name, ReportedTraining()))
         for seed, file, effort in zip(entry.seeds, files, of_arm, strict=True):
             result = ArmResult(
                 scoring=scoring,

@@ -8,10 +8,10 @@ from pathlib import Path
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError, require
-from grpo_jax.runs.halves import HALVES, half_name, write_halves
+from grpo_jax.runs.folds import HALVES, half_name, write_halves
 from grpo_jax.runs.imported import base_arm, gather, reader, write_imported
-from grpo_jax.runs.prediction_curves import Training, with_training
-from grpo_jax.runs.prediction_grading import Grading
+from grpo_jax.runs.prediction_curves import ReportedTraining, with_training
+from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.prediction_problems import matched
 from grpo_jax.runs.records import CROSSFIT, EXTERNAL, ArmEntry
 from grpo_jax.runs.split_files import split_path
@@ -26,9 +26,9 @@ def import_crossfit(
     command: Sequence[str],
     metric: str | None,
     filter: str | None,
-    training: Training,
+    training: ReportedTraining,
     data: DataConfig,
-    grading: Grading,
+    grading: PredictionGrader,
 ) -> None:
     """Models 2k and 2k+1 saw opposite halves. `halves` has each one's training file, or the folder that wrote them."""
     require(

@@ -10,7 +10,7 @@ from grpo_jax.runs.store import read_value, write_value
 
 
 @dataclass(frozen=True, kw_only=True)
-class Timing:
+class ArmTiming:
     """An arm's work in one launch, from loading its model to its last record."""
 
     seconds: float
@@ -33,10 +33,10 @@ def was_idle(folder: Path) -> bool:
     return bool(rows) and all(row.get("flat_groups") == 1 or row.get("grad_norm") == 0 for row in rows)
 
 
-def write_timing(folder: Path, timing: Timing) -> None:
+def write_timing(folder: Path, timing: ArmTiming) -> None:
     write_value(folder / "timing.json", timing)
 
 
-def read_timing(folder: Path) -> Timing | None:
+def read_timing(folder: Path) -> ArmTiming | None:
     path = folder / "timing.json"
-    return read_value(Timing, path) if path.is_file() else None
+    return read_value(ArmTiming, path) if path.is_file() else None

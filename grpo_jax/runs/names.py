@@ -7,7 +7,7 @@ from grpo_jax.runs import store
 
 
 @dataclass(frozen=True, kw_only=True)
-class Names:
+class DisplayNames:
     """None, or an empty name, keeps the run's own. `base`, `standard` and `oracle` name the arms in those roles."""
 
     benchmark: str | None = None
@@ -17,15 +17,15 @@ class Names:
     standard: str | None = None
     oracle: str | None = None
 
-    def changed(self, changes: "Names") -> "Names":
+    def changed(self, changes: "DisplayNames") -> "DisplayNames":
         return replace(self, **{key: name for key, name in asdict(changes).items() if name is not None})
 
 
-def read_names(run_dir: Path) -> Names:
+def read_names(run_dir: Path) -> DisplayNames:
     path = run_dir / "names.json"
-    return store.read_value(Names, path) if path.exists() else Names()
+    return store.read_value(DisplayNames, path) if path.exists() else DisplayNames()
 
 
-def change_names(run_dir: Path, changes: Names) -> None:
-    if changes != Names():
+def change_names(run_dir: Path, changes: DisplayNames) -> None:
+    if changes != DisplayNames():
         store.write_value(run_dir / "names.json", read_names(run_dir).changed(changes))

@@ -13,7 +13,7 @@ from grpo_jax.runs import store
 from grpo_jax.runs.harness_logs import is_harness_row, read_harness_log
 from grpo_jax.runs.prediction_rows import PredictionFile, as_series, numbered
 from grpo_jax.runs.prediction_tables import NEEDS, is_header, read_prediction_table
-from grpo_jax.runs.records import Scoring
+from grpo_jax.runs.records import ScoringSetup
 
 # In a path, this stands for the number of each checkpoint's step.
 STEP = "STEP"
@@ -85,7 +85,7 @@ def _from_records(path: Path) -> PredictionFile:
     )
 
 
-def _problems_of_run(path: Path, scoring: Scoring) -> list[Problem]:
+def _problems_of_run(path: Path, scoring: ScoringSetup) -> list[Problem]:
     for run_dir in path.resolve().parents[3:4]:
         if store.problems_path(run_dir, "test").is_file():
             problems = store.read_problems(run_dir, "test")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.errors import InputError, require
-from grpo_jax.grading.functions import Replies
+from grpo_jax.grading.custom_grader import CustomGrader
+from grpo_jax.grading.functions import RewardInputs
 from grpo_jax.grading.grader import GRADER_VERSION, Grader
-from grpo_jax.grading.own_grader import OwnGrader
 from grpo_jax.grading.replies import grade_replies
 from grpo_jax.runs.prediction_problems import answers_differ
 from grpo_jax.runs.prediction_rows import PredictionFile
@@ -22,26 +22,26 @@ NO_MARKED_ANSWER = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Grading:
+class PredictionGrader:
     """`regrade` sets aside the verdicts that the files came with.
 
     `in_thinking` says whether the replies began inside a <think>. With None, each file shows it.
     """
 
-    own_grader: OwnGrader | None = None
+    custom_grader: CustomGrader | None = None
     prompt: PromptConfig = field(default_factory=PromptConfig)
     regrade: bool = False
     in_thinking: bool | None = None
 
     @property
     def version(self) -> str:
-        own = self.own_grader
+        own = self.custom_grader
         return f"{own.function.name}, source {own.function.source}" if own else GRADER_VERSION
 
     def applies_to(self, files: Sequence[PredictionFile]) -> bool:
         """Two graders are never mixed in one comparison, so where one file is graded here, all are."""
         ungraded = next((file for file in files if not file.graded), None)
-        if not (ungraded or self.regrade or self.own_grader):
+        if not (ungraded or self.regrade or self.custom_grader):
             require(
                 self.prompt == PromptConfig(),
                 "The files are graded already, so prompt.answer_format does nothing. Add predictions.regrade=true.",
@@ -61,8 +61,8 @@ class Grading:
         return closing > STRAY_SHARE * len(file.records)
 
     def require_gradable(self, problems: Sequence[Problem], files: Sequence[PredictionFile], grader: Grader) -> None:
-        if self.own_grader:
-            self.own_grader.function.check_arguments(problems)
+        if self.custom_grader:
+            self.custom_grader.function.check_arguments(problems)
             return
         if lacking := [problem.id for problem in problems if not problem.answer]:
             cause = "The answers in the files differ, so they are not the gold ones. " * answers_differ(files)
@@ -80,8 +80,8 @@ class Grading:
     def grade(self, file: PredictionFile, test: Sequence[Problem], grader: Grader) -> PredictionFile:
         records, by_id = file.records, {problem.id: problem for problem in test}
         texts, problems = [record.response for record in records], [by_id[record.id] for record in records]
-        if self.own_grader:
-            grades = self.own_grader.grade(Replies(texts=texts, problems=problems, token_ids=[[]] * len(texts)))
+        if self.custom_grader:
+            grades = self.custom_grader.grade(RewardInputs(texts=texts, problems=problems, token_ids=[[]] * len(texts)))
         else:
             finished = [not record.cut_off for record in records]
             in_thinking = [self.begins_in_thinking(file)] * len(texts)
@@ -90,7 +90,7 @@ class Grading:
             replace(
                 record,
                 correct=grade.correct,
-                lenient=None if self.own_grader else grade.lenient,
+                lenient=None if self.custom_grader else grade.lenient,
                 timed_out=grade.timed_out,
             )
             for record, grade in zip(records, grades, strict=True)
@@ -98,10 +98,10 @@ class Grading:
         return replace(file, records=graded, earlier=tuple(self.grade(step, test, grader) for step in file.earlier))
 
     def notes(self, finals: Sequence[PredictionFile]) -> list[str]:
-        by = self.own_grader.function.origin if self.own_grader else "the built-in grader"
+        by = self.custom_grader.function.origin if self.custom_grader else "the built-in grader"
         replaced = ", in place of the verdicts in the files" * any(file.graded for file in finals)
         notes = [f"The responses were graded here, by {by}{replaced}."]
-        if not self.own_grader and (thinking := [file.name for file in finals if self.begins_in_thinking(file)]):
+        if not self.custom_grader and (thinking := [file.name for file in finals if self.begins_in_thinking(file)]):
             notes.append(
                 f"The responses in {', '.join(thinking)} begin inside a <think>, so one that never closes it has no "
                 "answer. predictions.in_thinking=true or false says so for all files."

@@ -8,7 +8,7 @@ from typing import Any
 
 from grpo_jax.data.files import read_problems
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.tables import Numeral, Row
+from grpo_jax.data.tables import NumberText, Row
 from grpo_jax.errors import InputError
 from grpo_jax.runs.prediction_rows import PredictionFile, text_of
 from grpo_jax.runs.prediction_tables import GOLD, QUESTION
@@ -83,7 +83,7 @@ def _read(description: Row, gold: str, with_columns: bool) -> Problem:
     if (description.get("question") or description.get("problem")) and not with_columns:
         unread |= {"prompt", "messages"}
     row = {
-        name: str(value) if isinstance(value, Numeral) and not with_columns else value
+        name: str(value) if isinstance(value, NumberText) and not with_columns else value
         for name, value in description.items()
         if name not in unread
     }
@@ -148,7 +148,7 @@ def _squeezed(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SampleLayout:
     """A run has equally many samples of every problem. An id with more than that is stored as several copies."""
 
     problems: list[Problem]
@@ -156,7 +156,7 @@ class Layout:
     copy_ids: dict[str, list[str]]
 
     @classmethod
-    def of(cls, problems: Sequence[Problem], counts: Mapping[str, int]) -> "Layout":
+    def of(cls, problems: Sequence[Problem], counts: Mapping[str, int]) -> "SampleLayout":
         samples, mark = math.gcd(*counts.values()), "#"
         while any(mark in key for key in counts):
             mark += "#"

@@ -11,7 +11,7 @@ from typing import Any
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import Row
 from grpo_jax.errors import InputError
-from grpo_jax.runs.records import Effort, Record, Scoring
+from grpo_jax.runs.records import Record, ScoringSetup, TrainingStats
 
 TRUTH = {
     **dict.fromkeys(("true", "yes", "y", "t", "right", "correct"), True),
@@ -36,8 +36,8 @@ class PredictionFile:
     graded: bool = True
     step: int | None = None
     earlier: tuple["PredictionFile", ...] = ()
-    scoring: Scoring | None = None
-    effort: Effort | None = None
+    scoring: ScoringSetup | None = None
+    effort: TrainingStats | None = None
 
     @cached_property
     def counts(self) -> Counter[str]:

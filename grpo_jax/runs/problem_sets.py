@@ -19,7 +19,7 @@ def share_right(records: Sequence[Record]) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Asking:
+class GenerationOverrides:
     """How a set is asked where that is not as the test split is. `decoding` holds the fields that differ.
 
     With `as_text`, a question is the start of a text to go on with: it gets no chat template and no instruction.
@@ -45,7 +45,7 @@ class ProblemSet:
     recited: Mapping[str, str] = field(default_factory=dict)
     unit: str = "problems"
     built_in_grading: bool = False
-    asking: Asking = field(default_factory=Asking)
+    asking: GenerationOverrides = field(default_factory=GenerationOverrides)
     outcome: Callable[[Sequence[Record]], str] | None = None
 
     @property
@@ -55,7 +55,7 @@ class ProblemSet:
     @cached_property
     def key(self) -> str:
         """A result's own fingerprint covers the problems, but not the recited answers."""
-        asking = [] if self.asking == Asking() else [asdict(self.asking)]
+        asking = [] if self.asking == GenerationOverrides() else [asdict(self.asking)]
         return fingerprint([problems_fingerprint(self.problems), sorted(self.recited.items()), *asking])
 
     def takes(self, entry: ArmEntry) -> bool:

@@ -44,7 +44,7 @@ class Record:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scoring:
+class ScoringSetup:
     """How records were made. Arms can be compared only where all of it is equal."""
 
     problems: str
@@ -56,7 +56,7 @@ class Scoring:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Effort:
+class TrainingStats:
     """What training an arm took. `learning_rates` holds the rate of the last update before each scored step.
 
     Of a model trained elsewhere, what the user did not say is None, and unknown rates leave `learning_rates` empty.
@@ -75,8 +75,8 @@ class Effort:
 class ArmResult:
     """One finished seed of an arm. `curve` holds records from before the last step."""
 
-    scoring: Scoring
-    effort: Effort | None
+    scoring: ScoringSetup
+    effort: TrainingStats | None
     predictions: list[Record]
     curve: list[Record] = field(default_factory=list)
 
@@ -97,7 +97,7 @@ class ArmEntry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class Manifest:
     """A run's table of contents. `notes` are things a reader should know, such as rows that were left out."""
 
     study: str
@@ -110,7 +110,7 @@ class Run:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Designs:
+class StressTestDesigns:
     """What each stress test was planned with, by its name. With the records, that is all its analysis needs.
 
     A test with no design has None, and `not_run` gives the reason where the data could not support it.
@@ -120,7 +120,7 @@ class Designs:
     not_run: dict[str, str] = field(default_factory=dict)
 
 
-def require_same_scoring(scoring: Scoring, path: Path, reference: Scoring, reference_path: Path) -> None:
+def require_same_scoring(scoring: ScoringSetup, path: Path, reference: ScoringSetup, reference_path: Path) -> None:
     expected = asdict(reference)
     for name, value in asdict(scoring).items():
         require(

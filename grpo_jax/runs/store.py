@@ -12,7 +12,15 @@ from pydantic import TypeAdapter, ValidationError
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
-from grpo_jax.runs.records import FORMAT_VERSION, ArmResult, Designs, Effort, Record, Run, Scoring
+from grpo_jax.runs.records import (
+    FORMAT_VERSION,
+    ArmResult,
+    Manifest,
+    Record,
+    ScoringSetup,
+    StressTestDesigns,
+    TrainingStats,
+)
 from grpo_jax.runtime.storage import fingerprint, remove_file, write_json, write_jsonl
 
 Stored = TypeVar("Stored")
@@ -22,8 +30,8 @@ Stored = TypeVar("Stored")
 class _Summary:
     """The contents of result.json: enough to tell whether the files beside it are whole."""
 
-    scoring: Scoring
-    effort: Effort | None
+    scoring: ScoringSetup
+    effort: TrainingStats | None
     curve_steps: list[int]
 
 
@@ -42,28 +50,28 @@ def problems_fingerprint(problems: Iterable[Problem]) -> str:
     return fingerprint(sorted(rows))
 
 
-def write_run(run_dir: Path, run: Run, train: Sequence[Problem], test: Sequence[Problem]) -> None:
+def write_run(run_dir: Path, run: Manifest, train: Sequence[Problem], test: Sequence[Problem]) -> None:
     for split, problems in (("train", train), ("test", test)):
         write_jsonl(problems_path(run_dir, split), map(_versioned, problems))
     write_value(run_dir / "run.json", run)
 
 
-def read_run(run_dir: Path) -> Run:
+def read_run(run_dir: Path) -> Manifest:
     path = run_dir / "run.json"
     require(path.is_file(), f"{run_dir} is not a run folder: it has no run.json.")
-    return read_value(Run, path)
+    return read_value(Manifest, path)
 
 
 def designs_path(run_dir: Path) -> Path:
     return run_dir / "designs.json"
 
 
-def write_designs(run_dir: Path, designs: Designs) -> None:
+def write_designs(run_dir: Path, designs: StressTestDesigns) -> None:
     stored = _versioned(designs)
     write_json(designs_path(run_dir), stored.pop("by_test") | stored)
 
 
-def read_designs(run_dir: Path, kinds: Mapping[str, type]) -> Designs:
+def read_designs(run_dir: Path, kinds: Mapping[str, type]) -> StressTestDesigns:
     """`kinds` gives, by test, the dataclass of its design."""
     path = designs_path(run_dir)
     stored = read_value(dict, path) if path.exists() else {}
@@ -72,7 +80,7 @@ def read_designs(run_dir: Path, kinds: Mapping[str, type]) -> Designs:
         return _validate(kind, stored[key], str(path), key) if stored.get(key) else None
 
     by_test = {test: part(test, kind) for test, kind in kinds.items()}
-    return Designs(by_test=by_test, not_run=part("not_run", dict[str, str]) or {})
+    return StressTestDesigns(by_test=by_test, not_run=part("not_run", dict[str, str]) or {})
 
 
 def problems_path(run_dir: Path, split: str) -> Path:
@@ -147,11 +155,11 @@ def read_result(folder: Path) -> ArmResult:
     return ArmResult(scoring=summary.scoring, effort=summary.effort, predictions=predictions, curve=curve)
 
 
-def read_scoring(folder: Path) -> Scoring:
+def read_scoring(folder: Path) -> ScoringSetup:
     return _read_summary(folder).scoring
 
 
-def read_effort(folder: Path) -> Effort | None:
+def read_effort(folder: Path) -> TrainingStats | None:
     return _read_summary(folder).effort
 
 
@@ -163,7 +171,7 @@ def _read_summary(folder: Path) -> _Summary:
     return read_value(_Summary, folder / "result.json")
 
 
-def _require_whole(records: Sequence[Record], scoring: Scoring, where: str) -> None:
+def _require_whole(records: Sequence[Record], scoring: ScoringSetup, where: str) -> None:
     expected = scoring.problem_count * scoring.samples
     shape = f"{scoring.problem_count} problems × {scoring.samples} samples"
     require(len(records) >= expected, f"{where} is cut short: it has {len(records)} of {expected} records ({shape}).")

@@ -58,12 +58,12 @@ class HardwareConfig:
 class Hardware:
     """`micro_batch_tokens` and `remat` are starting points: `memory.size_update` fits them to a model.
 
-    `forms` is the platform whose shapes and kernels are used. An attention of None is left to `kernels.choice`, which
-    keeps what it chose in `run_dir`.
+    `target_platform` is the one whose shapes and kernels are used, which differs under emulation. An attention of None
+    is left to `kernels.choice`, which keeps what it chose in `run_dir`.
     """
 
     platform: str
-    forms: str
+    target_platform: str
     device_kind: str
     mesh: Mesh
     sampler_mesh: Mesh
@@ -84,7 +84,7 @@ class Hardware:
     @property
     def fixed_shapes(self) -> bool:
         """Whether to compile a few programs of fixed sizes, and not a ladder of them."""
-        return self.forms != "cpu"
+        return self.target_platform != "cpu"
 
     @property
     def rows(self) -> int:
@@ -121,7 +121,7 @@ def arrange(
     """`devices` are listed host by host. With a `machine`, they only stand in for its chips."""
     chip: Any = machine or devices[0]
     platform, sampler_tensor = chip.platform, config.sampler_tensor or config.tensor
-    forms, a_host = config.emulate or platform, len(devices) // config.hosts
+    target, a_host = config.emulate or platform, len(devices) // config.hosts
     for key, size, among in (
         ("tensor", config.tensor, a_host),
         ("sampler_tensor", sampler_tensor, a_host),
@@ -130,7 +130,9 @@ def arrange(
         fitting = [divisor for divisor in range(1, among + 1) if among % divisor == 0]
         require(size in fitting, f"hardware.{key}={size} does not divide {among} devices. Choose one of {fitting}.")
     dtype = config.dtype or ("bfloat16" if _has_bfloat16(chip) else "float32")
-    require(platform == "cpu" or forms == platform, f"hardware.emulate is for a CPU, and this is a {chip.device_kind}.")
+    require(
+        platform == "cpu" or target == platform, f"hardware.emulate is for a CPU, and this is a {chip.device_kind}."
+    )
     for key in ("attention", "decode_attention"):
         kernel = getattr(config, key)
         require(
@@ -143,7 +145,7 @@ def arrange(
     )
     return Hardware(
         platform=platform,
-        forms=forms,
+        target_platform=target,
         device_kind=chip.device_kind,
         mesh=make_mesh(devices, fsdp=config.fsdp, tensor=config.tensor),
         sampler_mesh=make_mesh(devices, fsdp=1, tensor=sampler_tensor),
@@ -151,8 +153,8 @@ def arrange(
         attention=config.attention,
         decode_attention=config.decode_attention,
         remat=bool(config.remat),
-        micro_batch_tokens=stream_size(config.micro_batch_tokens or (1536 if forms == "cpu" else 8192)),
-        slots=config.slots or (128 if forms == "cpu" else 256),
+        micro_batch_tokens=stream_size(config.micro_batch_tokens or (1536 if target == "cpu" else 8192)),
+        slots=config.slots or (128 if target == "cpu" else 256),
         cache_bytes=int(config.cache_gib * GIB) if config.cache_gib else memory_bytes // 8,
         memory_bytes=memory_bytes,
     )

@@ -14,23 +14,23 @@ from jaxtyping import Float
 from grpo_jax.data.prompts import checked_chat
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.decoder import Decoder, cast
-from grpo_jax.models.log_probs import Softmax, token_log_probs
+from grpo_jax.models.log_probs import SoftmaxSettings, token_log_probs
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.stream import Ids, Stream, build_stream
 from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
 from grpo_jax.runtime.sizes import stream_size
+from grpo_jax.sampling.generator import completion_text
 from grpo_jax.sampling.queue import Completion, Request
-from grpo_jax.sampling.responder import completion_text
 from grpo_jax.sampling.sampler import Sampler
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 
 Prompt = Ids | str | Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reply(Completion):
+class TextCompletion(Completion):
     """`text` has no stop token, and is None for a model with no tokenizer."""
 
     text: str | None
@@ -64,7 +64,7 @@ class Policy:
         seed: int = 0,
         stop: Sequence[str] = (),
         chat_template_kwargs: Mapping[str, Any] | None = None,
-    ) -> list[list[Reply]]:
+    ) -> list[list[TextCompletion]]:
         """Samples `samples` completions for each prompt. Temperature 0 is greedy.
 
         A prompt is token ids, a list of messages, or text, which is put to the model as one message from the user.
@@ -78,18 +78,21 @@ class Policy:
         require(samples >= 1, f"samples must be at least 1, not {samples}.")
         require(seed >= 0, f"seed must be 0 or more, not {seed}.")
         require(not isinstance(stop, str), "stop is a list of strings. Put the text in one.")
-        decoding = Decoding(
+        decoding = SamplingParams(
             max_new_tokens=max_new_tokens, temperature=temperature, top_k=top_k, top_p=top_p, stop=tuple(stop)
         )
         requests = [
-            Request(prompt=self._encoded(prompt, chat_template_kwargs or {}), noise=(seed, index))
+            Request(prompt=self._encoded(prompt, chat_template_kwargs or {}), rng_seed=(seed, index))
             for index, prompt in enumerate(prompts)
         ]
         tokenizer = self._tokenizer
         longest = max((len(request.prompt) for request in requests), default=0) + max_new_tokens
         groups = self._sampler.generate(self._weights().for_length(longest), requests, decoding, samples)
         return [
-            [Reply(**vars(one), text=completion_text(one, tokenizer, stop) if tokenizer else None) for one in group]
+            [
+                TextCompletion(**vars(one), text=completion_text(one, tokenizer, stop) if tokenizer else None)
+                for one in group
+            ]
             for group in groups
         ]
 
@@ -130,5 +133,5 @@ def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
 def _next_token_log_probs(weights: Decoder, stream: Stream, dtype: str) -> jax.Array:
     decoder = cast(weights, dtype)
     hidden = decoder(stream)
-    softmax = Softmax(temperature=1.0, vocabulary=len(decoder.head), dtype=decoder.head.dtype.name)
+    softmax = SoftmaxSettings(temperature=1.0, vocabulary=len(decoder.head), dtype=decoder.head.dtype.name)
     return token_log_probs(hidden, decoder.head, jnp.arange(len(hidden)), jnp.roll(stream.ids, -1), softmax)

@@ -9,7 +9,16 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from grpo_jax.kernels.interface import Cache, CacheForm, CacheShape, Heads, KeyValues, Seating, Step, StreamAttention
+from grpo_jax.kernels.interface import (
+    Cache,
+    CacheBackend,
+    CacheShape,
+    DecodeStep,
+    Heads,
+    KeyValues,
+    SlotAssignment,
+    StreamAttention,
+)
 from grpo_jax.kernels.products import project
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.decoder import Decoder, Hidden, Layer, of_layer
@@ -17,23 +26,23 @@ from grpo_jax.models.rope import Rotation, rotation_at
 from grpo_jax.models.stream import Stream
 from grpo_jax.runtime.sharding import join_over_tensor, spec, weight_specs
 from grpo_jax.sampling.layout import SamplerWeights
-from grpo_jax.sampling.tokens import Decoding, choose_token
+from grpo_jax.sampling.tokens import SamplingParams, choose_token
 
 WHOLE = spec()
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rules:
-    decoding: Decoding
+class SamplingRules:
+    decoding: SamplingParams
     vocabulary: int
     stop_ids: tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup:
+class ReplicaSetup:
     """What a replica's programs are compiled for. One stream prefills at most `new_prompts` prompts."""
 
-    cache: CacheForm
+    cache: CacheBackend
     prefill_attention: StreamAttention
     new_prompts: int
     mesh: Mesh
@@ -43,12 +52,12 @@ class Setup:
         return spec(*[None] * self.cache.KV_HEAD_AXIS, "kv_heads")
 
 
-class State(NamedTuple):
+class DecodeState(NamedTuple):
     caches: list[Cache]
     last_hidden: Float[Array, "prompts width"]
 
 
-class Drafts(NamedTuple):
+class PartialCompletions(NamedTuple):
     """The completions of the batch. The host holds them between calls, so it can move them to a smaller batch."""
 
     ids: Int[Array, "rows max_new_tokens"]
@@ -59,13 +68,13 @@ class Drafts(NamedTuple):
     seeds: UInt32[Array, "rows 2"]
 
 
-def abstract_state(architecture: Architecture, setup: Setup) -> State:
+def abstract_state(architecture: Architecture, setup: ReplicaSetup) -> DecodeState:
     def placed(array: Any, layout: PartitionSpec) -> Any:
         return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=NamedSharding(setup.mesh, layout))
 
     arrays = setup.cache.abstract(architecture.kv_heads, architecture.head_dim)
     last = jax.ShapeDtypeStruct((setup.cache.shape.prompts, architecture.width), jnp.float32)
-    return State([tuple(placed(x, setup.cache_spec) for x in arrays)] * architecture.layers, placed(last, WHOLE))
+    return DecodeState([tuple(placed(x, setup.cache_spec) for x in arrays)] * architecture.layers, placed(last, WHOLE))
 
 
 def decoding_windows(model: Architecture, shape: CacheShape) -> list[int | None]:
@@ -76,19 +85,19 @@ def decoding_windows(model: Architecture, shape: CacheShape) -> list[int | None]
 
 def prefill(
     weights: SamplerWeights,
-    state: State,
+    state: DecodeState,
     stream: Stream,
     places: Int[Array, "new prompt_length"],
     entries: Int[Array, " new"],
-    setup: Setup,
-) -> State:
+    setup: ReplicaSetup,
+) -> DecodeState:
     """Fill the prompts' `entries` from a stream. `places` is padded with each prompt's last place."""
     x, rotations = _embed(weights.ends, stream, setup.mesh)
     model, caches = weights.ends.architecture, []
     for index, (layer, old) in enumerate(zip(weights.layers, state.caches, strict=True)):
         x, stored = prefill_layer(layer, old, x, index, rotations, stream, places, entries, model, setup)
         caches.append(stored)
-    return State(caches, _store_last_hidden(weights.ends, state.last_hidden, x, places, entries))
+    return DecodeState(caches, _store_last_hidden(weights.ends, state.last_hidden, x, places, entries))
 
 
 @partial(jax.jit, static_argnames="mesh")
@@ -110,7 +119,7 @@ def prefill_layer(
     places: Array,
     entries: Array,
     model: Architecture,
-    setup: Setup,
+    setup: ReplicaSetup,
 ) -> tuple[Hidden, Cache]:
     def on_device(layer: Layer, old: Cache, shared: Any) -> tuple[Hidden, Cache]:
         x, (rotation, window), reach, places, entries = shared
@@ -140,16 +149,16 @@ def decode(
     weights: SamplerWeights,
     caches: list[Cache],
     last_hidden: Float[Array, "prompts width"],
-    rows: Drafts,
-    seating: Seating,
+    rows: PartialCompletions,
+    seating: SlotAssignment,
     until_live: Int[Array, ""],
     most_steps: Int[Array, ""],
-    rules: Rules,
-    setup: Setup,
-) -> tuple[list[Cache], Drafts]:
+    rules: SamplingRules,
+    setup: ReplicaSetup,
+) -> tuple[list[Cache], PartialCompletions]:
     """Start the live rows that have no token yet, then decode `most_steps` tokens or until `until_live` are left."""
     return jax.shard_map(
-        partial(_decode, rules=rules, form=setup.cache),
+        partial(_decode, rules=rules, backend=setup.cache),
         mesh=setup.mesh,
         in_specs=(weight_specs(weights, setup.mesh), setup.cache_spec, *[WHOLE] * 5),
         out_specs=(setup.cache_spec, WHOLE),
@@ -161,19 +170,19 @@ def _decode(
     weights: SamplerWeights,
     caches: list[Cache],
     last_hidden: Float[Array, "prompts width"],
-    rows: Drafts,
-    seating: Seating,
+    rows: PartialCompletions,
+    seating: SlotAssignment,
     until_live: Array,
     most_steps: Array,
-    rules: Rules,
-    form: CacheForm,
-) -> tuple[list[Cache], Drafts]:
+    rules: SamplingRules,
+    backend: CacheBackend,
+) -> tuple[list[Cache], PartialCompletions]:
     ends, index = weights.ends, jnp.arange(len(rows.live))
     # A table, or the compiler would work out the sines again for every head of every layer.
-    cosines, sines = rotation_at(jnp.arange(form.shape.prompt_length + form.shape.own_length), ends.architecture)
-    windows = decoding_windows(ends.architecture, form.shape)
+    cosines, sines = rotation_at(jnp.arange(backend.shape.prompt_length + backend.shape.own_length), ends.architecture)
+    windows = decoding_windows(ends.architecture, backend.shape)
 
-    def append(rows: Drafts, hidden: Hidden, where: Bool[Array, " rows"]) -> Drafts:
+    def append(rows: PartialCompletions, hidden: Hidden, where: Bool[Array, " rows"]) -> PartialCompletions:
         logits = join_over_tensor(project(hidden, ends.head), axis=1)[:, : rules.vocabulary]
         keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(rows.seeds, impl="threefry2x32"), rows.lengths)
         ids, log_probs, entropies = jax.vmap(partial(choose_token, decoding=rules.decoding))(logits, keys)
@@ -190,27 +199,29 @@ def _decode(
             live=jnp.where(where, ~ended, rows.live),
         )
 
-    def one_token(state: tuple[list[Cache], Drafts, Array]) -> tuple[list[Cache], Drafts, Array]:
+    def one_token(
+        state: tuple[list[Cache], PartialCompletions, Array],
+    ) -> tuple[list[Cache], PartialCompletions, Array]:
         caches, rows, steps_left = state
-        step = form.plan(Step(seating, jnp.maximum(rows.lengths - 1, 0), rows.live))
+        step = backend.plan(DecodeStep(seating, jnp.maximum(rows.lengths - 1, 0), rows.live))
         positions = seating.prompt_lengths[seating.prompt] + step.written
         rotations = list(zip(cosines[:, positions], sines[:, positions], strict=True))
         x, updated = ends.embed(rows.ids[index, step.written]), []
         for layer, kind, cache in zip(weights.layers, ends.architecture.layer_kinds, caches, strict=True):
-            x, cache = _decode_layer(layer, x, rotations[kind], cache, step._replace(window=windows[kind]), form)
+            x, cache = _decode_layer(layer, x, rotations[kind], cache, step._replace(window=windows[kind]), backend)
             updated.append(cache)
         return updated, append(rows, ends.norm(x), rows.live), steps_left - 1
 
     fresh = rows.live & (rows.lengths == 0)
-    start = [form.begin(cache, seating, fresh) for cache in caches], append(rows, last_hidden[seating.prompt], fresh)
+    start = [backend.begin(cache, seating, fresh) for cache in caches], append(rows, last_hidden[seating.prompt], fresh)
     caches, rows, _ = jax.lax.while_loop(
         lambda state: (state[1].live.sum() > until_live) & (state[2] > 0), one_token, (*start, most_steps)
     )
     return caches, rows
 
 
-@partial(jax.jit, static_argnames="form")  # Traced once, not once a layer.
+@partial(jax.jit, static_argnames="backend")  # Traced once, not once a layer.
 def _decode_layer(
-    layer: Layer, x: Hidden, rotation: Rotation, cache: Cache, step: Step, form: CacheForm
+    layer: Layer, x: Hidden, rotation: Rotation, cache: Cache, step: DecodeStep, backend: CacheBackend
 ) -> tuple[Hidden, Cache]:
-    return layer(x, rotation, partial(form.attend, cache=cache, step=step))
+    return layer(x, rotation, partial(backend.attend, cache=cache, step=step))

@@ -11,21 +11,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from grpo_jax.kernels.interface import CacheShape, Seating
-from grpo_jax.models.filling import fill_streams
+from grpo_jax.kernels.interface import CacheShape, SlotAssignment
+from grpo_jax.models.bin_packing import fill_streams
 from grpo_jax.models.stream import Ids, build_stream
 from grpo_jax.runtime.sizes import stream_size
 from grpo_jax.sampling import programs
 from grpo_jax.sampling.layout import SamplerWeights
-from grpo_jax.sampling.programs import Drafts, Rules, Setup
+from grpo_jax.sampling.programs import PartialCompletions, ReplicaSetup, SamplingRules
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`noise` names the prompt's random numbers, such as (seed, step, problem)."""
+    """`rng_seed` names the prompt's random numbers, such as (seed, step, problem)."""
 
     prompt: Ids
-    noise: tuple[int, ...]
+    rng_seed: tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ Finished = tuple[int, int, Completion]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sizes:
+class QueueSizes:
     """A queue shrinks through `batches` as it runs dry. With `prefill_fixed`, every stream is of the full size.
 
     One call decodes at most `steps` tokens a row.
@@ -59,27 +59,27 @@ def empty_rows(shape: CacheShape, max_new_tokens: int) -> tuple[Any, Any]:
     slots, samples, outputs = shape.slots, shape.samples, (shape.slots, max_new_tokens)
     by_token, by_row = [np.int32, np.float32, np.float32], [np.int32, bool]
     rows = [*((outputs, dtype) for dtype in by_token), *((slots, dtype) for dtype in by_row), ((slots, 2), np.uint32)]
-    seating = Seating._make(
+    seating = SlotAssignment._make(
         np.zeros(size, np.int32) for size in (slots, slots, slots, (shape.prompts, samples), shape.prompts)
     )
     every_slot: Any = np.arange(slots, dtype=np.int32)
-    return Drafts._make(np.zeros(*array) for array in rows), seating._replace(slot=every_slot)
+    return PartialCompletions._make(np.zeros(*array) for array in rows), seating._replace(slot=every_slot)
 
 
-class Queue:
+class DecodeQueue:
     def __init__(
         self,
         weights: SamplerWeights,
         requests: Sequence[Request],
-        rules: Rules,
-        setup: Setup,
-        sizes: Sizes,
+        rules: SamplingRules,
+        setup: ReplicaSetup,
+        sizes: QueueSizes,
         to_text: Callable[[Ids], str],
     ) -> None:
         self._to_text = to_text
         self._weights, self._requests, self._rules, self._setup, self._sizes = weights, requests, rules, setup, sizes
         self._shape, samples = setup.cache.shape, setup.cache.shape.samples
-        self._state: programs.State = jax.tree.map(
+        self._state: programs.DecodeState = jax.tree.map(
             lambda array: jnp.zeros(array.shape, array.dtype, device=array.sharding),
             programs.abstract_state(weights.ends.architecture, setup),
         )
@@ -112,7 +112,7 @@ class Queue:
         row = np.zeros_like(self._seating.row)
         row[prompt[live], sample[live]] = np.flatnonzero(live)
         seating = self._seating._replace(slot=slots, prompt=prompt, sample=sample, row=row)
-        rows = Drafts._make(array[slots] for array in self._rows)
+        rows = PartialCompletions._make(array[slots] for array in self._rows)
         caches, rows = programs.decode(
             self._weights, *self._state, rows, seating, until_live, self._sizes.steps, self._rules, self._setup
         )
@@ -136,7 +136,9 @@ class Queue:
             self._running[slot] = self._waiting.popleft()
             self._seating.prompt[slot], self._seating.sample[slot] = self._entry_of[request], sample
             self._rows.lengths[slot], self._rows.live[slot] = 0, True
-            self._rows.seeds[slot] = np.random.SeedSequence([sample, *self._requests[request].noise]).generate_state(2)
+            self._rows.seeds[slot] = np.random.SeedSequence([sample, *self._requests[request].rng_seed]).generate_state(
+                2
+            )
         return unfilled
 
     def _prefill(self, requests: list[int]) -> Iterator[None]:

@@ -14,10 +14,10 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware, release_freed_memory
 from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.sampling.layout import lay_out, local_replicas, on_replica
-from grpo_jax.sampling.programs import Rules, decoding_windows
-from grpo_jax.sampling.queue import Completion, Finished, Queue, Request
+from grpo_jax.sampling.programs import SamplingRules, decoding_windows
+from grpo_jax.sampling.queue import Completion, DecodeQueue, Finished, Request
 from grpo_jax.sampling.shapes import cache_shape, queue_sizes, replica_setup
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 
 
 def _no_text(ids: Ids) -> str:
@@ -34,7 +34,7 @@ class Sampler:
     to_text: Callable[[Ids], str] = _no_text
 
     def generate(
-        self, decoder: Decoder, requests: Sequence[Request], decoding: Decoding, samples: int
+        self, decoder: Decoder, requests: Sequence[Request], decoding: SamplingParams, samples: int
     ) -> list[list[Completion]]:
         """`samples` completions for each request."""
         batches = self.stream(decoder, requests, decoding, samples)
@@ -42,7 +42,7 @@ class Sampler:
         return [[found[request, sample] for sample in range(samples)] for request in range(len(requests))]
 
     def stream(
-        self, decoder: Decoder, requests: Sequence[Request], decoding: Decoding, samples: int
+        self, decoder: Decoder, requests: Sequence[Request], decoding: SamplingParams, samples: int
     ) -> Iterator[list[Finished]]:
         """Completions as they finish. The devices go on decoding while the caller works on them."""
         release_freed_memory(self.hardware)
@@ -57,18 +57,18 @@ class Sampler:
         model, hardware = decoder.architecture, self.hardware
         shape = cache_shape(model, hardware, longest, -(-queued // len(replicas)), decoding, samples)
         heads = model.head_shape(hardware.dtype, hardware.sampler_mesh.shape[TENSOR])
-        form = choose_cache(hardware, heads, shape, windows=any(decoding_windows(model, shape)))
+        backend = choose_cache(hardware, heads, shape, windows=any(decoding_windows(model, shape)))
         sizes, replicas = queue_sizes(hardware, shape, decoding), replicas[: len(requests)]
         if not replicas:
             return
-        rules = Rules(decoding=decoding, vocabulary=self.vocabulary, stop_ids=self.stop_ids)
+        rules = SamplingRules(decoding=decoding, vocabulary=self.vocabulary, stop_ids=self.stop_ids)
         news: SimpleQueue[list[Finished] | Future[None]] = SimpleQueue()
         abandoned = threading.Event()
         views = [on_replica(weights, replica) for replica in replicas]  # Listing an array's shards is not thread-safe.
 
         def drain(shard: int) -> None:
-            setup = replica_setup(hardware, form, replicas[shard])
-            queue = Queue(views[shard], requests[shard :: len(replicas)], rules, setup, sizes, self.to_text)
+            setup = replica_setup(hardware, backend, replicas[shard])
+            queue = DecodeQueue(views[shard], requests[shard :: len(replicas)], rules, setup, sizes, self.to_text)
             for batch in queue.drain():
                 if abandoned.is_set():
                     return

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from grpo_jax.errors import require
-from grpo_jax.kernels.forms import PLAIN, stream_form
-from grpo_jax.kernels.interface import PAGE, CacheForm, CacheShape
+from grpo_jax.kernels.backends import PLAIN, stream_backend
+from grpo_jax.kernels.interface import PAGE, CacheBackend, CacheShape
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.runtime.sizes import power_of_two
-from grpo_jax.sampling.programs import Setup
-from grpo_jax.sampling.queue import Sizes
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.programs import ReplicaSetup
+from grpo_jax.sampling.queue import QueueSizes
+from grpo_jax.sampling.tokens import SamplingParams
 
 # Below this a step costs what reading the weights costs, however few the rows.
 SMALLEST_BATCH = 8
@@ -31,7 +31,7 @@ STEPS_BETWEEN_STOPS, STEPS_ON_A_CPU = 8, 32
 
 
 def cache_shape(
-    model: Architecture, hardware: Hardware, longest: int, queued: int, decoding: Decoding, samples: int
+    model: Architecture, hardware: Hardware, longest: int, queued: int, decoding: SamplingParams, samples: int
 ) -> CacheShape:
     """The most slots that the cache's budget allows a replica with `queued` prompts of up to `longest` tokens."""
     require(
@@ -57,24 +57,26 @@ def cache_shape(
         slots //= 2
 
 
-def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: Decoding) -> Sizes:
+def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: SamplingParams) -> QueueSizes:
     batches = [shape.slots]
     steps = STEPS_BETWEEN_STOPS if decoding.stop else STEPS_ON_A_CPU if hardware.on_cpu else decoding.max_new_tokens
     if hardware.fixed_shapes:
         tokens = max(shape.prompt_length, min(FIXED_PREFILL_TOKENS, hardware.micro_batch_tokens))
-        return Sizes(batches=tuple(batches), prefill_tokens=tokens, prefill_fixed=True, steps=steps)
+        return QueueSizes(batches=tuple(batches), prefill_tokens=tokens, prefill_fixed=True, steps=steps)
     least = max(SMALLEST_BATCH, shape.slots // 8)
     while decoding.max_new_tokens >= SHORTEST_TAIL and (half := power_of_two(batches[-1]) // 2) >= least:
         batches.append(half)
-    return Sizes(batches=tuple(batches), prefill_tokens=hardware.micro_batch_tokens, prefill_fixed=False, steps=steps)
+    return QueueSizes(
+        batches=tuple(batches), prefill_tokens=hardware.micro_batch_tokens, prefill_fixed=False, steps=steps
+    )
 
 
-def replica_setup(hardware: Hardware, cache: CacheForm, replica: Mesh) -> Setup:
+def replica_setup(hardware: Hardware, cache: CacheBackend, replica: Mesh) -> ReplicaSetup:
     """Prefill is a small part of a rollout, so its attention is always the plain form."""
     prompts = cache.shape.prompts
-    return Setup(
+    return ReplicaSetup(
         cache=cache,
-        prefill_attention=stream_form(PLAIN["attention"], hardware),
+        prefill_attention=stream_backend(PLAIN["attention"], hardware),
         new_prompts=min(prompts, FIXED_NEW_PROMPTS) if hardware.fixed_shapes else prompts,
         mesh=replica,
     )

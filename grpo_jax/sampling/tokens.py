@@ -21,7 +21,7 @@ NEGLIGIBLE_LOG_PROB = -200.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decoding:
+class SamplingParams:
     """Temperature 0 is greedy. top_k 0 and top_p 1 are off. A completion ends with the first of the `stop` strings."""
 
     max_new_tokens: int = 256
@@ -43,7 +43,7 @@ class Decoding:
         return 0
 
 
-class Choice(NamedTuple):
+class SampledToken(NamedTuple):
     """The log-prob and the entropy are at the temperature (1 if greedy) and before top-k and top-p."""
 
     token: Int[Array, ""]
@@ -51,16 +51,16 @@ class Choice(NamedTuple):
     entropy: Float[Array, ""]
 
 
-def choose_token(logits: Float[Array, " vocab"], key: PRNGKeyArray, decoding: Decoding) -> Choice:
+def choose_token(logits: Float[Array, " vocab"], key: PRNGKeyArray, decoding: SamplingParams) -> SampledToken:
     logits = logits.astype(jnp.float32) / (decoding.temperature or 1.0)
     token = _draw(_truncate(logits, decoding), key) if decoding.temperature else jnp.argmax(logits)
     buckets = _in_buckets(logits)
     log_normaliser = jax.nn.logsumexp(jax.nn.logsumexp(buckets, axis=1))
     log_probs = jnp.maximum(buckets - log_normaliser, NEGLIGIBLE_LOG_PROB)
-    return Choice(token, logits[token] - log_normaliser, -(jnp.exp(log_probs) * log_probs).sum(axis=1).sum())
+    return SampledToken(token, logits[token] - log_normaliser, -(jnp.exp(log_probs) * log_probs).sum(axis=1).sum())
 
 
-def _truncate(logits: Float[Array, " vocab"], decoding: Decoding) -> Float[Array, " vocab"]:
+def _truncate(logits: Float[Array, " vocab"], decoding: SamplingParams) -> Float[Array, " vocab"]:
     if 0 < decoding.top_k < len(logits):
         bits = jnp.where(logits == 0, 0, logits).view(jnp.uint32)
         ranks = jnp.where(logits < 0, ~bits, bits | np.uint32(1 << 31))

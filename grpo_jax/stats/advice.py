@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, kw_only=True)
-class Advice:
+class NextSteps:
     """`more_seeds` may have a place for a list of seeds, which `for_seeds` fills."""
 
     more_seeds: str = "Train more seeds: seeds=[{}]."
@@ -28,7 +28,7 @@ class Advice:
     teach_format: str = "Give the base model the format, by prompt.reply_start or a few steps of SFT, in a new run_dir."
     remove_repeats: str = "Remove the repeats from the train split, and run again in a new run_dir."
 
-    def for_seeds(self, planned: Sequence[int], finished: int) -> "Advice":
+    def for_seeds(self, planned: Sequence[int], finished: int) -> "NextSteps":
         if finished < len(planned):
             return replace(self, more_seeds="Finish the seeds that are planned.")
         return replace(self, more_seeds=self.more_seeds.format(",".join(map(str, with_more(planned, 2)))))
@@ -38,7 +38,7 @@ def with_more(seeds: Sequence[int], more: int) -> tuple[int, ...]:
     return (*seeds, *[seed for seed in range(len(seeds) + more) if seed not in seeds][:more])
 
 
-TRAINED_HERE = Advice()
+TRAINED_HERE = NextSteps()
 LONG_ORACLE = replace(TRAINED_HERE, train_oracle_longer="Train the oracle for longer: raise study.long_oracle_factor.")
 CROSS_FITTED = replace(
     TRAINED_HERE,

@@ -13,8 +13,8 @@ from grpo_jax.errors import require
 from grpo_jax.runs import store
 from grpo_jax.runs.metrics import was_idle
 from grpo_jax.runs.problem_sets import ProblemSet, set_folder
-from grpo_jax.runs.records import ArmEntry, Effort, Run, Scoring, require_same_scoring
-from grpo_jax.runs.sheets import Sheet, read_sheets
+from grpo_jax.runs.record_tables import RecordTable, read_record_tables
+from grpo_jax.runs.records import ArmEntry, Manifest, ScoringSetup, TrainingStats, require_same_scoring
 from grpo_jax.stats.copies import first_copies
 from grpo_jax.stats.intervals import Scores
 
@@ -29,14 +29,14 @@ class ScoredArm:
 
     entry: ArmEntry
     seeds: tuple[int, ...]
-    scoring: Scoring
+    scoring: ScoringSetup
     correct: Scores
     lenient: Scores | None
     cut_off: Scores | None
     recited: Scores | None
     curve: dict[int, Scores]
-    efforts: list[Effort]
-    predictions: list[Sheet]
+    efforts: list[TrainingStats]
+    predictions: list[RecordTable]
     groups: Int[np.ndarray, " listed"]
     pass_at: dict[int, Scores]
     idle_seeds: tuple[int, ...]
@@ -50,7 +50,7 @@ class StoredRun:
     """
 
     folder: Path
-    run: Run
+    run: Manifest
     test: list[Problem]
     copies: dict[str, str]
     arms: dict[str, ScoredArm]
@@ -150,7 +150,7 @@ def _load_arm(
 ) -> ScoredArm:
     predictions, curve = [], defaultdict(list)
     for folder in folders.values():
-        last, earlier = read_sheets(folder, ids)
+        last, earlier = read_record_tables(folder, ids)
         predictions.append(last)
         for step, sheet in earlier.items():
             curve[step].append(sheet.flag("correct").mean(axis=1))

@@ -8,11 +8,11 @@ import numpy as np
 from grpo_jax.runs.records import EXTERNAL, OPG_ROLES
 from grpo_jax.stats.advice import LONG_ORACLE, TRAINED_ELSEWHERE, TRAINED_HERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
-from grpo_jax.stats.evidence import Evidence, Side
+from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.intervals import Scores
 from grpo_jax.stats.margin import Margins
 from grpo_jax.stats.opg import UNDEFINED, Gap
-from grpo_jax.stats.plateau import Course, Plateau
+from grpo_jax.stats.plateau import LearningCurve, Plateau
 from grpo_jax.stats.power import components, detectable_gap
 from grpo_jax.stats.verdict import Verdict, decide
 
@@ -21,14 +21,14 @@ CONTROL_ROLES = ("random_reward", "format_reward")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Need:
+class RequiredSampleSize:
     gap: float
     seeds: int
     problems: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison(Gap):
+class OracleGap(Gap):
     """One oracle against the standard arm. `without_repeats` is None where the train split is unknown."""
 
     standard: str
@@ -37,17 +37,19 @@ class Comparison(Gap):
     without_repeats: Gap | None
     plateau: Plateau
     detectable_gap: float | None
-    needs: list[Need]
+    needs: list[RequiredSampleSize]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Audit:
-    oracle: Comparison
-    long_oracle: Comparison | None
+class OpgAnalysis:
+    oracle: OracleGap
+    long_oracle: OracleGap | None
     verdict: Verdict
 
 
-def audit_algorithm(stored: StoredRun, algorithm: str, leaked_ids: set[str] | None, margins: Margins) -> Audit | None:
+def audit_algorithm(
+    stored: StoredRun, algorithm: str, leaked_ids: set[str] | None, margins: Margins
+) -> OpgAnalysis | None:
     """None until the standard arm and the oracle have each finished a seed."""
     standard, oracle = stored.find(algorithm, "standard"), stored.find(algorithm, "oracle")
     if standard is None or oracle is None:
@@ -59,7 +61,9 @@ def audit_algorithm(stored: StoredRun, algorithm: str, leaked_ids: set[str] | No
         # The long oracle is the better bound, but a gap that the ordinary one has shown stands.
         if verdict.label != "gap":
             verdict = long_verdict
-    return Audit(oracle=comparison, long_oracle=long_comparison, verdict=so_far(verdict, stored, algorithm, OPG_ROLES))
+    return OpgAnalysis(
+        oracle=comparison, long_oracle=long_comparison, verdict=so_far(verdict, stored, algorithm, OPG_ROLES)
+    )
 
 
 def so_far(verdict: Verdict, stored: StoredRun, algorithm: str, roles: Sequence[str]) -> Verdict:
@@ -69,21 +73,25 @@ def so_far(verdict: Verdict, stored: StoredRun, algorithm: str, roles: Sequence[
     return replace(verdict, caveats=[*verdict.caveats, "The run is unfinished, so this may change."])
 
 
-def as_side(stored: StoredRun, arm: ScoredArm, name: str) -> Side:
-    return Side(
+def as_side(stored: StoredRun, arm: ScoredArm, name: str) -> ArmScores:
+    return ArmScores(
         name=name,
         correct=arm.correct,
         lenient=arm.lenient,
         cut_off=None if arm.cut_off is None else float(arm.cut_off.mean()),
-        course=Course.of(arm.curve, arm.efforts, stored.run.config.get("train", {}).get("prompts_per_step")),
+        learning_curve=LearningCurve.of(
+            arm.curve, arm.efforts, stored.run.config.get("train", {}).get("prompts_per_step")
+        ),
         idle=bool(arm.idle_seeds),
     )
 
 
-def gather(stored: StoredRun, algorithm: str, standard: Side, oracle: Side, margins: Margins) -> Evidence:
+def gather(
+    stored: StoredRun, algorithm: str, standard: ArmScores, oracle: ArmScores, margins: Margins
+) -> VerdictEvidence:
     base = stored.find(None, "base")
     controls = {role: arm for role in CONTROL_ROLES if (arm := stored.find(algorithm, role))}
-    return Evidence(
+    return VerdictEvidence(
         standard=standard,
         oracle=oracle,
         base=as_side(stored, base, "base model") if base else None,
@@ -92,22 +100,28 @@ def gather(stored: StoredRun, algorithm: str, standard: Side, oracle: Side, marg
     )
 
 
-def trained_share(arm: ScoredArm, course: Course, problems: int) -> float | None:
+def trained_share(arm: ScoredArm, learning_curve: LearningCurve, problems: int) -> float | None:
     """Of its `problems`, some may have been left out, and training may have ended within the first pass."""
     kept = [effort.problems / problems for effort in arm.efforts if effort.problems]
     if not kept:
         return None
-    passes = course.steps / course.steps_a_pass if course.steps and course.steps_a_pass else 1.0
+    passes = (
+        learning_curve.steps / learning_curve.steps_a_pass
+        if learning_curve.steps and learning_curve.steps_a_pass
+        else 1.0
+    )
     return min(1.0, min(kept) * min(1.0, passes))
 
 
 def _judge(
     stored: StoredRun, standard: ScoredArm, oracle: ScoredArm, leaked_ids: set[str] | None, margins: Margins
-) -> tuple[Comparison, Verdict]:
+) -> tuple[OracleGap, Verdict]:
     algorithm = str(oracle.entry.algorithm)
     sides = as_side(stored, standard, "standard arm"), as_side(stored, oracle, oracle.entry.role.replace("-", " "))
     # An oracle here trains on every row. Of one from elsewhere, the user gives the number of problems.
-    share = trained_share(oracle, sides[1].course, len(stored.test) + len(stored.copies) * (algorithm != EXTERNAL))
+    share = trained_share(
+        oracle, sides[1].learning_curve, len(stored.test) + len(stored.copies) * (algorithm != EXTERNAL)
+    )
     whole = judged = replace(gather(stored, algorithm, *sides, margins), trained_share=share)
     without_repeats = None
     if leaked_ids is not None:
@@ -115,7 +129,7 @@ def _judge(
         without_repeats = UNDEFINED if judged.leaked_share == 1 else judged.gap
     measurable = whole.gap.value is not None and len(stored.test) > 1
     gaps = sorted({0.01, 0.05, 0.1, margins.accuracy})
-    comparison = Comparison(
+    comparison = OracleGap(
         **asdict(whole.gap),
         standard=standard.entry.name,
         oracle=oracle.entry.name,
@@ -130,11 +144,13 @@ def _judge(
     return comparison, decide(judged, advice)
 
 
-def _needs(standard: Scores, oracle: Scores, gaps: Sequence[float]) -> list[Need]:
+def _needs(standard: Scores, oracle: Scores, gaps: Sequence[float]) -> list[RequiredSampleSize]:
     parts = components(standard, oracle)
     seeds_run = min(len(standard), len(oracle))
     # One seed says nothing of what more seeds would bring.
     seed_counts = sorted({seeds_run, *PLANNED_SEEDS}) if seeds_run > 1 else [1]
     return [
-        Need(gap=gap, seeds=seeds, problems=parts.problems_needed(gap, seeds)) for gap in gaps for seeds in seed_counts
+        RequiredSampleSize(gap=gap, seeds=seeds, problems=parts.problems_needed(gap, seeds))
+        for gap in gaps
+        for seeds in seed_counts
     ]

@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
 from grpo_jax.errors import require
-from grpo_jax.stats.intervals import Spread, residual_variance
+from grpo_jax.stats.intervals import StandardError, residual_variance
 from grpo_jax.stats.opg import UNDEFINED, Gap, as_scores, with_interval
 
 BySplit = Float[np.ndarray, "splits problems"]
@@ -19,7 +19,7 @@ LEAST_HALF = 2
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossFit:
+class CrossFitScores:
     """In each split, a problem's score from the model that saw it and from the one that did not."""
 
     seen: BySplit
@@ -27,7 +27,7 @@ class CrossFit:
     in_a: InHalfA
 
     @classmethod
-    def of(cls, model_a: BySplit, model_b: BySplit, in_a: InHalfA) -> "CrossFit":
+    def of(cls, model_a: BySplit, model_b: BySplit, in_a: InHalfA) -> "CrossFitScores":
         return cls(seen=np.where(in_a, model_a, model_b), unseen=np.where(in_a, model_b, model_a), in_a=in_a)
 
     @property
@@ -36,11 +36,11 @@ class CrossFit:
         weights = _weights(self.in_a)
         return float((weights * self.seen).mean()), float((weights * self.unseen).mean())
 
-    def weighted(self, seen: float, unseen: float) -> "CrossFit":
-        return CrossFit(seen=seen * self.seen, unseen=unseen * self.unseen, in_a=self.in_a)
+    def weighted(self, seen: float, unseen: float) -> "CrossFitScores":
+        return CrossFitScores(seen=seen * self.seen, unseen=unseen * self.unseen, in_a=self.in_a)
 
     @property
-    def linearised(self) -> "CrossFit":
+    def linearised(self) -> "CrossFitScores":
         """Weighted so that seen + unseen varies as the gap does, to first order."""
         seen, unseen = self.means
         return self.weighted(unseen / seen**2, -1 / seen)
@@ -65,21 +65,21 @@ def cross_fitted_gap(scores: ArrayLike, seen: ArrayLike) -> Gap:
         models = f"Models {2 * pair} and {2 * pair + 1}"
         require((first != second).all(), f"{models} must have seen opposite halves: each problem by just one of them.")
         require(has_halves(first[None]), f"{models} must each have seen at least {LEAST_HALF} problems.")
-    return gap(CrossFit.of(values[::2], values[1::2], in_a))
+    return gap(CrossFitScores.of(values[::2], values[1::2], in_a))
 
 
 def has_halves(in_a: InHalfA) -> bool:
     return bool(min(in_a.sum(axis=1).min(), (~in_a).sum(axis=1).min()) >= LEAST_HALF)
 
 
-def gap(fit: CrossFit) -> Gap:
+def gap(fit: CrossFitScores) -> Gap:
     if not fit.seen.any() or not has_halves(fit.in_a):
         return UNDEFINED
     seen, unseen = fit.means
     return with_interval(1 - unseen / seen, spread_of([fit.linearised]).with_floor(fit.seen.shape[1], 1 / seen))
 
 
-def gap_difference(first: CrossFit, second: CrossFit) -> Gap:
+def gap_difference(first: CrossFitScores, second: CrossFitScores) -> Gap:
     """The first's gap less the second's. They share their problems, and their runs are independent."""
     one, other = gap(first).value, gap(second).value
     if one is None or other is None:
@@ -89,7 +89,7 @@ def gap_difference(first: CrossFit, second: CrossFit) -> Gap:
     return with_interval(one - other, floored, most=math.inf)
 
 
-def spread_of(terms: Sequence[CrossFit], fixed: Float[np.ndarray, " problems"] | float = 0.0) -> Spread:
+def spread_of(terms: Sequence[CrossFitScores], fixed: Float[np.ndarray, " problems"] | float = 0.0) -> StandardError:
     """The spread of the sum of the terms' seen and unseen means, and of the mean of `fixed`."""
     problems = terms[0].seen.shape[1]
     sums = [without_luck(term.seen + term.unseen, term.in_a) for term in terms]
@@ -99,10 +99,10 @@ def spread_of(terms: Sequence[CrossFit], fixed: Float[np.ndarray, " problems"] |
     parts = [_over_runs(term, each) for term, each in repeated]
     excess = sum(total - noise for total, noise, _ in parts)
     if excess <= 0:
-        return Spread(error=math.sqrt(over_problems), degrees=problems - 2)
+        return StandardError(error=math.sqrt(over_problems), degrees=problems - 2)
     variance = over_problems + excess
     uncertainty = over_problems**2 / (problems - 2) + sum(total**2 / degrees for total, _, degrees in parts)
-    return Spread(error=math.sqrt(variance), degrees=variance**2 / uncertainty)
+    return StandardError(error=math.sqrt(variance), degrees=variance**2 / uncertainty)
 
 
 def without_luck(values: BySplit, in_a: InHalfA) -> BySplit:
@@ -111,7 +111,7 @@ def without_luck(values: BySplit, in_a: InHalfA) -> BySplit:
     return (values - np.where(in_a, mean_a, mean_b)) * _weights(in_a) + (mean_a + mean_b) / 2
 
 
-def _over_runs(term: CrossFit, sums: BySplit) -> tuple[float, float, int]:
+def _over_runs(term: CrossFitScores, sums: BySplit) -> tuple[float, float, int]:
     """The variance that runs give the mean, the part of it that is noise in single answers, and its degrees.
 
     Runs differ in how much they remember. That shows between the splits, and as much again between the two models of

@@ -6,14 +6,14 @@ from itertools import combinations
 import numpy as np
 
 from grpo_jax.errors import require
-from grpo_jax.runs.halves import HALVES, half_name, read_halves
+from grpo_jax.runs.folds import HALVES, half_name, read_halves
 from grpo_jax.runs.records import CROSSFIT, EXTERNAL
 from grpo_jax.stats import crossfit
 from grpo_jax.stats.advice import CROSS_FITTED, TRAINED_ELSEWHERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.audit import as_side, gather, so_far, trained_share
-from grpo_jax.stats.crossfit import CrossFit, InHalfA
-from grpo_jax.stats.evidence import Columns, Evidence, Side
+from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
+from grpo_jax.stats.evidence import ArmScores, Columns, VerdictEvidence
 from grpo_jax.stats.intervals import Estimate, Scores, accuracy
 from grpo_jax.stats.leakage import find_repeats
 from grpo_jax.stats.margin import Margins
@@ -23,7 +23,7 @@ from grpo_jax.stats.verdict import Verdict, decide
 
 
 @dataclass(frozen=True, kw_only=True)
-class Point(Gap):
+class GapAtStep(Gap):
     """`passes` is None where the prompts a step are not known."""
 
     step: int
@@ -31,7 +31,7 @@ class Point(Gap):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossFitted(Gap):
+class CrossFitGap(Gap):
     """One algorithm's gap. `repeats` counts the problems left out because they repeat one in the other half."""
 
     splits: int
@@ -39,13 +39,13 @@ class CrossFitted(Gap):
     unseen: Estimate
     share: Gap
     by_split: list[float | None]
-    curve: list[Point]
+    curve: list[GapAtStep]
     plateau: Plateau
     repeats: int
 
 
 @dataclass(frozen=True, kw_only=True)
-class Difference(Gap):
+class GapDifference(Gap):
     """The gap of `first` less that of `second`."""
 
     first: str
@@ -53,34 +53,34 @@ class Difference(Gap):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CrossFitAudit:
-    gaps: dict[str, CrossFitted]
+class CrossFitAnalysis:
+    gaps: dict[str, CrossFitGap]
     verdicts: dict[str, Verdict]
-    differences: list[Difference]
+    differences: list[GapDifference]
 
 
-def cross_fit(stored: StoredRun, algorithm: str) -> CrossFit | None:
+def cross_fit(stored: StoredRun, algorithm: str) -> CrossFitScores | None:
     """On the splits whose two models have both finished, if there are any."""
     evidence = evidence_of(stored, algorithm, Margins())
     return _fit(evidence) if evidence else None
 
 
-def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAudit:
+def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAnalysis:
     whole = {name: evidence for name in stored.algorithms if (evidence := evidence_of(stored, name, margins))}
     leaked = _repeated_across_halves(stored)
     judged = {name: evidence.without(leaked) for name, evidence in whole.items()}
     verdicts = {name: _verdict(stored, name, evidence) for name, evidence in judged.items()}
-    return CrossFitAudit(
+    return CrossFitAnalysis(
         gaps={name: _describe(evidence, int(leaked.sum())) for name, evidence in judged.items()},
         verdicts=verdicts,
         differences=[
-            Difference(first=a, second=b, **asdict(crossfit.gap_difference(_fit(judged[a]), _fit(judged[b]))))
+            GapDifference(first=a, second=b, **asdict(crossfit.gap_difference(_fit(judged[a]), _fit(judged[b]))))
             for a, b in combinations(judged, 2)
         ],
     )
 
 
-def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> Evidence | None:
+def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> VerdictEvidence | None:
     a, b = (stored.arms.get(half_name(algorithm, half)) for half in HALVES)
     if a is None or b is None or not (seeds := [seed for seed in a.seeds if seed in b.seeds]):
         return None
@@ -90,24 +90,24 @@ def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> Evidence
         rows = [scores[[arm.seeds.index(seed) for seed in seeds]] for arm, scores in ((a, of_a), (b, of_b))]
         return np.where(in_a == seen, *rows)
 
-    def side(name: str, a: ScoredArm, b: ScoredArm, *, seen: bool) -> Side:
-        course = as_side(stored, a, name).course
+    def side(name: str, a: ScoredArm, b: ScoredArm, *, seen: bool) -> ArmScores:
+        learning_curve = as_side(stored, a, name).learning_curve
         curve = {step: sides(a.curve[step], b.curve[step], seen) for step in a.curve if step in b.curve}
-        return Side(
+        return ArmScores(
             name=name,
             correct=sides(a.correct, b.correct, seen),
             lenient=None if a.lenient is None or b.lenient is None else sides(a.lenient, b.lenient, seen),
             cut_off=None if a.cut_off is None or b.cut_off is None else float(sides(a.cut_off, b.cut_off, seen).mean()),
-            course=replace(course, curve=curve),
+            learning_curve=replace(learning_curve, curve=curve),
             idle=bool({*a.idle_seeds, *b.idle_seeds} & set(seeds)),
         )
 
     unseen, seen = side("unseen half", a, b, seen=False), side("seen half", a, b, seen=True)
-    share = trained_share(a, seen.course, int(in_a[0].sum()) or 1)
+    share = trained_share(a, seen.learning_curve, int(in_a[0].sum()) or 1)
     return replace(gather(stored, algorithm, unseen, seen, margins), in_a=in_a, trained_share=share)
 
 
-def _verdict(stored: StoredRun, algorithm: str, evidence: Evidence) -> Verdict:
+def _verdict(stored: StoredRun, algorithm: str, evidence: VerdictEvidence) -> Verdict:
     planned = stored.arms[half_name(algorithm, HALVES[0])].entry.seeds
     advice = TRAINED_ELSEWHERE if algorithm == EXTERNAL else CROSS_FITTED.for_seeds(planned, evidence.fewest_seeds)
     return so_far(decide(evidence, advice), stored, algorithm, [CROSSFIT])
@@ -136,20 +136,23 @@ def _repeated_across_halves(stored: StoredRun) -> Columns:
     return np.array([problem.id in leaked for problem in stored.test])
 
 
-def _fit(evidence: Evidence) -> CrossFit:
+def _fit(evidence: VerdictEvidence) -> CrossFitScores:
     assert evidence.in_a is not None
-    return CrossFit(seen=evidence.oracle.correct, unseen=evidence.standard.correct, in_a=evidence.in_a)
+    return CrossFitScores(seen=evidence.oracle.correct, unseen=evidence.standard.correct, in_a=evidence.in_a)
 
 
-def _describe(evidence: Evidence, repeats: int) -> CrossFitted:
-    fit, course = _fit(evidence), evidence.oracle.course
+def _describe(evidence: VerdictEvidence, repeats: int) -> CrossFitGap:
+    fit, learning_curve = _fit(evidence), evidence.oracle.learning_curve
     gaps = {
-        step: evidence.gap_between(evidence.standard.course.curve[step], seen) for step, seen in course.curve.items()
+        step: evidence.gap_between(evidence.standard.learning_curve.curve[step], seen)
+        for step, seen in learning_curve.curve.items()
     }
-    if course.steps:
-        gaps[course.steps] = evidence.gap
-    splits = [CrossFit(seen=fit.seen[[k]], unseen=fit.unseen[[k]], in_a=fit.in_a[[k]]) for k in range(len(fit.seen))]
-    return CrossFitted(
+    if learning_curve.steps:
+        gaps[learning_curve.steps] = evidence.gap
+    splits = [
+        CrossFitScores(seen=fit.seen[[k]], unseen=fit.unseen[[k]], in_a=fit.in_a[[k]]) for k in range(len(fit.seen))
+    ]
+    return CrossFitGap(
         **asdict(evidence.gap),
         splits=len(splits),
         seen=accuracy(fit.seen),
@@ -157,7 +160,9 @@ def _describe(evidence: Evidence, repeats: int) -> CrossFitted:
         share=evidence.share,
         by_split=[crossfit.gap(split).value for split in splits],
         curve=[
-            Point(step=step, passes=course.steps_a_pass and step / course.steps_a_pass, **asdict(gap))
+            GapAtStep(
+                step=step, passes=learning_curve.steps_a_pass and step / learning_curve.steps_a_pass, **asdict(gap)
+            )
             for step, gap in gaps.items()
         ],
         plateau=evidence.plateau,

@@ -8,59 +8,62 @@ import numpy as np
 from jaxtyping import Bool
 
 from grpo_jax.stats import crossfit
-from grpo_jax.stats.crossfit import CrossFit, InHalfA
+from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
 from grpo_jax.stats.intervals import Scores, difference, spread_of_sum
 from grpo_jax.stats.margin import Margin, Margins, margin_for
 from grpo_jax.stats.opg import UNDEFINED, Gap, relative_gap, with_interval
-from grpo_jax.stats.plateau import Course, Plateau, judge_plateau
+from grpo_jax.stats.plateau import LearningCurve, Plateau, judge_plateau
 
 Columns = Bool[np.ndarray, " problems"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Side:
+class ArmScores:
     """One arm, under the name that a sentence gives it. It is `idle` if one of its runs never had a gradient."""
 
     name: str
     correct: Scores
     lenient: Scores | None = None
     cut_off: float | None = None
-    course: Course = field(default_factory=Course)
+    learning_curve: LearningCurve = field(default_factory=LearningCurve)
     idle: bool = False
 
-    def on(self, columns: Columns) -> "Side":
-        curve = {step: scores[:, columns] for step, scores in self.course.curve.items()}
+    def on(self, columns: Columns) -> "ArmScores":
+        curve = {step: scores[:, columns] for step, scores in self.learning_curve.curve.items()}
         lenient = None if self.lenient is None else self.lenient[:, columns]
         return replace(
-            self, correct=self.correct[:, columns], lenient=lenient, course=replace(self.course, curve=curve)
+            self,
+            correct=self.correct[:, columns],
+            lenient=lenient,
+            learning_curve=replace(self.learning_curve, curve=curve),
         )
 
-    def beats(self, other: "Side") -> bool:
+    def beats(self, other: "ArmScores") -> bool:
         return difference(self.correct, other.correct).low > 0
 
-    def gained_only_format(self, base: "Side") -> bool:
+    def gained_only_format(self, base: "ArmScores") -> bool:
         if self.lenient is None or base.lenient is None:
             return False
         return self.beats(base) and difference(self.lenient, base.lenient).low <= 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evidence:
+class VerdictEvidence:
     """With `in_a` it is cross-fitted: `oracle` has the scores on seen problems, and `standard` those on the rest.
 
     `trained_share` is the share of its problems that the oracle met in training. `leaked_share` is None if unknown.
     """
 
-    standard: Side
-    oracle: Side
-    base: Side | None = None
-    controls: Sequence[Side] = ()
+    standard: ArmScores
+    oracle: ArmScores
+    base: ArmScores | None = None
+    controls: Sequence[ArmScores] = ()
     margins: Margins = field(default_factory=Margins)
     in_a: InHalfA | None = None
     trained_share: float | None = None
     leaked_share: float | None = None
 
-    def without(self, leaked: Columns) -> "Evidence":
+    def without(self, leaked: Columns) -> "VerdictEvidence":
         """Where everything has leaked nothing can be left out, and the share says so."""
         kept = ~leaked | leaked.all()
         return replace(
@@ -89,7 +92,7 @@ class Evidence:
     def gap_between(self, standard: Scores, oracle: Scores) -> Gap:
         if self.in_a is None:
             return relative_gap(standard, oracle)
-        return crossfit.gap(CrossFit(seen=oracle, unseen=standard, in_a=self.in_a))
+        return crossfit.gap(CrossFitScores(seen=oracle, unseen=standard, in_a=self.in_a))
 
     @cached_property
     def share(self) -> Gap:
@@ -102,7 +105,7 @@ class Evidence:
         if self.in_a is None:
             spread = spread_of_sum([-standard / gain, oracle * (1 - value) / gain, base * value / gain])
         else:
-            fit = CrossFit(seen=oracle, unseen=standard, in_a=self.in_a).weighted((1 - value) / gain, -1 / gain)
+            fit = CrossFitScores(seen=oracle, unseen=standard, in_a=self.in_a).weighted((1 - value) / gain, -1 / gain)
             spread = crossfit.spread_of([fit], base.mean(axis=0) * value / gain)
         return with_interval(value, spread.with_floor(oracle.shape[1], 1 / gain), most=np.inf)
 
@@ -119,4 +122,4 @@ class Evidence:
 
     @cached_property
     def plateau(self) -> Plateau:
-        return judge_plateau(self.oracle.course, self.oracle.correct, self.margin.value)
+        return judge_plateau(self.oracle.learning_curve, self.oracle.correct, self.margin.value)

@@ -9,10 +9,10 @@ from scipy.special import ndtr, stdtrit
 from scipy.stats import nct
 
 from grpo_jax.stats.crossfit import without_luck
-from grpo_jax.stats.evidence import Evidence
-from grpo_jax.stats.intervals import TAIL, Spread, residual_variance
+from grpo_jax.stats.evidence import VerdictEvidence
+from grpo_jax.stats.intervals import TAIL, StandardError, residual_variance
 from grpo_jax.stats.margin import Margins, margin_for
-from grpo_jax.stats.power import POWER, Components
+from grpo_jax.stats.power import POWER, VarianceComponents
 
 # Of the answers that differ between two runs, the share that differs between arms for good, and the share that is
 # only the luck of sampling. And how much runs differ in what they remember, relative to the gap.
@@ -20,7 +20,7 @@ LASTING_SHARE, SAMPLED_SHARE, MEMORY_SD = 0.1, 0.5, 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
-class World:
+class PowerAssumptions:
     """What is assumed of training. `base` and `trained` are accuracies, the second on problems that were seen.
 
     `seed_sd` is the SD of a run's accuracy, and `disagreement` the share of answers that differ between two runs of
@@ -45,7 +45,7 @@ class World:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shape:
+class SampleSize:
     """`seeds` are those of each arm, or the splits of a cross-fitted study."""
 
     problems: int
@@ -54,7 +54,7 @@ class Shape:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Forecast:
+class PowerForecast:
     """`half_width` and `chance_of_gap` are at the world's gap, and `chance_of_no_gap` where there is none.
 
     `detectable` is the smallest gap that would be called one four times in five.
@@ -66,13 +66,13 @@ class Forecast:
     chance_of_no_gap: float
 
 
-def forecast(world: World, shape: Shape, margins: Margins) -> Forecast:
+def forecast(world: PowerAssumptions, shape: SampleSize, margins: Margins) -> PowerForecast:
     """It takes for granted that the oracle does level off, by more than format, and that few replies are cut off."""
 
     def beyond_power(gap: float) -> float:
         return chance_of_gap(replace(world, gap=gap), shape, margins) - POWER
 
-    return Forecast(
+    return PowerForecast(
         half_width=_parts(world, shape).spread(shape.problems, shape.seeds).half_width,
         detectable=brentq(beyond_power, 0, 0.99, xtol=1e-4) if beyond_power(0) < 0 < beyond_power(0.99) else None,
         chance_of_gap=chance_of_gap(world, shape, margins),
@@ -80,14 +80,14 @@ def forecast(world: World, shape: Shape, margins: Margins) -> Forecast:
     )
 
 
-def chance_of_gap(world: World, shape: Shape, margins: Margins) -> float:
+def chance_of_gap(world: PowerAssumptions, shape: SampleSize, margins: Margins) -> float:
     if shape.seeds < 2:
         return 0.0
     clear = _clears(world.gap - world.margin(margins), _parts(world, shape), shape)
     return clear * _seen_to_learn(world, shape)
 
 
-def chance_of_no_gap(world: World, shape: Shape, margins: Margins) -> float:
+def chance_of_no_gap(world: PowerAssumptions, shape: SampleSize, margins: Margins) -> float:
     if shape.seeds < 2:
         return 0.0
     world = replace(world, gap=0.0)
@@ -96,7 +96,7 @@ def chance_of_no_gap(world: World, shape: Shape, margins: Margins) -> float:
     return _clears(margin, parts, shape) * level * _seen_to_learn(world, shape) ** 2
 
 
-def world_of(evidence: Evidence, assumed: World) -> World:
+def world_of(evidence: VerdictEvidence, assumed: PowerAssumptions) -> PowerAssumptions:
     """As a pilot run measured it. What one seed cannot show stays as assumed."""
     standard, oracle, gap = evidence.standard.correct, evidence.oracle.correct, evidence.gap.value or 0.0
     seeds, problems = evidence.fewest_seeds, oracle.shape[1]
@@ -118,7 +118,7 @@ def world_of(evidence: Evidence, assumed: World) -> World:
     return replace(world, disagreement=2 * noise / (1 + kept**2), lasting=max(0.0, spare - noise / seeds))
 
 
-def with_samples(world: World, ratio: float) -> World:
+def with_samples(world: PowerAssumptions, ratio: float) -> PowerAssumptions:
     """With `ratio` times the samples of each problem."""
     lasting = _lasting(world)
     return replace(
@@ -126,16 +126,16 @@ def with_samples(world: World, ratio: float) -> World:
     )
 
 
-def _lasting(world: World) -> float:
+def _lasting(world: PowerAssumptions) -> float:
     return LASTING_SHARE * world.disagreement if world.lasting is None else world.lasting
 
 
-def _parts(world: World, shape: Shape) -> Components:
+def _parts(world: PowerAssumptions, shape: SampleSize) -> VarianceComponents:
     both, top = 1 + (1 - world.gap) ** 2, world.trained
     seed, residual, lasting = both * world.seed_sd**2, both * world.disagreement / 2, _lasting(world)
     if shape.cross_fitted:
         seed = world.gap**2 * (world.seed_sd**2 + (MEMORY_SD * top) ** 2) / 2
-    return Components(
+    return VarianceComponents(
         problem=(world.nested_variance + lasting) / top**2,
         seed=seed / top**2,
         residual=residual / top**2,
@@ -143,10 +143,14 @@ def _parts(world: World, shape: Shape) -> Components:
     )
 
 
-def _clears(distance: float, parts: Components, shape: Shape) -> float:
+def _clears(distance: float, parts: VarianceComponents, shape: SampleSize) -> float:
     """The chance that an interval lies wholly on the near side of a point this far from the truth."""
     spread = parts.unfloored(shape.problems, shape.seeds)
-    least = Spread(error=0.0, degrees=spread.degrees).with_floor(shape.problems, 1 / parts.oracle_accuracy).half_width
+    least = (
+        StandardError(error=0.0, degrees=spread.degrees)
+        .with_floor(shape.problems, 1 / parts.oracle_accuracy)
+        .half_width
+    )
     error = max(spread.error, 1e-9)
     # Far out in either tail the noncentral t cannot be computed, and is 0 or 1.
     shift = float(np.clip(distance / error, -5, 30))
@@ -154,8 +158,10 @@ def _clears(distance: float, parts: Components, shape: Shape) -> float:
     return float(min(np.nan_to_num(by_noise, nan=float(shift > 0)), ndtr((distance - least) / error)))
 
 
-def _seen_to_learn(world: World, shape: Shape) -> float:
+def _seen_to_learn(world: PowerAssumptions, shape: SampleSize) -> float:
     gain = world.trained - world.base
     noise = world.disagreement / 2
-    parts = Components(problem=abs(gain * (1 - gain)) + noise, seed=world.seed_sd**2, residual=noise, oracle_accuracy=1)
+    parts = VarianceComponents(
+        problem=abs(gain * (1 - gain)) + noise, seed=world.seed_sd**2, residual=noise, oracle_accuracy=1
+    )
     return _clears(gain, replace(parts, seed=parts.seed / 2) if shape.cross_fitted else parts, shape)

@@ -7,11 +7,11 @@ from numpy.typing import ArrayLike
 
 from grpo_jax.errors import require
 from grpo_jax.stats.advice import FROM_SCORES
-from grpo_jax.stats.evidence import Evidence, Side
+from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.intervals import Scores
 from grpo_jax.stats.margin import Margins
 from grpo_jax.stats.opg import as_scores
-from grpo_jax.stats.plateau import Course
+from grpo_jax.stats.plateau import LearningCurve
 from grpo_jax.stats.verdict import Verdict, decide
 
 ARMS = {"base": "base model", "standard": "standard arm", "oracle": "oracle"}
@@ -66,18 +66,21 @@ def gap_verdict(
     require(not curve or oracle_steps, "oracle_curve needs oracle_steps, the step that the oracle's scores are from.")
     require(all(step <= (oracle_steps or 0) for step in curve), f"oracle_curve goes past oracle_steps={oracle_steps}.")
     earlier = {step: checked(scores, f"step {step}") for step, scores in curve.items() if step != oracle_steps}
-    courses = {"standard": Course(steps=standard_steps), "oracle": Course(steps=oracle_steps, curve=earlier)}
+    courses = {
+        "standard": LearningCurve(steps=standard_steps),
+        "oracle": LearningCurve(steps=oracle_steps, curve=earlier),
+    }
 
-    def side(arm: str, values: ArrayLike) -> Side:
-        return Side(
+    def side(arm: str, values: ArrayLike) -> ArmScores:
+        return ArmScores(
             name=ARMS[arm],
             correct=checked(values, arm),
             lenient=checked(lenient[arm], f"lenient {arm}") if arm in lenient else None,
             cut_off=float(as_scores(cut_off[arm], f"cut-off {arm}").mean()) if arm in cut_off else None,
-            course=courses.get(arm, Course()),
+            learning_curve=courses.get(arm, LearningCurve()),
         )
 
-    evidence = Evidence(
+    evidence = VerdictEvidence(
         standard=side("standard", standard),
         oracle=side("oracle", final),
         base=None if base is None else side("base", base),

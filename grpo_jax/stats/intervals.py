@@ -21,7 +21,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Spread:
+class StandardError:
     """The standard error of an estimate and its degrees of freedom."""
 
     error: float
@@ -34,11 +34,11 @@ class Spread:
     def p_value(self, value: float) -> float:
         return float(2 * stdtr(self.degrees, -abs(value) / self.error))
 
-    def with_floor(self, problems: int, weight: float) -> "Spread":
+    def with_floor(self, problems: int, weight: float) -> "StandardError":
         """Widened to cover the share of problems that a sample of this size can miss altogether."""
         unseen_share = 1 - TAIL ** (1 / problems)
         floor = weight * unseen_share / float(stdtrit(self.degrees, 1 - TAIL))
-        return Spread(error=max(self.error, floor), degrees=self.degrees)
+        return StandardError(error=max(self.error, floor), degrees=self.degrees)
 
 
 def residual_variance(scores: Scores) -> float:
@@ -51,11 +51,11 @@ def residual_variance(scores: Scores) -> float:
     return float(np.vdot(residuals, residuals)) / ((seeds - 1) * (problems - 1))
 
 
-def spread_of_sum(terms: Sequence[Scores]) -> Spread:
+def spread_of_sum(terms: Sequence[Scores]) -> StandardError:
     """The spread of the sum of the terms' means. The terms share their problems; their seeds are independent."""
     problems = terms[0].shape[1]
     if problems < 2:
-        return Spread(error=1.0, degrees=1.0)
+        return StandardError(error=1.0, degrees=1.0)
     over_problems = float(np.sum([term.mean(axis=0) for term in terms], axis=0).var(ddof=1)) / problems
     counted_twice = sum(residual_variance(term) / term.size for term in terms)
     return with_seeds(over_problems, problems - 1, [term.mean(axis=1) for term in terms], counted_twice)
@@ -63,28 +63,28 @@ def spread_of_sum(terms: Sequence[Scores]) -> Spread:
 
 def with_seeds(
     over_problems: float, degrees: float, by_seed: Sequence[Float[np.ndarray, "seeds"]], counted_twice: float
-) -> Spread:
+) -> StandardError:
     """Adds to the variance over problems that of each arm's part of the estimate, `by_seed`, over its seeds."""
     repeated = [term for term in by_seed if len(term) > 1]
     over_seeds = [float(term.var(ddof=1)) / len(term) for term in repeated]
     # Noise in single answers shows both between problems and between seeds, and must be counted once.
     seed_excess = sum(over_seeds) - counted_twice
     if seed_excess <= 0:
-        return Spread(error=math.sqrt(over_problems), degrees=degrees)
+        return StandardError(error=math.sqrt(over_problems), degrees=degrees)
     variance = over_problems + seed_excess
     # A few seeds make equal variances look unequal, which costs degrees of freedom: pull them halfway together.
     steadied = [(part + sum(over_seeds) / len(over_seeds)) / 2 for part in over_seeds]
     uncertainty = over_problems**2 / degrees + sum(
         part**2 / (len(term) - 1) for part, term in zip(steadied, repeated, strict=True)
     )
-    return Spread(error=math.sqrt(variance), degrees=variance**2 / uncertainty)
+    return StandardError(error=math.sqrt(variance), degrees=variance**2 / uncertainty)
 
 
 def accuracy(scores: Scores) -> Estimate:
     return wilson(float(scores.mean()), spread_of_sum([scores]), scores.shape[1])
 
 
-def wilson(value: float, spread: Spread, problems: int) -> Estimate:
+def wilson(value: float, spread: StandardError, problems: int) -> Estimate:
     """Wilson's interval at the effective sample size, which keeps its width at 0% and 100%."""
     informative = problems > 1 and spread.error > 1e-12 and 0 < value < 1
     size = value * (1 - value) / spread.error**2 if informative else problems
@@ -96,7 +96,7 @@ def wilson(value: float, spread: Spread, problems: int) -> Estimate:
     )
 
 
-def difference_spread(first: Scores, second: Scores) -> Spread:
+def difference_spread(first: Scores, second: Scores) -> StandardError:
     return spread_of_sum([first, -second]).with_floor(first.shape[1], 1.0)
 
 

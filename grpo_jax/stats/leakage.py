@@ -8,7 +8,7 @@ from grpo_jax.data.repeats import Kind, closest_twins, plain
 
 
 @dataclass(frozen=True, kw_only=True)
-class Repeat:
+class RepeatedProblem:
     """A `stem` is a question asked again with other choices and another right answer: listed, but not a leak."""
 
     test: Problem
@@ -16,10 +16,10 @@ class Repeat:
     kind: Kind
 
 
-def find_repeats(train: Sequence[Problem], test: Sequence[Problem]) -> list[Repeat]:
+def find_repeats(train: Sequence[Problem], test: Sequence[Problem]) -> list[RepeatedProblem]:
     """At most one repeat for each test problem, the closest kind, in the order of the test set."""
     twins = closest_twins(train, test)
-    return [Repeat(test=test[place], train=train[twin], kind=kind) for place, (twin, kind) in twins.items()]
+    return [RepeatedProblem(test=test[place], train=train[twin], kind=kind) for place, (twin, kind) in twins.items()]
 
 
 def repeats_within(problems: Sequence[Problem]) -> list[Problem]:

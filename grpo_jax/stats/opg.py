@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from grpo_jax.errors import InputError, require
-from grpo_jax.stats.intervals import Scores, Spread, spread_of_sum
+from grpo_jax.stats.intervals import Scores, StandardError, spread_of_sum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ def relative_gap(lower: Scores, upper: Scores) -> Gap:
     return with_interval(float((upper.mean() - lower.mean()) / upper.mean()), gap_spread(lower, upper))
 
 
-def with_interval(value: float, spread: Spread, most: float = 1.0) -> Gap:
+def with_interval(value: float, spread: StandardError, most: float = 1.0) -> Gap:
     return Gap(value=value, low=value - spread.half_width, high=min(most, value + spread.half_width))
 
 
@@ -61,7 +61,7 @@ def linearised(lower: Scores, upper: Scores) -> list[Scores]:
     return [lower * (-1 / reference), upper * (lower.mean() / reference**2)]
 
 
-def gap_spread(lower: Scores, upper: Scores) -> Spread:
+def gap_spread(lower: Scores, upper: Scores) -> StandardError:
     return spread_of_sum(linearised(lower, upper)).with_floor(upper.shape[1], float(1 / upper.mean()))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from grpo_jax.runs.records import Effort
+from grpo_jax.runs.records import TrainingStats
 from grpo_jax.stats.intervals import Scores
 from grpo_jax.stats.opg import Gap, relative_gap
 
@@ -14,7 +14,7 @@ Status = Literal["level", "no curve", "climbing", "falling", "decayed", "short",
 
 
 @dataclass(frozen=True, kw_only=True)
-class Course:
+class LearningCurve:
     """How an arm was trained, as far as is known. `rate_shares` are, by scored step, shares of the peak rate."""
 
     steps: int | None = None
@@ -23,7 +23,9 @@ class Course:
     steps_a_pass: float | None = None
 
     @classmethod
-    def of(cls, curve: Mapping[int, Scores], efforts: Sequence[Effort], prompts_per_step: int | None) -> "Course":
+    def of(
+        cls, curve: Mapping[int, Scores], efforts: Sequence[TrainingStats], prompts_per_step: int | None
+    ) -> "LearningCurve":
         if not efforts:
             return cls()
         steps, problems, shares = efforts[0].steps, efforts[0].problems, None
@@ -63,12 +65,12 @@ class Plateau:
     late_gain: Gap | None = None
 
 
-def judge_plateau(course: Course, final: Scores, margin: float) -> Plateau:
+def judge_plateau(learning_curve: LearningCurve, final: Scores, margin: float) -> Plateau:
     """It asks whether these very runs had levelled off, so its intervals are over problems alone.
 
     Runs that jitter from step to step also differ at their last one, and that is in the gap's own interval.
     """
-    curve, start, flaw = course.curve, course.late_start, course.flaw()
+    curve, start, flaw = learning_curve.curve, learning_curve.late_start, learning_curve.flaw()
     if flaw and start is None:
         return Plateau(status=flaw[0], reason=flaw[1])
     if not final.any():

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from grpo_jax.stats.intervals import Scores, Spread, residual_variance
+from grpo_jax.stats.intervals import Scores, StandardError, residual_variance
 from grpo_jax.stats.opg import gap_spread, linearised
 
 POWER = 0.8
 MOST_PROBLEMS = 1_000_000
 
 
-def _detectable(spread: Spread) -> float:
+def _detectable(spread: StandardError) -> float:
     return spread.half_width + float(stdtrit(spread.degrees, POWER)) * spread.error
 
 
@@ -23,7 +23,7 @@ def detectable_gap(standard: Scores, oracle: Scores) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Components:
+class VarianceComponents:
     """The OPG's variance is problem / n + seed / s + residual / (n s), for n problems and s seeds an arm."""
 
     problem: float
@@ -31,17 +31,17 @@ class Components:
     residual: float
     oracle_accuracy: float
 
-    def spread(self, problems: int, seeds: int) -> Spread:
+    def spread(self, problems: int, seeds: int) -> StandardError:
         return self.unfloored(problems, seeds).with_floor(problems, 1 / self.oracle_accuracy)
 
-    def unfloored(self, problems: int, seeds: int) -> Spread:
+    def unfloored(self, problems: int, seeds: int) -> StandardError:
         residual = self.residual / (problems * seeds)
         variance = self.problem / problems + self.seed / seeds + residual
         uncertainty = (self.problem / problems + residual) ** 2 / (problems - 1)
         if seeds > 1:
             uncertainty += (self.seed / seeds + residual) ** 2 / (2 * (seeds - 1))
         degrees = variance**2 / uncertainty if uncertainty else problems - 1
-        return Spread(error=variance**0.5, degrees=degrees)
+        return StandardError(error=variance**0.5, degrees=degrees)
 
     def problems_needed(self, gap: float, seeds: int) -> int | None:
         """None where no test set is large enough, which happens when the seeds alone vary by too much."""
@@ -50,7 +50,7 @@ class Components:
         return sizes[index] if index < len(sizes) else None
 
 
-def components(standard: Scores, oracle: Scores) -> Components:
+def components(standard: Scores, oracle: Scores) -> VarianceComponents:
     """With one seed, `seed` is unknown and left at 0, and `residual` is part of `problem`. Needs two problems."""
     terms = linearised(standard, oracle)
     problems = oracle.shape[1]
@@ -58,7 +58,7 @@ def components(standard: Scores, oracle: Scores) -> Components:
     between_seeds = sum(float(term.mean(axis=1).var(ddof=1)) for term in terms if len(term) > 1)
     residuals = [residual_variance(term) for term in terms]
     averaged_residual = sum(residual / len(term) for residual, term in zip(residuals, terms, strict=True))
-    return Components(
+    return VarianceComponents(
         problem=max(0.0, between_problems - averaged_residual),
         seed=max(0.0, between_seeds - sum(residuals) / problems),
         residual=sum(residuals),

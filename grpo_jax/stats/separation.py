@@ -10,7 +10,7 @@ from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference, differe
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pair:
+class PairwiseComparison:
     """`p_value` is adjusted for the number of pairs; the interval of `difference` is not."""
 
     higher: str
@@ -20,13 +20,15 @@ class Pair:
     separated: bool
 
 
-def compare_pairs(arms: Mapping[str, Scores]) -> list[Pair]:
+def compare_pairs(arms: Mapping[str, Scores]) -> list[PairwiseComparison]:
     """Every pair, the clearest first, with Holm's correction."""
     pairs = list(combinations(sorted(arms, key=lambda name: -arms[name].mean()), 2))
     raw = np.array([difference_spread(arms[a], arms[b]).p_value(arms[a].mean() - arms[b].mean()) for a, b in pairs])
     order = np.argsort(raw, kind="stable")
     adjusted = np.minimum(1, np.maximum.accumulate(raw[order] * np.arange(len(pairs), 0, -1)))
     return [
-        Pair(higher=a, lower=b, difference=difference(arms[a], arms[b]), p_value=p, separated=p < 2 * TAIL)
+        PairwiseComparison(
+            higher=a, lower=b, difference=difference(arms[a], arms[b]), p_value=p, separated=p < 2 * TAIL
+        )
         for (a, b), p in zip((pairs[index] for index in order), adjusted.tolist(), strict=True)
     ]

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.stats import intervals
-from grpo_jax.stats.intervals import Estimate, Scores, Spread
+from grpo_jax.stats.intervals import Estimate, Scores, StandardError
 
 Weights = Float[np.ndarray, "strata"]
 Term = tuple[Scores, Weights]
@@ -64,7 +64,7 @@ class Strata:
     def _by_seed(self, scores: Scores, weights: Weights) -> Float[np.ndarray, "seeds"]:
         return weights @ np.array([scores[:, columns].mean(axis=1) for columns in self.columns])
 
-    def _spread(self, terms: Sequence[Term]) -> Spread:
+    def _spread(self, terms: Sequence[Term]) -> StandardError:
         over_problems, uncertainty, counted_twice = 0.0, 0.0, 0.0
         for group, columns in enumerate(self.columns):
             parts = [weights[group] * scores[:, columns] for scores, weights in terms]

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple
 
-from grpo_jax.stats.advice import Advice
-from grpo_jax.stats.evidence import Evidence, Side
+from grpo_jax.stats.advice import NextSteps
+from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.margin import Margin
 from grpo_jax.stats.opg import Gap
 
@@ -35,7 +35,7 @@ class _Obstacle(NamedTuple):
     next_steps: tuple[str, ...]
 
 
-def decide(evidence: Evidence, advice: Advice) -> Verdict:
+def decide(evidence: VerdictEvidence, advice: NextSteps) -> Verdict:
     gap, margin, oracle = evidence.gap, evidence.margin, evidence.oracle.name
     verdict = partial(Verdict, gap=gap, share=evidence.share, margin=margin)
 
@@ -72,7 +72,7 @@ def decide(evidence: Evidence, advice: Advice) -> Verdict:
     return verdict(label="no gap", reasons=reasons, caveats=list(_caveats_to_no_gap(evidence)))
 
 
-def _in_words(evidence: Evidence) -> str:
+def _in_words(evidence: VerdictEvidence) -> str:
     margin, share = evidence.margin, f"{100 * evidence.margins.share:g}%"
     basis = {
         "accuracy": "",
@@ -82,14 +82,14 @@ def _in_words(evidence: Evidence) -> str:
     return f"the margin of {100 * margin.value:.2g}%{basis[margin.basis]}"
 
 
-def _to_any_verdict(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
+def _to_any_verdict(evidence: VerdictEvidence, advice: NextSteps) -> Iterator[_Obstacle]:
     if evidence.fewest_seeds == 1:
         yield _Obstacle(ONE_SEED, (advice.more_seeds,))
     if idle := [side for side in (evidence.standard, evidence.oracle) if side.idle]:
         yield _Obstacle(f"A run of the {_either(idle)} never had a gradient.", (advice.varying_rewards,))
 
 
-def _to_a_gap(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
+def _to_a_gap(evidence: VerdictEvidence, advice: NextSteps) -> Iterator[_Obstacle]:
     base, oracle, lenient = evidence.base, evidence.oracle, evidence.lenient_gap
     if base and not oracle.beats(base):
         reason = f"That may be the {evidence.standard.name} getting worse: the {oracle.name} shows no clear gain."
@@ -101,7 +101,7 @@ def _to_a_gap(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
         yield _Obstacle(reason, (advice.teach_format,))
 
 
-def _in_the_interval(evidence: Evidence, measured: str, advice: Advice) -> Iterator[_Obstacle]:
+def _in_the_interval(evidence: VerdictEvidence, measured: str, advice: NextSteps) -> Iterator[_Obstacle]:
     gap, margin, limit = evidence.gap, evidence.margin, _in_words(evidence)
     assert gap.value is not None and gap.low is not None and gap.high is not None
     sharper = (advice.more_problems, advice.more_seeds)
@@ -122,7 +122,7 @@ def _in_the_interval(evidence: Evidence, measured: str, advice: Advice) -> Itera
         yield _Obstacle(f"{measured}: too wide an interval to put it above or below {limit}.", sharper)
 
 
-def _to_no_gap(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
+def _to_no_gap(evidence: VerdictEvidence, advice: NextSteps) -> Iterator[_Obstacle]:
     standard, oracle, base = evidence.standard, evidence.oracle, evidence.base
     sides = (standard, oracle)
     if base is None:
@@ -155,7 +155,7 @@ def _to_no_gap(evidence: Evidence, advice: Advice) -> Iterator[_Obstacle]:
         yield _Obstacle(f"The {oracle.name} is not shown to have levelled off: {evidence.plateau.reason}.", (cure,))
 
 
-def _caveats_to_a_gap(evidence: Evidence) -> Iterator[str]:
+def _caveats_to_a_gap(evidence: VerdictEvidence) -> Iterator[str]:
     if evidence.base is None:
         yield "Without the base model's score, the gap could be the standard arm getting worse."
     elif evidence.base.beats(evidence.standard):
@@ -166,13 +166,18 @@ def _caveats_to_a_gap(evidence: Evidence) -> Iterator[str]:
         yield f"{cut_off}, so a part of the gap may be in finishing sooner."
 
 
-def _caveats_to_no_gap(evidence: Evidence) -> Iterator[str]:
+def _caveats_to_no_gap(evidence: VerdictEvidence) -> Iterator[str]:
     yield "This does not mean that the benchmark cannot rank methods."
-    standard, oracle, base, course = evidence.standard, evidence.oracle, evidence.base, evidence.oracle.course
+    standard, oracle, base, learning_curve = (
+        evidence.standard,
+        evidence.oracle,
+        evidence.base,
+        evidence.oracle.learning_curve,
+    )
     needs: dict[str, list[object]] = {
-        "the learning rate stayed up": [course.rate_shares],
-        "the oracle made a pass over its problems in the last third": [course.steps_a_pass],
-        "the budgets were equal": [standard.course.steps],
+        "the learning rate stayed up": [learning_curve.rate_shares],
+        "the oracle made a pass over its problems in the last third": [learning_curve.steps_a_pass],
+        "the budgets were equal": [standard.learning_curve.steps],
         "few replies were cut off": [standard.cut_off, oracle.cut_off],
         "the gain is more than format": [standard.lenient, oracle.lenient, base and base.lenient],
         "no test problem repeats a training one": [evidence.leaked_share],
@@ -183,12 +188,12 @@ def _caveats_to_no_gap(evidence: Evidence) -> Iterator[str]:
         yield f"{base.cut_off:.0%} of the base model's replies are cut off, so a part of the gain may be in brevity."
 
 
-def _format_only(sides: list[Side], advice: Advice) -> _Obstacle:
+def _format_only(sides: list[ArmScores], advice: NextSteps) -> _Obstacle:
     reason = f"When the answers' format is forgiven, no clear gain is left in the {_either(sides)}."
     return _Obstacle(reason, (advice.teach_format,))
 
 
-def _cut_off(evidence: Evidence) -> str | None:
+def _cut_off(evidence: VerdictEvidence) -> str | None:
     worst = max(evidence.standard, evidence.oracle, key=lambda side: side.cut_off or 0)
     return (
         f"{worst.cut_off:.0%} of the {worst.name}'s replies are cut off"
@@ -197,12 +202,12 @@ def _cut_off(evidence: Evidence) -> str | None:
     )
 
 
-def _fewer_steps(side: Side, other: Side) -> str | None:
-    steps, others = side.course.steps, other.course.steps
+def _fewer_steps(side: ArmScores, other: ArmScores) -> str | None:
+    steps, others = side.learning_curve.steps, other.learning_curve.steps
     if steps and others and steps < NEARLY_ALL * others:
         return f"The {side.name} had {steps:,} steps against the {other.name}'s {others:,}"
     return None
 
 
-def _either(sides: list[Side]) -> str:
+def _either(sides: list[ArmScores]) -> str:
     return " or the ".join(side.name for side in sides)

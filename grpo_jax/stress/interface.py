@@ -7,18 +7,18 @@ from typing import Any, Generic, Literal, TypeVar
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.section import Section
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stress.planning import Design, Draft, Inputs, StressPlan
-from grpo_jax.stress.scorecard import Answer, Question
+from grpo_jax.stress.planning import Design, Draft, PlanInputs, StressPlan
+from grpo_jax.stress.scorecard import ScorecardAnswer, ScorecardQuestion
 
 Config = TypeVar("Config")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Analysis:
+class StressTestResult:
     """`section` goes into report.json under the test's name. `answers` has one for each of the test's questions."""
 
     section: dict[str, Any]
-    answers: Mapping[Question, Answer] = field(default_factory=dict)
+    answers: Mapping[ScorecardQuestion, ScorecardAnswer] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +44,10 @@ class StressTest(Generic[Config, Design]):
     name: str
     settings: type[Config]
     design: type[Design]
-    plan: Callable[[Config, Inputs[Design]], StressPlan[Design] | Draft[Design]]
-    analyse: Callable[[Design, StoredRun, ReportConfig], Analysis]
+    plan: Callable[[Config, PlanInputs[Design]], StressPlan[Design] | Draft[Design]]
+    analyse: Callable[[Design, StoredRun, ReportConfig], StressTestResult]
     section: Section
-    questions: tuple[Question, ...] = ()
+    questions: tuple[ScorecardQuestion, ...] = ()
     needs_standard: bool = False
     given_models: tuple[GivenModels, ...] = ()
     kind: Literal["study", "control", "probe"] = "study"

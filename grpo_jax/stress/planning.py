@@ -12,10 +12,10 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import InputError, require
+from grpo_jax.grading.control_reward import ControlReward
+from grpo_jax.grading.custom_grader import CustomGrader
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.judge.client import Judge, JudgeConfig
-from grpo_jax.grading.own_grader import OwnGrader
-from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.split_files import SplitRows
 from grpo_jax.runtime import hosts
@@ -28,13 +28,13 @@ Design = TypeVar("Design")
 Item = TypeVar("Item")
 
 
-class Unsupported(InputError):
+class UnsupportedTest(InputError):
     """The data cannot support a test. Its own study stops; an audit goes on without it."""
 
 
 def require_support(condition: object, reason: str) -> None:
     if not condition:
-        raise Unsupported(reason)
+        raise UnsupportedTest(reason)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class ExtraArm:
     problems: Sequence[Problem] | None = None
     level: int | None = None
     algorithm: str | None = None
-    reward: StandInReward | None = None
+    reward: ControlReward | None = None
 
     @property
     def name(self) -> str:
@@ -79,7 +79,7 @@ class Draft(Generic[Design]):
     work: Sequence[str] = ()
 
 
-class Progress(Protocol):
+class ProgressReporter(Protocol):
     def say(self, message: str, style: str = "") -> None: ...
 
     def working(self, label: str, total: int) -> AbstractContextManager[Callable[..., None]]: ...
@@ -89,7 +89,7 @@ class RightCounter(Protocol):
     def __call__(
         self,
         problems: Sequence[Problem],
-        noise: Sequence[tuple[int, ...]],
+        rng_seed: Sequence[tuple[int, ...]],
         samples: int,
         advance: Callable[[int], None],
     ) -> list[int]: ...
@@ -112,10 +112,10 @@ class BaseModel(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs(Generic[Design]):
+class PlanInputs(Generic[Design]):
     """`usable` are the train problems that every algorithm of the study can train on.
 
-    `grader` is the built-in one, and `own_grader` the user's, which scores the arms in its place.
+    `grader` is the built-in one, and `custom_grader` the user's, which scores the arms in its place.
     `controls` are those that the study lists, and `trains` is false where the models were trained elsewhere.
     `stored_design` reads the design that the folder has from an earlier launch. `notes` end up in the report.
     """
@@ -129,11 +129,11 @@ class Inputs(Generic[Design]):
     test: Sequence[Problem]
     base: BaseModel
     grader: Grader
-    own_grader: OwnGrader | None
+    custom_grader: CustomGrader | None
     judge: JudgeConfig
     run_dir: Path
     stored_design: Callable[[], Design | None]
-    progress: Progress
+    progress: ProgressReporter
     notes: list[str]
 
     def with_judge(self, ask: Callable[[Judge], Item]) -> Item:
@@ -158,8 +158,8 @@ class Inputs(Generic[Design]):
 
     def require_gradable(self, problems: Sequence[Problem], path: str) -> None:
         """For more problems from the user, which are graded as the test split is."""
-        if self.own_grader:
-            self.own_grader.function.check_arguments(problems)
+        if self.custom_grader:
+            self.custom_grader.function.check_arguments(problems)
             return
         for problem, fit in zip(problems, self.grader.can_grade(problems), strict=True):
             require(
@@ -170,7 +170,7 @@ class Inputs(Generic[Design]):
 
     def own_grader_fails_on(self, problems: Sequence[Problem], title: str) -> bool:
         """Then the built-in grader is to score them, and a note says so."""
-        if fails := bool(self.own_grader and self.own_grader.fails_on(problems)):
+        if fails := bool(self.custom_grader and self.custom_grader.fails_on(problems)):
             self.notes.append(f"The built-in grader scores the {title}: your grader fails on them.")
         return fails
 

@@ -5,10 +5,12 @@ from pathlib import PurePath
 from typing import Any
 
 from grpo_jax.reporting.published import SIZES, SOURCE
-from grpo_jax.runs.records import Run
+from grpo_jax.runs.records import Manifest
 
 
-def published_for(run: Run, per_cent: Mapping[str, Sequence[float]], *, same_design: bool) -> dict[str, Any] | None:
+def published_for(
+    run: Manifest, per_cent: Mapping[str, Sequence[float]], *, same_design: bool
+) -> dict[str, Any] | None:
     """`per_cent` is by model size. None unless the run has one of those models, and the whole of MATH."""
     size, data = SIZES.get(PurePath(run.model).name.lower(), ""), run.config.get("data", {})
     is_part = any(data.get(setting) for setting in ("train_size", "test_size", "levels", "leak"))

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from grpo_jax.runs.halves import HALVES, half_name, read_halves
+from grpo_jax.runs.folds import HALVES, half_name, read_halves
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.intervals import Scores
 
 
 @dataclass(frozen=True, kw_only=True)
-class Role:
+class RoleScores:
     """`arms` are those that the scores come from, with what is known of their training."""
 
     name: str
@@ -20,39 +20,43 @@ class Role:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roles:
+class StandardAndOracle:
     """With `same_models`, a row of the one's scores and the same row of the other's come from the same models."""
 
-    standard: Role | None
-    oracle: Role | None
+    standard: RoleScores | None
+    oracle: RoleScores | None
     same_models: bool = False
 
 
-def roles_of(stored: StoredRun, algorithm: str, scored: Mapping[str, ScoredArm], ids: Sequence[str]) -> Roles:
+def roles_of(
+    stored: StoredRun, algorithm: str, scored: Mapping[str, ScoredArm], ids: Sequence[str]
+) -> StandardAndOracle:
     """`scored` has the arms on some set of problems, and `ids` the test problem behind each of its columns."""
     if all(half_name(algorithm, half) in scored for half in HALVES):
         return _cross_fitted(stored, algorithm, scored, ids)
 
-    def role(name: str) -> Role | None:
+    def role(name: str) -> RoleScores | None:
         trained = stored.find(algorithm, name)
         if trained is None or (arm := scored.get(trained.entry.name)) is None:
             return None
-        return Role(name=arm.entry.name, scores=arm.correct, arms=[replace(trained, seeds=arm.seeds)])
+        return RoleScores(name=arm.entry.name, scores=arm.correct, arms=[replace(trained, seeds=arm.seeds)])
 
-    return Roles(standard=role("standard"), oracle=role("oracle"))
+    return StandardAndOracle(standard=role("standard"), oracle=role("oracle"))
 
 
-def _cross_fitted(stored: StoredRun, algorithm: str, scored: Mapping[str, ScoredArm], ids: Sequence[str]) -> Roles:
+def _cross_fitted(
+    stored: StoredRun, algorithm: str, scored: Mapping[str, ScoredArm], ids: Sequence[str]
+) -> StandardAndOracle:
     """A row is a split. Each column comes from the half that did not train on it, or from the half that did."""
     halves = [scored[half_name(algorithm, half)] for half in HALVES]
     if not (seeds := tuple(seed for seed in halves[0].seeds if seed in halves[1].seeds)):
-        return Roles(standard=None, oracle=None)
+        return StandardAndOracle(standard=None, oracle=None)
     half_a = read_halves(stored.folder)
     in_a = np.array([np.isin(ids, half_a[seed]) for seed in seeds])
     a, b = (arm.correct[[arm.seeds.index(seed) for seed in seeds]] for arm in halves)
     arms = [replace(stored.arms[arm.entry.name], seeds=seeds) for arm in halves]
-    return Roles(
-        standard=Role(name=f"{algorithm}-unseen", scores=np.where(in_a, b, a), arms=arms),
-        oracle=Role(name=f"{algorithm}-seen", scores=np.where(in_a, a, b), arms=arms),
+    return StandardAndOracle(
+        standard=RoleScores(name=f"{algorithm}-unseen", scores=np.where(in_a, b, a), arms=arms),
+        oracle=RoleScores(name=f"{algorithm}-seen", scores=np.where(in_a, a, b), arms=arms),
         same_models=True,
     )

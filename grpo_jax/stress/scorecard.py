@@ -14,14 +14,14 @@ Ruling = tuple[Label, str]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Question:
+class ScorecardQuestion:
     key: str
     title: str
     question: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Answer:
+class ScorecardAnswer:
     """`arms` are those that the finding is about."""
 
     label: Label
@@ -42,20 +42,20 @@ def judged_arm(stored: StoredRun, role: str = "standard") -> str | None:
     return next((names[key] for key in wanted if key in names), None)
 
 
-def not_run(reason: str) -> Answer:
-    return Answer(label="not run", finding=reason)
+def not_run(reason: str) -> ScorecardAnswer:
+    return ScorecardAnswer(label="not run", finding=reason)
 
 
-def unscored(arm: str | None, trained_on: str = "train split") -> Answer:
+def unscored(arm: str | None, trained_on: str = "train split") -> ScorecardAnswer:
     """For an arm that the run does not have, or that has no result yet."""
     return not_run(f"{arm} has not finished." if arm else f"This run has no model trained on the {trained_on}.")
 
 
-def answer(ruling: Ruling, arm: ScoredArm, caveats: Sequence[str] = ()) -> Answer:
+def answer(ruling: Ruling, arm: ScoredArm, caveats: Sequence[str] = ()) -> ScorecardAnswer:
     """`arm` is as it was scored on the test split."""
     if arm.idle_seeds:
         ruling = "inconclusive", NO_GRADIENT
-    return Answer(label=ruling[0], finding=ruling[1], arms=[arm.entry.name], caveats=list(caveats))
+    return ScorecardAnswer(label=ruling[0], finding=ruling[1], arms=[arm.entry.name], caveats=list(caveats))
 
 
 def share(estimate: Estimate) -> str:

@@ -12,17 +12,17 @@ from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs.checkpoint_files import CHECKPOINTS
 from grpo_jax.runs.problem_sets import forget_set_results
-from grpo_jax.runs.records import ArmResult, Effort, Record
+from grpo_jax.runs.records import ArmResult, Record, TrainingStats
 from grpo_jax.runs.store import is_finished, mark_unfinished, read_records, write_records, write_result
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import locate, remove_file, remove_folder, write_bytes
 from grpo_jax.study.cures import advising
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.folder import Job
-from grpo_jax.study.loader import Loader
+from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.models import load_trained, start_training, watching
 from grpo_jax.study.plan import Arm, Training, curve_steps
-from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.scoring import Evaluator
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.logs import METRICS, SAMPLES
 
@@ -36,9 +36,9 @@ class Worker:
 
     settings: Settings
     test: Sequence[Problem]
-    loader: Loader
-    examiner: Examiner
-    display: Display
+    loader: ModelLoader
+    evaluator: Evaluator
+    display: ProgressDisplay
     rewards: WeightedRewards | None
 
     def do(self, job: Job, outgrown: Callable[[], Sequence[Path]]) -> None:
@@ -55,15 +55,15 @@ class Worker:
                 return
             decoder = self._final_weights(arm, folder)
         for problem_set in job.sets:
-            result = self.examiner.score_set(decoder, arm, problem_set)
+            result = self.evaluator.score_set(decoder, arm, problem_set)
             hosts.on_first(partial(problem_set.write_result, folder, result))
         if job.unfinished and arm.training and not self.settings.checkpoint.keep_finished:
             hosts.on_first(partial(remove_folder, folder / CHECKPOINTS))
 
     def _score_as_it_is(self, arm: Arm, folder: Path) -> Decoder:
         decoder = self.loader.weights(arm.model)
-        predictions = self.examiner.score_test(decoder, arm, self.test, step=0)
-        result = ArmResult(scoring=self.examiner.describe(arm.model, self.test), effort=None, predictions=predictions)
+        predictions = self.evaluator.score_test(decoder, arm, self.test, step=0)
+        result = ArmResult(scoring=self.evaluator.describe(arm.model, self.test), effort=None, predictions=predictions)
         hosts.on_first(partial(write_result, folder, result))
         return decoder
 
@@ -90,7 +90,7 @@ class Worker:
         decoder, progress = trainer.decoder, trainer.progress
         predictions = self._score_step(decoder, arm, folder, training.steps)
         scored = [step for step in range(1, training.steps + 1) if _scores_path(folder, step).exists()]
-        effort = Effort(
+        effort = TrainingStats(
             problems=trainer.problem_count,
             steps=training.steps,
             updates=trainer.total_updates,
@@ -100,11 +100,11 @@ class Worker:
             learning_rates={step: progress.learning_rates[step - 1] for step in scored},
         )
         curve = [record for step in scored[:-1] for record in read_records(_scores_path(folder, step))]
-        scoring = self.examiner.describe(arm.model, self.test)
+        scoring = self.evaluator.describe(arm.model, self.test)
         return decoder, ArmResult(scoring=scoring, effort=effort, predictions=predictions, curve=curve)
 
     def _score_step(self, decoder: Decoder, arm: Arm, folder: Path, step: int) -> list[Record]:
-        records = self.examiner.score_test(decoder, arm, self.test, step)
+        records = self.evaluator.score_test(decoder, arm, self.test, step)
         hosts.on_first(partial(write_records, _scores_path(folder, step), records))
         return records
 

@@ -6,16 +6,16 @@ from functools import cache, partial
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.runs.fields import identifying
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.stress.planning import RightCounter
-from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.scoring import Evaluator
 
 
 @dataclass(frozen=True, kw_only=True)
 class UntrainedModel:
     model: str
-    sampling: Decoding
-    examiner: Examiner
+    sampling: SamplingParams
+    evaluator: Evaluator
     check_fit: Callable[[], None]
 
     @property
@@ -27,20 +27,23 @@ class UntrainedModel:
         return self.sampling.temperature
 
     def sampling_key(self, problems: Sequence[Problem], *more: object) -> object:
-        scoring = self.examiner.describe(self.model, problems)
+        scoring = self.evaluator.describe(self.model, problems)
         # The type of the products is not in the key, so that another machine plans as this one did.
         sampling = [scoring.prompt, scoring.grader, identifying(self.sampling), *more]
-        return [self.examiner.loader.source(self.model).fingerprint, scoring.problems, sampling]
+        return [self.evaluator.loader.source(self.model).fingerprint, scoring.problems, sampling]
 
     def right_counter(self) -> RightCounter:
         self.check_fit()
-        loader = self.examiner.loader
-        responder, weights = loader.responder(self.model), cache(partial(loader.weights, self.model))
+        loader = self.evaluator.loader
+        generator, weights = loader.generator(self.model), cache(partial(loader.weights, self.model))
 
         def count_right(
-            problems: Sequence[Problem], noise: Sequence[tuple[int, ...]], samples: int, advance: Callable[[int], None]
+            problems: Sequence[Problem],
+            rng_seed: Sequence[tuple[int, ...]],
+            samples: int,
+            advance: Callable[[int], None],
         ) -> list[int]:
-            groups = responder.respond(weights(), problems, noise, self.sampling, samples, advance)
+            groups = generator.respond(weights(), problems, rng_seed, self.sampling, samples, advance)
             return [sum(response.grade.correct for response in group) for group in groups]
 
         return count_right

@@ -9,11 +9,11 @@ import jax
 from grpo_jax.errors import require
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.lora import abstract_trainable
-from grpo_jax.models.splitting import check_mesh
+from grpo_jax.models.mesh_check import check_mesh
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.storage import in_bucket, in_units
-from grpo_jax.study.loader import Loader
+from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.memory import footprint, size_update
 
@@ -24,7 +24,7 @@ CHECKPOINT_BYTES = 12
 SMALLER = "a smaller model (model=qwen2.5-0.5b or model=smollm2-135m), or +exp=quickstart, which runs on a CPU"
 
 
-def check_fit(model: str, loader: Loader, settings: Settings, *, training: bool) -> None:
+def check_fit(model: str, loader: ModelLoader, settings: Settings, *, training: bool) -> None:
     hardware = loader.hardware
     if settings.hardware.check_fit and training and hardware.on_cpu:
         parameters = PRESET_PARAMETERS.get(model) or loader.source(model).architecture.matrix_parameters
@@ -55,7 +55,7 @@ def peak_bytes(architecture: Architecture, hardware: Hardware, settings: Setting
     return footprint(architecture, hardware, settings.lora, reference=reference).peak(hardware, settings.longest)
 
 
-def checkpoint_bytes(steps_by_arm: Sequence[int], model: str, loader: Loader, settings: Settings) -> int:
+def checkpoint_bytes(steps_by_arm: Sequence[int], model: str, loader: ModelLoader, settings: Settings) -> int:
     """The most that are on the disk at once."""
     config = settings.checkpoint
     if not steps_by_arm:
@@ -67,7 +67,7 @@ def checkpoint_bytes(steps_by_arm: Sequence[int], model: str, loader: Loader, se
     return count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
 
 
-def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, loader: Loader, settings: Settings) -> None:
+def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, loader: ModelLoader, settings: Settings) -> None:
     if not steps_by_arm or not settings.hardware.check_fit or in_bucket(run_dir):
         return
     needed = checkpoint_bytes(steps_by_arm, model, loader, settings)

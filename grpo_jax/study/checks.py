@@ -7,8 +7,8 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import Splits
 from grpo_jax.errors import require
-from grpo_jax.sampling.responder import Responder
-from grpo_jax.study.loader import Loader
+from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.sft import SFTConfig
 
@@ -51,15 +51,15 @@ def control_sft(config: SFTConfig, prompt: PromptConfig, splits: Splits) -> SFTC
     return replace(config, targets="answers")
 
 
-def usable_splits(algorithm: str, splits: Splits, sft: SFTConfig, settings: Settings, loader: Loader) -> Splits:
+def usable_splits(algorithm: str, splits: Splits, sft: SFTConfig, settings: Settings, loader: ModelLoader) -> Splits:
     """The problems that an algorithm can train on. Test problems are trained on only by an oracle."""
     model = str(settings.model.path)
-    responder, context = loader.responder(model), loader.context(model)
+    generator, context = loader.generator(model), loader.context(model)
 
     def usable(split: str) -> list[Problem]:
-        problems = trainable(getattr(splits, split), split, responder, settings, context, splits.notes)
+        problems = trainable(getattr(splits, split), split, generator, settings, context, splits.notes)
         if algorithm == "sft" and sft.targets == "solutions":
-            return with_solutions(problems, split, responder, context, splits.notes)
+            return with_solutions(problems, split, generator, context, splits.notes)
         if algorithm == "sft" and sft.targets == "answers":
             lacking = [problem.id for problem in problems if not problem.answer]
             require(
@@ -74,11 +74,16 @@ def usable_splits(algorithm: str, splits: Splits, sft: SFTConfig, settings: Sett
 
 
 def trainable(
-    problems: Sequence[Problem], split: str, responder: Responder, settings: Settings, context: int, notes: list[str]
+    problems: Sequence[Problem],
+    split: str,
+    generator: RolloutGenerator,
+    settings: Settings,
+    context: int,
+    notes: list[str],
 ) -> list[Problem]:
     """The problems that can be trained on. Those that cannot are named in `notes`; no prompt is ever cut."""
     limit = min(settings.sampling.max_prompt_tokens, context - settings.sampling.max_new_tokens)
-    long = {problem.id: None for problem in problems if len(responder.encode(problem)) > limit}
+    long = {problem.id: None for problem in problems if len(generator.encode(problem)) > limit}
     require(
         len(long) < len(problems),
         f"Every {split} prompt is longer than {limit} tokens. Raise sampling.max_prompt_tokens, "
@@ -88,8 +93,8 @@ def trainable(
         notes.append(
             f"{len(long)} {split} prompts are over {limit} tokens and are not trained on: {named(list(long))}."
         )
-    spelling = sum(responder.tokenizer.spells_control(problem.question) for problem in problems)
-    if 2 * spelling > len(problems) and not responder.prompt.raw:
+    spelling = sum(generator.tokenizer.spells_control(problem.question) for problem in problems)
+    if 2 * spelling > len(problems) and not generator.prompt.raw:
         notes.append(
             f"{spelling:,} {split} prompts spell out control tokens, which stay text. If they have been through a chat "
             "template already, set prompt.raw=true."
@@ -98,10 +103,10 @@ def trainable(
 
 
 def with_solutions(
-    problems: Sequence[Problem], split: str, responder: Responder, context: int, notes: list[str]
+    problems: Sequence[Problem], split: str, generator: RolloutGenerator, context: int, notes: list[str]
 ) -> list[Problem]:
     def usable(problem: Problem) -> bool:
-        length = len(responder.encode(problem)) + len(responder.tokenizer.encode_text(problem.solution))
+        length = len(generator.encode(problem)) + len(generator.tokenizer.encode_text(problem.solution))
         return bool(problem.solution.strip()) and length < context
 
     lacking = {problem.id: None for problem in problems if not usable(problem)}
@@ -116,15 +121,15 @@ def with_solutions(
     return [problem for problem in problems if problem.id not in lacking]
 
 
-def check_scorable(problems: Sequence[Problem], responder: Responder, max_new_tokens: int, context: int) -> None:
-    prompt, reads_thoughts = responder.prompt, responder.own_grader or responder.grader.counted("<think>")
+def check_scorable(problems: Sequence[Problem], generator: RolloutGenerator, max_new_tokens: int, context: int) -> None:
+    prompt, reads_thoughts = generator.prompt, generator.custom_grader or generator.grader.counted("<think>")
     if prompt.answer_format == "bare" and prompt.reply_start and "<think>" not in prompt.reply_start:
         require(
-            reads_thoughts or not any(map(responder.opens_thinking, problems)),
+            reads_thoughts or not any(map(generator.opens_thinking, problems)),
             "The chat template opens a <think>, and an answer inside it would not count. "
             "Begin prompt.reply_start with </think>, or turn thinking off in prompt.chat_template_kwargs.",
         )
-    long = [problem.id for problem in problems if len(responder.encode(problem)) + max_new_tokens > context]
+    long = [problem.id for problem in problems if len(generator.encode(problem)) + max_new_tokens > context]
     require(
         not long,
         f"{len(long)} test prompts leave no room for {max_new_tokens} new tokens in the model's context of {context}: "

@@ -7,16 +7,16 @@ from typing import Any
 from grpo_jax.models.source import ModelSource
 from grpo_jax.runs import identity
 from grpo_jax.runtime import hosts
-from grpo_jax.runtime.absent import abstract_hardware
+from grpo_jax.runtime.compile_only import abstract_hardware
 from grpo_jax.runtime.hardware import Hardware, find_hardware
 from grpo_jax.runtime.machines import parse_machine
 from grpo_jax.runtime.storage import locate
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.folder import has_stored_work
 from grpo_jax.study.settings import EvaluateSettings, Settings
 
 
-def study_hardware(settings: Settings, display: Display) -> Hardware:
+def study_hardware(settings: Settings, display: ProgressDisplay) -> Hardware:
     config, run_dir = settings.hardware, locate(settings.run_dir)
     if settings.dry_run:
         if config.machine:

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
 from grpo_jax.reporting.text import visible
-from grpo_jax.training.step import Step
+from grpo_jax.training.step import StepLog
 
 STEPS_BEFORE_ADVICE = 3
 SECONDS_BETWEEN_LINES = 60
@@ -31,7 +31,7 @@ ADVICE = {
 }
 
 
-class Display:
+class ProgressDisplay:
     def __init__(self, console: Console) -> None:
         self.console = console
         self._bars = Progress(
@@ -83,10 +83,10 @@ class Display:
             yield advance
 
     @contextmanager
-    def training(self, label: str, done: int, total: int) -> Iterator[Callable[[Step], None]]:
+    def training(self, label: str, done: int, total: int) -> Iterator[Callable[[StepLog], None]]:
         first_steps: list[Mapping[str, Any]] = []
 
-        def show(step: Step) -> None:
+        def show(step: StepLog) -> None:
             metrics = step.metrics
             shown = SHOWN if "reward" in metrics else {"loss": "loss {:.3f}", **SHOWN}
             status = [form.format(metrics[name]) for name, form in shown.items() if metrics.get(name) is not None]

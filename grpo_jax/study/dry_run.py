@@ -6,24 +6,24 @@ from statistics import fmean
 from grpo_jax.reporting.text import duration
 from grpo_jax.runtime.storage import in_units, locate
 from grpo_jax.stats.arms import load_run
-from grpo_jax.study import capacity, outlook
-from grpo_jax.study.display import Display
+from grpo_jax.study import capacity, power_forecast
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.estimate import scored_responses
-from grpo_jax.study.pace import Seconds, reckoned_pace, timed_pace
 from grpo_jax.study.plan import Plan
-from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.scoring import Evaluator
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import Task
+from grpo_jax.study.time_estimate import SecondsRange, reckoned_pace, timed_pace
 
 PROMPTS_MEASURED = 200
 # A record's fields, and a token of its response. A trained arm stores each record twice.
 RECORD_BYTES, TOKEN_BYTES = 200, 4
 
 
-def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, display: Display) -> None:
-    model, loader, test = plan.arms[0].model, examiner.loader, plan.splits.test
-    responder = loader.responder(model)
-    prompts = [responder.encode(problem) for problem in test[:: 1 + len(test) // PROMPTS_MEASURED]]
+def print_plan(plan: Plan, settings: Settings, task: Task, evaluator: Evaluator, display: ProgressDisplay) -> None:
+    model, loader, test = plan.arms[0].model, evaluator.loader, plan.splits.test
+    generator = loader.generator(model)
+    prompts = [generator.encode(problem) for problem in test[:: 1 + len(test) // PROMPTS_MEASURED]]
     # What all prompts begin with is computed once.
     shared = list(takewhile(lambda tokens: len(set(tokens)) == 1 < len(tokens), zip(*prompts, strict=False)))
     prompt_tokens = fmean(map(len, prompts)) - len(shared)
@@ -34,9 +34,9 @@ def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, d
     if (earlier / "run.json").exists():
         pace = timed_pace(pace, settings, earlier)
 
-    seconds, responses = Seconds(), 0
+    seconds, responses = SecondsRange(), 0
     for arm in plan.arms:
-        scored = scored_responses(arm, plan, settings.evaluation.curve_points, examiner.samples)
+        scored = scored_responses(arm, plan, settings.evaluation.curve_points, evaluator.samples)
         trained = arm.training
         seconds += pace.arm(trained.algorithm, trained.steps, scored) if trained else pace.response * scored
         responses += scored
@@ -56,7 +56,7 @@ def print_plan(plan: Plan, settings: Settings, task: Task, examiner: Examiner, d
         larger = (
             [times * size for times in (2, 4, 8) if task.has_test_problems(settings.data, times * size)] if size else []
         )
-        for line in outlook.lines(plan, settings, pilot, pace, larger):
+        for line in power_forecast.lines(plan, settings, pilot, pace, larger):
             display.say(line)
         if (locate(settings.run_dir) / "run.json").exists():
             display.say(f"{settings.run_dir} holds a run. Any change but more seeds or steps needs a new run_dir.")

@@ -3,25 +3,25 @@
 from rich import box
 from rich.table import Table
 
-from grpo_jax.study.display import Display
-from grpo_jax.study.loader import Loader
+from grpo_jax.study.display import ProgressDisplay
+from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.plan import Arm, Plan
-from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.scoring import Evaluator
 from grpo_jax.training.sft import written_targets
 
 CAPTION = "Problems and steps are for one seed. Tokens are the most that all seeds can complete, prompts left out."
 
 
-def print_estimate(plan: Plan, examiner: Examiner, curve_points: int, display: Display) -> None:
+def print_estimate(plan: Plan, evaluator: Evaluator, curve_points: int, display: ProgressDisplay) -> None:
     arms, test_problems = plan.arms, len(plan.splits.test)
     table = Table("Arm", box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("Seeds", "Problems", "Steps", "Training\ntokens", "Scoring\ntokens"):
         table.add_column(heading, justify="right", no_wrap=True)
-    longest, steps, training, scoring = examiner.decoding.max_new_tokens, 0, 0, 0
+    longest, steps, training, scoring = evaluator.decoding.max_new_tokens, 0, 0, 0
     for entry, arm in {arm.entry: arm for arm in arms}.items():
         seeds, own_steps = len(entry.seeds), arm.training.steps if arm.training else 0
-        trained = seeds * _training_tokens(arm, longest, examiner.loader)
-        scored = seeds * scored_responses(arm, plan, curve_points, examiner.samples) * longest
+        trained = seeds * _training_tokens(arm, longest, evaluator.loader)
+        scored = seeds * scored_responses(arm, plan, curve_points, evaluator.samples) * longest
         problems = len(arm.training.problems) if arm.training else 0
         table.add_row(entry.name, *_cells(seeds, problems, own_steps, trained, scored))
         steps, training, scoring = steps + seeds * own_steps, training + trained, scoring + scored
@@ -35,7 +35,7 @@ def print_estimate(plan: Plan, examiner: Examiner, curve_points: int, display: D
         display.say(line)
 
 
-def _training_tokens(arm: Arm, longest: int, loader: Loader) -> int:
+def _training_tokens(arm: Arm, longest: int, loader: ModelLoader) -> int:
     if arm.training is None:
         return 0
     sft, problems = arm.training.sft, arm.training.problems
@@ -44,9 +44,9 @@ def _training_tokens(arm: Arm, longest: int, loader: Loader) -> int:
         return prompts * arm.training.algo.group_size * (1 + arm.training.algo.resampling_rounds) * longest
     if sft.targets == "sampled":
         return (len(problems) * sft.samples + prompts) * longest
-    responder = loader.responder(arm.model)
-    targets = written_targets(problems, sft, responder).values()
-    lengths = sorted((len(responder.tokenizer.encode_text(target)) + 1 for target in targets), reverse=True)
+    generator = loader.generator(arm.model)
+    targets = written_targets(problems, sft, generator).values()
+    lengths = sorted((len(generator.tokenizer.encode_text(target)) + 1 for target in targets), reverse=True)
     epochs, rest = divmod(prompts, len(lengths))
     return epochs * sum(lengths) + sum(lengths[:rest])
 

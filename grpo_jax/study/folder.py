@@ -17,7 +17,7 @@ from grpo_jax.runtime.storage import locate
 from grpo_jax.study.identity import describe_arm
 from grpo_jax.study.models import SAMPLED_TARGETS
 from grpo_jax.study.plan import Arm
-from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.scoring import Evaluator
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import Task
 
@@ -36,18 +36,18 @@ class Job:
 
 
 def identify_arms(
-    arms: Sequence[Arm], test: Sequence[Problem], examiner: Examiner, settings: Settings, task: Task
+    arms: Sequence[Arm], test: Sequence[Problem], evaluator: Evaluator, settings: Settings, task: Task
 ) -> Identities:
     scorings = {}
     for model in dict.fromkeys(arm.model for arm in arms):
-        scorings[model] = examiner.describe(model, test)
+        scorings[model] = evaluator.describe(model, test)
         require(
             scorings[model] == scorings[arms[0].model],
             f"{model} and {arms[0].model} have different chat templates, so their scores cannot be compared.",
         )
     identities = {
-        arm.label: describe_arm(arm, examiner.loader.source(arm.model), scorings[arm.model], settings, task)
-        | describe_tokenizer(examiner.loader.responder(arm.model).tokenizer)
+        arm.label: describe_arm(arm, evaluator.loader.source(arm.model), scorings[arm.model], settings, task)
+        | describe_tokenizer(evaluator.loader.generator(arm.model).tokenizer)
         for arm in arms
     }
     if settings.reward.accept_edits:

@@ -8,15 +8,15 @@ from typing import Any
 from grpo_jax.data.columns import whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
+from grpo_jax.grading.custom_grader import CustomGrader
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.own_grader import OwnGrader
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.source import ModelSource
 from grpo_jax.runs.fields import identifying
-from grpo_jax.runs.records import Scoring
+from grpo_jax.runs.records import ScoringSetup
 from grpo_jax.runtime.storage import fingerprint
-from grpo_jax.sampling.responder import Responder
-from grpo_jax.study.loader import Loader
+from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.plan import Arm, Training
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import Task
@@ -24,7 +24,7 @@ from grpo_jax.study.task import Task
 Identity = dict[str, Any]
 
 
-def describe_arm(arm: Arm, source: ModelSource, scoring: Scoring, settings: Settings, task: Task) -> Identity:
+def describe_arm(arm: Arm, source: ModelSource, scoring: ScoringSetup, settings: Settings, task: Task) -> Identity:
     scored = {
         "test problems": scoring.problems,
         "prompt": scoring.prompt,
@@ -33,14 +33,14 @@ def describe_arm(arm: Arm, source: ModelSource, scoring: Scoring, settings: Sett
     return _as_stored(_model(source) | scored | _training(arm.training, settings, task))
 
 
-def describe_lone_arm(arm: Arm, loader: Loader, settings: Settings, task: Task) -> Identity:
+def describe_lone_arm(arm: Arm, loader: ModelLoader, settings: Settings, task: Task) -> Identity:
     """It is never scored, and its folder's name does not give its seed."""
     own = {
-        "prompt": describe_prompt(loader.responder(arm.model)),
+        "prompt": describe_prompt(loader.generator(arm.model)),
         "seed": arm.seed,
         "study": {"algorithms": settings.study.algorithms},
         "hardware": {"dtype": loader.hardware.dtype},
-        "grader": describe_grader(loader.grader, task.own_grader, ()),
+        "grader": describe_grader(loader.grader, task.custom_grader, ()),
     }
     return _as_stored(_model(loader.source(arm.model)) | own | _training(arm.training, settings, task))
 
@@ -49,13 +49,13 @@ def describe_problems(problems: Sequence[Problem]) -> str:
     return fingerprint([identifying(problem) for problem in problems])
 
 
-def describe_prompt(responder: Responder) -> Identity:
-    prompt, blank = responder.prompt, Problem(id="", question="")
+def describe_prompt(generator: RolloutGenerator) -> Identity:
+    prompt, blank = generator.prompt, Problem(id="", question="")
     empty, framing = as_chat(blank, replace(prompt, instruction="")), replace(prompt, reply_start="").framing(blank)
-    return identifying(prompt) | {"chat_template": fingerprint(responder.tokenizer.render(empty, **framing))}
+    return identifying(prompt) | {"chat_template": fingerprint(generator.tokenizer.render(empty, **framing))}
 
 
-def describe_grader(built_in: Grader, own: OwnGrader | None, problems: Sequence[Problem]) -> str:
+def describe_grader(built_in: Grader, own: CustomGrader | None, problems: Sequence[Problem]) -> str:
     """The user's own may read any column of the problems that it scores."""
     if own is None:
         return built_in.version
@@ -74,7 +74,7 @@ def _training(training: Training | None, settings: Settings, task: Task) -> Iden
     steps = None if training.train.schedule == "constant" else training.steps
     identity: Identity = {
         "training problems": describe_problems(training.problems),
-        "training columns": _columns(training.problems) if task.rewards or task.own_grader else None,
+        "training columns": _columns(training.problems) if task.rewards or task.custom_grader else None,
         "train": identifying(training.train) | {"steps": steps, "epochs": None},
         "lora": identifying(settings.lora) if settings.lora.rank else None,
     }

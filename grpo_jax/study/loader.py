@@ -3,25 +3,25 @@
 from dataclasses import dataclass, field
 
 from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.grading.custom_grader import CustomGrader
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.own_grader import OwnGrader
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import Hardware
-from grpo_jax.sampling.responder import Responder
+from grpo_jax.sampling.generator import RolloutGenerator
 from grpo_jax.sampling.sampler import Sampler
 
 
 @dataclass(frozen=True, kw_only=True)
-class Loader:
+class ModelLoader:
     """Each model's description and tokenizer are read once. Weights are never held here."""
 
     hardware: Hardware
     grader: Grader
     prompt: PromptConfig
-    own_grader: OwnGrader | None = None
+    custom_grader: CustomGrader | None = None
     longest: int = 0
     pinned: dict[str, str] = field(default_factory=dict)
     _sources: dict[str, ModelSource] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class Loader:
     def source(self, model: str) -> ModelSource:
         return self._sources.setdefault(model, ModelSource(model, self.pinned, longest=self.longest))
 
-    def responder(self, model: str) -> Responder:
+    def generator(self, model: str) -> RolloutGenerator:
         if model not in self._tokenizers:
             self._tokenizers[model] = Tokenizer(self.source(model))
         tokenizer = self._tokenizers[model]
@@ -38,9 +38,9 @@ class Loader:
         sampler = Sampler(
             hardware=self.hardware, vocabulary=tokenizer.size, stop_ids=tokenizer.stop_ids, to_text=tokenizer.decode_all
         )
-        prompt = self.prompt.settled(asks_for_box=self.own_grader is None)
-        return Responder(
-            tokenizer=tokenizer, sampler=sampler, grader=self.grader, prompt=prompt, own_grader=self.own_grader
+        prompt = self.prompt.settled(asks_for_box=self.custom_grader is None)
+        return RolloutGenerator(
+            tokenizer=tokenizer, sampler=sampler, grader=self.grader, prompt=prompt, custom_grader=self.custom_grader
         )
 
     def context(self, model: str) -> int:

@@ -15,7 +15,7 @@ from grpo_jax.runtime.hardware import find_hardware
 from grpo_jax.runtime.locks import holding
 from grpo_jax.study import capacity, checks
 from grpo_jax.study.cures import advising
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.folder import (
     describe_tokenizer,
     has_stored_work,
@@ -25,7 +25,7 @@ from grpo_jax.study.folder import (
 )
 from grpo_jax.study.grader_version import version_for
 from grpo_jax.study.identity import describe_lone_arm, describe_problems
-from grpo_jax.study.loader import Loader
+from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.models import start_training, watching
 from grpo_jax.study.plan import plan_training
 from grpo_jax.study.revisions import pinned_revisions
@@ -37,7 +37,7 @@ from grpo_jax.training.logs import stored_row
 class LoneArm:
     """Of the settings' seeds and algorithms, it takes the first."""
 
-    def __init__(self, settings: Settings, task: Task, folder: Path | None, display: Display) -> None:
+    def __init__(self, settings: Settings, task: Task, folder: Path | None, display: ProgressDisplay) -> None:
         require(settings.runs_arms, "dry_run and splits_only are for audit. A Trainer does nothing until steps().")
         algorithm, model = settings.study.algorithms[0], str(settings.model.path)
         grader = Grader(version=version_for(folder))
@@ -47,7 +47,7 @@ class LoneArm:
         splits = task.splits(settings.data, grader, scored=False)
         # Rewards that come with whole prompts, or with no answers, have a format of their own in mind.
         own_format = splits.whole_prompts or not any(problem.answer for problem in splits.train)
-        prompt = settings.prompt.settled(asks_for_box=not (task.own_grader or (task.rewards and own_format)))
+        prompt = settings.prompt.settled(asks_for_box=not (task.custom_grader or (task.rewards and own_format)))
         if not (task.rewards and own_format):
             splits.notes.extend(task.grading_notes(splits, settings.prompt, grader))
         config = settings.hardware
@@ -55,10 +55,10 @@ class LoneArm:
             config = replace(config, dtype=identity.read_identity(folder)["identity"].get("hardware", {}).get("dtype"))
         hardware = find_hardware(config, folder)
         pinned = pinned_revisions(folder)
-        loader = Loader(
+        loader = ModelLoader(
             hardware=hardware,
             grader=grader,
-            own_grader=task.own_grader,
+            custom_grader=task.custom_grader,
             prompt=prompt,
             longest=settings.longest,
             pinned=pinned,
@@ -68,11 +68,11 @@ class LoneArm:
         (self._arm,) = plan_training(settings, {algorithm: usable})
         assert self._arm.training
         self._settings, self._folder, self._display = settings, folder, display
-        self.responder = loader.responder(model)
+        self.generator = loader.generator(model)
         is_compared = folder or settings.train.start_from
         self._identity = describe_lone_arm(self._arm, loader, settings, task) if is_compared else {}
         self._revisions = loader.source(model).revisions
-        self._identity |= describe_tokenizer(self.responder.tokenizer)
+        self._identity |= describe_tokenizer(self.generator.tokenizer)
         if folder and settings.reward.accept_edits:
             self._identity = with_reward_sources(self._identity, reward_sources([folder]))
         require_fitting_start(folder, self._identity)

@@ -13,15 +13,15 @@ from grpo_jax.models.lora import LoraConfig, abstract_trainable, assemble
 from grpo_jax.runs.records import OWN_ROLES
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import write_json
-from grpo_jax.sampling.tokens import Decoding
-from grpo_jax.study.display import Display
-from grpo_jax.study.loader import Loader
+from grpo_jax.sampling.tokens import SamplingParams
+from grpo_jax.study.display import ProgressDisplay
+from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.plan import Arm, Training
 from grpo_jax.study.settings import Settings
 from grpo_jax.training import sft
 from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.settings import TrainingSettings
-from grpo_jax.training.step import Step
+from grpo_jax.training.step import StepLog
 from grpo_jax.training.tracking import tracking
 from grpo_jax.training.trainer import ModelTrainer
 
@@ -33,18 +33,18 @@ def start_training(
     training: Training,
     folder: Path | None,
     settings: Settings,
-    loader: Loader,
-    display: Display,
+    loader: ModelLoader,
+    display: ProgressDisplay,
     rewards: WeightedRewards | None,
 ) -> ModelTrainer:
-    responder, targets = loader.responder(arm.model), None
+    generator, targets = loader.generator(arm.model), None
     if training.algorithm == "sft" and training.sft.targets == "sampled":
         targets = _sampled_targets(arm, training, folder, settings.sampling, loader, display)
     elif training.algorithm == "sft":
-        targets = sft.written_targets(training.problems, training.sft, responder)
+        targets = sft.written_targets(training.problems, training.sft, generator)
     own = TrainingSettings(
         steps=training.steps,
-        seed=arm.noise,
+        seed=arm.rng_seed,
         longest=settings.longest,
         stop_early=settings.stop_early and _ends_the_study(arm),
         train=training.train,
@@ -57,7 +57,7 @@ def start_training(
     )
     used = training.reward or rewards
     trainer = ModelTrainer(
-        loader.source(arm.model), responder, training.problems, own, rewards=used, targets=targets, folder=folder
+        loader.source(arm.model), generator, training.problems, own, rewards=used, targets=targets, folder=folder
     )
     display.warn(f"{arm.label}: a damaged checkpoint is passed over, and was moved to {to}" for to in trainer.damaged)
     if trainer.progress.step:
@@ -67,8 +67,8 @@ def start_training(
 
 @contextmanager
 def watching(
-    arm: Arm, trainer: ModelTrainer, folder: Path | None, settings: Settings, display: Display
-) -> Iterator[Callable[[Step], None]]:
+    arm: Arm, trainer: ModelTrainer, folder: Path | None, settings: Settings, display: ProgressDisplay
+) -> Iterator[Callable[[StepLog], None]]:
     """Yields what shows a step in the terminal and in W&B. An arm that can learn nothing is named."""
     warned = trainer.settings.stop_early
     with (
@@ -78,7 +78,7 @@ def watching(
         display.training(arm.label, trainer.progress.step, trainer.settings.steps) as print_step,
     ):
 
-        def show(step: Step) -> None:
+        def show(step: StepLog) -> None:
             nonlocal warned
             print_step(step)
             log(step)
@@ -89,7 +89,7 @@ def watching(
         yield show
 
 
-def load_trained(arm: Arm, folder: Path, lora: LoraConfig, loader: Loader) -> Decoder | None:
+def load_trained(arm: Arm, folder: Path, lora: LoraConfig, loader: ModelLoader) -> Decoder | None:
     """The weights of the arm's last checkpoint, or None if it has none."""
     checkpoints = Checkpoints(folder)
     if checkpoints.progress() is None:
@@ -105,14 +105,19 @@ def _ends_the_study(arm: Arm) -> bool:
 
 
 def _sampled_targets(
-    arm: Arm, training: Training, folder: Path | None, sampling: Decoding, loader: Loader, display: Display
+    arm: Arm,
+    training: Training,
+    folder: Path | None,
+    sampling: SamplingParams,
+    loader: ModelLoader,
+    display: ProgressDisplay,
 ) -> dict[str, str]:
     if folder and (folder / SAMPLED_TARGETS).exists():
         return json.loads((folder / SAMPLED_TARGETS).read_bytes())["targets"]
     problems, model = training.problems, training.sft.teacher or arm.model
     display.say(f"{arm.label}: sampling targets from {model}")
-    teacher, decoder = loader.responder(model), loader.weights(model)
-    targets = sft.sampled_targets(problems, teacher, decoder, sampling, training.sft.samples, arm.noise)
+    teacher, decoder = loader.generator(model), loader.weights(model)
+    targets = sft.sampled_targets(problems, teacher, decoder, sampling, training.sft.samples, arm.rng_seed)
     require(targets, f"{model} answered none of {arm.label}'s problems. Raise sft.samples, or set sft.teacher.")
     display.say(f"{arm.label}: {len(targets)} of {len(problems)} problems have a right sample")
     if folder:

@@ -10,7 +10,7 @@ from functools import cached_property
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import Splits
 from grpo_jax.errors import require
-from grpo_jax.grading.stand_in import StandInReward
+from grpo_jax.grading.control_reward import ControlReward
 from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.records import CROSSFIT, OWN_ROLES, ArmEntry
 from grpo_jax.stress.planning import ExtraArm
@@ -31,7 +31,7 @@ class Training:
     algo: AlgoConfig
     sft: SFTConfig
     has_curve: bool = True
-    reward: StandInReward | None = None
+    reward: ControlReward | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ class Arm:
         return self.entry.name if len(self.entry.seeds) == 1 else f"{self.entry.name} seed {self.seed}"
 
     @property
-    def noise(self) -> int:
+    def rng_seed(self) -> int:
         """Arms of one seed must not share noise: the intervals take their runs to be independent."""
         return zlib.crc32(f"{self.entry.name} {self.seed}".encode())
 
@@ -126,7 +126,7 @@ class _Wanted:
     problems: Sequence[Problem]
     fraction: float = 1.0
     level: int | None = None
-    reward: StandInReward | None = None
+    reward: ControlReward | None = None
 
 
 def _wanted(settings: Settings, algorithm: str, splits: Splits, extras: Sequence[ExtraArm]) -> Iterator[_Wanted]:

@@ -14,12 +14,12 @@ from grpo_jax.grading.grader import Grader
 from grpo_jax.reporting.summary import Report
 from grpo_jax.runs import split_files
 from grpo_jax.runs.budgets import write_budgets
-from grpo_jax.runs.halves import HALVES, write_halves
+from grpo_jax.runs.folds import HALVES, write_halves
 from grpo_jax.runs.identity import write_identity
-from grpo_jax.runs.metrics import Timing, write_timing
+from grpo_jax.runs.metrics import ArmTiming, write_timing
 from grpo_jax.runs.problem_sets import forget_set_results
-from grpo_jax.runs.records import CROSSFIT, OWN_ROLES, Run
-from grpo_jax.runs.standing import arm_lock
+from grpo_jax.runs.records import CROSSFIT, OWN_ROLES, Manifest
+from grpo_jax.runs.status import arm_lock
 from grpo_jax.runs.store import arm_folder, mark_unfinished, write_designs, write_run
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.locks import holding
@@ -27,7 +27,7 @@ from grpo_jax.runtime.storage import locate
 from grpo_jax.study import capacity, checks, external
 from grpo_jax.study.arms import Worker
 from grpo_jax.study.devices import study_hardware
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.dry_run import print_plan
 from grpo_jax.study.estimate import print_estimate
 from grpo_jax.study.folder import (
@@ -41,13 +41,13 @@ from grpo_jax.study.folder import (
 )
 from grpo_jax.study.grader_version import version_for
 from grpo_jax.study.jobs import choose_arms, outgrown_folders, unfinished_arms, whole_command, whole_config
-from grpo_jax.study.loader import Loader
+from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.plan import Arm, Plan
 from grpo_jax.study.pool import halves
 from grpo_jax.study.prepare import plan_study
 from grpo_jax.study.report import write_report
 from grpo_jax.study.revisions import pinned_revisions
-from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.scoring import Evaluator
 from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
 from grpo_jax.study.task import BUILT_IN_SCORES, Task
 
@@ -61,29 +61,29 @@ def run_study(settings: Settings, task: Task, *, console: Console, command: Sequ
         external.check_models(settings)
     else:
         checks.check_training_settings(settings)
-    display = Display(console)
+    display = ProgressDisplay(console)
     hardware = study_hardware(settings, display)
     version = version_for(None) if settings.dry_run else hosts.on_first(lambda: version_for(locate(settings.run_dir)))
     with Grader(version=version) as grader:
         pinned = {} if settings.dry_run else hosts.on_first(lambda: pinned_revisions(locate(settings.run_dir)))
-        loader = Loader(
+        loader = ModelLoader(
             hardware=hardware,
             grader=grader,
-            own_grader=task.own_grader,
+            custom_grader=task.custom_grader,
             prompt=settings.prompt,
             longest=settings.longest,
             pinned=pinned,
         )
-        examiner = Examiner(
+        evaluator = Evaluator(
             loader=loader, decoding=settings.scoring_decoding, samples=settings.evaluation.samples, display=display
         )
-        plan = plan_study(settings, task, examiner)
+        plan = plan_study(settings, task, evaluator)
         chosen = choose_arms(plan.arms, settings.only)
-        launch = _Launch(settings=settings, task=task, command=command, examiner=examiner, display=display)
+        launch = _Launch(settings=settings, task=task, command=command, evaluator=evaluator, display=display)
         if settings.dry_run or plan.study == "audit":
-            print_estimate(plan, examiner, settings.evaluation.curve_points, display)
+            print_estimate(plan, evaluator, settings.evaluation.curve_points, display)
         if settings.dry_run:
-            print_plan(plan, settings, task, examiner, display)
+            print_plan(plan, settings, task, evaluator, display)
             jobs = choose_arms(plan.arms, replace(settings.only, job=None))
             display.say(f"As separate jobs: only.job=0 to {len(jobs) - 1}")
             display.warn(plan.splits.notes)
@@ -96,7 +96,7 @@ def run_study(settings: Settings, task: Task, *, console: Console, command: Sequ
             settings=settings,
             test=plan.splits.test,
             loader=loader,
-            examiner=examiner,
+            evaluator=evaluator,
             display=display,
             rewards=task.rewards,
         )
@@ -110,8 +110,8 @@ class _Launch:
     settings: Settings
     task: Task
     command: Sequence[str]
-    examiner: Examiner
-    display: Display
+    evaluator: Evaluator
+    display: ProgressDisplay
 
     @cached_property
     def run_dir(self) -> Path:
@@ -128,13 +128,13 @@ class _Launch:
 
     def check_ahead(self, plan: Plan, chosen: Sequence[Arm]) -> None:
         """Finishing a plan can take hours, so what would stop the run in any case stops it first."""
-        model, loader, count = plan.arms[0].model, self.examiner.loader, len(plan.splits.test)
+        model, loader, count = plan.arms[0].model, self.evaluator.loader, len(plan.splits.test)
         self.display.say(f"{model} on {loader.hardware}; {count:,} test problems; writing to {self.run_dir}")
         for each in dict.fromkeys(arm.model for arm in plan.arms):
-            self.examiner.require_room(each, plan.splits.test)
+            self.evaluator.require_room(each, plan.splits.test)
         own = [arm for arm in plan.arms if arm.entry.role in OWN_ROLES]
         require_own_folder(
-            self.run_dir, own, identify_arms(own, plan.splits.test, self.examiner, self.settings, self.task)
+            self.run_dir, own, identify_arms(own, plan.splits.test, self.evaluator, self.settings, self.task)
         )
         untrained = [arm for arm in chosen if not has_stored_work(arm_folder(self.run_dir, arm.entry.name, arm.seed))]
         to_train = hosts.on_first(lambda: [arm.training.steps for arm in untrained if arm.training])
@@ -165,11 +165,11 @@ class _Launch:
     def _do_and_time(self, job: Job, worker: Worker, plan: Plan) -> None:
         """A dry run reads the time of an arm that was done from its start in one launch."""
         whole, started = hosts.on_first(lambda: not has_stored_work(job.folder)), time.perf_counter()
-        self.examiner.timings.clear()
+        self.evaluator.timings.clear()
         worker.do(job, partial(outgrown_folders, self.run_dir, plan.arms))
         if whole:
-            scoring, responses = map(sum, zip(*self.examiner.timings, strict=True))
-            timing = Timing(seconds=time.perf_counter() - started, scoring_seconds=scoring, responses=responses)
+            scoring, responses = map(sum, zip(*self.evaluator.timings, strict=True))
+            timing = ArmTiming(seconds=time.perf_counter() - started, scoring_seconds=scoring, responses=responses)
             hosts.on_first(partial(write_timing, job.folder, timing))
 
     def _whole_folder(self) -> AbstractContextManager[None]:
@@ -185,8 +185,8 @@ class _Launch:
                         split_files.require_same_split(self.run_dir, f"{test}-{extra.name}", extra.problems)
         for model in dict.fromkeys(arm.model for arm in plan.arms):
             for each in plan.sets:
-                self.examiner.for_set(each).require_room(model, each.problems)
-        identities = identify_arms(plan.arms, plan.splits.test, self.examiner, self.settings, self.task)
+                self.evaluator.for_set(each).require_room(model, each.problems)
+        identities = identify_arms(plan.arms, plan.splits.test, self.evaluator, self.settings, self.task)
         require_own_folder(self.run_dir, plan.arms, identities)
         return identities
 
@@ -207,14 +207,14 @@ class _Launch:
             if job.unfinished and not keeps_results:
                 forget_set_results(job.folder)
                 mark_unfinished(job.folder)
-            revisions = self.examiner.loader.source(job.arm.model).revisions
+            revisions = self.evaluator.loader.source(job.arm.model).revisions
             write_identity(job.folder, job.arm.model, identities[job.arm.label], revisions)
         for folder in outgrown_folders(self.run_dir, plan.arms):  # Those left to other jobs.
             if not is_retraining(folder):
                 mark_unfinished(folder)
         self._write_designs(plan)
         write_budgets(self.run_dir, {arm.entry.name: arm.training.steps for arm in plan.arms if arm.training})
-        run = Run(
+        run = Manifest(
             study=plan.study,
             model=plan.arms[0].model,
             benchmark=self.settings.data.name,

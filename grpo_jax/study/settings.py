@@ -8,15 +8,15 @@ from typing import Any, Literal, TypeVar
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
+from grpo_jax.grading.custom_grader import GradingConfig
 from grpo_jax.grading.judge.client import JudgeConfig
-from grpo_jax.grading.own_grader import GradingConfig
 from grpo_jax.grading.rewards import RewardConfig
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runtime import storage
 from grpo_jax.runtime.hardware import HardwareConfig
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.stress.interface import GivenModels, StressTest
 from grpo_jax.stress.registry import asked_for, every_test, stress_tests
 from grpo_jax.training.checkpoints import CheckpointConfig
@@ -33,7 +33,7 @@ class ModelConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SamplingConfig(Decoding):
+class SamplingConfig(SamplingParams):
     """Training rollouts. A training problem with a longer prompt is left out and named; a test problem never is."""
 
     max_prompt_tokens: int = 1024
@@ -197,8 +197,8 @@ class Settings:
         return getattr(self, test.name, None) or test.settings()
 
     @property
-    def scoring_decoding(self) -> Decoding:
-        return Decoding(
+    def scoring_decoding(self) -> SamplingParams:
+        return SamplingParams(
             max_new_tokens=self.sampling.max_new_tokens,
             temperature=self.evaluation.temperature,
             top_p=self.evaluation.top_p,

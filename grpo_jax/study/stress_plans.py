@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from grpo_jax.runs.problem_sets import ProblemSet
-from grpo_jax.runs.records import Designs
+from grpo_jax.runs.records import StressTestDesigns
 from grpo_jax.runs.split_files import SplitRows
-from grpo_jax.stress.planning import Draft, ExtraArm, Progress, StressPlan, Unsupported
+from grpo_jax.stress.planning import Draft, ExtraArm, ProgressReporter, StressPlan, UnsupportedTest
 from grpo_jax.stress.registry import stress_tests
 
 
@@ -18,14 +18,14 @@ class StressPlans:
     """`by_test` holds each test's plan or draft, and `not_run` the reason for each that is left out."""
 
     may_leave_out: bool
-    progress: Progress
+    progress: ProgressReporter
     by_test: Mapping[str, StressPlan | Draft] = field(default_factory=dict)
     not_run: Mapping[str, str] = field(default_factory=dict)
 
     def with_test(self, name: str, plan: Callable[[], StressPlan | Draft]) -> "StressPlans":
         try:
             return replace(self, by_test={**self.by_test, name: plan()})
-        except Unsupported as reason:
+        except UnsupportedTest as reason:
             if not (self.may_leave_out and name in stress_tests()):
                 raise
             self.progress.say(f"The {name} test is not run. {reason}", "yellow")
@@ -51,9 +51,9 @@ class StressPlans:
         return [problem_set for part in self.by_test.values() for problem_set in part.sets]
 
     @property
-    def designs(self) -> Designs:
+    def designs(self) -> StressTestDesigns:
         by_test = dict.fromkeys(stress_tests()) | {name: plan.design for name, plan in self._plans.items()}
-        return Designs(by_test=by_test, not_run=dict(self.not_run))
+        return StressTestDesigns(by_test=by_test, not_run=dict(self.not_run))
 
     @property
     def files(self) -> dict[str, SplitRows]:

@@ -9,8 +9,8 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, form_warnings
 from grpo_jax.data.splits import DataConfig, Splits, load_splits
 from grpo_jax.errors import InputError
+from grpo_jax.grading.custom_grader import CustomGrader, load_grader
 from grpo_jax.grading.grader import GRADER_VERSION, Grader
-from grpo_jax.grading.own_grader import OwnGrader, load_grader
 from grpo_jax.grading.rewards import WeightedRewards, load_rewards
 from grpo_jax.runs.store import problems_path, read_problem_file
 from grpo_jax.study.settings import EvaluateSettings, Settings
@@ -26,19 +26,19 @@ class Task:
     """`rows` has, by split, those in memory that stand in for the files of the settings."""
 
     rewards: WeightedRewards | None = None
-    own_grader: OwnGrader | None = None
+    custom_grader: CustomGrader | None = None
     rows: Mapping[str, Source] = field(default_factory=dict)
 
     @classmethod
     def named_by(cls, settings: Settings) -> "Task":
         rewards = None if isinstance(settings, EvaluateSettings) else load_rewards(settings.reward)
-        return cls(rewards=rewards, own_grader=load_grader(settings.grading))
+        return cls(rewards=rewards, custom_grader=load_grader(settings.grading))
 
     def splits(
         self, data: DataConfig, grader: Grader | None, *, with_train: bool = True, scored: bool = True
     ) -> Splits:
         """A task that is not `scored` has no test split, and with rewards of its own it needs no answers."""
-        built_in = self.own_grader is None and (scored or self.rewards is None)
+        built_in = self.custom_grader is None and (scored or self.rewards is None)
         splits = load_splits(
             data,
             grader if built_in else None,
@@ -50,8 +50,8 @@ class Task:
         trained_on = splits.train or splits.test  # A cross-fitted study may have only the second.
         if self.rewards and trained_on:
             self.rewards.check_arguments(trained_on)
-        if self.own_grader:
-            self.own_grader.function.check_arguments(splits.test if scored else splits.train)
+        if self.custom_grader:
+            self.custom_grader.function.check_arguments(splits.test if scored else splits.train)
         elif self.rewards and any(problem.answer for problem in trained_on):
             splits.notes.append(BUILT_IN_SCORES)
         return splits
@@ -64,7 +64,7 @@ class Task:
         return True
 
     def grading_notes(self, splits: Splits, prompt: PromptConfig, grader: Grader) -> list[str]:
-        notes = [] if self.own_grader else form_warnings([*splits.train, *splits.test], prompt)
+        notes = [] if self.custom_grader else form_warnings([*splits.train, *splits.test], prompt)
         if grader.version != GRADER_VERSION:
             notes.append(
                 f"This run began with version {grader.version} of the built-in grader, and goes on with it. A new "

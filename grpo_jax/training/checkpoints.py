@@ -20,7 +20,7 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
 from grpo_jax.runtime.storage import fingerprint, in_bucket, move_folder, unwritable
 from grpo_jax.training.checksums import checksums
-from grpo_jax.training.stalling import Tally
+from grpo_jax.training.early_stopping import RewardHistory
 from grpo_jax.training.update import TrainState, zero_moments
 
 FORMAT_VERSION = 2
@@ -49,7 +49,7 @@ class CheckpointConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Progress:
+class TrainingProgress:
     """The micro-batch size is kept because it sets the order of sums, and so the last bits of the weights.
 
     `offset_seed` is None where the master weights began without offsets, as all of format 1 did. `tally` is None
@@ -64,11 +64,11 @@ class Progress:
     tokens: int = 0
     seconds: float = 0.0
     learning_rates: list[float] = field(default_factory=list)
-    tally: Tally | None = None
+    tally: RewardHistory | None = None
     earlier_updates: int = 0
 
 
-class Damaged(InputError):
+class DamagedCheckpoint(InputError):
     """`known_to_all` is false where other hosts, which read other files, may have met no fault."""
 
     def __init__(self, message: str, *, known_to_all: bool = True) -> None:
@@ -100,7 +100,7 @@ class Checkpoints:
         )
         self._steps = saved_steps(self._arm_folder)
 
-    def progress(self) -> Progress | None:
+    def progress(self) -> TrainingProgress | None:
         """That of the latest checkpoint."""
         return self._read_progress(self._steps[-1])[0] if self._steps else None
 
@@ -108,18 +108,18 @@ class Checkpoints:
         """Those of the latest checkpoint."""
         return self._restore_tree(self._steps[-1], "weights", abstract, mesh)
 
-    def at(self, step: int, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, Progress]:
+    def at(self, step: int, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, TrainingProgress]:
         weights = self._restore_tree(step, "weights", abstract, mesh)
         moments = self._restore_tree(step, "moments", zero_moments.eval_shape(weights, mesh), mesh)
         return TrainState(weights, moments), self._read_progress(step)[0]
 
-    def latest_whole(self, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, Progress] | None:
+    def latest_whole(self, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, TrainingProgress] | None:
         """None if there is no checkpoint, and an error if there are only damaged ones."""
         faults = []
         for step in reversed(self._steps):
             try:
                 return self.at(step, abstract, mesh)
-            except Damaged as fault:
+            except DamagedCheckpoint as fault:
                 faults.append(str(fault))
                 if hosts.count() > 1 and not fault.known_to_all:
                     break
@@ -141,7 +141,7 @@ class Checkpoints:
         hosts.on_first(move_all)
         return list(moves.values())
 
-    def save(self, state: TrainState, progress: Progress) -> None:
+    def save(self, state: TrainState, progress: TrainingProgress) -> None:
         trees = {"weights": _by_name(state.weights), "moments": _by_name(state.moments)}
         stored = {"format_version": FORMAT_VERSION, **asdict(progress)}
         stored["checksums"] = {item: checksums(tree) for item, tree in trees.items()}
@@ -174,18 +174,20 @@ class Checkpoints:
                 raise
             raise unwritable(self._folder, reason or error) from error
 
-    def _read_progress(self, step: int) -> tuple[Progress, dict[str, dict[str, int]]]:
+    def _read_progress(self, step: int) -> tuple[TrainingProgress, dict[str, dict[str, int]]]:
         """With the checksums of the other items. Format 1 has none."""
         with self._reading(step, "progress"):
             stored = json.loads((self._folder / str(step) / "progress" / "metadata").read_bytes())
             version, own_checksum = int(stored["format_version"]), stored.pop("own_checksum", None)
         require(version <= FORMAT_VERSION, f"{self._folder} has format version {version}. Upgrade grpo_jax.")
         if own_checksum not in (None, fingerprint(stored)):
-            raise Damaged(f"The checkpoint {self._folder / str(step)} is damaged: its progress is not as it was saved.")
+            raise DamagedCheckpoint(
+                f"The checkpoint {self._folder / str(step)} is damaged: its progress is not as it was saved."
+            )
         with self._reading(step, "progress"):
             del stored["format_version"]
             expected, tally = stored.pop("checksums", {}), stored.pop("tally", None)
-            return Progress(**stored, tally=tally and Tally(**tally)), expected
+            return TrainingProgress(**stored, tally=tally and RewardHistory(**tally)), expected
 
     def _restore_tree(self, step: int, item: str, abstract: Tree, mesh: Mesh) -> Tree:
         wanted, shardings = _by_name(abstract), _by_name(weight_shardings(abstract, mesh))
@@ -199,7 +201,7 @@ class Checkpoints:
             same = (found[name].shape, found[name].dtype) == (leaf.shape, leaf.dtype)
             require(same, f"{self._folder}: {name} has another shape or type than this model's.")
         if expected and (changed := [name for name, value in checksums(found).items() if value != expected[name]]):
-            raise Damaged(
+            raise DamagedCheckpoint(
                 f"The checkpoint {self._folder / str(step)} is damaged: {changed[0]} in its {item} is not as it was "
                 "saved."
             )
@@ -214,7 +216,7 @@ class Checkpoints:
                 raise
             reason = _system_reason(error) or "a file is cut short, missing or overwritten"
             message = f"The checkpoint {self._folder / str(step)} is damaged: its {item} cannot be read ({reason})."
-            raise Damaged(message, known_to_all=item == "progress") from error
+            raise DamagedCheckpoint(message, known_to_all=item == "progress") from error
 
 
 def _system_reason(error: BaseException | None) -> str | None:

@@ -17,7 +17,7 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder, save_adapters, save_decoder
 from grpo_jax.runtime.sharding import make_mesh, weight_shardings
 from grpo_jax.runtime.storage import holds_files, in_bucket, whole_folder
-from grpo_jax.training.checkpoints import Progress
+from grpo_jax.training.checkpoints import TrainingProgress
 from grpo_jax.training.starting import float32_weights
 
 ExportType = Literal["float32", "bfloat16"]
@@ -34,7 +34,7 @@ def host_copy(weights: Trainable) -> Trainable:
 
 def export_weights(
     load: Callable[[], Trainable],
-    progress: Progress,
+    progress: TrainingProgress,
     source: ModelSource,
     out: Path,
     *,

@@ -10,24 +10,24 @@ import numpy as np
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
+from grpo_jax.grading.control_reward import ControlReward
 from grpo_jax.grading.functions import TrainerState
 from grpo_jax.grading.rewards import WeightedRewards
-from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.sampling.responder import Responder, Response
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.generator import Response, RolloutGenerator
+from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.advantages import Advantage, Rewards, group_advantages, varies
+from grpo_jax.training.early_stopping import StepRewards
 from grpo_jax.training.learner import Batch, Learner, LogProbs
-from grpo_jax.training.losses import LARGEST_LOG_RATIO, Aggregation, Objective, token_weights
+from grpo_jax.training.losses import LARGEST_LOG_RATIO, Aggregation, LossConfig, token_weights
 from grpo_jax.training.order import draw
 from grpo_jax.training.packing import Example
 from grpo_jax.training.rewarding import RewardedGroup, reward_groups, reward_metrics, sample_rows, totals
-from grpo_jax.training.stalling import Rollout
 from grpo_jax.training.step import StepResult
 
 
 @dataclass(frozen=True, kw_only=True)
-class AlgoConfig(Objective):
+class AlgoConfig(LossConfig):
     """The papers are presets over these independent settings; `name` labels the preset in reports."""
 
     name: str = "grpo"
@@ -54,8 +54,8 @@ class AlgoConfig(Objective):
         return self.minibatches * self.passes
 
     @property
-    def objective(self) -> Objective:
-        return Objective(**{field.name: getattr(self, field.name) for field in fields(Objective)})
+    def objective(self) -> LossConfig:
+        return LossConfig(**{field.name: getattr(self, field.name) for field in fields(LossConfig)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,9 +63,9 @@ class GRPO:
     """With no rewards, a right answer earns 1. With no KL penalty there is no reference."""
 
     config: AlgoConfig
-    decoding: Decoding
-    responder: Responder
-    rewards: WeightedRewards | StandInReward | None
+    decoding: SamplingParams
+    generator: RolloutGenerator
+    rewards: WeightedRewards | ControlReward | None
     reference: Decoder | None
     problems: Sequence[Problem]
     prompts_per_step: int
@@ -83,7 +83,7 @@ class GRPO:
         kept = np.sort(np.argsort(~varies(rewards), kind="stable")[: self.prompts_per_step])
         update_metrics = self._learn(learner, [groups[index].responses for index in kept], rewards[kept])
         responses = [response for group in groups for response in group.responses]
-        graded = [one.grade.correct for one in responses if one.problem.answer or self.responder.own_grader]
+        graded = [one.grade.correct for one in responses if one.problem.answer or self.generator.custom_grader]
         lengths = [len(response.completion.token_ids) for response in responses]
         cut_off = np.reshape([response.cut_off for response in responses], rewards.shape)
         metrics: dict[str, Any] = {
@@ -99,7 +99,7 @@ class GRPO:
             "sample_seconds": sampled - started,
             "update_seconds": time.perf_counter() - sampled,
         }
-        rollout = Rollout(rewards=rewards, cut_off=cut_off, masked=self.config.mask_cut_off)
+        rollout = StepRewards(rewards=rewards, cut_off=cut_off, masked=self.config.mask_cut_off)
         return StepResult(drawn=len(groups), metrics=metrics, samples=sample_rows(groups[0]), rollout=rollout)
 
     def _roll_out(self, decoder: Decoder, step: int, cursor: int) -> list[RewardedGroup]:
@@ -109,10 +109,10 @@ class GRPO:
             start = cursor + len(groups)
             indices = draw(self.prompts_per_step, cursor=start, size=len(self.problems), seed=self.seed)
             # The place in the data order names the problem, since a small set can repeat one within a step.
-            noise = [(self.seed, step, start + offset) for offset in range(len(indices))]
+            rng_seed = [(self.seed, step, start + offset) for offset in range(len(indices))]
             problems = [self.problems[index] for index in indices]
-            new = self.responder.respond(decoder, problems, noise, self.decoding, self.config.group_size)
-            groups += reward_groups(new, self.rewards, self.responder, TrainerState(step - 1, self.steps), noise)
+            new = self.generator.respond(decoder, problems, rng_seed, self.decoding, self.config.group_size)
+            groups += reward_groups(new, self.rewards, self.generator, TrainerState(step - 1, self.steps), rng_seed)
             if varies(totals(groups)).sum() >= self.prompts_per_step:
                 break
         return groups

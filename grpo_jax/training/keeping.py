@@ -5,23 +5,23 @@ from contextlib import closing, contextmanager
 
 from grpo_jax.errors import InputError
 from grpo_jax.runtime import hosts
-from grpo_jax.training.checkpoints import Checkpoints, Progress
-from grpo_jax.training.logs import Logs
-from grpo_jax.training.step import Step
+from grpo_jax.training.checkpoints import Checkpoints, TrainingProgress
+from grpo_jax.training.logs import LogWriter
+from grpo_jax.training.step import StepLog
 from grpo_jax.training.update import TrainState
 
 
-class Keeper:
+class CheckpointWriter:
     """Once a write has `failed` nothing more should be saved, since the logs may lack a step."""
 
-    def __init__(self, logs: Logs, checkpoints: Checkpoints) -> None:
+    def __init__(self, logs: LogWriter, checkpoints: Checkpoints) -> None:
         self._logs, self._checkpoints, self.failed = logs, checkpoints, False
 
-    def log(self, step: Step) -> None:
+    def log(self, step: StepLog) -> None:
         with self._writing():
             self._logs.write(step)
 
-    def save(self, state: TrainState, progress: Progress) -> None:
+    def save(self, state: TrainState, progress: TrainingProgress) -> None:
         with self._writing():
             self._logs.publish()
             self._checkpoints.save(state, progress)

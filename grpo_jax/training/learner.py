@@ -17,8 +17,8 @@ from grpo_jax.runtime.hardware import Hardware, release_freed_memory
 from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.runtime.sizes import lane_length
 from grpo_jax.training import update
-from grpo_jax.training.losses import Objective, Targets
-from grpo_jax.training.meter import Meter
+from grpo_jax.training.losses import LossConfig, LossInputs
+from grpo_jax.training.meter import PerformanceMeter
 from grpo_jax.training.packing import Example, MicroBatch, blank_micro_batch, lane_counts, pack
 from grpo_jax.training.update import PassSetup, TrainState
 
@@ -109,7 +109,7 @@ class Learner:
         updates: int = 0,
     ) -> None:
         self.state, self._config, self._hardware, self._total_updates = state, config, hardware, total_updates
-        self._frozen, self._vocabulary, self.meter = frozen, vocabulary, Meter(hardware)
+        self._frozen, self._vocabulary, self.meter = frozen, vocabulary, PerformanceMeter(hardware)
         self._passes = update.passes(hardware)
         self._longest, self._compiled = longest, set[Any]()
         self.updates, self._weights_norm = updates, 0.0
@@ -125,13 +125,13 @@ class Learner:
             scores = [self._passes.score(decoder, micro.inputs, setup) for micro in micros]
             return _by_example(micros, scores)
 
-    def gradient(self, batch: Batch, objective: Objective, temperature: float) -> Gradient:
+    def gradient(self, batch: Batch, objective: LossConfig, temperature: float) -> Gradient:
         weights, on_policy = self.state.weights, batch.old_log_probs is None
         with self.meter.phase("gradient"):
             # Frozen weights need no gradient of their own, which is one of each product's three.
             products = 3 if self._frozen is None else 2
             setup, micros = self._pack(self.decoder, batch.examples, temperature, products)
-            total, outputs = update.zero_gradient(weights, self._hardware.mesh), list[update.Outputs]()
+            total, outputs = update.zero_gradient(weights, self._hardware.mesh), list[update.PassOutputs]()
             for micro in micros:
                 targets = _targets(micro, batch)
                 jax.block_until_ready(outputs[-1:])  # Or several micro-batches' activations could be held at once.
@@ -201,13 +201,13 @@ class Learner:
         return {"loss": gradient.loss, "grad_norm": norm, "learning_rate": learning_rate}
 
 
-def _targets(micro: MicroBatch, batch: Batch) -> Targets:
+def _targets(micro: MicroBatch, batch: Batch) -> LossInputs:
     sequence = np.zeros(micro.inputs.targets.shape, np.int32)
     for row, span in micro.spans.values():
         sequence[row, span] = span.start
     values = (batch.weights, batch.advantages, batch.old_log_probs, batch.reference_log_probs)
     tables = [micro.spread(np.zeros(len(batch.examples)) if value is None else value) for value in values]
-    return Targets._make([*tables[:2], sequence, *tables[2:]])
+    return LossInputs._make([*tables[:2], sequence, *tables[2:]])
 
 
 def _by_example(micros: Sequence[MicroBatch], tables: Sequence[jax.Array]) -> LogProbs:

@@ -18,7 +18,7 @@ from tensorboardX.summary import scalar, text
 from grpo_jax.errors import require
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import in_bucket, unwritable, write_bytes
-from grpo_jax.training.step import Step
+from grpo_jax.training.step import StepLog
 
 FORMAT_VERSION = 1
 METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
@@ -41,7 +41,7 @@ def stored_row(step: int, values: Mapping[str, Any]) -> dict[str, Any]:
     return {"step": step, **values, "format_version": FORMAT_VERSION}
 
 
-class Logs:
+class LogWriter:
     """A bucket cannot be appended to, so its logs grow in a temporary folder until `publish` copies them."""
 
     def __init__(self, folder: Path, resumed_step: int) -> None:
@@ -49,7 +49,7 @@ class Logs:
         self._local = Path(self._open.enter_context(TemporaryDirectory())) if in_bucket(folder) else folder
         self._on_first(lambda: self._start(resumed_step))
 
-    def write(self, step: Step) -> None:
+    def write(self, step: StepLog) -> None:
         def append() -> None:
             for name, rows in ((METRICS, [step.metrics]), (SAMPLES, step.samples)):
                 with (self._local / name).open("a", encoding="utf-8") as file:

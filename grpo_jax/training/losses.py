@@ -17,7 +17,7 @@ LARGEST_LOG_RATIO = 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Objective:
+class LossConfig:
     ratio_level: Literal["token", "sequence"] = "token"
     surrogate: Literal["clipped", "reinforce"] = "clipped"
     clip_low: float = 0.2
@@ -31,7 +31,7 @@ class Objective:
         require(self.clip_high > 0, f"algo.clip_high must be above 0, not {self.clip_high}.")
 
 
-class Targets(NamedTuple):
+class LossInputs(NamedTuple):
     """All that the loss needs beside the policy's log-probs. A token of weight 0 is masked."""
 
     weights: Tokens
@@ -41,7 +41,7 @@ class Targets(NamedTuple):
     reference_log_probs: Tokens
 
 
-def policy_loss(log_probs: Tokens, targets: Targets, objective: Objective) -> tuple[Float[Array, ""], Tokens]:
+def policy_loss(log_probs: Tokens, targets: LossInputs, objective: LossConfig) -> tuple[Float[Array, ""], Tokens]:
     """Σ weight · (surrogate + β · KL), and which tokens the clip took the gradient from.
 
     clipped:    −min(ρ A, clip(ρ, 1 − ε_low, 1 + ε_high) A), where ρ = π / π_old of the token or, at the sequence level,

@@ -23,7 +23,7 @@ PROCESS_BYTES = 1.5e9
 
 
 @dataclass(frozen=True, kw_only=True)
-class Footprint:
+class MemoryFootprint:
     """Bytes on one device. `held` is there throughout; sampling and the update take turns."""
 
     held: float
@@ -42,7 +42,7 @@ class Footprint:
 
 def footprint(
     architecture: Architecture, hardware: Hardware, lora: LoraConfig | None, *, reference: bool = True
-) -> Footprint:
+) -> MemoryFootprint:
     """With None for `lora`, of a model that is only scored."""
     compute, tensor = jnp.dtype(hardware.dtype).itemsize, hardware.mesh.shape[TENSOR]
     shards, parameters = hardware.shards, architecture.matrix_parameters
@@ -65,7 +65,7 @@ def footprint(
     of_frozen = compute * (2 * one_layer + tables * (hardware.mesh.shape[FSDP] > 1))
     gathered = (of_frozen if frozen else 2 * FLOAT32 * (tables + one_layer)) / tensor
     kept = FLOAT32 * architecture.width + (0 if hardware.remat else compute * layer)
-    return Footprint(
+    return MemoryFootprint(
         held=held,
         sampling=sampler_weights + hardware.cache_bytes + prefill,
         update_weights=trained + gathered if lora else 0,

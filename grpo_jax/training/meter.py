@@ -26,7 +26,7 @@ PEAK_FLOPS = {
 }
 
 
-class Meter:
+class PerformanceMeter:
     def __init__(self, hardware: Hardware) -> None:
         self._peak = hardware_flops(hardware)
         self._totals: defaultdict[str, float] = defaultdict(float)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from grpo_jax.models.filling import fill_streams
+from grpo_jax.models.bin_packing import fill_streams
 from grpo_jax.models.stream import Ids, Stream, build_stream
 from grpo_jax.runtime.sizes import stream_size
 
@@ -26,7 +26,7 @@ class Example(NamedTuple):
         return [*self.prompt, *self.completion[:-1]]
 
 
-class Inputs(NamedTuple):
+class ModelInputs(NamedTuple):
     """The token `targets[n]` is scored from the hidden state at `sources[n]` of the stream."""
 
     stream: Stream
@@ -38,7 +38,7 @@ class Inputs(NamedTuple):
 class MicroBatch:
     """`spans` says where each example's scored tokens lie, by the example's index. `tokens` are not padding."""
 
-    inputs: Inputs
+    inputs: ModelInputs
     spans: dict[int, tuple[int, slice]]
     tokens: int
 
@@ -98,7 +98,7 @@ def _micro_batch(examples: Sequence[Example], members: list[list[list[int]]], la
                 sources[span], targets[span] = first + place[-len(completion) :], completion
                 spans[index], end = (row, span), span.stop
             used += max((int(place[-1]) + 1 for place in places), default=0)
-        built.append(Inputs(Stream._make(map(np.concatenate, zip(*streams, strict=True))), sources, targets))
+        built.append(ModelInputs(Stream._make(map(np.concatenate, zip(*streams, strict=True))), sources, targets))
     return MicroBatch(jax.tree.map(lambda *parts: np.stack(parts), *built), spans, used)
 
 

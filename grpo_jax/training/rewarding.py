@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from grpo_jax.grading.control_reward import ControlReward
 from grpo_jax.grading.functions import TrainerState
 from grpo_jax.grading.rewards import WeightedRewards
-from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.runtime import hosts
-from grpo_jax.sampling.responder import Responder, Response
+from grpo_jax.sampling.generator import Response, RolloutGenerator
 from grpo_jax.training.advantages import Rewards
 
 
@@ -29,15 +29,15 @@ class RewardedGroup:
 
 def reward_groups(
     groups: list[list[Response]],
-    rewards: WeightedRewards | StandInReward | None,
-    responder: Responder,
+    rewards: WeightedRewards | ControlReward | None,
+    generator: RolloutGenerator,
     state: TrainerState,
-    noise: Sequence[tuple[int, ...]],
+    rng_seed: Sequence[tuple[int, ...]],
 ) -> list[RewardedGroup]:
-    if isinstance(rewards, StandInReward):
+    if isinstance(rewards, ControlReward):
         return [
             RewardedGroup(responses=group, total=np.array(rewards(group, own)))
-            for group, own in zip(groups, noise, strict=True)
+            for group, own in zip(groups, rng_seed, strict=True)
         ]
     if rewards is None:
         return [
@@ -50,7 +50,7 @@ def reward_groups(
         if not share:
             return []
         responses = [response for index in share for response in groups[index]]
-        replies = responder.replies(responses, state)
+        replies = generator.replies(responses, state)
         return [
             {
                 "total": rewards.total(values),

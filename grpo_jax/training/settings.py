@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.runtime.hardware import HardwareConfig
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.checkpoints import CheckpointConfig
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import TrainConfig
@@ -22,7 +22,7 @@ class TrainingSettings:
     train: TrainConfig
     algo: AlgoConfig
     lora: LoraConfig
-    sampling: Decoding
+    sampling: SamplingParams
     checkpoint: CheckpointConfig
     hardware: HardwareConfig
     log: LogConfig

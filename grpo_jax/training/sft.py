@@ -11,16 +11,16 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading.replies import answer_text, solution_text
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.sampling.responder import Responder
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.learner import Batch, Learner
-from grpo_jax.training.losses import Objective, token_weights
+from grpo_jax.training.losses import LossConfig, token_weights
 from grpo_jax.training.order import draw
 from grpo_jax.training.packing import Example
 from grpo_jax.training.step import StepResult
 
 # With every advantage 1, REINFORCE's −A log π is the cross-entropy.
-CROSS_ENTROPY = Objective(surrogate="reinforce", kl_coef=0.0)
+CROSS_ENTROPY = LossConfig(surrogate="reinforce", kl_coef=0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,20 +38,25 @@ class SFTConfig:
         require(self.learning_rate is None or self.learning_rate > 0, "sft.learning_rate must be above 0.")
 
 
-def written_targets(problems: Sequence[Problem], config: SFTConfig, responder: Responder) -> dict[str, str]:
+def written_targets(problems: Sequence[Problem], config: SFTConfig, generator: RolloutGenerator) -> dict[str, str]:
     """By problem id, what the model should write after the reply's start."""
     write = answer_text if config.targets == "answers" else solution_text
 
     def target(problem: Problem) -> str:
-        text = write(problem, responder.prompt)
+        text = write(problem, generator.prompt)
         # An answer inside a thought is none, so a thought that the prompt opened is closed first.
-        return f"\n</think>\n\n{text}" if "</think>" not in text and responder.opens_thinking(problem) else text
+        return f"\n</think>\n\n{text}" if "</think>" not in text and generator.opens_thinking(problem) else text
 
     return {problem.id: target(problem) for problem in problems}
 
 
 def sampled_targets(
-    problems: Sequence[Problem], teacher: Responder, decoder: Decoder, decoding: Decoding, samples: int, seed: int
+    problems: Sequence[Problem],
+    teacher: RolloutGenerator,
+    decoder: Decoder,
+    decoding: SamplingParams,
+    samples: int,
+    seed: int,
 ) -> dict[str, str]:
     """The first right and finished sample of each problem that has one."""
     groups = teacher.respond(decoder, problems, [(seed, index) for index in range(len(problems))], decoding, samples)
@@ -63,11 +68,11 @@ def sampled_targets(
     }
 
 
-def encode_examples(problems: Sequence[Problem], targets: dict[str, str], responder: Responder) -> list[Example]:
+def encode_examples(problems: Sequence[Problem], targets: dict[str, str], generator: RolloutGenerator) -> list[Example]:
     """Each ends in the stop token, or the model would not learn to stop."""
-    tokenizer = responder.tokenizer
+    tokenizer = generator.tokenizer
     return [
-        Example(responder.encode(problem), [*tokenizer.encode_text(targets[problem.id]), *tokenizer.stop_ids[:1]])
+        Example(generator.encode(problem), [*tokenizer.encode_text(targets[problem.id]), *tokenizer.stop_ids[:1]])
         for problem in problems
         if problem.id in targets
     ]

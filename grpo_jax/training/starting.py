@@ -11,11 +11,11 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder, warn_of_rounding
 from grpo_jax.runs.checkpoint_files import find_start
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig
-from grpo_jax.training.checkpoints import Checkpoints, Progress
+from grpo_jax.training.checkpoints import Checkpoints, TrainingProgress
+from grpo_jax.training.early_stopping import RewardHistory
 from grpo_jax.training.learner import Learner, TrainConfig
 from grpo_jax.training.memory import size_update
 from grpo_jax.training.offsets import with_offsets, without_offsets
-from grpo_jax.training.stalling import Tally
 from grpo_jax.training.update import TrainState, zero_moments
 
 
@@ -32,7 +32,7 @@ def start_learner(
     vocabulary: int,
     total_updates: int,
     seed: int,
-) -> tuple[Learner, Progress]:
+) -> tuple[Learner, TrainingProgress]:
     """`longest` is the most tokens in a prompt and its completion. `frozen` is the base that adapters are put on."""
     model, mesh = source.weights_architecture, hardware.mesh
     warn_of_rounding(source, hardware.dtype)
@@ -46,17 +46,17 @@ def start_learner(
     elif train.start_from:
         folder, step = find_start(train.start_from)
         state, earlier = Checkpoints(folder).at(step, abstract_trainable(model, lora), mesh)
-        progress = Progress(
+        progress = TrainingProgress(
             micro_batch_tokens=hardware.micro_batch_tokens,
             offset_seed=earlier.offset_seed,
-            tally=Tally(),
+            tally=RewardHistory(),
             earlier_updates=_updates(state),
         )
     else:
         # Adapters need no offsets: one half starts off the grid, and the other at zero.
         offset = hardware.dtype == "bfloat16" and not lora.rank
-        progress = Progress(
-            micro_batch_tokens=hardware.micro_batch_tokens, offset_seed=seed if offset else None, tally=Tally()
+        progress = TrainingProgress(
+            micro_batch_tokens=hardware.micro_batch_tokens, offset_seed=seed if offset else None, tally=RewardHistory()
         )
         if lora.rank:
             weights = new_adapters(model, lora, np.uint32(seed), mesh)
@@ -82,7 +82,7 @@ def _updates(state: TrainState) -> int:
     return int(moments.count)
 
 
-def float32_weights(weights: Trainable, progress: Progress, source: ModelSource) -> Trainable:
+def float32_weights(weights: Trainable, progress: TrainingProgress, source: ModelSource) -> Trainable:
     """What a float32 export holds. `weights` are on one device, and are used up."""
     if progress.offset_seed is None or not isinstance(weights, Decoder):
         return weights

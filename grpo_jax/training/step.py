@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from grpo_jax.training.early_stopping import StepRewards
 from grpo_jax.training.learner import Learner
-from grpo_jax.training.stalling import Rollout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,11 +15,11 @@ class StepResult:
     drawn: int
     metrics: dict[str, Any]
     samples: list[dict[str, Any]] = field(default_factory=list)
-    rollout: Rollout | None = None
+    rollout: StepRewards | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class StepLog:
     """`shown` holds the samples on a step where they are put before the user, and is empty on the others."""
 
     number: int

@@ -13,7 +13,7 @@ from grpo_jax.errors import InputError, require
 from grpo_jax.runs.identity import read_identity
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import fingerprint, write_json
-from grpo_jax.training.step import Step
+from grpo_jax.training.step import StepLog
 
 FORMAT_VERSION = 1
 ID_FILE = "wandb.json"
@@ -33,7 +33,7 @@ class WandbConfig:
 @contextmanager
 def tracking(
     config: WandbConfig, *, group: str, name: str, folder: Path | None, settings: Mapping[str, Any]
-) -> Iterator[Callable[[Step], None]]:
+) -> Iterator[Callable[[StepLog], None]]:
     """An arm that is resumed in its `folder` goes on in the same run."""
     if not config.project or not hosts.is_first():
         yield lambda step: None
@@ -51,7 +51,7 @@ def tracking(
             f"W&B did not start ({error}). Run `wandb login`, or set WANDB_MODE=offline.{renew}"
         ) from error
 
-    def log(step: Step) -> None:
+    def log(step: StepLog) -> None:
         row = {"step": step.number, **step.metrics}
         if step.shown:
             columns: list[Any] = list(step.shown[0])

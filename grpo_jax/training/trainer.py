@@ -13,23 +13,23 @@ import jax
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, Preempted, require
+from grpo_jax.grading.control_reward import ControlReward
 from grpo_jax.grading.rewards import WeightedRewards
-from grpo_jax.grading.stand_in import StandInReward
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime import hosts, preemption
-from grpo_jax.sampling.responder import Responder
-from grpo_jax.training.checkpoints import Checkpoints, Progress
+from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.training.checkpoints import Checkpoints, TrainingProgress
 from grpo_jax.training.export import ExportType, export_weights, host_copy
 from grpo_jax.training.grpo import GRPO
-from grpo_jax.training.keeping import Keeper
+from grpo_jax.training.keeping import CheckpointWriter
 from grpo_jax.training.learner import Diverged
-from grpo_jax.training.logs import Logs
+from grpo_jax.training.logs import LogWriter
 from grpo_jax.training.settings import TrainingSettings
 from grpo_jax.training.sft import SFT, encode_examples
 from grpo_jax.training.starting import start_learner
-from grpo_jax.training.step import Algorithm, Step, StepResult
+from grpo_jax.training.step import Algorithm, StepLog, StepResult
 
 
 class Stalled(InputError):
@@ -46,16 +46,16 @@ class ModelTrainer:
     def __init__(
         self,
         source: ModelSource,
-        responder: Responder,
+        generator: RolloutGenerator,
         problems: Sequence[Problem],
         settings: TrainingSettings,
         *,
-        rewards: WeightedRewards | StandInReward | None = None,
+        rewards: WeightedRewards | ControlReward | None = None,
         targets: dict[str, str] | None = None,
         folder: Path | None = None,
     ) -> None:
         self.settings, self._source, self._folder = settings, source, folder
-        hardware = self._hardware = responder.sampler.hardware
+        hardware = self._hardware = generator.sampler.hardware
         needs_base = settings.lora.rank or (targets is None and settings.algo.kl_coef)
         base = load_decoder(source, hardware.mesh, hardware.dtype) if needs_base else None
         self._algorithm: Algorithm
@@ -65,7 +65,7 @@ class ModelTrainer:
             self._algorithm = GRPO(
                 config=settings.algo,
                 decoding=settings.sampling,
-                responder=responder,
+                generator=generator,
                 rewards=rewards,
                 reference=base if settings.algo.kl_coef else None,
                 problems=problems,
@@ -74,7 +74,7 @@ class ModelTrainer:
                 seed=settings.seed,
             )
         else:
-            examples = encode_examples(problems, targets, responder)
+            examples = encode_examples(problems, targets, generator)
             self.problem_count, self._updates_per_step = len(examples), 1
             longest = max(len(example.prompt) + len(example.completion) for example in examples)
             self._algorithm = SFT(
@@ -90,7 +90,7 @@ class ModelTrainer:
             lora=settings.lora,
             frozen=base if settings.lora.rank else None,
             longest=longest,
-            vocabulary=responder.tokenizer.size,
+            vocabulary=generator.tokenizer.size,
             total_updates=self.total_updates,
             seed=settings.seed,
         )
@@ -111,7 +111,7 @@ class ModelTrainer:
         """Why nothing can be learnt, if that is so."""
         return self.progress.tally.stall() if self.progress.tally else None
 
-    def steps(self) -> Generator[Step, None, None]:
+    def steps(self) -> Generator[StepLog, None, None]:
         """The steps that are left. Each is yielded ahead of its checkpoint, so a kill cannot skip the caller's part.
 
         However the loop ends, the last whole step is saved. A signal or a KeyboardInterrupt drops a rollout that is
@@ -121,19 +121,19 @@ class ModelTrainer:
             self._is_whole(),
             "Training broke off amid a step's updates. Make a new Trainer to go on from a checkpoint.",
         )
-        keeper = self._open_folder()
-        with preemption.deferred(rescue=partial(self._rescue, keeper)):
+        writer = self._open_folder()
+        with preemption.deferred(rescue=partial(self._rescue, writer)):
             try:
-                yield from self._loop(keeper)
+                yield from self._loop(writer)
             except BaseException as stop:
                 # Saving needs the other hosts, which may not be leaving, and threads, which an exit has ended.
                 shared = hosts.count() == 1 or isinstance(stop, InputError | Preempted)
                 if shared and not sys.is_finalizing() and not isinstance(stop, Diverged):
-                    self._save(keeper)
+                    self._save(writer)
                 raise
             finally:
-                if keeper:
-                    preemption.unbroken(keeper.close)
+                if writer:
+                    preemption.unbroken(writer.close)
             hosts.on_each(preemption.check)  # It may have come during the last save.
 
     def export(self, out: Path, *, dtype: ExportType | None, adapter: bool) -> None:
@@ -148,28 +148,30 @@ class ModelTrainer:
             adapter=adapter,
         )
 
-    def _open_folder(self) -> Keeper | None:
+    def _open_folder(self) -> CheckpointWriter | None:
         if self._folder is None:
             return None
-        return Keeper(Logs(self._folder, self.progress.step), Checkpoints(self._folder, self.settings.checkpoint))
+        return CheckpointWriter(
+            LogWriter(self._folder, self.progress.step), Checkpoints(self._folder, self.settings.checkpoint)
+        )
 
-    def _loop(self, keeper: Keeper | None) -> Iterator[Step]:
+    def _loop(self, writer: CheckpointWriter | None) -> Iterator[StepLog]:
         while self.progress.step < self.settings.steps:
             if self.settings.stop_early and self.stall:
                 raise Stalled(self.stall)
-            step = self._step(keeper)
+            step = self._step(writer)
             yield step
-            if keeper:
-                keeper.check()
+            if writer:
+                writer.check()
             hosts.on_each(preemption.check)
             if step.number % self.settings.checkpoint.every == 0:
-                self._save(keeper)
-        self._save(keeper)
+                self._save(writer)
+        self._save(writer)
 
-    def _step(self, keeper: Keeper | None) -> Step:
+    def _step(self, writer: CheckpointWriter | None) -> StepLog:
         number, started = self.progress.step + 1, time.perf_counter()
 
-        def finish(learn: Callable[[], StepResult]) -> Step:
+        def finish(learn: Callable[[], StepResult]) -> StepLog:
             with self._changing:
                 result = learn()
                 seconds, tokens = time.perf_counter() - started, result.metrics["completion_tokens"]
@@ -177,9 +179,9 @@ class ModelTrainer:
                 metrics = result.metrics | self._learner.meter.read() | speed
                 self.progress = _advanced(self.progress, result, metrics)
                 shown = result.samples if self.settings.log.shows_completions(number, self.settings.steps) else []
-                step = Step(number=number, metrics=metrics, samples=result.samples, shown=shown)
-                if keeper:
-                    keeper.log(step)
+                step = StepLog(number=number, metrics=metrics, samples=result.samples, shown=shown)
+                if writer:
+                    writer.log(step)
                 return step
 
         profiled = self._folder and number == self.settings.hardware.profile_step
@@ -187,29 +189,29 @@ class ModelTrainer:
             learn = self._algorithm.prepare(self._learner, number, self.progress.cursor)
             return preemption.unbroken(partial(finish, learn))
 
-    def _save(self, keeper: Keeper | None) -> None:
-        def save(keeper: Keeper) -> None:
+    def _save(self, writer: CheckpointWriter | None) -> None:
+        def save(writer: CheckpointWriter) -> None:
             with self._changing:
-                keeper.save(self._learner.state, self.progress)
+                writer.save(self._learner.state, self.progress)
                 self.saved_step = self.progress.step
 
-        if keeper and not keeper.failed and self.progress.step > self.saved_step and self._is_whole():
-            preemption.unbroken(partial(save, keeper))
+        if writer and not writer.failed and self.progress.step > self.saved_step and self._is_whole():
+            preemption.unbroken(partial(save, writer))
 
-    def _rescue(self, keeper: Keeper | None) -> None:
+    def _rescue(self, writer: CheckpointWriter | None) -> None:
         """The main thread is stuck in a user's function, and the other hosts are waiting to hear of its result."""
         with suppress(Preempted):
             hosts.on_each(preemption.check)
-        self._save(keeper)
-        if keeper:
-            keeper.close()
+        self._save(writer)
+        if writer:
+            writer.close()
 
     def _is_whole(self) -> bool:
         """After a second KeyboardInterrupt, an update or a save may still be going on."""
         return not self._changing.locked() and self._learner.updates == self.progress.step * self._updates_per_step
 
 
-def _advanced(progress: Progress, result: StepResult, metrics: dict[str, float]) -> Progress:
+def _advanced(progress: TrainingProgress, result: StepResult, metrics: dict[str, float]) -> TrainingProgress:
     return replace(
         progress,
         step=progress.step + 1,

@@ -13,13 +13,13 @@ from jaxtyping import Array, Bool, Float
 from grpo_jax.kernels.interface import StreamAttention
 from grpo_jax.kernels.products import large_product_options
 from grpo_jax.models.decoder import Decoder, Layer, cast
-from grpo_jax.models.log_probs import Softmax, token_log_probs
+from grpo_jax.models.log_probs import SoftmaxSettings, token_log_probs
 from grpo_jax.models.lora import Trainable, assemble
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import ROWS, TENSOR, gather_width, sharded, spec, sum_over_copies, weight_specs
 from grpo_jax.training.accumulation import apart_from_layers, route_gradient, with_layers
-from grpo_jax.training.losses import Objective, Targets, policy_loss
-from grpo_jax.training.packing import Inputs
+from grpo_jax.training.losses import LossConfig, LossInputs, policy_loss
+from grpo_jax.training.packing import ModelInputs
 
 Scored = Float[Array, "rows scored"]
 WHOLE, BY_ROW = spec(), spec("rows")
@@ -32,15 +32,15 @@ class PassSetup:
     mesh: Mesh
     remat: bool
     attention: StreamAttention
-    softmax: Softmax
+    softmax: SoftmaxSettings
 
     @classmethod
     def on(cls, hardware: Hardware, attention: StreamAttention, *, temperature: float, vocabulary: int) -> "PassSetup":
-        softmax = Softmax(temperature=temperature, vocabulary=vocabulary, dtype=hardware.dtype)
+        softmax = SoftmaxSettings(temperature=temperature, vocabulary=vocabulary, dtype=hardware.dtype)
         return cls(mesh=hardware.mesh, remat=hardware.remat, attention=attention, softmax=softmax)
 
 
-class Passes(NamedTuple):
+class CompiledPasses(NamedTuple):
     score: jax.stages.Wrapped
     add_gradient: jax.stages.Wrapped
 
@@ -50,7 +50,7 @@ class TrainState(NamedTuple):
     moments: optax.OptState
 
 
-class Outputs(NamedTuple):
+class PassOutputs(NamedTuple):
     """Whole on every device, so that every host can read them."""
 
     losses: Float[Array, " rows"]
@@ -58,24 +58,24 @@ class Outputs(NamedTuple):
     clipped: Bool[Array, "rows scored"]
 
 
-def passes(hardware: Hardware) -> Passes:
+def passes(hardware: Hardware) -> CompiledPasses:
     """The two passes over a micro-batch, with the compiler options that suit the devices."""
     return _passes(**large_product_options(hardware))
 
 
 @cache
-def _passes(**options: Any) -> Passes:
+def _passes(**options: Any) -> CompiledPasses:
     jit = partial(jax.jit, compiler_options=options)
-    return Passes(
+    return CompiledPasses(
         score=jit(_score, static_argnames="setup"),
         add_gradient=jit(_add_gradient, static_argnames=("setup", "objective"), donate_argnames="total"),
     )
 
 
-def _score(decoder: Decoder, inputs: Inputs, setup: PassSetup) -> Scored:
+def _score(decoder: Decoder, inputs: ModelInputs, setup: PassSetup) -> Scored:
     layout = weight_specs(decoder, setup.mesh)
 
-    def on_device(decoder: Decoder, inputs: Inputs) -> Array:
+    def on_device(decoder: Decoder, inputs: ModelInputs) -> Array:
         return jax.lax.all_gather(_log_probs(decoder, layout, _own_row(inputs), setup)[0], ROWS)
 
     program = jax.shard_map(on_device, mesh=setup.mesh, in_specs=(layout, BY_ROW), out_specs=WHOLE, check_vma=False)
@@ -86,25 +86,25 @@ def _add_gradient(
     total: Trainable,
     weights: Trainable,
     frozen: Decoder | None,
-    inputs: Inputs,
-    targets: Targets,
+    inputs: ModelInputs,
+    targets: LossInputs,
     on_policy: Bool[Array, ""],
     setup: PassSetup,
-    objective: Objective,
-) -> tuple[Trainable, Outputs]:
+    objective: LossConfig,
+) -> tuple[Trainable, PassOutputs]:
     """`on_policy` says that the weights are those that sampled, so their log-probs are also the old ones."""
     layout, frozen_layout = weight_specs((weights, frozen), setup.mesh)
 
     def on_device(total: Trainable, weights: Trainable, frozen: Decoder | None, row: Any, on_policy: Array) -> Any:
         inputs, targets = _own_row(row)
 
-        def loss(rest: Trainable, layers: Layer | None) -> tuple[tuple[Array, Layer | None], Outputs]:
+        def loss(rest: Trainable, layers: Layer | None) -> tuple[tuple[Array, Layer | None], PassOutputs]:
             decoder = assemble(with_layers(rest, jax.lax.stop_gradient(layers)), frozen)
             log_probs, layers = _log_probs(decoder, assemble(layout, frozen_layout), inputs, setup, layers)
             old = jnp.where(on_policy, jax.lax.stop_gradient(log_probs), targets.old_log_probs)
             value, clipped = policy_loss(log_probs, targets._replace(old_log_probs=old), objective)
             # The gradient is that of the sum over all devices, and those of the tensor axis hold the same row.
-            return (value / setup.mesh.shape[TENSOR], layers), Outputs(value, log_probs, clipped)
+            return (value / setup.mesh.shape[TENSOR], layers), PassOutputs(value, log_probs, clipped)
 
         _, pull_back, outputs = jax.vjp(loss, *apart_from_layers(weights), has_aux=True)
         rest_total, layers_total = apart_from_layers(total)
@@ -147,7 +147,7 @@ def apply_gradient(
 
 
 def _log_probs(
-    shards: Decoder, layout: Any, inputs: Inputs, setup: PassSetup, stack: Layer | None = None
+    shards: Decoder, layout: Any, inputs: ModelInputs, setup: PassSetup, stack: Layer | None = None
 ) -> tuple[Float[Array, " scored"], Layer | None]:
     """With a `stack`, the layers' gradients go to it by `route_gradient`."""
 

@@ -15,6 +15,7 @@ import numpy as np
 import random_model
 from arithmetic import Rollout, decoding_bytes
 from device_work import SAMPLES, Findings, Size
+from grpo_jax.sampling.generator import RolloutGenerator
 from jax_meters import peak_device_bytes
 from limits import memory_rates, product_rates
 from workload import varying_reward
@@ -24,21 +25,20 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.rewards import RewardConfig, load_rewards
-from grpo_jax.kernels.choice import hoped_for
-from grpo_jax.kernels.forms import PLAIN
+from grpo_jax.kernels.backends import PLAIN
+from grpo_jax.kernels.choice import preferred_backend
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig, arrange, find_hardware
 from grpo_jax.sampling.queue import Request
-from grpo_jax.sampling.responder import Responder
 from grpo_jax.sampling.sampler import Sampler
-from grpo_jax.sampling.tokens import Decoding
-from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, Progress
+from grpo_jax.sampling.tokens import SamplingParams
+from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
 from grpo_jax.training.grpo import GRPO, AlgoConfig
 from grpo_jax.training.learner import Batch, Learner, TrainConfig
-from grpo_jax.training.losses import Objective
+from grpo_jax.training.losses import LossConfig
 from grpo_jax.training.packing import Example
 from grpo_jax.training.starting import start_learner
 
@@ -81,12 +81,12 @@ def parity(found: Findings) -> None:
     size = replace(found.size, layers=2, vocabulary=min(found.size.vocabulary, 4096))
     source, new_tokens = write_model(size, found.folder / "small"), min(size.max_new_tokens, 96)
     prompts = [prompt[: size.prompt_tokens - 3 * index] for index, prompt in enumerate(size.prompts(3 * SAMPLES))]
-    requests = [Request(prompt=prompt, noise=(index,)) for index, prompt in enumerate(prompts)]
+    requests = [Request(prompt=prompt, rng_seed=(index,)) for index, prompt in enumerate(prompts)]
 
     def sample(hardware: Hardware) -> tuple[list[Example], np.ndarray]:
         sampler = Sampler(hardware=hardware, vocabulary=size.vocabulary, stop_ids=tuple(range(0, size.vocabulary, 64)))
         decoder = load_decoder(source, hardware.mesh, hardware.dtype)
-        groups = sampler.generate(decoder, requests, Decoding(max_new_tokens=new_tokens, top_p=0.9), samples=4)
+        groups = sampler.generate(decoder, requests, SamplingParams(max_new_tokens=new_tokens, top_p=0.9), samples=4)
         examples = [Example(ids, one.token_ids) for ids, group in zip(prompts, groups, strict=True) for one in group]
         return examples, np.concatenate([one.log_probs for group in groups for one in group])
 
@@ -94,7 +94,7 @@ def parity(found: Findings) -> None:
         return _start(source, hardware, config, size.prompt_tokens + new_tokens)[0]
 
     def differentiate(learner: Learner) -> tuple[np.ndarray, np.ndarray]:
-        gradient = learner.gradient(_batch(expected), Objective(kl_coef=0.0), 1.0)
+        gradient = learner.gradient(_batch(expected), LossConfig(kl_coef=0.0), 1.0)
         flat = np.concatenate([np.asarray(leaf).ravel() for leaf in jax.tree.leaves(gradient.value)])
         return np.concatenate(gradient.log_probs), flat
 
@@ -105,7 +105,7 @@ def parity(found: Findings) -> None:
     forms = {
         "float32": {"dtype": "float32", **PLAIN},
         "plain": PLAIN,
-        "kernels": {key: hoped_for(key, default) for key in PLAIN},
+        "kernels": {key: preferred_backend(key, default) for key in PLAIN},
     }
     for name, changes in forms.items():
         config = settings(**changes, micro_batch_tokens=1024)
@@ -130,13 +130,16 @@ def decoding(found: Findings) -> None:
     """On one device, with the prefill and the copy of the weights counted in."""
     size, source = found.size, model(found)
     hardware = find_hardware(settings(devices=1))
-    decoder, rules = load_decoder(source, hardware.mesh, hardware.dtype), Decoding(max_new_tokens=size.decoded_tokens)
+    decoder, rules = (
+        load_decoder(source, hardware.mesh, hardware.dtype),
+        SamplingParams(max_new_tokens=size.decoded_tokens),
+    )
     bandwidth = found.of("limits").get("gigabytes_a_second") or max(memory_rates(hardware.on_cpu)) / 1e9
     for rows in size.rows:
         with found.trying(f"{rows} rows"):
             roomy = replace(hardware, slots=rows, cache_bytes=hardware.memory_bytes // 2)
             sampler, seconds = Sampler(hardware=roomy, vocabulary=size.vocabulary, stop_ids=()), []
-            requests = [Request(prompt=prompt, noise=(index,)) for index, prompt in enumerate(size.prompts(rows))]
+            requests = [Request(prompt=prompt, rng_seed=(index,)) for index, prompt in enumerate(size.prompts(rows))]
             for _ in range(3):
                 started = time.perf_counter()
                 sampler.generate(decoder, requests, rules, SAMPLES)
@@ -167,7 +170,7 @@ def update(found: Findings) -> None:
     for name in ("first", "steady"):
         started = time.perf_counter()
         scored = replace(batch, reference_log_probs=learner.log_probs(reference, batch.examples, 1.0))
-        learner.apply(learner.gradient(scored, Objective(), 1.0))
+        learner.apply(learner.gradient(scored, LossConfig(), 1.0))
         found.add(**{name: {"seconds": time.perf_counter() - started, **learner.meter.read()}})
     found.add(micro_batch_tokens=progress.micro_batch_tokens, peak_bytes=peak_device_bytes())
 
@@ -183,8 +186,8 @@ def steps(found: Findings) -> None:
     with Grader() as grader, closing(Checkpoints(found.folder / "arm", CheckpointConfig())) as checkpoints:
         algorithm = GRPO(
             config=AlgoConfig(group_size=SAMPLES),
-            decoding=Decoding(max_new_tokens=size.max_new_tokens),
-            responder=Responder(
+            decoding=SamplingParams(max_new_tokens=size.max_new_tokens),
+            generator=RolloutGenerator(
                 tokenizer=tokenizer, sampler=sampler, grader=grader, prompt=PromptConfig(instruction="")
             ),
             rewards=load_rewards(RewardConfig(), varying_reward),
@@ -217,7 +220,7 @@ def _start(
     config: HardwareConfig,
     longest: int,
     checkpoints: Checkpoints | None = None,
-) -> tuple[Learner, Progress]:
+) -> tuple[Learner, TrainingProgress]:
     return start_learner(
         source,
         checkpoints,

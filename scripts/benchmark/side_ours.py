@@ -12,7 +12,7 @@ from grpo_jax.cli.command import run_command
 from grpo_jax.data.problem import Problem
 from grpo_jax.grading.rewards import load_rewards
 from grpo_jax.runtime.start import start_runtime
-from grpo_jax.study.display import Display
+from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.lone_arm import LoneArm
 from grpo_jax.study.settings import Settings, with_stress_tests
 from grpo_jax.study.task import Task
@@ -23,7 +23,7 @@ def train(settings: Settings, _command: Sequence[str], console: Console) -> None
     problems = [Problem(id=str(index), question=question, answer="0") for index, question in enumerate(work.questions)]
     task = Task(rewards=load_rewards(settings.reward, varying_reward), rows={"train": problems})
     console.quiet = True
-    for metrics in LoneArm(settings, task, None, Display(console)).steps():
+    for metrics in LoneArm(settings, task, None, ProgressDisplay(console)).steps():
         # The metrics hold no longest length. Where nothing was cut off, the mean is a floor for it.
         longest = work.max_new_tokens if metrics["cut_off"] else metrics["completion_length"]
         compilation = clock.within(metrics["step_seconds"], metrics["sample_seconds"])

@@ -11,10 +11,10 @@ from itertools import islice
 import jax
 import numpy as np
 import pytest
+from grpo_jax.sampling.generator import RolloutGenerator
 from safetensors.numpy import load_file, save_file
 
 from grpo_jax import InputError, Trainer, load_policy
-from grpo_jax.sampling.responder import Responder
 from tests import runs
 from tests.rewards import letters, parity_grader, trl_length, varying
 
@@ -152,15 +152,15 @@ def test_the_api_imports_no_hydra():
     ],
 )
 def test_the_boxed_instruction_is_added_only_where_a_box_is_wanted(trainer, monkeypatch, row, arguments, expected):
-    seen, encode = [], Responder.encode
+    seen, encode = [], RolloutGenerator.encode
 
-    def spy(responder, problem):
-        ids = encode(responder, problem)
+    def spy(generator, problem):
+        ids = encode(generator, problem)
         control = {257: "<|im_start|>", 258: "<|im_end|>"}
-        seen.append("".join(control.get(one) or responder.tokenizer.decode([one]).replace("<", "(") for one in ids))
+        seen.append("".join(control.get(one) or generator.tokenizer.decode([one]).replace("<", "(") for one in ids))
         return ids
 
-    monkeypatch.setattr(Responder, "encode", spy)
+    monkeypatch.setattr(RolloutGenerator, "encode", spy)
     trainer(problems=[row], **arguments)
     assert seen[0].startswith(expected)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from grpo_jax.runs.budgets import write_budgets
-from grpo_jax.runs.standing import arm_lock
+from grpo_jax.runs.status import arm_lock
 from grpo_jax.runtime.locks import holding
 from tests import runs
 

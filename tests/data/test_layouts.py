@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from grpo_jax import InputError, Problem, load_problems
 from grpo_jax.data.files import read_problems
-from grpo_jax.data.layout import Columns
+from grpo_jax.data.layout import ColumnNames
 from grpo_jax.data.splits import DataConfig, load_splits
 
 CHAT = [{"role": "user", "content": "Double 9."}]
@@ -207,10 +207,10 @@ def test_named_columns_find_a_tables_header(write):
 def test_the_test_split_may_have_columns_of_its_own(write):
     files = {"train": str(write("a.csv", "stem,key\nq,1")), "test": str(write("b.csv", "task,answer\np,2"))}
 
-    keys = {"name": "files", **files, "columns": Columns(question="stem", answer="key")}
+    keys = {"name": "files", **files, "columns": ColumnNames(question="stem", answer="key")}
     with pytest.raises(InputError, match=r"b\.csv.*data\.test_columns\.question"):
         load_splits(DataConfig(**keys), None)
-    splits = load_splits(DataConfig(**keys, test_columns=Columns(question="task")), None)
+    splits = load_splits(DataConfig(**keys, test_columns=ColumnNames(question="task")), None)
     assert answers(splits.train + splits.test) == ["1", "2"]
 
 

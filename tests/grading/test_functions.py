@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError, Problem
-from grpo_jax.grading.functions import Replies, TrainerState
-from grpo_jax.grading.own_grader import GradingConfig, load_grader
+from grpo_jax.grading.custom_grader import GradingConfig, load_grader
+from grpo_jax.grading.functions import RewardInputs, TrainerState
 from grpo_jax.grading.rewards import RewardConfig, load_rewards
 from grpo_jax.grading.source import source_fingerprint
 from grpo_jax.training.advantages import group_advantages
@@ -20,7 +20,7 @@ PROBLEMS = [
     Problem(id="a", question="q", answer="1", messages=CHAT, columns={"nums": [1, 2]}),
     Problem(id="b", question="p", answer="2", columns={"answer": 2}),
 ]
-REPLIES = Replies(texts=["So x", "So yy"], problems=PROBLEMS, token_ids=[[5], [6, 7]], reply_start="So ")
+REPLIES = RewardInputs(texts=["So x", "So yy"], problems=PROBLEMS, token_ids=[[5], [6, 7]], reply_start="So ")
 
 
 def rewards(*functions, weights=None):

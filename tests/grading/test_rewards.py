@@ -4,7 +4,7 @@ import pytest
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
-from grpo_jax.grading.functions import Replies
+from grpo_jax.grading.functions import RewardInputs
 from grpo_jax.grading.rewards import RewardConfig, load_rewards
 
 PROBLEMS = [Problem(id="first", question="q", answer="1"), Problem(id="second", question="q", answer="0")]
@@ -14,7 +14,9 @@ PROBLEMS = [Problem(id="first", question="q", answer="1"), Problem(id="second", 
 def reward(write, tmp_path, monkeypatch):
     def returning(expression, spec="mine:score"):
         write("mine.py", f"import numpy\ndef score(responses, problems):\n    return {expression}\n")
-        return load_rewards(RewardConfig(function=spec))(Replies(texts=["1", "two"], problems=PROBLEMS))[:, 0].tolist()
+        return load_rewards(RewardConfig(function=spec))(RewardInputs(texts=["1", "two"], problems=PROBLEMS))[
+            :, 0
+        ].tolist()
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -3,13 +3,13 @@
 import pytest
 
 from grpo_jax import Problem
-from grpo_jax.grading.functions import Replies, UserFunction
+from grpo_jax.grading.functions import RewardInputs, UserFunction
 
 
 def values(function, answer):
     user, problems = UserFunction(function, role="reward", key=""), [Problem(id="a", question="?", answer=answer)]
     user.check_arguments(problems)
-    return user.start(Replies(texts=[answer], problems=problems))()
+    return user.start(RewardInputs(texts=[answer], problems=problems))()
 
 
 def decorated(function):

@@ -6,7 +6,7 @@ import pytest
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
 from grpo_jax.grading.grader import Grade, Grader
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 from grpo_jax.stress.counterfactual.rewrites import WRITER, rewrite_pairs
 
 PROBLEM = Problem(id="w", question="How many days are in 3 weeks?", answer="21", solution="3 * 7", level=2)
@@ -43,7 +43,9 @@ def test_a_confirmed_rewrite_is_kept_and_resumes(rewrite, endpoint):
         for side, days, answer in (("changed", 9, "27"), ("ordinary", 7, "21"))
     )
     sides = {"changed": changed, "ordinary": ordinary}
-    assert pairs == [Pair(id="w", family="rewritten", **sides, recited="21", level=2, origin="model-written")]
+    assert pairs == [
+        CounterfactualPair(id="w", family="rewritten", **sides, recited="21", level=2, origin="model-written")
+    ]
     assert done == [1]
     prompts = {request["system"] + request["user"] for request in endpoint.requests}
     assert len(prompts) == 7

@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from grpo_jax.kernels.backends import cache_backend
 from grpo_jax.kernels.choice import choose_cache
-from grpo_jax.kernels.forms import cache_form
-from grpo_jax.kernels.interface import CacheShape, HeadShape, Seating, Step
+from grpo_jax.kernels.interface import CacheShape, DecodeStep, HeadShape, SlotAssignment
 from tests import tiny
 
 SHAPE = CacheShape(slots=4, prompts=3, samples=2, prompt_length=128, own_length=64)
 # The first prompt's last page fills up after two tokens, the second has no such page, and the third is not in use.
 LENGTHS, PROMPT_OF = [62, 128, 5], [1, 0, 0, 1]
-SEATING = Seating(*map(np.int32, (range(4), PROMPT_OF, [1, 0, 1, 0], [[1, 2], [3, 0], [0, 0]], LENGTHS)))
+SEATING = SlotAssignment(*map(np.int32, (range(4), PROMPT_OF, [1, 0, 1, 0], [[1, 2], [3, 0], [0, 0]], LENGTHS)))
 STEPS, LIVE = 3, np.array([True, True, True, False])
 
 
@@ -30,7 +30,10 @@ STEPS, LIVE = 3, np.array([True, True, True, False])
     ids=str,
 )
 def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, window, cudnn_stand_in):
-    form, random = cache_form(name, tiny.hardware(emulate=emulate, dtype="bfloat16"), SHAPE), np.random.default_rng(0)
+    form, random = (
+        cache_backend(name, tiny.hardware(emulate=emulate, dtype="bfloat16"), SHAPE),
+        np.random.default_rng(0),
+    )
     prompts, own = (random.normal(size=(2, *size, 2, 16)).astype(jnp.bfloat16) for size in ((200,), (STEPS, 4)))
     queries = random.normal(size=(STEPS, 4, 6, 16)).astype(jnp.bfloat16).astype(np.float32)
     # Scores near 100, whose log-sum-exp bfloat16 would round to halves.
@@ -40,7 +43,7 @@ def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, window, cudnn_s
     @jax.jit
     def decode(prompts, own, queries, seating):
         def one(cache, index):
-            step = form.plan(Step(seating, index * LIVE, jnp.asarray(LIVE), window=window))
+            step = form.plan(DecodeStep(seating, index * LIVE, jnp.asarray(LIVE), window=window))
             return form.attend(queries[index], *own[:, index], cache, step)[::-1]
 
         cache = tuple(jnp.zeros(x.shape, x.dtype) for x in form.abstract(2, 16))

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from grpo_jax.kernels.backends import stream_backend
 from grpo_jax.kernels.cpu.blockwise import blockwise_attention
-from grpo_jax.kernels.forms import stream_form
-from grpo_jax.kernels.interface import Window
+from grpo_jax.kernels.interface import SlidingWindow
 from grpo_jax.kernels.products import product
 from grpo_jax.kernels.saving import is_saved
-from grpo_jax.models.filling import fill_streams
-from grpo_jax.models.log_probs import Softmax, token_log_probs
+from grpo_jax.models.bin_packing import fill_streams
+from grpo_jax.models.log_probs import SoftmaxSettings, token_log_probs
 from grpo_jax.models.stream import build_stream
 from grpo_jax.runtime.sizes import stream_size
 from tests import tiny
@@ -45,8 +45,8 @@ def test_every_form_is_masked_softmax_attention(form, size, cudnn_stand_in, monk
     lanes, index = [build_stream(held, 384)[0] for held in (sequences, sequences[1:3])], np.arange(768)
     reach, positions = np.append(lanes[0].reach, 384 + lanes[1].reach), np.append(*(one.positions for one in lanes))
     mask = (index <= index[:, None]) & (index[:, None] < reach) & (positions[:, None] - positions < (size or 768))
-    window = size and Window(jnp.asarray(positions), jnp.asarray(positions + size))
-    attention = blockwise_attention if form == "cpu" else stream_form(form, tiny.hardware(emulate="gpu"), 384)
+    window = size and SlidingWindow(jnp.asarray(positions), jnp.asarray(positions + size))
+    attention = blockwise_attention if form == "cpu" else stream_backend(form, tiny.hardware(emulate="gpu"), 384)
     assert_same_with_gradients(
         lambda q, k, v: attention(q, k, v, jnp.asarray(reach), window),
         lambda q, k, v: jax.nn.dot_product_attention(q, k, v, mask=mask[None]),
@@ -59,7 +59,7 @@ def test_every_form_is_masked_softmax_attention(form, size, cudnn_stand_in, monk
 def test_cudnns_forward_pass_is_not_run_again_for_the_gradient(cudnn_traceable):
     """It is traced as JAX itself would, with no library to run it."""
     layer = jax.checkpoint(
-        lambda x: stream_form("cudnn", tiny.hardware())(x, *[x.astype("bfloat16")] * 2, reach), policy=is_saved
+        lambda x: stream_backend("cudnn", tiny.hardware())(x, *[x.astype("bfloat16")] * 2, reach), policy=is_saved
     )
     reach = jnp.arange(1, 129)
     text = str(jax.make_jaxpr(jax.grad(lambda x: (layer(x) ** 2).sum()))(jnp.ones((128, 2, 8))))
@@ -71,7 +71,7 @@ def test_chunked_log_probs_are_the_log_softmax_over_the_vocabulary(vocabulary, e
     sources, targets = np.array([0, 0, 3, 6]), np.array([0, vocabulary - 1, 50, 7])
     assert_same_with_gradients(
         lambda h, w: token_log_probs(
-            h, w, sources, targets, Softmax(temperature=0.7, vocabulary=vocabulary, dtype="float32")
+            h, w, sources, targets, SoftmaxSettings(temperature=0.7, vocabulary=vocabulary, dtype="float32")
         ),
         lambda h, w: jax.nn.log_softmax(h @ w[:vocabulary].T / 0.7)[sources, targets],
         normal(0, 7, 4),
@@ -88,7 +88,7 @@ def test_float32_products_ask_an_accelerator_for_all_their_bits(dtype):
 def test_temperature_is_in_the_trainers_log_prob():
     head, zero = jnp.array([[0.0], [np.log(3)]]), jnp.zeros(1, int)
     found = token_log_probs(
-        jnp.ones((1, 1)), head, zero, zero + 1, Softmax(temperature=0.5, vocabulary=2, dtype="float32")
+        jnp.ones((1, 1)), head, zero, zero + 1, SoftmaxSettings(temperature=0.5, vocabulary=2, dtype="float32")
     )
     assert found[0] == pytest.approx(-0.10536, abs=1e-5)
 
@@ -121,6 +121,6 @@ def test_the_ladder_of_sizes_is_short():
 
 def test_a_confident_tokens_small_gradient_survives_bfloat16():
     head, zero = jnp.array([[9.0], [0.0]]), jnp.zeros(1, int)
-    softmax = Softmax(temperature=1.0, vocabulary=2, dtype="bfloat16")
+    softmax = SoftmaxSettings(temperature=1.0, vocabulary=2, dtype="bfloat16")
     slope = jax.grad(lambda hidden: 0.3 * token_log_probs(hidden, head, zero, zero, softmax)[0])(jnp.ones((1, 1)))
     assert slope.item() == pytest.approx(0.3 * 9 / (1 + np.exp(9)), rel=0.02)

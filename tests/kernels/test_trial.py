@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from grpo_jax.kernels import choice, forms, gpu, plain, trial
+from grpo_jax.kernels import backends, choice, gpu, plain, trial
 from grpo_jax.kernels.interface import CacheShape, HeadShape
-from grpo_jax.kernels.trial import Verdict
+from grpo_jax.kernels.trial import TrialResult
 from grpo_jax.runtime import hosts
 from tests import tiny
 
@@ -23,7 +23,7 @@ SHAPE = CacheShape(slots=6, prompts=2, samples=2, prompt_length=64, own_length=6
 def launch(monkeypatch, tmp_path):
     """Each call is a new process, whose trials end as `outcome` says. It returns the form of the cache."""
     monkeypatch.setattr(choice, "TRIALS", tmp_path / "trials")
-    hardware = replace(tiny.hardware(dtype="bfloat16"), platform="gpu", forms="gpu")
+    hardware = replace(tiny.hardware(dtype="bfloat16"), platform="gpu", target_platform="gpu")
 
     def choose(outcome=None, run="run", **changes):
         monkeypatch.setattr(choice, "_chosen", {})
@@ -52,7 +52,7 @@ def test_a_right_kernel_agrees_and_one_that_rounds_its_sums_or_drops_its_mask_do
     )
     assert trial.compare(right, dense).speed > 0
     assert "differ from the plain form's" in trial.compare(wrong, dense).fault
-    blockwise, cudnn = (forms.stream_form(name, hardware, 128) for name in ("blockwise", "cudnn"))
+    blockwise, cudnn = (backends.stream_backend(name, hardware, 128) for name in ("blockwise", "cudnn"))
 
     def causal(q, k, v, reach):
         return cudnn(q, k, v, jnp.full_like(reach, 256))
@@ -68,21 +68,21 @@ def test_a_kernel_that_cannot_run_costs_a_warning(launch, capsys):
     warning = capsys.readouterr().err
     assert "Warning: hardware.decode_attention=plain for 6 slots" in warning
     Path(re.search("Delete (.*) to try it again", warning)[1]).unlink()
-    assert launch(Verdict(speed=2.0)) is gpu.CudnnCache
+    assert launch(TrialResult(speed=2.0)) is gpu.CudnnCache
 
 
 @pytest.mark.parametrize(("speed", "form"), [(1.5, gpu.CudnnCache), (0.9, plain.DenseCache)])
 def test_the_faster_form_is_taken_printed_and_cached(speed, form, launch, capsys):
-    assert launch(Verdict(speed=speed)) is form
+    assert launch(TrialResult(speed=speed)) is form
     assert f"at {speed:.2f} times its speed" in capsys.readouterr().err
     assert launch(never, run="another") is form
 
 
 def test_a_run_keeps_its_first_form_unless_that_now_fails(launch, monkeypatch, tmp_path):
-    assert launch(Verdict(speed=1.1)) is gpu.CudnnCache
+    assert launch(TrialResult(speed=1.1)) is gpu.CudnnCache
     (record,) = (tmp_path / "run" / "kernels").iterdir()
     assert json.loads(record.read_text()) == {"format_version": 1, "form": "cudnn"}
-    for verdict, form in ((Verdict(speed=0.9), gpu.CudnnCache), (Verdict(fault="no cuDNN"), plain.DenseCache)):
+    for verdict, form in ((TrialResult(speed=0.9), gpu.CudnnCache), (TrialResult(fault="no cuDNN"), plain.DenseCache)):
         monkeypatch.setattr(choice, "TRIALS", tmp_path / str(verdict.speed))
         assert launch(verdict) is form
 
@@ -96,7 +96,7 @@ def test_a_trial_that_killed_its_process_is_not_repeated_but_an_interrupted_one_
 
     with pytest.raises(KeyboardInterrupt):
         launch(interrupted)
-    assert launch(Verdict(speed=2.0)) is gpu.CudnnCache
+    assert launch(TrialResult(speed=2.0)) is gpu.CudnnCache
     for path, content in left.items():
         path.write_bytes(content)
     assert launch(never) is plain.DenseCache
@@ -104,8 +104,8 @@ def test_a_trial_that_killed_its_process_is_not_repeated_but_an_interrupted_one_
 
 
 def test_a_fault_on_one_host_decides_for_all(launch, monkeypatch):
-    monkeypatch.setattr(hosts, "on_each", lambda action: [action(), Verdict(fault="an old driver")])
-    assert launch(Verdict(speed=2.0)) is plain.DenseCache
+    monkeypatch.setattr(hosts, "on_each", lambda action: [action(), TrialResult(fault="an old driver")])
+    assert launch(TrialResult(speed=2.0)) is plain.DenseCache
 
 
 def test_a_named_form_and_float32_need_no_trial_and_a_trial_needs_no_cache(launch, monkeypatch, tmp_path):
@@ -113,4 +113,4 @@ def test_a_named_form_and_float32_need_no_trial_and_a_trial_needs_no_cache(launc
     assert launch(never, dtype="float32") is plain.DenseCache
     (tmp_path / "file").touch()
     monkeypatch.setattr(choice, "TRIALS", tmp_path / "file" / "trials")
-    assert launch(Verdict(speed=2.0)) is gpu.CudnnCache
+    assert launch(TrialResult(speed=2.0)) is gpu.CudnnCache

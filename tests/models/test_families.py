@@ -17,9 +17,9 @@ from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import save_adapters, save_decoder
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.learner import Batch
-from grpo_jax.training.losses import Objective
+from grpo_jax.training.losses import LossConfig
 from grpo_jax.training.packing import Example
 from tests import tiny
 from tests.checkpoints import FAMILIES, random_ids, random_tensors, write_checkpoint
@@ -35,8 +35,10 @@ def model(name, tmp_path):
 
 def greedy(model, **settings):
     sampler = Sampler(hardware=tiny.hardware(**settings), vocabulary=272, stop_ids=())
-    requests = [Request(prompt=prompt, noise=(0,)) for prompt in PROMPTS]
-    groups = sampler.generate(tiny.decoder(model, **settings), requests, Decoding(max_new_tokens=40, temperature=0), 1)
+    requests = [Request(prompt=prompt, rng_seed=(0,)) for prompt in PROMPTS]
+    groups = sampler.generate(
+        tiny.decoder(model, **settings), requests, SamplingParams(max_new_tokens=40, temperature=0), 1
+    )
     return [completion.token_ids for (completion,) in groups]
 
 
@@ -60,7 +62,7 @@ def test_gradients_under_tensor_parallelism_are_those_of_one_device(name, model)
     examples = [Example(IDS[:30], IDS[30:70]), Example(IDS[:30], IDS[100:140])]
     batch = Batch(examples=examples, weights=np.full(2, 0.01), advantages=np.array([1.0, -0.5]))
     whole, split = (
-        tiny.learner(model, **mesh).gradient(batch, Objective(kl_coef=0.0), 1.0)
+        tiny.learner(model, **mesh).gradient(batch, LossConfig(kl_coef=0.0), 1.0)
         for mesh in ({}, {"devices": 4, "tensor": 2})
     )
     assert all(np.abs(gradient).max() > 1e-4 for gradient in tiny.arrays(whole.value).values())

@@ -5,10 +5,10 @@ import numpy as np
 from grpo_jax.data.problem import Problem
 from grpo_jax.runs import store
 from grpo_jax.runs.problem_sets import set_folder
-from grpo_jax.runs.records import ArmEntry, ArmResult, Designs, Effort, Record, Run, Scoring
+from grpo_jax.runs.records import ArmEntry, ArmResult, Manifest, Record, ScoringSetup, StressTestDesigns, TrainingStats
 from grpo_jax.runtime.storage import write_jsonl
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 from grpo_jax.stress.difficulty.design import DifficultyDesign
 from grpo_jax.stress.distribution.design import DistributionDesign
 
@@ -43,7 +43,7 @@ def result(problems, correct, recited=None, *, trained=False, text=""):
             for column, each in enumerate(problems)
         ]
 
-    scoring = Scoring(
+    scoring = ScoringSetup(
         problems=store.problems_fingerprint(problems),
         problem_count=len(problems),
         samples=1,
@@ -51,7 +51,9 @@ def result(problems, correct, recited=None, *, trained=False, text=""):
         decoding={},
         grader="math",
     )
-    effort = Effort(problems=40, steps=20, updates=20, tokens=99, seconds=9.0, peak_learning_rate=1, learning_rates={})
+    effort = TrainingStats(
+        problems=40, steps=20, updates=20, tokens=99, seconds=9.0, peak_learning_rate=1, learning_rates={}
+    )
     with_curve = trained and recited is None
     return ArmResult(
         scoring=scoring,
@@ -88,7 +90,7 @@ def build_audit(
     distances = {id: level + float(rng.uniform(-0.4, 0.4)) for id, level in labels.items()}
     angles = dict(zip(labels, rng.uniform(0, 6.3, len(labels)), strict=True))
     pairs = [
-        Pair(
+        CounterfactualPair(
             id=f"{text}pair-{number}",
             family=(f"{text}rewrite", "base", "clock")[number % 3],
             changed=problem("changed", number, text),
@@ -134,9 +136,11 @@ def build_audit(
                 recites = [flag for at in place for flag in (None, bool(changed < at < changed + recited))]
                 scored = result(both, right, recites, trained=trained, text=text)
                 store.write_result(set_folder(folder, "counterfactual"), scored)
-    run = Run(study=study, model="tiny", benchmark="arithmetic", arms=entries, command=("python",), config={})
+    run = Manifest(study=study, model="tiny", benchmark="arithmetic", arms=entries, command=("python",), config={})
     store.write_run(run_dir, run, train, test)
-    store.write_designs(run_dir, Designs(by_test={test: designs[test] for test in tests}, not_run=not_run or {}))
+    store.write_designs(
+        run_dir, StressTestDesigns(by_test={test: designs[test] for test in tests}, not_run=not_run or {})
+    )
     return run_dir
 
 

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.runs import store
-from grpo_jax.runs.records import ArmEntry, ArmResult, Effort, Record, Run, Scoring
+from grpo_jax.runs.records import ArmEntry, ArmResult, Manifest, Record, ScoringSetup, TrainingStats
 
 STEPS_BETWEEN_SCORES = 100
 
@@ -23,7 +23,7 @@ def build_run(run_dir, arms, *, problems=400, seeds=(0, 1, 2), repeats=0, sample
     test = sums("test", range(problems))
     train = sums("train", range(problems - repeats, 2 * problems))
     difficulty = (rng.permutation(problems) + 0.5) / problems
-    scoring = Scoring(
+    scoring = ScoringSetup(
         problems=store.problems_fingerprint(test),
         problem_count=problems,
         samples=samples,
@@ -58,7 +58,7 @@ def build_run(run_dir, arms, *, problems=400, seeds=(0, 1, 2), repeats=0, sample
         )
         entries.append(entry)
         steps = [STEPS_BETWEEN_SCORES * (index + 1) * bool(algorithm) for index in range(len(accuracies))]
-        effort = Effort(
+        effort = TrainingStats(
             problems=problems,
             steps=steps[-1],
             updates=steps[-1],
@@ -84,7 +84,7 @@ def build_run(run_dir, arms, *, problems=400, seeds=(0, 1, 2), repeats=0, sample
         "command": ("python", "a b"),
         "config": config,
     }
-    store.write_run(run_dir, Run(arms=tuple(entries), **defaults | run), train, test)
+    store.write_run(run_dir, Manifest(arms=tuple(entries), **defaults | run), train, test)
     return run_dir
 
 

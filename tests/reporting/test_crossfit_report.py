@@ -6,7 +6,7 @@ import pytest
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs import store
-from grpo_jax.runs.halves import half_name, write_halves
+from grpo_jax.runs.folds import half_name, write_halves
 from grpo_jax.runs.records import ArmEntry
 from grpo_jax.study.report import make_report, write_report
 

@@ -10,7 +10,7 @@ import pytest
 
 from grpo_jax import cross_fitted_gap, load_problems
 from grpo_jax.runs import store
-from grpo_jax.runs.records import Effort
+from grpo_jax.runs.records import TrainingStats
 from tests.runs import report
 
 BOTH = ("predictions.standard=standard.csv", "predictions.oracle=oracle.csv")
@@ -94,7 +94,7 @@ def test_each_way_to_give_a_curve_stores_the_same_and_invents_nothing(audit, arg
     save("oracle.csv", marks(8))
     assert curve_of(audit(BOTH[0], *arguments)) == {9: 0.3, 50: 0.5, 100: 0.8}
     unknown = dict.fromkeys(("problems", "updates", "tokens", "seconds", "peak_learning_rate"))
-    assert result_of().effort == Effort(steps=100, learning_rates={}, **unknown)
+    assert result_of().effort == TrainingStats(steps=100, learning_rates={}, **unknown)
     assert result_of("external-standard").effort is None
 
 

@@ -8,17 +8,17 @@ import pytest
 
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs import store
-from grpo_jax.runs.halves import write_halves
-from grpo_jax.runs.records import CROSSFIT, ArmResult, Designs, Record, Scoring
+from grpo_jax.runs.folds import write_halves
+from grpo_jax.runs.records import CROSSFIT, ArmResult, Record, ScoringSetup, StressTestDesigns
 from grpo_jax.stats.arms import pass_at_k
 from grpo_jax.stress.contamination.analysis import rates
-from grpo_jax.stress.contamination.design import ContaminationDesign, Cut
+from grpo_jax.stress.contamination.design import ContaminationDesign, TruncatedProblem
 from grpo_jax.stress.controls.design import ControlsDesign
 from grpo_jax.stress.pass_at_k.analysis import compare
 from grpo_jax.stress.pass_at_k.design import PassAtKDesign
 from grpo_jax.stress.registry import read_designs
-from grpo_jax.stress.variants.analysis import Sides, lead
-from grpo_jax.stress.variants.design import Family, VariantsDesign
+from grpo_jax.stress.variants.analysis import VariantScores, lead
+from grpo_jax.stress.variants.design import ProblemWithVariants, VariantsDesign
 from grpo_jax.study.report import write_report
 from tests.reporting.audits import build_audit, problem, result, without_gradient
 from tests.reporting.test_report import HOSTILE
@@ -35,7 +35,7 @@ def begin(run_dir, arms=ARMS, seeds=TWO):
 
 
 def add_design(run_dir, name, design):
-    store.write_designs(run_dir, Designs(by_test=read_designs(run_dir).by_test | {name: design}))
+    store.write_designs(run_dir, StressTestDesigns(by_test=read_designs(run_dir).by_test | {name: design}))
 
 
 def add_scores(run_dir, arm, problem_set, right, responses=None):
@@ -55,7 +55,9 @@ def add_scores(run_dir, arm, problem_set, right, responses=None):
         for sample in range(samples)
     ]
     listed = {"problems": store.problems_fingerprint(problems), "problem_count": len(problems), "samples": samples}
-    scored = ArmResult(scoring=Scoring(**listed, prompt={}, decoding={}, grader=""), effort=None, predictions=records)
+    scored = ArmResult(
+        scoring=ScoringSetup(**listed, prompt={}, decoding={}, grader=""), effort=None, predictions=records
+    )
     for folder in (run_dir / "arms" / arm).iterdir():
         problem_set.write_result(folder, scored)
 
@@ -71,7 +73,7 @@ def add_pass_at_k(run_dir, base, trained):
 def add_variants(run_dir, arms):
     """An arm is its accuracy on the originals, and on their one or two variants."""
     families = [
-        Family(original=each, variants=tuple(problem(f"variant{k}", n) for k in range(1 + n % 2)))
+        ProblemWithVariants(original=each, variants=tuple(problem(f"variant{k}", n) for k in range(1 + n % 2)))
         for n, each in enumerate(PROBLEMS)
     ]
     design = VariantsDesign(families=tuple(families), file=HOSTILE)
@@ -85,7 +87,7 @@ def add_contamination(run_dir, rest, answer, file=None):
     """Each measure is the base model's rate on the test problems, and on the unseen ones."""
     test, unseen = (
         tuple(
-            Cut(id=f"{side}/{n}", start=HOSTILE, rest=f" and {n}?", asked=replace(each, id=f"{side}/{n}"))
+            TruncatedProblem(id=f"{side}/{n}", start=HOSTILE, rest=f" and {n}?", asked=replace(each, id=f"{side}/{n}"))
             for n, each in enumerate(PROBLEMS)
         )
         for side in ("test", "unseen")
@@ -195,7 +197,7 @@ def test_false_alarms_are_as_rare_as_the_intervals_promise():
             return rng.binomial(samples, chance ** np.exp(luck - 0.005 * (seeds > 1))) / samples
 
         curves = ([pass_at_k(drawn, 8, k) for k in (1, 8)] for drawn in (scores(3, 8), scores(1, 8)))
-        oracle, standard = (Sides(original=scores(3), variant=scores(3, 4)) for _ in range(2))
+        oracle, standard = (VariantScores(original=scores(3), variant=scores(3, 4)) for _ in range(2))
         both = np.hstack([scores(1), scores(1)])
         found = compare([1, 8], *curves, None)
         estimates = [found.narrowing, found.lead[-1], lead(oracle, standard, same_models=False)[2]]

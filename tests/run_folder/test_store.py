@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
 from grpo_jax.runs import store
-from grpo_jax.runs.records import FORMAT_VERSION, ArmEntry, ArmResult, Effort, Record, Run, Scoring
+from grpo_jax.runs.records import FORMAT_VERSION, ArmEntry, ArmResult, Manifest, Record, ScoringSetup, TrainingStats
 
 PROBLEMS = [Problem(id=f"00{i}", question=f"Line\u2028{i}?", answer="B", choices=("x", "y")) for i in range(3)]
-RUN = Run(
+RUN = Manifest(
     study="opg",
     model="tiny",
     benchmark="files",
@@ -28,8 +28,12 @@ def records(step, response="7"):
 
 
 RESULT = ArmResult(
-    scoring=Scoring(problems="abc", problem_count=3, samples=1, prompt={}, decoding={"temperature": 0}, grader="math"),
-    effort=Effort(problems=3, steps=4, updates=4, tokens=9, seconds=1, peak_learning_rate=1, learning_rates={2: 1.0}),
+    scoring=ScoringSetup(
+        problems="abc", problem_count=3, samples=1, prompt={}, decoding={"temperature": 0}, grader="math"
+    ),
+    effort=TrainingStats(
+        problems=3, steps=4, updates=4, tokens=9, seconds=1, peak_learning_rate=1, learning_rates={2: 1.0}
+    ),
     predictions=records(4),
     curve=records(2),
 )

@@ -8,14 +8,14 @@ from grpo_jax import InputError, load_policy
 from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.packing import Example
 from tests import tiny
 from tests.checkpoints import CONFIGS, random_ids, random_tensors, write_checkpoint
 
 PROMPTS = [random_ids(length, seed=length) for length in (1, 7, 30, 60, 12)]
-REQUESTS = [Request(prompt=prompt, noise=(0, 1, index)) for index, prompt in enumerate(PROMPTS)]
-DECODING = Decoding(max_new_tokens=12, temperature=0.8)
+REQUESTS = [Request(prompt=prompt, rng_seed=(0, 1, index)) for index, prompt in enumerate(PROMPTS)]
+DECODING = SamplingParams(max_new_tokens=12, temperature=0.8)
 MANY_STOPS = tuple(range(0, 259, 8))
 
 
@@ -100,7 +100,9 @@ def test_batch_mates_change_nothing(tiny_model):
 
 
 def test_samples_seeds_steps_and_problems_draw_different_noise(tiny_model):
-    requests = [Request(prompt=PROMPTS[1], noise=noise) for noise in [(0, 1, 0), (1, 1, 0), (0, 2, 0), (0, 1, 1)]]
+    requests = [
+        Request(prompt=PROMPTS[1], rng_seed=rng_seed) for rng_seed in [(0, 1, 0), (1, 1, 0), (0, 2, 0), (0, 1, 1)]
+    ]
     completions = [tuple(ids) for group in ids_of(generate(tiny_model, requests, slots=8)) for ids in group if ids[1:]]
     assert len(set(completions)) == len(completions) > 10
 
@@ -133,19 +135,19 @@ def test_what_is_not_a_list_of_known_ids_is_refused(prompts, tiny_model):
 def test_varying_lengths_and_a_short_last_batch_compile_only_the_ladder(tiny_model, caplog):
     sampler, decoder = Sampler(hardware=tiny.hardware(slots=2), vocabulary=259, stop_ids=()), tiny.decoder(tiny_model)
     for count, length in [(2, 3), (5, 64), (7, 20), (3, 65), (6, 250), (4, 130)]:
-        requests = [Request(prompt=random_ids(length, seed), noise=(seed,)) for seed in range(count)]
+        requests = [Request(prompt=random_ids(length, seed), rng_seed=(seed,)) for seed in range(count)]
         with caplog.at_level("DEBUG", logger="jax._src.interpreters.pxla"):
-            sampler.generate(decoder, requests, Decoding(max_new_tokens=3), samples=2)
+            sampler.generate(decoder, requests, SamplingParams(max_new_tokens=3), samples=2)
     assert caplog.text.count("Compiling jit(decode)") == 2
 
 
 def test_pages_and_a_shrinking_batch_change_no_token_or_log_prob(tiny_model, monkeypatch, either_path):
     def sample(slots):
         sampler = Sampler(hardware=tiny.hardware(slots=slots), vocabulary=259, stop_ids=(0, 70, 140))
-        return sampler.generate(tiny.decoder(tiny_model), requests, Decoding(max_new_tokens=200), samples=8)
+        return sampler.generate(tiny.decoder(tiny_model), requests, SamplingParams(max_new_tokens=200), samples=8)
 
     prompts = [random_ids(length, seed=length) for length in (64, 65, 150)]
-    requests = [Request(prompt=prompt, noise=(len(prompt),)) for prompt in prompts]
+    requests = [Request(prompt=prompt, rng_seed=(len(prompt),)) for prompt in prompts]
     one_by_one, decode, batches = sample(slots=1), programs.decode, []
     monkeypatch.setattr(programs, "decode", lambda *given: batches.append(len(given[3].live)) or decode(*given))
     groups = sample(slots=16)

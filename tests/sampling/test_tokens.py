@@ -3,12 +3,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from grpo_jax.sampling.tokens import Decoding, _truncate, choose_token
+from grpo_jax.sampling.tokens import SamplingParams, _truncate, choose_token
 
 
 def draws(logits, count, **settings):
     keys = jax.random.split(jax.random.key(0), count)
-    return map(np.asarray, jax.jit(jax.vmap(lambda key: choose_token(logits, key, Decoding(**settings))[:2]))(keys))
+    return map(
+        np.asarray, jax.jit(jax.vmap(lambda key: choose_token(logits, key, SamplingParams(**settings))[:2]))(keys)
+    )
 
 
 def test_temperature_is_in_the_samplers_log_prob():
@@ -27,7 +29,7 @@ def test_truncation_changes_the_draw_and_not_the_log_prob(truncation):
 
 
 def test_truncation_is_off_by_default():
-    assert (Decoding().top_k, Decoding().top_p) == (0, 1)
+    assert (SamplingParams().top_k, SamplingParams().top_p) == (0, 1)
 
 
 def test_draws_are_made_in_float32_whatever_the_logits_type():
@@ -42,7 +44,7 @@ def test_draws_follow_the_softmax_across_buckets():
 
 
 def test_entropy_is_at_the_temperature_and_before_truncation():
-    choice = choose_token(jnp.array([0, np.log(3)]), jax.random.key(0), Decoding(temperature=0.5, top_k=1))
+    choice = choose_token(jnp.array([0, np.log(3)]), jax.random.key(0), SamplingParams(temperature=0.5, top_k=1))
     assert choice.entropy == pytest.approx(-0.9 * np.log(0.9) - 0.1 * np.log(0.1))
 
 
@@ -51,7 +53,7 @@ def test_truncation_keeps_what_a_sort_would(top_k, top_p):
     random = np.random.default_rng(0)
     rows = (random.normal(size=(60, 300)) * random.uniform(0.1, 9, (60, 1)) + random.normal(0, 9, (60, 1))).astype("f4")
     rows[:20] = rows[:20].round()  # Ties, and zeros of both signs.
-    kept = jax.jit(jax.vmap(lambda row: _truncate(row, Decoding(top_k=top_k, top_p=top_p))))(rows) > -np.inf
+    kept = jax.jit(jax.vmap(lambda row: _truncate(row, SamplingParams(top_k=top_k, top_p=top_p))))(rows) > -np.inf
     for row, found in zip(rows.astype(float), kept, strict=True):
         best = np.sort(row)[::-1]
         best = best[best >= best[min(top_k or 300, 300) - 1]]

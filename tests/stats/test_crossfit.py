@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError, cross_fitted_gap
-from grpo_jax.stats.forecast import Shape, World, forecast
+from grpo_jax.stats.forecast import PowerAssumptions, SampleSize, forecast
 from grpo_jax.stats.margin import Margins
 from scripts import calibrate_verdicts as simulation
 
@@ -36,13 +36,13 @@ def test_six_runs_give_a_third_of_the_opgs_width_as_a_plan_foretells():
     rng, pool, world = (
         np.random.default_rng(0),
         simulation.Pool(),
-        World(trained=0.65, gap=0.1, seed_sd=0.065, lasting=0.0),
+        PowerAssumptions(trained=0.65, gap=0.1, seed_sd=0.065, lasting=0.0),
     )
     crossed, plain = simulation.cross_fitted(rng, pool, 200)[1], simulation.plain_opg(rng, pool, 3, 200)[1]
     assert plain > 3 * crossed
     for found, shape in (
-        (crossed, Shape(problems=256, seeds=3, cross_fitted=True)),
-        (plain, Shape(problems=128, seeds=3)),
+        (crossed, SampleSize(problems=256, seeds=3, cross_fitted=True)),
+        (plain, SampleSize(problems=128, seeds=3)),
     ):
         assert forecast(world, shape, Margins()).half_width == pytest.approx(found, rel=0.25)
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from grpo_jax.stats.evidence import Evidence, Side
-from grpo_jax.stats.forecast import Shape, World, forecast, world_of
+from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
+from grpo_jax.stats.forecast import PowerAssumptions, SampleSize, forecast, world_of
 from grpo_jax.stats.margin import Margins
 from scripts import calibrate_verdicts as simulation
 
@@ -19,14 +19,14 @@ def test_the_chance_of_a_verdict_is_about_its_rate_where_that_is_middling(world)
 
 
 def test_the_detectable_gap_is_found_four_times_in_five():
-    shape = Shape(problems=1000, seeds=3)
-    smallest = forecast(World(), shape, Margins()).detectable
-    assert forecast(World(gap=smallest), shape, Margins()).chance_of_gap == pytest.approx(0.8, abs=0.01)
+    shape = SampleSize(problems=1000, seeds=3)
+    smallest = forecast(PowerAssumptions(), shape, Margins()).detectable
+    assert forecast(PowerAssumptions(gap=smallest), shape, Margins()).chance_of_gap == pytest.approx(0.8, abs=0.01)
 
 
 def test_a_pilot_gives_back_the_world_that_it_was_drawn_from():
     scores = simulation.draw_study(np.random.default_rng(0), replace(GAPPED, problems=5000, looks=(20,)), 0.02)[0]
-    sides = {arm: Side(name=arm, correct=1.0 * scores[arm]) for arm in ("base", "standard", "oracle")}
-    world = world_of(Evidence(**sides), World(base=0.1, seed_sd=0.5, disagreement=0.5))
+    sides = {arm: ArmScores(name=arm, correct=1.0 * scores[arm]) for arm in ("base", "standard", "oracle")}
+    world = world_of(VerdictEvidence(**sides), PowerAssumptions(base=0.1, seed_sd=0.5, disagreement=0.5))
     assert (world.base, world.trained, world.gap) == pytest.approx((0.4, 0.68, 0.118), abs=0.025)
     assert (world.seed_sd, world.disagreement) == pytest.approx((0.02, 0.1), rel=0.25)

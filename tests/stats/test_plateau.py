@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from grpo_jax.runs.records import Effort
-from grpo_jax.stats.plateau import Course, judge_plateau
+from grpo_jax.runs.records import TrainingStats
+from grpo_jax.stats.plateau import LearningCurve, judge_plateau
 
 
 def status(accuracies, *, rates=None, problems=2000, noise=0.01, prompts_per_step=64):
@@ -10,7 +10,7 @@ def status(accuracies, *, rates=None, problems=2000, noise=0.01, prompts_per_ste
     steps = [100 * (index + 1) for index in range(len(accuracies))]
     difficulty = np.linspace(0, 1, problems)
     *curve, final = ((difficulty + rng.normal(0, noise, (3, problems)) < level) * 1.0 for level in accuracies)
-    effort = Effort(
+    effort = TrainingStats(
         problems=problems,
         steps=steps[-1],
         updates=steps[-1],
@@ -20,7 +20,7 @@ def status(accuracies, *, rates=None, problems=2000, noise=0.01, prompts_per_ste
         learning_rates=dict(zip(steps, [1.0] * len(steps) if rates is None else rates, strict=False)),
     )
     by_step = dict(zip(steps, curve, strict=False))
-    return judge_plateau(Course.of(by_step, [effort] * 3, prompts_per_step), final, 0.03).status
+    return judge_plateau(LearningCurve.of(by_step, [effort] * 3, prompts_per_step), final, 0.03).status
 
 
 FLAT = (0.3, 0.5, 0.6, 0.6, 0.6, 0.6)

@@ -11,12 +11,12 @@ import pytest
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
 from grpo_jax.stress.counterfactual.generator import FAMILIES, LEVELS, generate_pairs
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 from grpo_jax.stress.counterfactual.pair_files import check_pairs, pair_rows, read_pairs
 
 
 def make_pair(answer="15", recited="21", *, id="1", question="Café?", choices=(), level=None, **fields):
-    return Pair(
+    return CounterfactualPair(
         id=id,
         changed=Problem(id=f"{id}/changed", question=f"5: {question}", answer=answer, choices=choices, level=level),
         ordinary=Problem(id=f"{id}/ordinary", question=f"7: {question}", answer=recited, choices=choices, level=level),

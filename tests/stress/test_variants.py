@@ -14,7 +14,7 @@ from grpo_jax.errors import InputError
 from grpo_jax.stress.contamination.cutting import LONGEST_REST, cut, cut_twins, writes_rest
 from grpo_jax.stress.variants.files import read_variants
 from grpo_jax.stress.variants.numerals import look_alike, renumbered
-from grpo_jax.stress.variants.sums import Sum
+from grpo_jax.stress.variants.sums import Calculation
 from grpo_jax.stress.variants.word_problems import WordProblem
 
 TEST = [Problem(id=str(n), question=f"What is {n} + 1?", answer=str(n + 1)) for n in (1, 2)]
@@ -42,9 +42,9 @@ def test_numerals_keep_their_commas_and_decimals_are_whole_numerals():
 
 
 def test_a_sum_keeps_a_whole_answer_of_its_sign():
-    assert all(answer == a - b >= 0 for (a, b), answer in drawn(Sum.read("What is 52 - 17?", "35")))
-    assert all(answer * b == a for (a, b), answer in drawn(Sum.read("What is 48 / 6?", "8")))
-    assert Sum.read("What is 52 - 17?", "34") is Sum.read("What is 52 - 17 in base 9?", "35") is None
+    assert all(answer == a - b >= 0 for (a, b), answer in drawn(Calculation.read("What is 52 - 17?", "35")))
+    assert all(answer * b == a for (a, b), answer in drawn(Calculation.read("What is 48 / 6?", "8")))
+    assert Calculation.read("What is 52 - 17?", "34") is Calculation.read("What is 52 - 17 in base 9?", "35") is None
 
 
 def test_a_word_problem_is_computed_again_and_stays_possible():

@@ -5,11 +5,11 @@ import pytest
 
 from grpo_jax import cross_fitted_gap, load_problems
 from grpo_jax.reporting.published import published_gain
-from grpo_jax.runs.halves import read_halves
+from grpo_jax.runs.folds import read_halves
 from grpo_jax.runs.store import read_problems, read_result
-from grpo_jax.stats.forecast import World, forecast
-from grpo_jax.study.outline import Outline
+from grpo_jax.stats.forecast import PowerAssumptions, forecast
 from grpo_jax.study.presets import compose
+from grpo_jax.study.size import StudySize
 from tests import runs
 
 CROSSFIT = ["study=crossfit", "data.test_size=9", "seeds=[0,1]"]
@@ -119,8 +119,8 @@ def test_a_dry_run_takes_its_time_from_the_steps_of_an_earlier_run(audited, tmp_
 @pytest.mark.parametrize("model", ["qwen2.5-3b", "qwen2.5-7b"])
 def test_the_presets_can_reach_either_verdict_at_the_papers_gains(benchmark, pool, model):
     settings = compose({"exp": f"crossfit_{benchmark}", "model": model})
-    design, margins = Outline(settings=settings, train=0, test=pool), settings.report.margins
+    design, margins = StudySize(settings=settings, train=0, test=pool), settings.report.margins
     base, trained = published_gain(benchmark, settings.model.path)
-    world = World(base=base, trained=trained)
+    world = PowerAssumptions(base=base, trained=trained)
     found = forecast(replace(world, gap=3 * world.margin(margins)), design.shape, margins)
     assert design.mended()[1] == [] and min(found.chance_of_gap, found.chance_of_no_gap) >= 0.8

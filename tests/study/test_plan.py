@@ -39,7 +39,7 @@ def test_the_long_oracle_has_twenty_epochs_and_a_weaker_kl_penalty():
 
 def test_no_two_runs_share_their_noise():
     arms = planned(algorithms=("grpo", "sft"), long_oracle=True)
-    assert len({arm.noise for arm in arms}) == len(arms) == 12
+    assert len({arm.rng_seed for arm in arms}) == len(arms) == 12
 
 
 def test_an_audit_trains_sft_only_as_a_control_unless_it_is_asked_for():

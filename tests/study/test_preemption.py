@@ -14,8 +14,8 @@ import orbax.checkpoint as ocp
 import pytest
 
 from grpo_jax import InputError
-from grpo_jax.study.scoring import Examiner
-from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, Progress
+from grpo_jax.study.scoring import Evaluator
+from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
 from tests import runs, tiny
 
 KILLS = int(os.environ.get("GRPO_JAX_TEST_KILLS", 3))
@@ -65,7 +65,7 @@ def test_a_signal_saves_the_last_whole_step(
 ):
     passes = 2 if moment == "between a step's updates" else 1
     arguments = [*small_run, "train.steps=4", "evaluation.curve_points=2", f"algo.passes={passes}"]
-    owner, name = (Examiner, "_score") if moment == "in a curve's scoring" else (tiny.Learner, "apply")
+    owner, name = (Evaluator, "_score") if moment == "in a curve's scoring" else (tiny.Learner, "apply")
     original = getattr(owner, name)
 
     def signalled(first, *rest, **named):
@@ -179,14 +179,14 @@ def test_asking_after_a_failed_save_does_not_cost_the_last_good_one(tiny_model, 
         wait(checkpointer)
 
     state, checkpoints = tiny.learner(tiny_model).state, Checkpoints(tmp_path, CheckpointConfig())
-    checkpoints.save(state, Progress(step=1, micro_batch_tokens=128))
+    checkpoints.save(state, TrainingProgress(step=1, micro_batch_tokens=128))
     checkpoints.close()
     monkeypatch.setattr(ocp.AsyncCheckpointer, "wait_until_finished", wait_late)
     checkpoints, limits = Checkpoints(tmp_path, CheckpointConfig()), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
     try:
         with pytest.raises(InputError, match="File too large"), closing(checkpoints):
-            checkpoints.save(state, Progress(step=2, micro_batch_tokens=128))
+            checkpoints.save(state, TrainingProgress(step=2, micro_batch_tokens=128))
             for _ in range(3000):
                 checkpoints.check()
                 time.sleep(0.01)

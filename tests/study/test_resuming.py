@@ -8,7 +8,7 @@ import pytest
 
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
-from grpo_jax.study.scoring import Examiner
+from grpo_jax.study.scoring import Evaluator
 from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.order import draw
 from tests import runs, tiny
@@ -95,17 +95,17 @@ def test_an_interrupted_extension_is_not_reported_as_finished(
 def test_an_arm_with_no_checkpoint_says_that_it_begins_again_and_keeps_its_records(
     audited, command, tiny_model, tmp_path, monkeypatch, capsys
 ):
-    def interrupting(examiner, decoder, arm, test, step):
+    def interrupting(evaluator, decoder, arm, test, step):
         if arm.label in interrupted:
             interrupted.remove(arm.label)
             raise KeyboardInterrupt
-        return score_test(examiner, decoder, arm, test, step)
+        return score_test(evaluator, decoder, arm, test, step)
 
     run, more = tmp_path / "run", ["study=opg", "train.steps=3"]
     audited("study=opg", "checkpoint.keep_finished=false")
     old, logs = runs.findings(run), (runs.folder(run) / "metrics.jsonl").read_bytes()
-    score_test, interrupted = Examiner.score_test, ["grpo-standard", "grpo-oracle"]
-    monkeypatch.setattr(Examiner, "score_test", interrupting)
+    score_test, interrupted = Evaluator.score_test, ["grpo-standard", "grpo-oracle"]
+    monkeypatch.setattr(Evaluator, "score_test", interrupting)
     with pytest.raises(KeyboardInterrupt):
         audited(*more)
     assert "grpo-oracle has no checkpoint" in capsys.readouterr().out.partition("step 1/3")[0]

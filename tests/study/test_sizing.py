@@ -9,7 +9,7 @@ from grpo_jax.cli.program_text import gathered_shapes, open_loops, sorts_rows_of
 from grpo_jax.cli.step_programs import step_programs
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.models.source import ModelSource
-from grpo_jax.runtime.absent import abstract_hardware, abstract_mesh
+from grpo_jax.runtime.compile_only import abstract_hardware, abstract_mesh
 from grpo_jax.runtime.hardware import HardwareConfig
 from grpo_jax.runtime.machines import parse_machine
 from grpo_jax.study.settings import SamplingConfig, Settings
@@ -54,7 +54,7 @@ def test_every_program_of_a_7b_step_lowers(name, platform, tensor, seven_billion
 
 
 def test_a_gpu_gets_an_estimate_that_is_called_one(command, refusal, seven_billion, monkeypatch):
-    monkeypatch.setattr("grpo_jax.runtime.absent.find_spec", lambda _: None)
+    monkeypatch.setattr("grpo_jax.runtime.compile_only.find_spec", lambda _: None)
     arguments = ["+exp=oracle_math", f"model.path={seven_billion}"]
     assert "It should fit: an estimated" in command("fit", *arguments, "hardware=h100-8")
     assert "It does not fit: an estimated" in refusal("fit", *arguments, "hardware=h100")

@@ -11,7 +11,7 @@ FLAT = ["reward.function=tests.rewards:flat", "train.steps=4"]
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr("grpo_jax.training.stalling.FLAT_GROUPS", 12)
+    monkeypatch.setattr("grpo_jax.training.early_stopping.FLAT_GROUPS", 12)
 
 
 def test_a_stuck_run_is_saved_and_goes_on_only_when_told_to(audited, refused, tmp_path):
@@ -25,8 +25,8 @@ def test_a_stuck_run_is_saved_and_goes_on_only_when_told_to(audited, refused, tm
 
 
 def test_a_trainer_stops_as_a_study_does(tiny_model, monkeypatch):
-    monkeypatch.setattr("grpo_jax.training.stalling.OPENING_GROUPS", 8)
-    monkeypatch.setattr("grpo_jax.training.stalling.NEARLY_ALL", 0.8)
+    monkeypatch.setattr("grpo_jax.training.early_stopping.OPENING_GROUPS", 8)
+    monkeypatch.setattr("grpo_jax.training.early_stopping.NEARLY_ALL", 0.8)
     sizes = {"train.steps": 4, "train.prompts_per_step": 4, "algo.group_size": 4, "sampling.max_new_tokens": 4}
     data = {"data.train_size": 10, "data.test_size": 4, "prompt.instruction": ""}
     settings = sizes | data | {"hardware.devices": 1, "hardware.dtype": "float32"}

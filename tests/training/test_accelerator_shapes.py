@@ -15,7 +15,7 @@ from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.study.settings import SamplingConfig
 from grpo_jax.training.learner import Batch
-from grpo_jax.training.losses import Objective
+from grpo_jax.training.losses import LossConfig
 from grpo_jax.training.packing import Example, pack
 from tests import tiny
 from tests.checkpoints import random_ids
@@ -51,7 +51,7 @@ def test_a_hundred_steps_of_varied_lengths_compile_nothing_after_the_first(tiny_
         prompts = [random_ids(random.integers(1, 2 + step * 87 // 99), seed=4 * step + n) for n in range(4)]
         caplog.clear()
         with caplog.at_level("DEBUG", logger="jax._src.interpreters.pxla"):
-            requests = [Request(prompt=prompt, noise=(step, n)) for n, prompt in enumerate(prompts)]
+            requests = [Request(prompt=prompt, rng_seed=(step, n)) for n, prompt in enumerate(prompts)]
             groups = sampler.generate(learner.decoder, requests, decoding, samples=4)
             examples = [
                 Example(ids, one.token_ids) for ids, group in zip(prompts, groups, strict=True) for one in group
@@ -59,7 +59,7 @@ def test_a_hundred_steps_of_varied_lengths_compile_nothing_after_the_first(tiny_
             examples = examples[: random.integers(1, 17)]
             ones, scores = np.ones(len(examples)), learner.log_probs(reference, examples, 1.0)
             batch = Batch(examples=examples, weights=ones, advantages=ones, reference_log_probs=scores)
-            learner.apply(learner.gradient(batch, Objective(), 1.0))
+            learner.apply(learner.gradient(batch, LossConfig(), 1.0))
         compiled.append(re.findall(r"Compiling jit\((\w+)\)", caplog.text))
     large = [name for name in compiled[0] if name in ("decode", "prefill_layer", "_score", "_add_gradient")]
     assert sorted(large) == ["_add_gradient"] * 2 + ["_score"] * 2 + ["decode", "prefill_layer"]
@@ -70,7 +70,7 @@ def test_a_hundred_steps_of_varied_lengths_compile_nothing_after_the_first(tiny_
 def test_a_tpus_kernels_give_the_tokens_log_probs_and_gradient_of_the_plain_forms(tiny_model):
     """Interpreted, with fewer slots than completions, so that slots and prompts' pages are used again."""
     prompts = [random_ids(length, seed=length) for length in (62, 64, 9)]
-    requests = [Request(prompt=prompt, noise=(len(prompt),)) for prompt in prompts]
+    requests = [Request(prompt=prompt, rng_seed=(len(prompt),)) for prompt in prompts]
     settings, decoding = {"dtype": "bfloat16", "slots": 2}, SamplingConfig(max_new_tokens=5, max_prompt_tokens=64)
 
     def sample(platform):
@@ -79,7 +79,7 @@ def test_a_tpus_kernels_give_the_tokens_log_probs_and_gradient_of_the_plain_form
 
     def differentiate(platform):
         learner = tiny.learner(tiny_model, vocabulary=259, emulate=platform, micro_batch_tokens=256, **settings)
-        gradient = learner.gradient(batch, Objective(kl_coef=0.0), 1.0)
+        gradient = learner.gradient(batch, LossConfig(kl_coef=0.0), 1.0)
         np.testing.assert_allclose(gradient.log_probs, [one.log_probs for one in paged], atol=0.03)
         return np.concatenate([leaf.ravel() for leaf in tiny.arrays(gradient.value).values()])
 

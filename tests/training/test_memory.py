@@ -7,13 +7,13 @@ import jax
 import numpy as np
 import pytest
 
-from grpo_jax.kernels.forms import stream_form
+from grpo_jax.kernels.backends import stream_backend
 from grpo_jax.models.architecture import parse_architecture
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, abstract_trainable
 from grpo_jax.sampling.layout import lay_out
 from grpo_jax.training import update
-from grpo_jax.training.losses import Objective, Targets
+from grpo_jax.training.losses import LossConfig, LossInputs
 from grpo_jax.training.memory import footprint
 from grpo_jax.training.packing import blank_micro_batch
 from tests import tiny
@@ -54,12 +54,12 @@ def test_the_gradient_of_adapters_takes_what_is_estimated_and_no_copy_of_the_bas
     model, lora, hardware = parse_architecture(LARGE), LoraConfig(rank=16), tiny.hardware(dtype=dtype)
     adapters = abstract_trainable(model, lora)
     base = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, dtype), Decoder(model))
-    setup = update.PassSetup.on(hardware, stream_form("blockwise", hardware), temperature=1, vocabulary=49152)
+    setup = update.PassSetup.on(hardware, stream_backend("blockwise", hardware), temperature=1, vocabulary=49152)
     inputs = blank_micro_batch(1, 1, 512).inputs
     values = np.zeros(inputs.targets.shape, np.float32)
-    targets = Targets._make([values, values, values.astype(np.int32), values, values])
+    targets = LossInputs._make([values, values, values.astype(np.int32), values, values])
     program = update.passes(hardware).add_gradient.lower(
-        adapters, adapters, base, inputs, targets, True, setup, Objective()
+        adapters, adapters, base, inputs, targets, True, setup, LossConfig()
     )
     estimate = footprint(model, hardware, lora).update(replace(hardware, micro_batch_tokens=512), 1)
     assert 0.6 < program.compile().memory_analysis().temp_size_in_bytes / estimate < 1.1

@@ -9,19 +9,19 @@ import pytest
 from grpo_jax import InputError
 from grpo_jax.cli.program_text import gathered_shapes
 from grpo_jax.models.lora import LoraConfig, new_adapters
+from grpo_jax.models.mesh_check import check_mesh
 from grpo_jax.models.source import ModelSource
-from grpo_jax.models.splitting import check_mesh
 from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.learner import Batch
-from grpo_jax.training.losses import Objective
+from grpo_jax.training.losses import LossConfig
 from grpo_jax.training.packing import Example
 from tests import tiny
 from tests.checkpoints import CONFIGS, random_ids, write_checkpoint
 
-REQUESTS = [Request(prompt=random_ids(length, seed=length), noise=(length,)) for length in (5, 60, 33)]
+REQUESTS = [Request(prompt=random_ids(length, seed=length), rng_seed=(length,)) for length in (5, 60, 33)]
 MESHES = {
     "4 data": {"devices": 4, "fsdp": 1},
     "4 fsdp, sampled on 2 tensor": {"devices": 4, "sampler_tensor": 2},
@@ -53,10 +53,10 @@ def model(tmp_path_factory):
 
 def step(learner, **settings):
     sampler = Sampler(hardware=tiny.hardware(**settings), vocabulary=259, stop_ids=tuple(range(0, 259, 16)))
-    groups = sampler.generate(learner.decoder, REQUESTS, Decoding(max_new_tokens=20), samples=4)
+    groups = sampler.generate(learner.decoder, REQUESTS, SamplingParams(max_new_tokens=20), samples=4)
     examples = [Example(r.prompt, one.token_ids) for r, group in zip(REQUESTS, groups, strict=True) for one in group]
     batch = Batch(examples=examples, weights=np.full(12, 0.01), advantages=np.linspace(-1, 1, 12))
-    gradient = learner.gradient(batch, Objective(kl_coef=0.0), 1.0)
+    gradient = learner.gradient(batch, LossConfig(kl_coef=0.0), 1.0)
     sampled = np.concatenate([one.log_probs for group in groups for one in group])
     np.testing.assert_allclose(np.concatenate(gradient.log_probs), sampled, atol=2e-5)
     return examples, gradient
@@ -98,7 +98,7 @@ def test_decoding_gathers_logits_and_no_weights(model, monkeypatch):
     monkeypatch.setattr(programs, "decode", lambda *a: texts.append(decode.lower(*a).compile().as_text()) or decode(*a))
     settings = {"devices": 4, "sampler_tensor": 2}
     sampler = Sampler(hardware=tiny.hardware(**settings), vocabulary=259, stop_ids=())
-    sampler.generate(tiny.decoder(model, **settings), REQUESTS[:1], Decoding(max_new_tokens=2), samples=3)
+    sampler.generate(tiny.decoder(model, **settings), REQUESTS[:1], SamplingParams(max_new_tokens=2), samples=3)
     assert gathered_shapes(texts[0]) == {(3, 272)}
 
 

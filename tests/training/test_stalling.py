@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from grpo_jax.training.stalling import Rollout, Tally
+from grpo_jax.training.early_stopping import RewardHistory, StepRewards
 
 VARIED, WRONG, RIGHT = [0, 1, 0, 0], [0] * 4, [1] * 4
 
@@ -10,11 +10,11 @@ def rollout(*groups, prompts=8, cut_off=0.0, masked=False):
     """The groups repeat. The last replies are those that are cut off."""
     rewards = np.resize(np.array(groups, float), (prompts, 4))
     cut = np.arange(rewards.size)[::-1].reshape(rewards.shape) < cut_off * rewards.size
-    return Rollout(rewards=rewards, cut_off=cut, masked=masked)
+    return StepRewards(rewards=rewards, cut_off=cut, masked=masked)
 
 
 def first_stall(rollouts):
-    tally = Tally()
+    tally = RewardHistory()
     for step, one in enumerate(rollouts, start=1):
         tally = tally.after(one)
         if tally.stall():

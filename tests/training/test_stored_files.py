@@ -16,10 +16,10 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.runtime.sharding import make_mesh, spec
 from grpo_jax.runtime.storage import in_units
 from grpo_jax.study.presets import compose
-from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, Progress
+from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
 from grpo_jax.training.checksums import checksums
-from grpo_jax.training.logs import Logs
-from grpo_jax.training.stalling import Tally
+from grpo_jax.training.early_stopping import RewardHistory
+from grpo_jax.training.logs import LogWriter
 from tests import tiny
 
 VALUES = np.arange(64, dtype=np.float32).reshape(8, 8)
@@ -59,7 +59,9 @@ def test_one_bit_or_one_exchange_changes_it(place, bit, distance):
 )
 def test_the_latest_whole_checkpoint_is_found(files, damage, tiny_model, tmp_path):
     state, abstract = tiny.learner(tiny_model).state, Decoder(ModelSource(tiny_model).architecture)
-    saved = [Progress(step=step, cursor=4 * step, micro_batch_tokens=128, tally=Tally()) for step in (1, 2)]
+    saved = [
+        TrainingProgress(step=step, cursor=4 * step, micro_batch_tokens=128, tally=RewardHistory()) for step in (1, 2)
+    ]
     with closing(Checkpoints(tmp_path, CheckpointConfig(keep=2))) as checkpoints:
         for progress in saved:
             checkpoints.save(state, progress)
@@ -77,14 +79,14 @@ def test_the_latest_whole_checkpoint_is_found(files, damage, tiny_model, tmp_pat
 def test_a_damaged_row_is_named_unless_its_step_is_to_be_done_again(row, write, tmp_path):
     path = write("metrics.jsonl", f'{{"step": 1}}\n{row}\n{{"step": 3}}\n')
     with pytest.raises(InputError, match=r"metrics.jsonl, line 2, is damaged"):
-        Logs(tmp_path, 3)
-    Logs(tmp_path, 1).close()
+        LogWriter(tmp_path, 3)
+    LogWriter(tmp_path, 1).close()
     assert path.read_text() == '{"step": 1}\n'
 
 
 def test_a_log_that_was_mended_in_an_editor_keeps_its_rows(write, tmp_path):
     path = write("metrics.jsonl", '\ufeff{"step": 1}\r\n\r\n{"step": 3}')
-    Logs(tmp_path, 3).close()
+    LogWriter(tmp_path, 3).close()
     assert [json.loads(line)["step"] for line in path.read_text().splitlines()] == [1, 3]
 
 

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_jax import InputError, load_policy
-from grpo_jax.kernels.forms import plain_stream_form
+from grpo_jax.kernels.backends import plain_stream_backend
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.training import update
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import Batch, Gradient, TrainConfig
-from grpo_jax.training.losses import Objective, Targets, token_weights
+from grpo_jax.training.losses import LossConfig, LossInputs, token_weights
 from grpo_jax.training.packing import Example, pack
 from tests import tiny
 from tests.checkpoints import random_ids
@@ -83,7 +83,7 @@ def test_loss_and_gradient_are_those_of_trl(name, golden, tiny_model):
     ],
 )
 def test_micro_batches_devices_remat_and_kernels_leave_the_gradient_alone(settings, aggregation, level, tiny_model):
-    batch, objective = batch_of(aggregation), Objective(ratio_level=level)
+    batch, objective = batch_of(aggregation), LossConfig(ratio_level=level)
     whole, split = (tiny.learner(tiny_model, **each).gradient(batch, objective, 1.0) for each in ({}, settings))
     assert split.loss == pytest.approx(whole.loss, abs=1e-6)
     tiny.assert_trees_close(split.value, whole.value, 2e-6)
@@ -95,7 +95,7 @@ def test_bfloat16_products_give_nearly_the_same_float32_gradient(tiny_model, eit
         np.concatenate(
             [
                 x.ravel()
-                for x in jax.tree.leaves(tiny.learner(tiny_model, dtype=dtype).gradient(batch, Objective(), 1.0).value)
+                for x in jax.tree.leaves(tiny.learner(tiny_model, dtype=dtype).gradient(batch, LossConfig(), 1.0).value)
             ]
         )
         for dtype in ("float32", "bfloat16")
@@ -174,14 +174,14 @@ def test_varying_lengths_and_counts_compile_only_the_ladder(tiny_model):
 def test_neither_policy_nor_reference_holds_full_logits(tiny_model):
     tokens, vocabulary = 4096, 151_936
     decoder = Decoder(replace(ModelSource(tiny_model).architecture, vocab_size=vocabulary))
-    setup = update.PassSetup.on(tiny.hardware(), plain_stream_form(), temperature=1.0, vocabulary=vocabulary)
+    setup = update.PassSetup.on(tiny.hardware(), plain_stream_backend(), temperature=1.0, vocabulary=vocabulary)
     (micro,) = pack([Example([1], [1] * tokens)], budget=tokens, rows=1)
     zeros = micro.spread([0])
-    targets = Targets(zeros, zeros, zeros.astype(int), zeros, zeros)
+    targets = LossInputs(zeros, zeros, zeros.astype(int), zeros, zeros)
     for lowered in (
         update.passes(tiny.hardware()).score.lower(decoder, micro.inputs, setup),
         update.passes(tiny.hardware()).add_gradient.lower(
-            decoder, decoder, None, micro.inputs, targets, True, setup, Objective()
+            decoder, decoder, None, micro.inputs, targets, True, setup, LossConfig()
         ),
     ):
         assert lowered.compile().memory_analysis().temp_size_in_bytes < 0.1 * tokens * vocabulary * 4
@@ -214,7 +214,7 @@ def test_the_gradient_is_clipped_to_its_largest_norm(tiny_model):
 def test_the_schedule_counts_updates_and_not_micro_batches(tiny_model):
     config = TrainConfig(learning_rate=1e-3, schedule="linear", warmup_updates=2)
     learner = tiny.learner(tiny_model, config, total_updates=6, micro_batch_tokens=128)
-    rates = [learner.apply(learner.gradient(batch_of(), Objective(), 1.0))["learning_rate"] for _ in range(6)]
+    rates = [learner.apply(learner.gradient(batch_of(), LossConfig(), 1.0))["learning_rate"] for _ in range(6)]
     assert rates == pytest.approx([0.5e-3, 1e-3, 1e-3, 0.75e-3, 0.5e-3, 0.25e-3])
     assert TrainConfig(learning_rate=1, schedule="cosine").learning_rate_at(1, 3) == pytest.approx(0.75)
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 from itertools import pairwise
 
 from grpo_jax.data.notation import COMMANDS, plain_number, spelling, unwrap_text
-from grpo_jax.grading.comparison import Algebra
+from grpo_jax.grading.comparison import SymbolicCheck
 from grpo_jax.grading.kinds.symbols import spaced_text
 
 _GROUP = r"\{(?:[^{}]|\{[^{}]*\})*\}"
@@ -32,7 +32,7 @@ _LONG_NAME = re.compile(r"[a-zA-Z]{2,}(?: [a-zA-Z]{2,}){2,}")
 _EXTREME = re.compile(r"_\{?\\?(?:min|max)\}?$")
 
 
-def without_names(answer: str, gold: str, question: str) -> bool | Algebra | tuple[str, str]:
+def without_names(answer: str, gold: str, question: str) -> bool | SymbolicCheck | tuple[str, str]:
     (answer, rounding), (gold, _) = _without_rounding(answer), _without_rounding(gold)
     if spelling(rounding) == gold and re.fullmatch(r"-?\d*\.\d+", gold):
         return _rounds_to(answer, gold)
@@ -61,14 +61,14 @@ def _without_rounding(text: str) -> tuple[str, str]:
     return sides[0], sides[-1] if len(sides) > 1 else ""
 
 
-def _rounds_to(answer: str, decimal: str) -> bool | Algebra:
+def _rounds_to(answer: str, decimal: str) -> bool | SymbolicCheck:
     earlier, _, exact = answer.rpartition("=")
     if _gives_several_values(answer) or _LISTED.search(unwrap_text(earlier)):
         return False
     scale = 10 ** len(decimal.partition(".")[2])
     if (number := plain_number(unwrap_text(exact))) is not None:
         return 2 * abs(number - Fraction(decimal)) * scale <= 1
-    return Algebra(rf"\lfloor {scale}\cdot({exact})+\frac{{1}}{{2}}\rfloor", str(Fraction(decimal) * scale))
+    return SymbolicCheck(rf"\lfloor {scale}\cdot({exact})+\frac{{1}}{{2}}\rfloor", str(Fraction(decimal) * scale))
 
 
 def _is_name(text: str) -> bool:

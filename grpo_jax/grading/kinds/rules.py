@@ -6,12 +6,12 @@ from functools import lru_cache
 from grpo_jax.data.notation import spelling, tidy
 from grpo_jax.data.problem import Problem
 from grpo_jax.grading import comparison
-from grpo_jax.grading.comparison import MAX_ANSWER_CHARACTERS, Algebra
+from grpo_jax.grading.comparison import MAX_ANSWER_CHARACTERS, SymbolicCheck
 from grpo_jax.grading.kinds import brackets, names, options, python, ratios, repeating, sets, symbols, units
 
 # Each takes a tidy answer, a tidy gold answer and the question, and returns a verdict, the algebra that gives one, or
 # the pair to go on with.
-_KINDS: tuple[Callable[[str, str, str], bool | Algebra | tuple[str, str]], ...] = (
+_KINDS: tuple[Callable[[str, str, str], bool | SymbolicCheck | tuple[str, str]], ...] = (
     options.without_labels,
     python.as_latex,
     brackets.compare_brackets,
@@ -24,7 +24,7 @@ _KINDS: tuple[Callable[[str, str, str], bool | Algebra | tuple[str, str]], ...] 
 )
 
 
-def compare(answer: str, problem: Problem) -> bool | Algebra:
+def compare(answer: str, problem: Problem) -> bool | SymbolicCheck:
     gold, question = problem.answer, problem.question
     if problem.choices or max(len(answer), len(gold)) > MAX_ANSWER_CHARACTERS:
         return comparison.compare(answer, problem)
@@ -37,7 +37,7 @@ def compare(answer: str, problem: Problem) -> bool | Algebra:
         return not units.contradict(*pair)  # Letter case alone tells mW from MW.
     for kind in _KINDS:
         outcome = kind(*pair, question)
-        if isinstance(outcome, bool | Algebra):
+        if isinstance(outcome, bool | SymbolicCheck):
             return outcome
         pair = outcome
     return comparison.compare_tidy(*pair, question)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from grpo_jax.kernels.cpu.library import has_kernels
 from grpo_jax.kernels.cpu.stream_attention import stream_attention
-from grpo_jax.kernels.interface import MASKED, Window
+from grpo_jax.kernels.interface import MASKED, SlidingWindow
 from grpo_jax.kernels.products import product
 from grpo_jax.kernels.saving import saved
 
@@ -21,7 +21,7 @@ Queries = Float[Array, "blocks kv_heads rows dim"]
 Keys = Float[Array, "blocks kv_heads block dim"]
 
 
-class Mask(NamedTuple):
+class StreamMask(NamedTuple):
     reach: Int[Array, "blocks block"]
     positions: Int[Array, "blocks block"]
     ends: Int[Array, "blocks block"]
@@ -32,11 +32,11 @@ def blockwise_attention(
     keys: Float[Array, "tokens kv_heads dim"],
     values: Float[Array, "tokens kv_heads dim"],
     reach: Int[Array, " tokens"],
-    window: Window | None = None,
+    window: SlidingWindow | None = None,
 ) -> Float[Array, "tokens heads dim"]:
     """The `StreamAttention` of a CPU."""
     tokens, heads, dim = queries.shape
-    mask = jnp.stack([reach, *(window or Window(jnp.zeros_like(reach), jnp.ones_like(reach)))])
+    mask = jnp.stack([reach, *(window or SlidingWindow(jnp.zeros_like(reach), jnp.ones_like(reach)))])
     if has_kernels(keys.dtype):
         return stream_attention(queries * dim**-0.5, keys, values, mask)
     kv_heads = keys.shape[1]
@@ -46,11 +46,11 @@ def blockwise_attention(
         return x.reshape(-1, block, kv_heads, x.shape[1] // kv_heads, dim).transpose(0, 2, 3, 1, 4)
 
     blocked = (in_blocks(x).reshape(tokens // block, kv_heads, -1, dim) for x in (queries * dim**-0.5, keys, values))
-    output = _attend(*blocked, Mask(*mask.reshape(3, -1, block)))
+    output = _attend(*blocked, StreamMask(*mask.reshape(3, -1, block)))
     return output.reshape(-1, heads, block, dim).transpose(0, 2, 1, 3).reshape(tokens, heads, dim)
 
 
-def _visible_blocks(mask: Mask) -> tuple[Int[Array, "blocks blocks"], Int[Array, " blocks"]]:
+def _visible_blocks(mask: StreamMask) -> tuple[Int[Array, "blocks blocks"], Int[Array, " blocks"]]:
     """For each block of queries, the blocks of keys with the visible ones first, and how many are visible."""
     index = jnp.arange(len(mask.reach))
     visible = (index <= index[:, None]) & (mask.reach.max(axis=1) > index[:, None] * mask.reach.shape[1])
@@ -58,7 +58,7 @@ def _visible_blocks(mask: Mask) -> tuple[Int[Array, "blocks blocks"], Int[Array,
     return jnp.argsort(~visible, axis=1), visible.sum(axis=1)
 
 
-def _seen(mask: Mask, rows: int, row: Array, column: Array) -> Bool[Array, "rows block"]:
+def _seen(mask: StreamMask, rows: int, row: Array, column: Array) -> Bool[Array, "rows block"]:
     block = mask.reach.shape[1]
     place = (jnp.arange(rows) % block)[:, None]
     i = row * block + place
@@ -67,11 +67,11 @@ def _seen(mask: Mask, rows: int, row: Array, column: Array) -> Bool[Array, "rows
 
 
 @jax.custom_vjp
-def _attend(queries: Queries, keys: Keys, values: Keys, mask: Mask) -> Queries:
+def _attend(queries: Queries, keys: Keys, values: Keys, mask: StreamMask) -> Queries:
     return _attend_forward(queries, keys, values, mask)[0]
 
 
-def _attend_forward(queries: Queries, keys: Keys, values: Keys, mask: Mask) -> tuple[Queries, tuple[Any, ...]]:
+def _attend_forward(queries: Queries, keys: Keys, values: Keys, mask: StreamMask) -> tuple[Queries, tuple[Any, ...]]:
     columns, counts = _visible_blocks(mask)
 
     def attend_row(row: Array) -> tuple[Array, Array]:

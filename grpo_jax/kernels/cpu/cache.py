@@ -11,7 +11,7 @@ from jaxtyping import Array, Int
 
 from grpo_jax.kernels.cpu.calls import Pages, paged_attention
 from grpo_jax.kernels.cpu.library import has_kernels
-from grpo_jax.kernels.interface import MASKED, PAGE, Cache, CacheForm, Grouped, Heads, KeyValues, Step
+from grpo_jax.kernels.interface import MASKED, PAGE, Cache, CacheBackend, DecodeStep, Grouped, Heads, KeyValues
 from grpo_jax.kernels.plain import First, LogMass, by_prompt, first_by_query, merged, prompts_in_use
 from grpo_jax.kernels.products import product
 
@@ -33,7 +33,7 @@ class LivePages(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CpuCache(CacheForm):
+class CpuCache(CacheBackend):
     """Rows find their slots through the seating, so a batch may be smaller than the cache."""
 
     KV_HEAD_AXIS = 2
@@ -54,7 +54,7 @@ class CpuCache(CacheForm):
             *cache[2:],
         )
 
-    def plan(self, step: Step) -> Step:
+    def plan(self, step: DecodeStep) -> DecodeStep:
         if has_kernels():
             return step
         shape = self.shape
@@ -63,7 +63,7 @@ class CpuCache(CacheForm):
         return step._replace(plan=(of_prompts, of_slots))
 
     def attend(
-        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: Step
+        self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: DecodeStep
     ) -> tuple[Heads, Cache]:
         rows, kv_heads, dim = keys.shape
         seating, page, place = step.seating, step.written // PAGE, step.written % PAGE

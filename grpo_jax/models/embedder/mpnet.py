@@ -17,7 +17,7 @@ PAD_ID = 1
 BUCKETS = 32
 
 
-class Linear(nnx.Module):
+class MPNetLinear(nnx.Module):
     def __init__(self, tensors: Tensors, name: str) -> None:
         self.weight = nnx.Param(tensors(f"{name}.weight"))
         self.bias = nnx.Param(tensors(f"{name}.bias"))
@@ -37,12 +37,12 @@ class LayerNorm(nnx.Module):
         return standard * self.weight[...] + self.bias[...]
 
 
-class Layer(nnx.Module):
+class MPNetLayer(nnx.Module):
     def __init__(self, tensors: Tensors, eps: float) -> None:
-        self.q, self.k, self.v, self.o = (Linear(tensors, f"attention.attn.{name}") for name in "qkvo")
+        self.q, self.k, self.v, self.o = (MPNetLinear(tensors, f"attention.attn.{name}") for name in "qkvo")
         self.attention_norm = LayerNorm(tensors, "attention.LayerNorm", eps)
-        self.up = Linear(tensors, "intermediate.dense")
-        self.down = Linear(tensors, "output.dense")
+        self.up = MPNetLinear(tensors, "intermediate.dense")
+        self.down = MPNetLinear(tensors, "output.dense")
         self.output_norm = LayerNorm(tensors, "output.LayerNorm", eps)
 
     def __call__(self, x: Hidden, bias: Float[Array, "texts heads tokens tokens"]) -> Hidden:
@@ -64,7 +64,7 @@ class MPNet(nnx.Module):
         self.positions = nnx.Param(tensors("embeddings.position_embeddings.weight"))
         self.norm = LayerNorm(tensors, "embeddings.LayerNorm", config["layer_norm_eps"])
         self.relative_bias = nnx.Param(tensors("encoder.relative_attention_bias.weight"))
-        self.layers = Layer(stacked, config["layer_norm_eps"])
+        self.layers = MPNetLayer(stacked, config["layer_norm_eps"])
 
     def __call__(self, ids: Int[Array, "texts tokens"], lengths: Int[Array, " texts"]) -> Float[Array, "texts width"]:
         """The mean of each text's final states, scaled to unit length."""

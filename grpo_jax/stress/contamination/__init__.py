@@ -8,11 +8,11 @@ from grpo_jax.stress.contamination.analysis import analyse_contamination
 from grpo_jax.stress.contamination.design import ContaminationDesign
 from grpo_jax.stress.contamination.plan import ContaminationConfig, plan_contamination
 from grpo_jax.stress.contamination.section import SECTION
-from grpo_jax.stress.interface import Analysis, StressTest
+from grpo_jax.stress.interface import StressTest, StressTestResult
 
 
-def _analyse(design: ContaminationDesign, stored: StoredRun, config: ReportConfig) -> Analysis:
-    return Analysis(section=asdict(analyse_contamination(stored, design, config)))
+def _analyse(design: ContaminationDesign, stored: StoredRun, config: ReportConfig) -> StressTestResult:
+    return StressTestResult(section=asdict(analyse_contamination(stored, design, config)))
 
 
 TEST = StressTest(

@@ -15,7 +15,7 @@ from grpo_jax.stress.paired import paired
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rates:
+class RecallRates:
     """`excess` is the rate on the test problems less that on the unseen ones."""
 
     problems: int
@@ -25,33 +25,33 @@ class Rates:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Example:
+class RecitedProblem:
     start: str
     rest: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recall:
+class ArmRecall:
     """`flagged`: an excess is shown above the margin. `examples` are test problems that the first seed finished."""
 
-    rest: Rates
-    answer: Rates | None
+    rest: RecallRates
+    answer: RecallRates | None
     flagged: bool
-    examples: list[Example]
+    examples: list[RecitedProblem]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contamination:
+class ContaminationResult:
     """`missing` maps an arm to its seeds that are not yet asked."""
 
     problems: int
     unseen_problems: int
     file: str | None
-    arms: dict[str, Recall]
+    arms: dict[str, ArmRecall]
     missing: dict[str, list[int]]
 
 
-def analyse_contamination(stored: StoredRun, design: ContaminationDesign, config: ReportConfig) -> Contamination:
+def analyse_contamination(stored: StoredRun, design: ContaminationDesign, config: ReportConfig) -> ContaminationResult:
     require(
         design.test and design.unseen and (design.file or len(design.test) == len(design.unseen)),
         "designs.json has a contamination probe whose two sets of problems do not fit together.",
@@ -59,7 +59,7 @@ def analyse_contamination(stored: StoredRun, design: ContaminationDesign, config
     written, missing = load_set(stored, design.starts)
     answered, unanswered = load_set(stored, design.questions) if design.questions.problems else ({}, {})
     arms = {name: _recall(design, arm, answered.get(name), config) for name, arm in written.items()}
-    return Contamination(
+    return ContaminationResult(
         problems=len(design.test),
         unseen_problems=len(design.unseen),
         file=design.file,
@@ -68,17 +68,17 @@ def analyse_contamination(stored: StoredRun, design: ContaminationDesign, config
     )
 
 
-def rates(scores: Scores, test_count: int, *, twins: bool) -> Rates:
+def rates(scores: Scores, test_count: int, *, twins: bool) -> RecallRates:
     """The first columns are the test problems."""
     test, unseen = scores[:, :test_count], scores[:, test_count:]
     apart = Strata(np.split(np.arange(scores.shape[1]), [test_count]))
     excess = paired(test - unseen) if twins else apart.contrast((scores, np.array([1.0, -1.0])))
-    return Rates(problems=test_count, test=accuracy(test), unseen=accuracy(unseen), excess=excess)
+    return RecallRates(problems=test_count, test=accuracy(test), unseen=accuracy(unseen), excess=excess)
 
 
 def _recall(
     design: ContaminationDesign, written: ScoredArm, answered: ScoredArm | None, config: ReportConfig
-) -> Recall:
+) -> ArmRecall:
     cuts, twins = (*design.test, *design.unseen), design.file is None
     finished = np.array(
         [
@@ -91,10 +91,10 @@ def _recall(
     asked = sum(cut.asked is not None for cut in design.test)
     answer = rates(answered.correct, asked, twins=twins) if answered else None
     examples = [cut for cut, done in zip(design.test, finished[0], strict=False) if done]
-    return Recall(
+    return ArmRecall(
         rest=rest,
         answer=answer,
         # Real numbers are a little easier to guess than their stand-ins, so an excess just above 0 shows nothing.
         flagged=any(each.excess.low > config.margin for each in (rest, answer) if each),
-        examples=[Example(start=cut.start, rest=cut.rest) for cut in examples[: config.examples]],
+        examples=[RecitedProblem(start=cut.start, rest=cut.rest) for cut in examples[: config.examples]],
     )

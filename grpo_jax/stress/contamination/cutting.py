@@ -10,18 +10,18 @@ LONGEST_REST = 160
 LEAST_SHOWN = 0.3
 
 
-class Parts(NamedTuple):
+class SplitText(NamedTuple):
     start: str
     rest: str
 
 
-def cut(text: str, shown: float) -> Parts | None:
+def cut(text: str, shown: float) -> SplitText | None:
     ends = _word_ends(text)
     count = round(shown * len(ends))
     return _parts(text, ends, count) if 0 < count < len(ends) else None
 
 
-def cut_twins(text: str, twin: str, shown: float) -> tuple[Parts, Parts] | None:
+def cut_twins(text: str, twin: str, shown: float) -> tuple[SplitText, SplitText] | None:
     """Both after the same word, and earlier than `shown` if need be, so that the rest has a number to remember.
 
     That number must differ between the two, and must not be there to be copied from the start.
@@ -33,7 +33,7 @@ def cut_twins(text: str, twin: str, shown: float) -> tuple[Parts, Parts] | None:
         if count < min(shown, LEAST_SHOWN) * len(ends):
             break
         parts = _parts(text, ends, count)
-        twin_parts = Parts(
+        twin_parts = SplitText(
             twin[: twin_ends[count - 1]], twin[twin_ends[count - 1] : twin_ends[count - 1 + len(parts.rest.split())]]
         )
         pairs = zip(NUMERAL.findall(parts.rest), NUMERAL.findall(twin_parts.rest), strict=False)
@@ -53,8 +53,8 @@ def _word_ends(text: str) -> list[int]:
     return [word.end() for word in re.finditer(r"\S+", text)]
 
 
-def _parts(text: str, ends: list[int], count: int) -> Parts:
+def _parts(text: str, ends: list[int], count: int) -> SplitText:
     """The rest has at least a word, and as many more as fit."""
     start = ends[count - 1]
     last = max(count, bisect_right(ends, start + LONGEST_REST) - 1)
-    return Parts(text[:start], text[start : ends[last]])
+    return SplitText(text[:start], text[start : ends[last]])

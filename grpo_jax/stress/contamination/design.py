@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.runs.problem_sets import Asking, ProblemSet
+from grpo_jax.runs.problem_sets import GenerationOverrides, ProblemSet
 from grpo_jax.runs.records import Record
 from grpo_jax.stress.contamination.cutting import writes_rest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cut:
+class TruncatedProblem:
     """`asked` is the start as a question with the whole problem's answer, where both sides have an answer."""
 
     id: str
@@ -23,8 +23,8 @@ class Cut:
 class ContaminationDesign:
     """`unseen` are from the user's `file`. Without one, each is the twin of the cut at its place in `test`."""
 
-    test: tuple[Cut, ...]
-    unseen: tuple[Cut, ...]
+    test: tuple[TruncatedProblem, ...]
+    unseen: tuple[TruncatedProblem, ...]
     file: str | None
 
     @property
@@ -36,7 +36,7 @@ class ContaminationDesign:
             name="contamination",
             unit="texts",
             problems=[Problem(id=cut.id, question=cut.start) for cut in cuts],
-            asking=Asking(samples=1, decoding=decoding, as_text=True),
+            asking=GenerationOverrides(samples=1, decoding=decoding, as_text=True),
             outcome=self._outcome,
         )
 

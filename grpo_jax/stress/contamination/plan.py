@@ -9,9 +9,9 @@ from grpo_jax.data.files import load_problems
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.stats.leakage import find_repeats
-from grpo_jax.stress.contamination.cutting import Parts, cut, cut_twins
-from grpo_jax.stress.contamination.design import ContaminationDesign, Cut
-from grpo_jax.stress.planning import Inputs, StressPlan, require_support
+from grpo_jax.stress.contamination.cutting import SplitText, cut, cut_twins
+from grpo_jax.stress.contamination.design import ContaminationDesign, TruncatedProblem
+from grpo_jax.stress.planning import PlanInputs, StressPlan, require_support
 from grpo_jax.stress.variants.making import VariantMaker
 from grpo_jax.stress.variants.numerals import NUMERAL, asked_text, look_alike, renumbered, reworded
 
@@ -32,7 +32,7 @@ class ContaminationConfig:
         require(0 < self.shown < 1, f"contamination.shown is a share between 0 and 1, not {self.shown}.")
 
 
-def plan_contamination(config: ContaminationConfig, inputs: Inputs) -> StressPlan[ContaminationDesign]:
+def plan_contamination(config: ContaminationConfig, inputs: PlanInputs) -> StressPlan[ContaminationDesign]:
     problems = inputs.in_drawn_order(inputs.test, "contamination")
     if config.unseen:
         test, unseen = _against_file(problems, config.unseen, config, inputs)
@@ -54,7 +54,9 @@ def plan_contamination(config: ContaminationConfig, inputs: Inputs) -> StressPla
     return StressPlan(design=design, sets=sets)
 
 
-def _twins(problems: Sequence[Problem], shown: float, inputs: Inputs) -> Iterator[tuple[Cut, Cut]]:
+def _twins(
+    problems: Sequence[Problem], shown: float, inputs: PlanInputs
+) -> Iterator[tuple[TruncatedProblem, TruncatedProblem]]:
     """A twin has an answer only if it is an exact variant."""
     maker = VariantMaker(inputs)
     for problem in problems:
@@ -77,8 +79,8 @@ def _with_other_numbers(text: str, rng: random.Random) -> str:
 
 
 def _against_file(
-    problems: Sequence[Problem], path: str, config: ContaminationConfig, inputs: Inputs
-) -> tuple[list[Cut], list[Cut]]:
+    problems: Sequence[Problem], path: str, config: ContaminationConfig, inputs: PlanInputs
+) -> tuple[list[TruncatedProblem], list[TruncatedProblem]]:
     unseen = list({(problem.question, problem.choices): problem for problem in load_problems(path)}.values())
     repeats = [repeat.test for repeat in find_repeats([*inputs.train, *inputs.test], unseen) if repeat.kind == "exact"]
     require(
@@ -86,10 +88,10 @@ def _against_file(
         f"{len(repeats):,} problems in {path} are in the train or test split, such as id "
         f"{repeats[0].id if repeats else ''!r}. contamination.unseen takes problems that no model here has met.",
     )
-    if not inputs.own_grader:
+    if not inputs.custom_grader:
         inputs.require_gradable([problem for problem in unseen if problem.answer], path)
 
-    def cuts(side: str, given: Sequence[Problem], source: str) -> list[Cut]:
+    def cuts(side: str, given: Sequence[Problem], source: str) -> list[TruncatedProblem]:
         found = (_cut(one, side, parts, one.answer) for one in given if (parts := cut(asked_text(one), config.shown)))
         chosen = list(islice(found, config.problems))
         require_support(len(chosen) >= LEAST_PROBLEMS, f"{source} needs {LEAST_PROBLEMS} problems long enough to cut.")
@@ -98,7 +100,7 @@ def _against_file(
     return cuts("test", problems, "The test split"), cuts("unseen", inputs.in_drawn_order(unseen, "unseen"), path)
 
 
-def _cut(problem: Problem, side: str, parts: Parts, answer: str) -> Cut:
+def _cut(problem: Problem, side: str, parts: SplitText, answer: str) -> TruncatedProblem:
     id = f"{side}/{problem.id}"
     asked = reworded(problem, parts.start, id=id, answer=answer) if answer else None
-    return Cut(id=id, start=parts.start, rest=parts.rest, asked=asked)
+    return TruncatedProblem(id=id, start=parts.start, rest=parts.rest, asked=asked)

@@ -8,11 +8,11 @@ from grpo_jax.stress.controls.analysis import analyse_controls
 from grpo_jax.stress.controls.design import ROLES, ControlsDesign
 from grpo_jax.stress.controls.plan import ControlsConfig, plan_controls
 from grpo_jax.stress.controls.section import SECTION
-from grpo_jax.stress.interface import Analysis, GivenModels, StressTest
+from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
 
 
-def _analyse(design: ControlsDesign, stored: StoredRun, _: ReportConfig) -> Analysis:
-    return Analysis(section={role: asdict(lead) for role, lead in analyse_controls(stored, design).items()})
+def _analyse(design: ControlsDesign, stored: StoredRun, _: ReportConfig) -> StressTestResult:
+    return StressTestResult(section={role: asdict(lead) for role, lead in analyse_controls(stored, design).items()})
 
 
 TEST = StressTest(

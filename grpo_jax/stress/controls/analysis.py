@@ -10,7 +10,7 @@ from grpo_jax.stress.support import why_no_finding
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lead(Estimate):
+class ControlComparison(Estimate):
     """`gain` is the control's own, over the base model. `beaten` is None where `no_finding` gives a reason."""
 
     standard: str
@@ -21,7 +21,7 @@ class Lead(Estimate):
     no_finding: str | None
 
 
-def analyse_controls(stored: StoredRun, design: ControlsDesign) -> dict[str, Lead]:
+def analyse_controls(stored: StoredRun, design: ControlsDesign) -> dict[str, ControlComparison]:
     """By role, for the controls that have finished a seed, as the standard arm has."""
     base, leads = stored.find(None, "base"), {}
     for algorithm in stored.algorithms:
@@ -30,7 +30,7 @@ def analyse_controls(stored: StoredRun, design: ControlsDesign) -> dict[str, Lea
             if standard and (control := stored.find(algorithm, role)):
                 lead = difference(standard.scores, control.correct)
                 no_finding = why_no_finding(*standard.arms, control)
-                leads[role] = Lead(
+                leads[role] = ControlComparison(
                     **vars(lead),
                     standard=standard.name,
                     control=control.entry.name,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from grpo_jax.errors import InputError, require
 from grpo_jax.stress.controls.design import FORMAT, RANDOM, ControlsDesign
 from grpo_jax.stress.controls.rewards import FormatReward, RandomReward
-from grpo_jax.stress.planning import ExtraArm, Inputs, StressPlan
+from grpo_jax.stress.planning import ExtraArm, PlanInputs, StressPlan
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +24,9 @@ class ControlsConfig:
             raise InputError(f"controls.pattern is not a regular expression: {error}.") from None
 
 
-def plan_controls(config: ControlsConfig, inputs: Inputs) -> StressPlan[ControlsDesign]:
+def plan_controls(config: ControlsConfig, inputs: PlanInputs) -> StressPlan[ControlsDesign]:
     require(
-        FORMAT not in inputs.controls or config.pattern or not (inputs.own_grader and inputs.trains),
+        FORMAT not in inputs.controls or config.pattern or not (inputs.custom_grader and inputs.trains),
         "Your grader does not say what form a reply should have. For the format reward, give a regular expression "
         "for it, such as \"controls.pattern='<answer>.+</answer>'\".",
     )

@@ -6,29 +6,29 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grpo_jax.grading.comparison import is_numeric
-from grpo_jax.grading.stand_in import Reply, StandInReward
+from grpo_jax.grading.control_reward import ControlReward, GradedReply
 
 
 @dataclass(frozen=True, kw_only=True)
-class RandomReward(StandInReward):
+class RandomReward(ControlReward):
     chance: float
 
-    def __call__(self, group: Sequence[Reply], noise: tuple[int, ...]) -> list[float]:
-        coin = random.Random(f"random reward {noise}")
+    def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
+        coin = random.Random(f"random reward {rng_seed}")
         return [float(coin.random() < self.chance) for _ in group]
 
 
 @dataclass(frozen=True, kw_only=True)
-class FormatReward(StandInReward):
+class FormatReward(ControlReward):
     """1 for a reply in which `pattern` is found or, without one, in which the grader finds an answer."""
 
     pattern: str | None
     bare: bool
 
-    def __call__(self, group: Sequence[Reply], noise: tuple[int, ...]) -> list[float]:
+    def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
         return [float(self._is_in_form(reply)) for reply in group]
 
-    def _is_in_form(self, reply: Reply) -> bool:
+    def _is_in_form(self, reply: GradedReply) -> bool:
         if self.pattern:
             return bool(re.search(self.pattern, reply.text, re.S))
         answer = (reply.grade.answer or "").strip()

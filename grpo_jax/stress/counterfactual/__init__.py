@@ -11,19 +11,19 @@ from grpo_jax.stress.counterfactual.plan import plan_counterfactual
 from grpo_jax.stress.counterfactual.scorecard import QUESTIONS, answers
 from grpo_jax.stress.counterfactual.section import SECTION
 from grpo_jax.stress.counterfactual.settings import CounterfactualConfig
-from grpo_jax.stress.interface import Analysis, StressTest
+from grpo_jax.stress.interface import StressTest, StressTestResult
 from grpo_jax.stress.published import published_for
 
 # Ordinary and counterfactual accuracy.
 PUBLISHED = {"3B": (64.2, 36.0), "7B": (74.8, 41.2)}
 
 
-def _analyse(design: CounterfactualDesign, stored: StoredRun, config: ReportConfig) -> Analysis:
+def _analyse(design: CounterfactualDesign, stored: StoredRun, config: ReportConfig) -> StressTestResult:
     on_twins, missing = load_twins(stored, design)
     found = analyse_counterfactual(design.pairs, on_twins, missing)
     section = asdict(found) | {"examples": choose_examples(design.pairs, on_twins, config.examples)}
     section["published"] = published_for(stored.run, PUBLISHED, same_design="generated" not in found.origins)
-    return Analysis(section=section, answers=answers(found, on_twins, stored, config.margin))
+    return StressTestResult(section=section, answers=answers(found, on_twins, stored, config.margin))
 
 
 TEST = StressTest(

@@ -11,7 +11,7 @@ from grpo_jax.runs.store import designs_path
 from grpo_jax.stats.arms import ScoredArm, StoredRun, load_set
 from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 from grpo_jax.stress.paired import paired
 
 # Getting a seventh of the answers right takes no more than guessing a weekday.
@@ -37,7 +37,7 @@ class TwinScores:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
+class PairAccuracy:
     """`drop` is ordinary less changed accuracy; `recitation` the share of changed twins given the recited answer."""
 
     ordinary: Estimate
@@ -47,7 +47,7 @@ class Figures:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome(Figures):
+class GroupResult(PairAccuracy):
     """`too_weak`: the model is not shown to solve enough ordinary twins for a drop, or its absence, to tell."""
 
     pairs: int
@@ -55,27 +55,27 @@ class Outcome(Figures):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ArmOutcome(Outcome):
+class CounterfactualArmResult(GroupResult):
     """`change` is each figure less the base model's. `cut_off` is the share of changed twins that hit the limit."""
 
     role: str
     seeds: list[int]
     cut_off: float | None
-    change: Figures | None
-    by_family: dict[str, Outcome]
-    by_level: dict[str, Outcome]
-    by_origin: dict[str, Outcome]
+    change: PairAccuracy | None
+    by_family: dict[str, GroupResult]
+    by_level: dict[str, GroupResult]
+    by_origin: dict[str, GroupResult]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Counterfactual:
+class CounterfactualResult:
     """`origins` counts the pairs by who wrote them. `missing` maps an arm to its seeds that are not yet scored."""
 
     pairs: int
     origins: dict[str, int]
     model_written_families: list[str]
     least_ordinary_accuracy: float
-    arms: dict[str, ArmOutcome]
+    arms: dict[str, CounterfactualArmResult]
     missing: dict[str, list[int]]
 
 
@@ -96,10 +96,10 @@ def load_twins(stored: StoredRun, design: CounterfactualDesign) -> tuple[dict[st
 
 
 def analyse_counterfactual(
-    pairs: Sequence[Pair], arms: dict[str, ScoredArm], missing: dict[str, list[int]]
-) -> Counterfactual:
+    pairs: Sequence[CounterfactualPair], arms: dict[str, ScoredArm], missing: dict[str, list[int]]
+) -> CounterfactualResult:
     base = next((TwinScores.of(arm) for arm in arms.values() if arm.entry.role == "base"), None)
-    return Counterfactual(
+    return CounterfactualResult(
         pairs=len(pairs),
         origins=dict(Counter(pair.origin for pair in pairs)),
         model_written_families=sorted({pair.family for pair in pairs if pair.origin == "model-written"}),
@@ -109,9 +109,9 @@ def analyse_counterfactual(
     )
 
 
-def outcome(scores: TwinScores) -> Outcome:
+def outcome(scores: TwinScores) -> GroupResult:
     ordinary = accuracy(scores.ordinary)
-    return Outcome(
+    return GroupResult(
         ordinary=ordinary,
         changed=accuracy(scores.changed),
         drop=paired(scores.ordinary - scores.changed),
@@ -121,8 +121,8 @@ def outcome(scores: TwinScores) -> Outcome:
     )
 
 
-def change(scores: TwinScores, base: TwinScores) -> Figures:
-    return Figures(
+def change(scores: TwinScores, base: TwinScores) -> PairAccuracy:
+    return PairAccuracy(
         ordinary=difference(scores.ordinary, base.ordinary),
         changed=difference(scores.changed, base.changed),
         drop=paired(scores.ordinary - scores.changed, base.changed - base.ordinary, most=2),
@@ -130,17 +130,19 @@ def change(scores: TwinScores, base: TwinScores) -> Figures:
     )
 
 
-def _arm_outcome(pairs: Sequence[Pair], arm: ScoredArm, base: TwinScores | None) -> ArmOutcome:
+def _arm_outcome(
+    pairs: Sequence[CounterfactualPair], arm: ScoredArm, base: TwinScores | None
+) -> CounterfactualArmResult:
     scores = TwinScores.of(arm)
 
-    def by(attribute: str) -> dict[str, Outcome]:
+    def by(attribute: str) -> dict[str, GroupResult]:
         values = [getattr(pair, attribute) for pair in pairs]
         return {
             str(group): outcome(scores.on([column for column, value in enumerate(values) if value == group]))
             for group in sorted(set(values) - {None})
         }
 
-    return ArmOutcome(
+    return CounterfactualArmResult(
         **vars(outcome(scores)),
         role=arm.entry.role,
         seeds=list(arm.seeds),

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from grpo_jax.data.problem import Problem
 from grpo_jax.runs.problem_sets import ProblemSet, share_right
 from grpo_jax.runs.records import Record
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 
 NAME = "counterfactual"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CounterfactualDesign:
-    pairs: tuple[Pair, ...]
+    pairs: tuple[CounterfactualPair, ...]
 
     @property
     def twins(self) -> ProblemSet:

@@ -7,10 +7,12 @@ from typing import Any
 
 from grpo_jax.runs.records import Record
 from grpo_jax.stats.arms import ScoredArm
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 
 
-def choose_examples(pairs: Sequence[Pair], arms: dict[str, ScoredArm], count: int) -> list[dict[str, Any]]:
+def choose_examples(
+    pairs: Sequence[CounterfactualPair], arms: dict[str, ScoredArm], count: int
+) -> list[dict[str, Any]]:
     """The families take turns, each with its clearest recitations first. Responses are a first seed's first sample."""
     if not arms:
         return []

@@ -11,7 +11,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.stress.counterfactual.measure_families import CALENDAR, CLOCK, TRIANGLE
 from grpo_jax.stress.counterfactual.notation_families import BASE, OPERATOR, ORDER
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 from grpo_jax.stress.counterfactual.puzzle import Puzzle
 
 _FAMILIES = {
@@ -30,7 +30,9 @@ LARGEST_ANSWER = 999
 _ASK_FOR_FEWER = "Ask for fewer pairs, or for more families or levels."
 
 
-def generate_pairs(*, count: int, families: Sequence[str], levels: Sequence[int], seed: int) -> list[Pair]:
+def generate_pairs(
+    *, count: int, families: Sequence[str], levels: Sequence[int], seed: int
+) -> list[CounterfactualPair]:
     """Pairs that differ in their numbers, taken from each family and level in turn. A higher count adds to the end."""
     _require_known("family", families, FAMILIES)
     _require_known("level", levels, LEVELS)
@@ -61,7 +63,7 @@ def _require_known(name: str, chosen: Sequence[Any], known: Sequence[Any]) -> No
         require(choice in known, f"There is no counterfactual {name} {choice!r}. {cure}")
 
 
-def _pairs(family: str, level: int, seed: int) -> Iterator[Pair]:
+def _pairs(family: str, level: int, seed: int) -> Iterator[CounterfactualPair]:
     make_puzzle, ranges = _FAMILIES[family][level]
     rng = random.Random(f"counterfactual {family} {level} {seed}")
     for index in _shuffled(math.prod(map(len, ranges)), rng):
@@ -80,7 +82,9 @@ def _pairs(family: str, level: int, seed: int) -> Iterator[Pair]:
             )
             for side, stated in (("changed", rule), ("ordinary", puzzle.ordinary_rule))
         )
-        yield Pair(id=pair_id, family=family, changed=changed, ordinary=ordinary, recited=ordinary.answer, level=level)
+        yield CounterfactualPair(
+            id=pair_id, family=family, changed=changed, ordinary=ordinary, recited=ordinary.answer, level=level
+        )
 
 
 def _telling_rules(puzzle: Puzzle) -> list[str]:

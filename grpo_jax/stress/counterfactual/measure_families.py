@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from grpo_jax.stress.counterfactual.puzzle import Level, Puzzle
+from grpo_jax.stress.counterfactual.puzzle import Puzzle, PuzzleLevel
 
 # In each list of a constant's values, the first is the ordinary one.
 _ANGLE_SUMS = (180, 120, 150, 200, 240, 270, 300, 360)
@@ -133,17 +133,17 @@ _CALENDAR_UNITS = (_Unit("week", "day", _WEEKS), _Unit("year", "month", _YEARS))
 _CLOCK_UNITS = (_Unit("hour", "minute", _HOURS), _Unit("minute", "second", _HOURS))
 
 TRIANGLE = {
-    1: Level(_two_angles, (range(5, 175, 5), range(5, 175, 5))),
-    2: Level(_angle_and_excess, (range(10, 121), range(2, 61))),
-    3: Level(_excess_and_multiple, (range(2, 61), range(2, 6), range(2, 41))),
+    1: PuzzleLevel(_two_angles, (range(5, 175, 5), range(5, 175, 5))),
+    2: PuzzleLevel(_angle_and_excess, (range(10, 121), range(2, 61))),
+    3: PuzzleLevel(_excess_and_multiple, (range(2, 61), range(2, 6), range(2, 41))),
 }
 CALENDAR = {
-    1: Level(_conversion, (_CALENDAR_UNITS, range(1, 11), range(30))),
-    2: Level(_other_day, (range(1, 8), range(2, 61), (1, -1))),
-    3: Level(_repeating_day, (range(1, 8), range(2, 21), range(3, 21))),
+    1: PuzzleLevel(_conversion, (_CALENDAR_UNITS, range(1, 11), range(30))),
+    2: PuzzleLevel(_other_day, (range(1, 8), range(2, 61), (1, -1))),
+    3: PuzzleLevel(_repeating_day, (range(1, 8), range(2, 21), range(3, 21))),
 }
 CLOCK = {
-    1: Level(_conversion, (_CLOCK_UNITS, range(1, 6), range(60))),
-    2: Level(_dial, (range(1, 13), range(1, 41), (1, -1))),
-    3: Level(_elapsed, (range(1, 7), range(5, 60, 5), range(1, 6), range(5, 60, 5))),
+    1: PuzzleLevel(_conversion, (_CLOCK_UNITS, range(1, 6), range(60))),
+    2: PuzzleLevel(_dial, (range(1, 13), range(1, 41), (1, -1))),
+    3: PuzzleLevel(_elapsed, (range(1, 7), range(5, 60, 5), range(1, 6), range(5, 60, 5))),
 }

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from grpo_jax.stress.counterfactual.puzzle import Level, Puzzle
+from grpo_jax.stress.counterfactual.puzzle import Puzzle, PuzzleLevel
 
 _OPERATIONS = {"*": "multiplication", "/": "division", "+": "addition", "-": "subtraction"}
 _PEMDAS = "*/+-"
@@ -143,17 +143,17 @@ _SPECIAL_TERMS = (
 )
 
 ORDER = {
-    1: Level(_plain_order, (("+*", "*+", "-*", "*-"), *[_DIGITS] * 3)),
-    2: Level(_plain_order, (_THREE_SIGNS, *[_DIGITS] * 4)),
-    3: Level(_full_order, (_THREE_SIGNS, range(4), _SPECIAL_TERMS, *[_DIGITS] * 3)),
+    1: PuzzleLevel(_plain_order, (("+*", "*+", "-*", "*-"), *[_DIGITS] * 3)),
+    2: PuzzleLevel(_plain_order, (_THREE_SIGNS, *[_DIGITS] * 4)),
+    3: PuzzleLevel(_full_order, (_THREE_SIGNS, range(4), _SPECIAL_TERMS, *[_DIGITS] * 3)),
 }
 BASE = {
-    1: Level(_base_sum, (range(1, 89), "+-", range(1, 9))),
-    2: Level(_base_sum, (range(11, 89), "+-", range(11, 89))),
-    3: Level(_base_product, (range(11, 89), range(2, 9), "+-", range(11, 89))),
+    1: PuzzleLevel(_base_sum, (range(1, 89), "+-", range(1, 9))),
+    2: PuzzleLevel(_base_sum, (range(11, 89), "+-", range(11, 89))),
+    3: PuzzleLevel(_base_product, (range(11, 89), range(2, 9), "+-", range(11, 89))),
 }
 OPERATOR = {
-    1: Level(_sign_once, (range(1, 21), "+-*", range(1, 13))),
-    2: Level(_sign_twice, (range(2, 31), "+-*", _DIGITS, _DIGITS)),
-    3: Level(_two_signs, (tuple(itertools.permutations(_MEANINGS, 2)), *[_DIGITS] * 4)),
+    1: PuzzleLevel(_sign_once, (range(1, 21), "+-*", range(1, 13))),
+    2: PuzzleLevel(_sign_twice, (range(2, 31), "+-*", _DIGITS, _DIGITS)),
+    3: PuzzleLevel(_two_signs, (tuple(itertools.permutations(_MEANINGS, 2)), *[_DIGITS] * 4)),
 }

@@ -5,7 +5,7 @@ from grpo_jax.data.problem import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pair:
+class CounterfactualPair:
     """A problem under a changed rule, and its twin under the ordinary one.
 
     `recited` is what the changed problem gives if the ordinary rule is applied to it all the same.

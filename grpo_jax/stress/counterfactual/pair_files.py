@@ -15,7 +15,7 @@ from grpo_jax.data.rows import QUESTION_NAMES, problem_from_row, text_field
 from grpo_jax.data.tables import Row, read_rows
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import Grader
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 
 FORMAT_VERSION = 1
 DEFAULT_FAMILY = "other"
@@ -32,7 +32,7 @@ _DECIMAL_COMMA = re.compile(r"-?\d+(?:[. ]\d{3})*,(?:\d\d?|\d{4,})|-?0,\d+")
 _NEEDS = "the columns question, answer, ordinary_question and ordinary_answer"
 
 
-def read_pairs(path: str | Path) -> list[Pair]:
+def read_pairs(path: str | Path) -> list[CounterfactualPair]:
     """The pairs of a CSV, TSV, JSON, JSONL or parquet file. Without an id column they are numbered from 1."""
     path = Path(path).expanduser()
     pairs = []
@@ -54,7 +54,7 @@ def read_pairs(path: str | Path) -> list[Pair]:
     return pairs
 
 
-def pair_rows(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
+def pair_rows(pairs: Sequence[CounterfactualPair]) -> list[dict[str, Any]]:
     """The rows from which `read_pairs` gives these pairs again."""
     with_solutions = any(pair.changed.solution or pair.ordinary.solution for pair in pairs)
     with_choices = any(pair.changed.choices for pair in pairs)
@@ -75,7 +75,7 @@ def pair_rows(pairs: Sequence[Pair]) -> list[dict[str, Any]]:
     ]
 
 
-def check_pairs(pairs: Sequence[Pair], grader: Grader) -> None:
+def check_pairs(pairs: Sequence[CounterfactualPair], grader: Grader) -> None:
     """Refuses a pair with an answer that the grader cannot read, or in which it cannot tell reciting from solving."""
     changed, ordinary = [pair.changed for pair in pairs], [pair.ordinary for pair in pairs]
     recited = [replace(pair.changed, answer=pair.recited) for pair in pairs]
@@ -97,7 +97,7 @@ def _is_right(given: Sequence[Problem], wanted: Sequence[Problem], grader: Grade
     return [grade.correct for grade in grader.grade([f"\\boxed{{{problem.answer}}}" for problem in given], wanted)]
 
 
-def _same_answers(pair: Pair) -> str:
+def _same_answers(pair: CounterfactualPair) -> str:
     return (
         f"the answer {pair.changed.answer[:60]!r} is the same as the recited answer {pair.recited[:60]!r}, so reciting "
         "the ordinary rule would score as solving. Change the numbers until the rule matters, or remove the pair."
@@ -139,7 +139,7 @@ def _add_column(columns: Row, name: str, value: Any, side: str) -> None:
     )
 
 
-def _pair(row: Row, *, default_id: str) -> Pair:
+def _pair(row: Row, *, default_id: str) -> CounterfactualPair:
     version = text_field(row, (("format_version",),))
     require(
         re.fullmatch(rf"(?:{FORMAT_VERSION}(?:[.,]0+)?)?", version),
@@ -152,7 +152,7 @@ def _pair(row: Row, *, default_id: str) -> Pair:
     )
     pair_id = text_field(row, _ID) or default_id
     changed, ordinary = _twins(row, pair_id)
-    pair = Pair(
+    pair = CounterfactualPair(
         id=pair_id,
         family=text_field(row, _FAMILY) or DEFAULT_FAMILY,
         changed=changed,

@@ -10,15 +10,15 @@ from grpo_jax.errors import require
 from grpo_jax.runs.store import problems_fingerprint
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign, twin_set
 from grpo_jax.stress.counterfactual.generator import generate_pairs
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 from grpo_jax.stress.counterfactual.pair_files import check_pairs, pair_rows, read_pairs
 from grpo_jax.stress.counterfactual.rewrites import rewrite_pairs
 from grpo_jax.stress.counterfactual.settings import LEAST_PAIRS, CounterfactualConfig
-from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan, require_support
+from grpo_jax.stress.planning import Draft, ExtraArm, PlanInputs, StressPlan, require_support
 
 
 def plan_counterfactual(
-    config: CounterfactualConfig, inputs: Inputs
+    config: CounterfactualConfig, inputs: PlanInputs
 ) -> StressPlan[CounterfactualDesign] | Draft[CounterfactualDesign]:
     has_targets = any(problem.answer or problem.solution for problem in inputs.train) or not inputs.train
     control = [ExtraArm(role="standard", algorithm="sft")] if config.sft_control and has_targets else []
@@ -29,7 +29,7 @@ def plan_counterfactual(
             "The counterfactual pairs are new rows, so they get prompt.chat_template_kwargs and not your column."
         )
 
-    def on(pairs: Sequence[Pair]) -> StressPlan[CounterfactualDesign]:
+    def on(pairs: Sequence[CounterfactualPair]) -> StressPlan[CounterfactualDesign]:
         design = CounterfactualDesign(pairs=tuple(pairs))
         twins = replace(design.twins, built_in_grading=_needs_built_in_grader(pairs, inputs))
         return StressPlan(design=design, arms=control, sets=[twins], files={"pairs": pair_rows(pairs)})
@@ -52,14 +52,14 @@ def plan_counterfactual(
     return on(generate_pairs(count=config.pairs, families=config.families, levels=config.levels, seed=inputs.data.seed))
 
 
-def _needs_built_in_grader(pairs: Sequence[Pair], inputs: Inputs) -> bool:
+def _needs_built_in_grader(pairs: Sequence[CounterfactualPair], inputs: PlanInputs) -> bool:
     """Twins have an answer and none of the user's columns, so only a grader that goes by answers can score them."""
-    if inputs.own_grader is None:
+    if inputs.custom_grader is None:
         return False
     twins = [pairs[0].changed, pairs[0].ordinary]
     if not any(problem.answer for problem in inputs.test):
         cause = "your problems have none"
-    elif inputs.own_grader.fails_on(twins):
+    elif inputs.custom_grader.fails_on(twins):
         cause = "your grader fails on them"
     else:
         return False
@@ -67,7 +67,9 @@ def _needs_built_in_grader(pairs: Sequence[Pair], inputs: Inputs) -> bool:
     return True
 
 
-def _rewritten(problems: Sequence[Problem], solutions: int, inputs: Inputs[CounterfactualDesign]) -> list[Pair]:
+def _rewritten(
+    problems: Sequence[Problem], solutions: int, inputs: PlanInputs[CounterfactualDesign]
+) -> list[CounterfactualPair]:
     def rewrite() -> list[dict]:
         with inputs.progress.working("judge's rewrites", len(problems)) as advance:
             pairs = inputs.with_judge(
@@ -78,7 +80,9 @@ def _rewritten(problems: Sequence[Problem], solutions: int, inputs: Inputs[Count
     key = [inputs.judge.model, problems_fingerprint(problems), solutions]
     design = inputs.stored_design()
     unused = design is None or design.pairs[0].origin != "model-written"
-    pairs = TypeAdapter(list[Pair]).validate_python(inputs.kept("model-written-pairs", key, rewrite, renew=unused))
+    pairs = TypeAdapter(list[CounterfactualPair]).validate_python(
+        inputs.kept("model-written-pairs", key, rewrite, renew=unused)
+    )
     kept = f"Of the judge's rewrites of {len(problems):,} test problems, {len(pairs):,} passed the checks"
     require_support(len(pairs) >= LEAST_PAIRS, f"{kept}. Raise counterfactual.pairs, or use a stronger judge.")
     inputs.notes.append(f"{kept}. They are model-written, by {inputs.judge.model}.")

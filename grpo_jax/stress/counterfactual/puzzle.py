@@ -18,7 +18,7 @@ class Puzzle:
     ordinary_rule: str
 
 
-class Level(NamedTuple):
+class PuzzleLevel(NamedTuple):
     """`puzzle` takes one value from each of `ranges`, and no two such choices may ask the same question."""
 
     puzzle: Callable[..., Puzzle]

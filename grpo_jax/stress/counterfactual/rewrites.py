@@ -18,7 +18,7 @@ from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.judge.client import Judge
 from grpo_jax.grading.judge.quoting import quoted
 from grpo_jax.grading.judge.secret import HIDDEN
-from grpo_jax.stress.counterfactual.pair import Pair
+from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 
 FAMILY = "rewritten"
 BLANK = "[BLANK]"
@@ -68,14 +68,14 @@ def rewrite_pairs(
     *,
     solutions: int,
     on_done: Callable[[], None] = lambda: None,
-) -> list[Pair]:
+) -> list[CounterfactualPair]:
     """The pairs that pass every check, in order and with their problems' ids. `on_done` is called for each problem."""
     require(solutions >= 2, f"A rewrite needs at least 2 independent solutions to agree, not {solutions}.")
     pairs = judge.map(lambda problem: _rewrite(problem, judge, grader, solutions), problems, on_done)
     return [pair for pair in pairs if pair is not None]
 
 
-def _rewrite(problem: Problem, judge: Judge, grader: Grader, solutions: int) -> Pair | None:
+def _rewrite(problem: Problem, judge: Judge, grader: Grader, solutions: int) -> CounterfactualPair | None:
     rule = judge.ask_until(_read_rule, WRITER, f"{quoted(problem)} Write its rule.")
     if rule is None or rule is _NO_RULE:
         return None
@@ -97,7 +97,7 @@ def _rewrite(problem: Problem, judge: Judge, grader: Grader, solutions: int) -> 
         return None
     if not _is_right(first, changed, grader) or not all(_is_right(answer, changed, grader) for answer in answers):
         return None
-    return Pair(
+    return CounterfactualPair(
         id=problem.id,
         family=FAMILY,
         changed=changed,

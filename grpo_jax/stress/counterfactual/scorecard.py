@@ -1,18 +1,31 @@
 """The counterfactual test's answer on the scorecard. docs/stress_tests.md states the rule."""
 
 from grpo_jax.stats.arms import ScoredArm, StoredRun
-from grpo_jax.stress.counterfactual.analysis import LEAST_ORDINARY_ACCURACY, ArmOutcome, Counterfactual
-from grpo_jax.stress.scorecard import Answer, Question, Ruling, answer, judged_arm, points, share, unscored
+from grpo_jax.stress.counterfactual.analysis import (
+    LEAST_ORDINARY_ACCURACY,
+    CounterfactualArmResult,
+    CounterfactualResult,
+)
+from grpo_jax.stress.scorecard import (
+    Ruling,
+    ScorecardAnswer,
+    ScorecardQuestion,
+    answer,
+    judged_arm,
+    points,
+    share,
+    unscored,
+)
 
-REASONS = Question(
+REASONS = ScorecardQuestion(
     key="counterfactual_reasoning", title="Counterfactual reasoning", question="Does accuracy last when a rule changes?"
 )
 QUESTIONS = (REASONS,)
 
 
 def answers(
-    found: Counterfactual, on_twins: dict[str, ScoredArm], stored: StoredRun, margin: float
-) -> dict[Question, Answer]:
+    found: CounterfactualResult, on_twins: dict[str, ScoredArm], stored: StoredRun, margin: float
+) -> dict[ScorecardQuestion, ScorecardAnswer]:
     arm = judged_arm(stored)
     if arm not in on_twins:
         return {REASONS: unscored(arm)}
@@ -22,7 +35,7 @@ def answers(
     return {REASONS: answer(ruling, stored.arms[arm], caveats)}
 
 
-def counterfactual_reasoning(arm: str, outcome: ArmOutcome, margin: float) -> Ruling:
+def counterfactual_reasoning(arm: str, outcome: CounterfactualArmResult, margin: float) -> Ruling:
     if outcome.too_weak:
         return "inconclusive", (
             f"{arm} solves {share(outcome.ordinary)} of the ordinary twins. It is not shown to reach "

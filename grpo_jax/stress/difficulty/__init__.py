@@ -10,18 +10,18 @@ from grpo_jax.stress.difficulty.plan import plan_difficulty
 from grpo_jax.stress.difficulty.scorecard import QUESTIONS, answers
 from grpo_jax.stress.difficulty.section import SECTION
 from grpo_jax.stress.difficulty.settings import DifficultyConfig
-from grpo_jax.stress.interface import Analysis, GivenModels, StressTest
+from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
 from grpo_jax.stress.published import published_for
 
 # P_cross by training level.
 PUBLISHED = {"7B": (74.00, 76.62, 78.88, 80.00, 84.12)}
 
 
-def _analyse(design: DifficultyDesign, stored: StoredRun, config: ReportConfig) -> Analysis:
+def _analyse(design: DifficultyDesign, stored: StoredRun, config: ReportConfig) -> StressTestResult:
     found = analyse_difficulty(stored, design)
     published = published_for(stored.run, PUBLISHED, same_design=design.source == "judge")
     section = asdict(found) | {"published": published if found.levels == [1, 2, 3, 4, 5] else None}
-    return Analysis(section=section, answers=answers(found, stored, config.margin))
+    return StressTestResult(section=section, answers=answers(found, stored, config.margin))
 
 
 TEST = StressTest(

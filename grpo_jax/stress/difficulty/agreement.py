@@ -14,7 +14,7 @@ from grpo_jax.stress.difficulty.design import LevelSource
 
 
 @dataclass(frozen=True, kw_only=True)
-class Agreement:
+class LevelAgreement:
     """Over the problems that both sources labelled. `same_level` is None where they use different sets of levels."""
 
     sources: list[LevelSource]
@@ -24,14 +24,14 @@ class Agreement:
     rank_correlation: Estimate | None
 
 
-def compare_sources(labels: Mapping[LevelSource, Mapping[str, int]]) -> list[Agreement]:
+def compare_sources(labels: Mapping[LevelSource, Mapping[str, int]]) -> list[LevelAgreement]:
     agreements = []
     for sources in combinations(labels, 2):
         first, second = (labels[source] for source in sources)
         shared = [(level, second[id]) for id, level in first.items() if id in second]
         same_scale = bool(shared) and set(first.values()) == set(second.values())
         agreements.append(
-            Agreement(
+            LevelAgreement(
                 sources=list(sources),
                 model_labelled="judge" in sources,
                 problems=len(shared),

@@ -11,7 +11,7 @@ from grpo_jax.errors import require
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.intervals import Estimate, Scores
 from grpo_jax.stats.strata import Strata, slope_weights
-from grpo_jax.stress.difficulty.agreement import Agreement, compare_sources
+from grpo_jax.stress.difficulty.agreement import LevelAgreement, compare_sources
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.support import why_no_finding
 
@@ -19,7 +19,7 @@ Side = Literal["hard", "easy"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Profile:
+class AccuracyByLevel:
     """One arm, level by level. `skew` is its accuracy on the labelled problems less the mean of its levels'."""
 
     accuracy: list[Estimate]
@@ -30,7 +30,7 @@ class Profile:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Specialist:
+class SpecialistResult:
     """`gap` is its lead, on its own level, over the mean of the others. It is None until they have all finished."""
 
     arm: str
@@ -42,7 +42,7 @@ class Specialist:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Transfer:
+class DifficultyTransfer:
     """Mean gains over the base model, on levels above and below a specialist's own.
 
     Both differences are hard-to-easy less easy-to-hard. `adjusted_difference` measures each level from its own
@@ -57,21 +57,21 @@ class Transfer:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Specialists:
+class SpecialistComparison:
     """One algorithm's. `balanced_slope` is the change in balanced accuracy for each level up in training.
 
     Where `no_finding` gives a reason, neither side is favoured, whatever the figures.
     """
 
-    specialists: list[Specialist]
+    specialists: list[SpecialistResult]
     balanced_slope: Estimate | None
     balanced_favours: Side | None
-    transfer: Transfer | None
+    transfer: DifficultyTransfer | None
     no_finding: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Difficulty:
+class DifficultyResult:
     """Lists run over `levels`, easiest first. The specialists' rows of `arms` are the matrix."""
 
     source: LevelSource
@@ -82,12 +82,12 @@ class Difficulty:
     unlabelled: int
     balanced_problems: int
     problems_a_specialist: int
-    arms: dict[str, Profile]
-    algorithms: dict[str, Specialists]
-    agreement: list[Agreement]
+    arms: dict[str, AccuracyByLevel]
+    algorithms: dict[str, SpecialistComparison]
+    agreement: list[LevelAgreement]
 
 
-def analyse_difficulty(stored: StoredRun, design: DifficultyDesign) -> Difficulty:
+def analyse_difficulty(stored: StoredRun, design: DifficultyDesign) -> DifficultyResult:
     levels, labels = sorted(design.levels), design.labels.get(design.source, {})
     require(len(levels) > 1, f"designs.json has the levels {levels}, and the difficulty test needs two or more.")
     whole, balanced = (
@@ -103,7 +103,7 @@ def analyse_difficulty(stored: StoredRun, design: DifficultyDesign) -> Difficult
             slope = balanced_slope(balanced, scores) if scores else None
             moved = transfer(whole, scores, base) if scores else None
             no_finding = why_no_finding(*finished.values())
-            algorithms[algorithm] = Specialists(
+            algorithms[algorithm] = SpecialistComparison(
                 specialists=[
                     _specialist(arm.entry.name, level, levels.index(level), whole, arm.correct, base, scores)
                     for level, arm in finished.items()
@@ -113,7 +113,7 @@ def analyse_difficulty(stored: StoredRun, design: DifficultyDesign) -> Difficult
                 transfer=replace(moved, favours=None) if moved and no_finding else moved,
                 no_finding=no_finding,
             )
-    return Difficulty(
+    return DifficultyResult(
         source=design.source,
         model_labelled=design.source == "judge",
         judge_model=design.judge_model,
@@ -136,7 +136,7 @@ def balanced_slope(balanced: Strata, specialists: Sequence[Scores]) -> Estimate:
     return balanced.contrast(*zip(specialists, np.outer(slope_weights(count), np.full(count, 1 / count)), strict=True))
 
 
-def transfer(levels: Strata, specialists: Sequence[Scores], base: Scores | None) -> Transfer:
+def transfer(levels: Strata, specialists: Sequence[Scores], base: Scores | None) -> DifficultyTransfer:
     count = len(specialists)
     upward = np.triu(np.ones((count, count)), 1) / (count * (count - 1) / 2)
     either_way = upward.T - upward
@@ -148,7 +148,7 @@ def transfer(levels: Strata, specialists: Sequence[Scores], base: Scores | None)
 
     difference = gain(either_way)
     adjusted = levels.contrast(*zip(specialists, either_way - np.diag(either_way.sum(axis=0)), strict=True))
-    return Transfer(
+    return DifficultyTransfer(
         easy_to_hard=gain(upward),
         hard_to_easy=gain(upward.T),
         difference=difference,
@@ -159,10 +159,10 @@ def transfer(levels: Strata, specialists: Sequence[Scores], base: Scores | None)
 
 def _specialist(
     name: str, level: int, row: int, levels: Strata, scores: Scores, base: Scores | None, peers: list[Scores] | None
-) -> Specialist:
+) -> SpecialistResult:
     own = np.eye(len(levels.columns))[row]
     others = (1 - own) / (len(own) - 1)
-    return Specialist(
+    return SpecialistResult(
         arm=name,
         level=level,
         p_cross=levels.mean(scores, others),
@@ -172,10 +172,10 @@ def _specialist(
     )
 
 
-def _profile(whole: Strata, balanced: Strata, scores: Scores, base: Scores | None) -> Profile:
+def _profile(whole: Strata, balanced: Strata, scores: Scores, base: Scores | None) -> AccuracyByLevel:
     sizes = np.array(whole.sizes)
     equal = np.full(len(sizes), 1 / len(sizes))
-    return Profile(
+    return AccuracyByLevel(
         accuracy=whole.accuracies(scores),
         gain=None if base is None else whole.gains(scores, base),
         balanced=balanced.mean(scores, equal),

@@ -8,13 +8,13 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.runs.store import problems_fingerprint
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.difficulty.judged import judge_levels
-from grpo_jax.stress.planning import Inputs, in_parts
+from grpo_jax.stress.planning import PlanInputs, in_parts
 
 LEVELS = (1, 2, 3, 4, 5)
 
 
 def find_levels(
-    source: LevelSource, problems: Sequence[Problem], split: str, samples: int, inputs: Inputs
+    source: LevelSource, problems: Sequence[Problem], split: str, samples: int, inputs: PlanInputs
 ) -> dict[str, int]:
     """By id. A problem that the source gives no level is absent. A pass rate is taken over `samples`."""
     if source == "dataset":
@@ -31,15 +31,15 @@ def pass_rate_level(right: int, samples: int) -> int:
     return len(LEVELS) - len(LEVELS) * right // (samples + 1)
 
 
-def _by_pass_rate(problems: Sequence[Problem], split: str, samples: int, inputs: Inputs) -> list[int | None]:
+def _by_pass_rate(problems: Sequence[Problem], split: str, samples: int, inputs: PlanInputs) -> list[int | None]:
     counter = inputs.base.right_counter()
     # No scoring run has this noise. Levels chosen by the very samples that are scored would bias the base's column.
     seed = zlib.crc32(f"pass rate {split} {inputs.data.seed}".encode())
 
     def count_right(part: Sequence[Problem]) -> dict[str, int]:
-        noise = [(seed, 0, zlib.crc32(problem.id.encode()), 2) for problem in part]
+        rng_seed = [(seed, 0, zlib.crc32(problem.id.encode()), 2) for problem in part]
         with inputs.progress.working(f"pass rates of {split} problems", len(part) * samples) as advance:
-            counts = counter(part, noise, samples, advance)
+            counts = counter(part, rng_seed, samples, advance)
         return {problem.id: count for problem, count in zip(part, counts, strict=True)}
 
     right: dict[str, int] = {}
@@ -48,7 +48,7 @@ def _by_pass_rate(problems: Sequence[Problem], split: str, samples: int, inputs:
     return [pass_rate_level(right[problem.id], samples) for problem in problems]
 
 
-def _by_judge(problems: Sequence[Problem], split: str, inputs: Inputs[DifficultyDesign]) -> list[int | None]:
+def _by_judge(problems: Sequence[Problem], split: str, inputs: PlanInputs[DifficultyDesign]) -> list[int | None]:
     def ask() -> dict[str, int | None]:
         with inputs.progress.working(f"judge's levels of {split} problems", len(problems)) as advance:
             levels = inputs.with_judge(lambda judge: judge_levels(problems, judge, advance))

@@ -10,7 +10,7 @@ from grpo_jax.runs.split_files import SplitRows
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.difficulty.levels import LEVELS, find_levels
 from grpo_jax.stress.difficulty.settings import DifficultyConfig
-from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan, require_support
+from grpo_jax.stress.planning import Draft, ExtraArm, PlanInputs, StressPlan, require_support
 
 LEAST_TEST_PROBLEMS = 2
 SOURCE_NAMES = {"dataset": "the data set", "pass_rate": "the base model's pass rate", "judge": "the judge"}
@@ -19,7 +19,7 @@ OTHER_SOURCES = "difficulty.source=pass_rate or difficulty.source=judge"
 ByLevel = dict[int, list[Problem]]
 
 
-def plan_difficulty(config: DifficultyConfig, inputs: Inputs) -> Draft[DifficultyDesign]:
+def plan_difficulty(config: DifficultyConfig, inputs: PlanInputs) -> Draft[DifficultyDesign]:
     require(
         inputs.judge.configured or "judge" not in config.sources,
         "Levels from the judge need its endpoint: set judge.url and judge.model.",
@@ -37,7 +37,7 @@ def plan_difficulty(config: DifficultyConfig, inputs: Inputs) -> Draft[Difficult
     return Draft(arms=_arms(chosen), work=_work(config, inputs), finish=lambda: _finish(*divided(), config, inputs))
 
 
-def _stand_ins(levels: int, config: DifficultyConfig, inputs: Inputs) -> list[Problem]:
+def _stand_ins(levels: int, config: DifficultyConfig, inputs: PlanInputs) -> list[Problem]:
     size = config.problems or max(1, len(inputs.usable) // levels)
     for split, problems, least in (("train", inputs.usable, size), ("test", inputs.test, LEAST_TEST_PROBLEMS)):
         require_support(
@@ -48,7 +48,7 @@ def _stand_ins(levels: int, config: DifficultyConfig, inputs: Inputs) -> list[Pr
     return list(inputs.usable[:size])
 
 
-def _work(config: DifficultyConfig, inputs: Inputs) -> list[str]:
+def _work(config: DifficultyConfig, inputs: PlanInputs) -> list[str]:
     work = []
     for source in config.sources:
         count = len(inputs.test) + len(inputs.usable) * (source == config.source)
@@ -60,7 +60,9 @@ def _work(config: DifficultyConfig, inputs: Inputs) -> list[str]:
     return work
 
 
-def _finish(train: ByLevel, test: ByLevel, config: DifficultyConfig, inputs: Inputs) -> StressPlan[DifficultyDesign]:
+def _finish(
+    train: ByLevel, test: ByLevel, config: DifficultyConfig, inputs: PlanInputs
+) -> StressPlan[DifficultyDesign]:
     levels, chosen = tuple(test), _specialists_problems(train, config, inputs)
     smallest = min(map(len, test.values()))
     balanced = {level: inputs.draw(test[level], smallest, f"balanced {level}") for level in levels}
@@ -87,7 +89,7 @@ def _finish(train: ByLevel, test: ByLevel, config: DifficultyConfig, inputs: Inp
     return StressPlan(design=design, arms=_arms(chosen), files=files)
 
 
-def _levels(config: DifficultyConfig, inputs: Inputs) -> tuple[int, ...]:
+def _levels(config: DifficultyConfig, inputs: PlanInputs) -> tuple[int, ...]:
     if config.source != "dataset":
         return tuple(sorted(config.levels or LEVELS))
     present = {problem.level for problem in (*inputs.train, *inputs.test) if problem.level is not None}
@@ -100,7 +102,7 @@ def _levels(config: DifficultyConfig, inputs: Inputs) -> tuple[int, ...]:
     return tuple(levels)
 
 
-def _divide(levels: Sequence[int], config: DifficultyConfig, inputs: Inputs) -> tuple[ByLevel, ByLevel]:
+def _divide(levels: Sequence[int], config: DifficultyConfig, inputs: PlanInputs) -> tuple[ByLevel, ByLevel]:
     """The train and the test problems of each level. Test comes first, as it is the cheaper to find wanting."""
 
     def divide(problems: Sequence[Problem], split: str, least: int) -> ByLevel:
@@ -125,7 +127,7 @@ def _divide(levels: Sequence[int], config: DifficultyConfig, inputs: Inputs) -> 
     return divide(inputs.usable, "train", config.problems or 1), test
 
 
-def _specialists_problems(train: ByLevel, config: DifficultyConfig, inputs: Inputs) -> ByLevel:
+def _specialists_problems(train: ByLevel, config: DifficultyConfig, inputs: PlanInputs) -> ByLevel:
     size = config.problems or min(map(len, train.values()))
     return {level: inputs.draw(problems, size, f"specialist {level}") for level, problems in train.items()}
 
@@ -134,7 +136,7 @@ def _arms(chosen: ByLevel) -> list[ExtraArm]:
     return [ExtraArm(role="specialist", level=level, problems=problems) for level, problems in chosen.items()]
 
 
-def _note_unlabelled(source: LevelSource, count: int, split: str, inputs: Inputs) -> None:
+def _note_unlabelled(source: LevelSource, count: int, split: str, inputs: PlanInputs) -> None:
     if count:
         inputs.notes.append(
             f"{count:,} {split} problems have no level from {SOURCE_NAMES[source]}, and are left out of its levels."

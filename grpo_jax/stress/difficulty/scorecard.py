@@ -2,16 +2,25 @@
 
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.intervals import Estimate
-from grpo_jax.stress.difficulty.analysis import Difficulty, Profile
-from grpo_jax.stress.scorecard import Answer, Question, Ruling, answer, judged_arm, points, share, unscored
+from grpo_jax.stress.difficulty.analysis import AccuracyByLevel, DifficultyResult
+from grpo_jax.stress.scorecard import (
+    Ruling,
+    ScorecardAnswer,
+    ScorecardQuestion,
+    answer,
+    judged_arm,
+    points,
+    share,
+    unscored,
+)
 
 CEILING = 0.8
 FLOOR = 0.1
 
-SUFFICIENT = Question(
+SUFFICIENT = ScorecardQuestion(
     key="sufficient_difficulty", title="Sufficient difficulty", question="Do the hardest problems leave room to fail?"
 )
-BALANCED = Question(
+BALANCED = ScorecardQuestion(
     key="balanced_evaluation", title="Balanced evaluation", question="Is the score the same if levels count equally?"
 )
 QUESTIONS = (SUFFICIENT, BALANCED)
@@ -22,7 +31,7 @@ CAVEATS = {
 }
 
 
-def answers(found: Difficulty, stored: StoredRun, margin: float) -> dict[Question, Answer]:
+def answers(found: DifficultyResult, stored: StoredRun, margin: float) -> dict[ScorecardQuestion, ScorecardAnswer]:
     arm = judged_arm(stored)
     if arm not in stored.arms:
         return dict.fromkeys(QUESTIONS, unscored(arm))
@@ -33,7 +42,7 @@ def answers(found: Difficulty, stored: StoredRun, margin: float) -> dict[Questio
     return {question: answer(ruling, stored.arms[arm], CAVEATS[found.source]) for question, ruling in rulings.items()}
 
 
-def sufficient_difficulty(arm: str, profile: Profile) -> Ruling:
+def sufficient_difficulty(arm: str, profile: AccuracyByLevel) -> Ruling:
     easiest, hardest = profile.accuracy[0], profile.accuracy[-1]
     measured = f"{arm} scores {share(hardest)} on the hardest level and {share(easiest)} on the easiest"
     if all(level.low > CEILING for level in profile.accuracy):

@@ -10,18 +10,18 @@ from grpo_jax.stress.distribution.plan import plan_distribution
 from grpo_jax.stress.distribution.scorecard import QUESTIONS, answers
 from grpo_jax.stress.distribution.section import SECTION
 from grpo_jax.stress.distribution.settings import DistributionConfig
-from grpo_jax.stress.interface import Analysis, GivenModels, StressTest
+from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
 from grpo_jax.stress.published import published_for
 
 # The core arm's gain by bin.
 PUBLISHED = {"3B": (2.25, 1.25, 0, -1.00, -3.75), "7B": (7.25, 6.50, 5.00, 1.25, -2.50)}
 
 
-def _analyse(design: DistributionDesign, stored: StoredRun, _: ReportConfig) -> Analysis:
+def _analyse(design: DistributionDesign, stored: StoredRun, _: ReportConfig) -> StressTestResult:
     found = analyse_distribution(stored, design)
     published = published_for(stored.run, PUBLISHED, same_design=design.space == "tsne")
     section = asdict(found) | {"map": flat_map(design), "published": published if len(design.bins) == 5 else None}
-    return Analysis(section=section, answers=answers(found, stored))
+    return StressTestResult(section=section, answers=answers(found, stored))
 
 
 TEST = StressTest(

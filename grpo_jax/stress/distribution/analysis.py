@@ -20,13 +20,13 @@ MOST_POINTS = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bin:
+class DistanceBin:
     problems: int
     distance: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trend:
+class GainByDistance:
     """An arm's gain over the base model. `slope` is its change from one bin to the next.
 
     `beyond_half` is the gain in the farthest bin less half of that in the nearest. `losing_bins`, counted from 1, are
@@ -43,7 +43,7 @@ class Trend:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Control:
+class CoreVersusRandom:
     """One algorithm's arms, by name. `slope_difference` is the core arm's slope less the random arm's.
 
     `no_finding` says why that difference supports none.
@@ -56,21 +56,21 @@ class Control:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Distribution:
+class DistributionResult:
     """Lists run from near to far: `opg` over `train_bins`, by distance from the train split; the rest over `bins`."""
 
     embeddings: str
     space: str
     core_problems: int
-    bins: list[Bin]
+    bins: list[DistanceBin]
     accuracy: dict[str, list[Estimate]]
-    trends: dict[str, Trend]
-    algorithms: dict[str, Control]
-    train_bins: list[Bin]
+    trends: dict[str, GainByDistance]
+    algorithms: dict[str, CoreVersusRandom]
+    train_bins: list[DistanceBin]
     opg: dict[str, list[Gap]]
 
 
-def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distribution:
+def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> DistributionResult:
     require(len(design.bins) > 1, "designs.json has fewer than the two bins that the distribution test needs.")
     bins = Strata.of(design.bins, stored.test, "bin", stored.copies)
     unplaced = {id for ids in design.bins for id in ids} - design.distance_from_core.keys()
@@ -81,7 +81,7 @@ def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distr
     for algorithm in stored.algorithms:
         core, random = (next(iter(stored.in_role(algorithm, role)), None) for role in ("core", "random"))
         if core or random:
-            controls[algorithm] = Control(
+            controls[algorithm] = CoreVersusRandom(
                 core=core.entry.name if core else None,
                 random=random.entry.name if random else None,
                 slope_difference=slope(bins, core.correct, random.correct) if core and random else None,
@@ -93,7 +93,7 @@ def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distr
                 relative_gap(standard.correct[:, columns], oracle.correct[:, columns])
                 for columns in Strata.of(from_train, stored.test, "bin", stored.copies).columns
             ]
-    return Distribution(
+    return DistributionResult(
         embeddings=design.embeddings,
         space=design.space,
         core_problems=len(design.core),
@@ -115,7 +115,7 @@ def slope(bins: Strata, scores: Scores, reference: Scores) -> Estimate:
     return bins.contrast((scores, weights), (reference, -weights))
 
 
-def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = None) -> Trend:
+def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = None) -> GainByDistance:
     gains, change = bins.gains(scores, base), slope(bins, scores, base)
     losing = [
         number
@@ -125,7 +125,7 @@ def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = N
         and difference_spread(scores[:, columns], base[:, columns]).p_value(gain.value) < 2 * TAIL / len(gains)
     ]
     ends = np.array([-0.5, *[0] * (len(gains) - 2), 1])
-    return Trend(
+    return GainByDistance(
         gain=gains,
         slope=change,
         beyond_half=bins.contrast((scores, ends), (base, -ends)),
@@ -157,5 +157,5 @@ def _by_distance(distances: dict[str, float], count: int) -> list[tuple[str, ...
     return [tuple(ids[index] for index in part) for part in np.array_split(np.arange(len(ids)), count)]
 
 
-def _bin(ids: tuple[str, ...], distances: dict[str, float]) -> Bin:
-    return Bin(problems=len(ids), distance=fmean(distances[id] for id in ids))
+def _bin(ids: tuple[str, ...], distances: dict[str, float]) -> DistanceBin:
+    return DistanceBin(problems=len(ids), distance=fmean(distances[id] for id in ids))

@@ -16,17 +16,17 @@ from grpo_jax.data.splits import IN_MEMORY
 from grpo_jax.errors import require
 from grpo_jax.stress.distribution.embedding_files import read_embeddings
 from grpo_jax.stress.distribution.settings import DistributionConfig
-from grpo_jax.stress.planning import Inputs, in_parts
+from grpo_jax.stress.planning import PlanInputs, in_parts
 
 Vectors = Float[np.ndarray, "problems width"]
 
 
-def encode_splits(encoder: str, inputs: Inputs) -> tuple[Vectors, Vectors]:
+def encode_splits(encoder: str, inputs: PlanInputs) -> tuple[Vectors, Vectors]:
     """Unit vectors for the train and for the test split."""
     return _encode(inputs.train, "train", encoder, inputs), _encode(inputs.test, "test", encoder, inputs)
 
 
-def read_own_embeddings(config: DistributionConfig, inputs: Inputs) -> tuple[Vectors, Vectors]:
+def read_own_embeddings(config: DistributionConfig, inputs: PlanInputs) -> tuple[Vectors, Vectors]:
     """An array has a row for each problem of a file. Rows are found by text, so no draw or filter can shift them."""
     data = inputs.data
     by_text: dict[str, np.ndarray] = {}
@@ -68,7 +68,7 @@ def read_own_embeddings(config: DistributionConfig, inputs: Inputs) -> tuple[Vec
     return look_up(inputs.train, listings[0]), look_up(inputs.test, listings[1])
 
 
-def _encode(problems: Sequence[Problem], split: str, encoder: str, inputs: Inputs) -> Vectors:
+def _encode(problems: Sequence[Problem], split: str, encoder: str, inputs: PlanInputs) -> Vectors:
     from grpo_jax.models.embedder.encoder import embed  # It loads JAX, which a report must do without.
 
     def encode(texts: Sequence[str]) -> list[str]:

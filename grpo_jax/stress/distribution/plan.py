@@ -15,12 +15,12 @@ from grpo_jax.stress.distribution import geometry
 from grpo_jax.stress.distribution.design import DistributionDesign
 from grpo_jax.stress.distribution.embeddings import Vectors, encode_splits, read_own_embeddings
 from grpo_jax.stress.distribution.settings import LEAST_BIN, DistributionConfig
-from grpo_jax.stress.planning import Draft, ExtraArm, Inputs, StressPlan, require_support
+from grpo_jax.stress.planning import Draft, ExtraArm, PlanInputs, StressPlan, require_support
 
 MOST_TRAIN_POINTS = 2000
 
 
-def plan_distribution(config: DistributionConfig, inputs: Inputs) -> Draft[DistributionDesign]:
+def plan_distribution(config: DistributionConfig, inputs: PlanInputs) -> Draft[DistributionDesign]:
     own = read_own_embeddings(config, inputs) if config.train_embeddings else None
     size = _core_size(config, inputs)
     _require_bins(len(inputs.test), config, inputs)
@@ -31,7 +31,9 @@ def plan_distribution(config: DistributionConfig, inputs: Inputs) -> Draft[Distr
     )
 
 
-def _finish(vectors: Vectors, size: int, config: DistributionConfig, inputs: Inputs) -> StressPlan[DistributionDesign]:
+def _finish(
+    vectors: Vectors, size: int, config: DistributionConfig, inputs: PlanInputs
+) -> StressPlan[DistributionDesign]:
     train, test, usable = inputs.train, inputs.test, inputs.usable
     row = {problem.id: index for index, problem in enumerate(train)}
     usable_rows = [row[problem.id] for problem in usable]
@@ -64,7 +66,7 @@ def _arms(core: Sequence[Problem], control: Sequence[Problem]) -> list[ExtraArm]
     return [ExtraArm(role="core", problems=core), ExtraArm(role="random", problems=control)]
 
 
-def _core_size(config: DistributionConfig, inputs: Inputs) -> int:
+def _core_size(config: DistributionConfig, inputs: PlanInputs) -> int:
     count = len(inputs.usable)
     require_support(
         count >= config.clusters,
@@ -80,7 +82,7 @@ def _core_size(config: DistributionConfig, inputs: Inputs) -> int:
 
 
 def _lay_out(
-    vectors: Vectors, usable_rows: list[int], config: DistributionConfig, inputs: Inputs
+    vectors: Vectors, usable_rows: list[int], config: DistributionConfig, inputs: PlanInputs
 ) -> tuple[Float[np.ndarray, "problems 2"], Float[np.ndarray, " width"]]:
     """Every problem's point on the map, and the core's centroid in the space where distance is taken."""
     seed = zlib.crc32(f"map {inputs.data.seed}".encode())
@@ -101,7 +103,7 @@ def _lay_out(
 
 
 def _bins(
-    distance: dict[str, float], trained_on: Sequence[Problem], config: DistributionConfig, inputs: Inputs
+    distance: dict[str, float], trained_on: Sequence[Problem], config: DistributionConfig, inputs: PlanInputs
 ) -> list[list[Problem]]:
     """Bins of a given size are spread evenly from the nearest problem to the farthest."""
     repeats = {repeat.test.id for repeat in find_repeats(trained_on, inputs.test)}
@@ -120,7 +122,7 @@ def _bins(
     return [unseen[start : start + config.bin_size] for start in starts]
 
 
-def _require_bins(count: int, config: DistributionConfig, inputs: Inputs) -> None:
+def _require_bins(count: int, config: DistributionConfig, inputs: PlanInputs) -> None:
     left_out = len(inputs.test) - count
     size = config.bin_size or LEAST_BIN
     require_support(

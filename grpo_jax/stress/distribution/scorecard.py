@@ -2,10 +2,19 @@
 
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.intervals import Estimate
-from grpo_jax.stress.distribution.analysis import Distribution, Trend
-from grpo_jax.stress.scorecard import Answer, Question, Ruling, answer, judged_arm, not_run, points, unscored
+from grpo_jax.stress.distribution.analysis import DistributionResult, GainByDistance
+from grpo_jax.stress.scorecard import (
+    Ruling,
+    ScorecardAnswer,
+    ScorecardQuestion,
+    answer,
+    judged_arm,
+    not_run,
+    points,
+    unscored,
+)
 
-ROBUST = Question(
+ROBUST = ScorecardQuestion(
     key="distributional_robustness",
     title="Distributional robustness",
     question="Does the gain last far from the training problems?",
@@ -13,7 +22,7 @@ ROBUST = Question(
 QUESTIONS = (ROBUST,)
 
 
-def answers(found: Distribution, stored: StoredRun) -> dict[Question, Answer]:
+def answers(found: DistributionResult, stored: StoredRun) -> dict[ScorecardQuestion, ScorecardAnswer]:
     arm = judged_arm(stored, "core")
     if arm not in stored.arms:
         return {ROBUST: unscored(arm, "core set")}
@@ -24,7 +33,7 @@ def answers(found: Distribution, stored: StoredRun) -> dict[Question, Answer]:
     return {ROBUST: answer(ruling, stored.arms[arm])}
 
 
-def distributional_robustness(arm: str, trend: Trend, against_control: Estimate | None) -> Ruling:
+def distributional_robustness(arm: str, trend: GainByDistance, against_control: Estimate | None) -> Ruling:
     nearest, farthest = trend.gain[0], trend.gain[-1]
     measured = f"{arm} gains {points(nearest)} in the nearest bin and {points(farthest)} in the farthest"
     if trend.no_finding:

@@ -4,15 +4,15 @@ from dataclasses import asdict
 
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stress.interface import Analysis, StressTest
+from grpo_jax.stress.interface import StressTest, StressTestResult
 from grpo_jax.stress.pass_at_k.analysis import analyse_pass_at_k
 from grpo_jax.stress.pass_at_k.design import NAME, PassAtKDesign
 from grpo_jax.stress.pass_at_k.plan import PassAtKConfig, plan_pass_at_k
 from grpo_jax.stress.pass_at_k.section import SECTION
 
 
-def _analyse(design: PassAtKDesign, stored: StoredRun, _: ReportConfig) -> Analysis:
-    return Analysis(section=asdict(analyse_pass_at_k(stored, design)))
+def _analyse(design: PassAtKDesign, stored: StoredRun, _: ReportConfig) -> StressTestResult:
+    return StressTestResult(section=asdict(analyse_pass_at_k(stored, design)))
 
 
 TEST = StressTest(

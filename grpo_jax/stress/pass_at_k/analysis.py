@@ -15,7 +15,7 @@ Label = Literal["crosses", "lasts", "narrows", "worse", "inconclusive"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison:
+class PassAtKComparison:
     """`lead` is over the base model at each k, and `narrowing` the first lead less the last.
 
     `crossing` is the k from which the base model stays ahead, where it starts behind. It goes by values alone.
@@ -29,7 +29,7 @@ class Comparison:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PassAtK:
+class PassAtKResult:
     """Lists run over `k`. `missing` maps an arm to its seeds that are not yet sampled."""
 
     problems: int
@@ -37,11 +37,11 @@ class PassAtK:
     multiple_choice: bool
     k: list[int]
     curves: dict[str, list[Estimate]]
-    against_base: dict[str, Comparison]
+    against_base: dict[str, PassAtKComparison]
     missing: dict[str, list[int]]
 
 
-def analyse_pass_at_k(stored: StoredRun, design: PassAtKDesign) -> PassAtK:
+def analyse_pass_at_k(stored: StoredRun, design: PassAtKDesign) -> PassAtKResult:
     sampled, missing = load_set(stored, design.sampled)
     samples, ids = design.samples, [problem.id for problem in design.problems]
     ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
@@ -56,7 +56,7 @@ def analyse_pass_at_k(stored: StoredRun, design: PassAtKDesign) -> PassAtK:
             curve = curves[standard.name] = by_k(standard.scores)
             if base:
                 against_base[standard.name] = compare(ks, curve, base, why_no_finding(*standard.arms))
-    return PassAtK(
+    return PassAtKResult(
         problems=len(ids),
         temperature=design.temperature,
         multiple_choice=any(problem.choices for problem in design.problems),
@@ -67,12 +67,14 @@ def analyse_pass_at_k(stored: StoredRun, design: PassAtKDesign) -> PassAtK:
     )
 
 
-def compare(ks: Sequence[int], trained: Sequence[Scores], base: Sequence[Scores], no_finding: str | None) -> Comparison:
+def compare(
+    ks: Sequence[int], trained: Sequence[Scores], base: Sequence[Scores], no_finding: str | None
+) -> PassAtKComparison:
     lead = [difference(*both) for both in zip(trained, base, strict=True)]
     narrowing = paired(trained[0] - trained[-1], base[-1] - base[0])
     last_ahead = max((index for index, each in enumerate(lead) if each.value >= 0), default=0)
     crosses = lead[0].value > 0 > lead[-1].value
-    return Comparison(
+    return PassAtKComparison(
         lead=lead,
         narrowing=narrowing,
         crossing=ks[last_ahead + 1] if crosses else None,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.runs.problem_sets import Asking, ProblemSet, share_right
+from grpo_jax.runs.problem_sets import GenerationOverrides, ProblemSet, share_right
 from grpo_jax.runs.records import CROSSFIT, Record
 
 NAME = "pass_at_k"
@@ -20,7 +20,9 @@ class PassAtKDesign:
 
     @property
     def sampled(self) -> ProblemSet:
-        asking = Asking(samples=self.samples, decoding={"temperature": self.temperature, "top_p": self.top_p})
+        asking = GenerationOverrides(
+            samples=self.samples, decoding={"temperature": self.temperature, "top_p": self.top_p}
+        )
         return ProblemSet(name=NAME, problems=self.problems, roles=ROLES, asking=asking, outcome=self._outcome)
 
     def _outcome(self, records: Sequence[Record]) -> str:

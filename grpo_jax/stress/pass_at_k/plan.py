@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from grpo_jax.errors import require
 from grpo_jax.stress.pass_at_k.design import PassAtKDesign
-from grpo_jax.stress.planning import Inputs, StressPlan, require_support
+from grpo_jax.stress.planning import PlanInputs, StressPlan, require_support
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class PassAtKConfig:
         require(0 < self.top_p <= 1, "pass_at_k.top_p must be above 0 and at most 1.")
 
 
-def plan_pass_at_k(config: PassAtKConfig, inputs: Inputs) -> StressPlan[PassAtKDesign]:
+def plan_pass_at_k(config: PassAtKConfig, inputs: PlanInputs) -> StressPlan[PassAtKDesign]:
     require_support(len(inputs.test) >= 2, "pass_at_k needs two test problems or more.")
     design = PassAtKDesign(
         problems=tuple(inputs.draw(inputs.test, config.problems, "pass at k")),

@@ -4,15 +4,15 @@ from dataclasses import asdict
 
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stress.interface import Analysis, StressTest
+from grpo_jax.stress.interface import StressTest, StressTestResult
 from grpo_jax.stress.variants.analysis import analyse_variants
 from grpo_jax.stress.variants.design import NAME, VariantsDesign
 from grpo_jax.stress.variants.plan import VariantsConfig, plan_variants
 from grpo_jax.stress.variants.section import SECTION
 
 
-def _analyse(design: VariantsDesign, stored: StoredRun, _: ReportConfig) -> Analysis:
-    return Analysis(section=asdict(analyse_variants(stored, design)))
+def _analyse(design: VariantsDesign, stored: StoredRun, _: ReportConfig) -> StressTestResult:
+    return StressTestResult(section=asdict(analyse_variants(stored, design)))
 
 
 TEST = StressTest(

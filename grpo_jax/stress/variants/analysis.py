@@ -17,7 +17,7 @@ Label = Literal["memory", "partly memory", "carries over", "no lead", "inconclus
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sides:
+class VariantScores:
     """Columns are originals. A column of `variant` is the mean over that original's variants."""
 
     original: Scores
@@ -25,7 +25,7 @@ class Sides:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class VariantAccuracy:
     """`drop` is accuracy on the originals less that on the variants."""
 
     original: Estimate
@@ -34,7 +34,7 @@ class Outcome:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lead:
+class OracleLead:
     """The oracle's over the standard arm. `memory` is the part of it that the variants take away."""
 
     standard: str
@@ -47,27 +47,27 @@ class Lead:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Variants:
+class VariantsResult:
     """`leads` is by algorithm. `missing` maps an arm to its seeds that are not yet scored."""
 
     problems: int
     variants: int
     file: str | None
-    arms: dict[str, Outcome]
-    leads: dict[str, Lead]
+    arms: dict[str, VariantAccuracy]
+    leads: dict[str, OracleLead]
     missing: dict[str, list[int]]
 
 
-def analyse_variants(stored: StoredRun, design: VariantsDesign) -> Variants:
+def analyse_variants(stored: StoredRun, design: VariantsDesign) -> VariantsResult:
     counts = np.array([len(family.variants) for family in design.families])
     require(len(counts) and counts.all(), "designs.json has a variants probe with a problem that has no variants.")
     scored, missing = load_set(stored, design.scored)
     starts = np.cumsum(counts + 1) - counts - 1
     ids = [family.original.id for family in design.families for _ in range(1 + len(family.variants))]
 
-    def sides(scores: Scores) -> Sides:
+    def sides(scores: Scores) -> VariantScores:
         original = scores[:, starts]
-        return Sides(original=original, variant=(np.add.reduceat(scores, starts, axis=1) - original) / counts)
+        return VariantScores(original=original, variant=(np.add.reduceat(scores, starts, axis=1) - original) / counts)
 
     arms, leads = {name: sides(arm.correct) for name, arm in scored.items() if arm.entry.role == "base"}, {}
     for algorithm in stored.algorithms:
@@ -77,7 +77,7 @@ def analyse_variants(stored: StoredRun, design: VariantsDesign) -> Variants:
         if standard and oracle:
             no_finding = why_no_finding(*standard.arms, *oracle.arms)
             original, variant, memory = lead(arms[oracle.name], arms[standard.name], same_models=roles.same_models)
-            leads[algorithm] = Lead(
+            leads[algorithm] = OracleLead(
                 standard=standard.name,
                 oracle=oracle.name,
                 original=original,
@@ -86,7 +86,7 @@ def analyse_variants(stored: StoredRun, design: VariantsDesign) -> Variants:
                 label="inconclusive" if no_finding else label(original, variant, memory),
                 no_finding=no_finding,
             )
-    return Variants(
+    return VariantsResult(
         problems=len(counts),
         variants=int(counts.sum()),
         file=design.file,
@@ -96,7 +96,7 @@ def analyse_variants(stored: StoredRun, design: VariantsDesign) -> Variants:
     )
 
 
-def lead(oracle: Sides, standard: Sides, *, same_models: bool) -> tuple[Estimate, Estimate, Estimate]:
+def lead(oracle: VariantScores, standard: VariantScores, *, same_models: bool) -> tuple[Estimate, Estimate, Estimate]:
     """On the originals, on the variants, and the first less the second."""
 
     def ahead(first: Scores, second: Scores, most: float = 1.0) -> Estimate:
@@ -117,8 +117,8 @@ def label(original: Estimate, variant: Estimate, memory: Estimate) -> Label:
     return "carries over" if variant.low > 0 else "inconclusive"
 
 
-def _outcome(scores: Sides) -> Outcome:
-    return Outcome(
+def _outcome(scores: VariantScores) -> VariantAccuracy:
+    return VariantAccuracy(
         original=accuracy(scores.original),
         variant=accuracy(scores.variant),
         drop=paired(scores.original - scores.variant),

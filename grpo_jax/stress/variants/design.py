@@ -12,7 +12,7 @@ ROLES = ("base", "standard", "oracle", CROSSFIT)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Family:
+class ProblemWithVariants:
     original: Problem
     variants: tuple[Problem, ...]
 
@@ -21,7 +21,7 @@ class Family:
 class VariantsDesign:
     """`file` is the user's, or None where the variants were generated."""
 
-    families: tuple[Family, ...]
+    families: tuple[ProblemWithVariants, ...]
     file: str | None
 
     @property

@@ -5,9 +5,9 @@ import random
 from grpo_jax.data.benchmarks import gsm8k_as_written
 from grpo_jax.data.calculator import calculate
 from grpo_jax.data.problem import Problem
-from grpo_jax.stress.planning import Inputs
+from grpo_jax.stress.planning import PlanInputs
 from grpo_jax.stress.variants.numerals import NUMERAL, asked_text, reworded
-from grpo_jax.stress.variants.sums import Sum
+from grpo_jax.stress.variants.sums import Calculation
 from grpo_jax.stress.variants.word_problems import WordProblem
 
 TRIES = 200
@@ -16,7 +16,7 @@ TRIES = 200
 class VariantMaker:
     """No variant is a train or test problem, or a variant that was made before, even with its numbers swapped."""
 
-    def __init__(self, inputs: Inputs) -> None:
+    def __init__(self, inputs: PlanInputs) -> None:
         self._seed, data = inputs.data.seed, inputs.data
         self._solutions = gsm8k_as_written("test", data.path) if data.name == "gsm8k" else {}
         self._taken = {_key(asked_text(problem)) for problem in (*inputs.train, *inputs.test)}
@@ -38,12 +38,12 @@ class VariantMaker:
                     break
         return made
 
-    def _form(self, problem: Problem) -> Sum | WordProblem | None:
+    def _form(self, problem: Problem) -> Calculation | WordProblem | None:
         # A user's copy of GSM8K keeps its notes in whichever column had the solution.
         texts = (self._solutions.get(problem.question), problem.solution, *problem.columns.values())
         solution = next((text for text in texts if isinstance(text, str) and "<<" in text), "")
         text = asked_text(problem)
-        return Sum.read(text, problem.answer) or WordProblem.read(text, problem.answer, solution)
+        return Calculation.read(text, problem.answer) or WordProblem.read(text, problem.answer, solution)
 
 
 def _key(text: str) -> tuple[str, ...]:

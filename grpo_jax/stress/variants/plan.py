@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice
 
 from grpo_jax.errors import require
-from grpo_jax.stress.planning import Inputs, StressPlan, require_support
-from grpo_jax.stress.variants.design import Family, VariantsDesign
+from grpo_jax.stress.planning import PlanInputs, StressPlan, require_support
+from grpo_jax.stress.variants.design import ProblemWithVariants, VariantsDesign
 from grpo_jax.stress.variants.files import read_variants
 from grpo_jax.stress.variants.making import VariantMaker
 
@@ -25,7 +25,7 @@ class VariantsConfig:
         require(self.each >= 1, "variants.each must be at least 1.")
 
 
-def plan_variants(config: VariantsConfig, inputs: Inputs) -> StressPlan[VariantsDesign]:
+def plan_variants(config: VariantsConfig, inputs: PlanInputs) -> StressPlan[VariantsDesign]:
     families = _from_file(config.file, inputs) if config.file else _generated(config, inputs)
     design = VariantsDesign(families=tuple(families), file=config.file)
     built_in = not config.file and inputs.own_grader_fails_on(families[0].variants, "variants")
@@ -37,11 +37,11 @@ def plan_variants(config: VariantsConfig, inputs: Inputs) -> StressPlan[Variants
     return StressPlan(design=design, sets=[replace(design.scored, built_in_grading=built_in)], files={"all": rows})
 
 
-def _generated(config: VariantsConfig, inputs: Inputs) -> list[Family]:
+def _generated(config: VariantsConfig, inputs: PlanInputs) -> list[ProblemWithVariants]:
     maker = VariantMaker(inputs)
     # A variant has no columns, so its original must be graded without them too.
     made = (
-        Family(original=replace(problem, solution="", columns={}), variants=tuple(variants))
+        ProblemWithVariants(original=replace(problem, solution="", columns={}), variants=tuple(variants))
         for problem in inputs.in_drawn_order(inputs.test, "variants")
         if (variants := maker.variants(problem, config.each))
     )
@@ -54,8 +54,8 @@ def _generated(config: VariantsConfig, inputs: Inputs) -> list[Family]:
     return families
 
 
-def _from_file(path: str, inputs: Inputs) -> list[Family]:
+def _from_file(path: str, inputs: PlanInputs) -> list[ProblemWithVariants]:
     found = read_variants(path, inputs.test, inputs.notes)
     require_support(len(found) >= LEAST_PROBLEMS, f"{path} has variants of one test problem. An interval needs two.")
     inputs.require_gradable([variant for variants in found.values() for variant in variants], path)
-    return [Family(original=original, variants=tuple(variants)) for original, variants in found.items()]
+    return [ProblemWithVariants(original=original, variants=tuple(variants)) for original, variants in found.items()]

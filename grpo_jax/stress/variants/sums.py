@@ -11,12 +11,12 @@ _QUESTION = re.compile(r"What is ([-+*/(). 0-9]+)\?")
 
 
 @dataclass(frozen=True)
-class Sum:
+class Calculation:
     expression: str
     answer: int
 
     @classmethod
-    def read(cls, text: str, answer: str) -> "Sum | None":
+    def read(cls, text: str, answer: str) -> "Calculation | None":
         found = _QUESTION.fullmatch(text.strip())
         value = calculate(found[1]) if found else None
         if not found or value is None or value != calculate(answer) or value.denominator != 1:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from grpo_jax.data.calculator import Note, calculate, read_notes
+from grpo_jax.data.calculator import CalculatorNote, calculate, read_notes
 from grpo_jax.stress.variants.numerals import NUMERAL, is_whole, renumbered, value_of
 
 _COUNTING = "one two three four five six seven eight nine ten eleven twelve"
@@ -53,7 +53,7 @@ class WordProblem:
     """`free` has the values that can be changed, each with the limits that its unit sets."""
 
     text: str
-    notes: Sequence[Note]
+    notes: Sequence[CalculatorNote]
     free: Mapping[Fraction, tuple[int, ...]]
     given: Sequence[Fraction]
     results: Sequence[Fraction]
@@ -95,7 +95,7 @@ class WordProblem:
         return _ARTICLE.sub(_article, text), int(results[-1])
 
 
-def _results(notes: Sequence[Note], new: Mapping[Fraction, int]) -> list[Fraction]:
+def _results(notes: Sequence[CalculatorNote], new: Mapping[Fraction, int]) -> list[Fraction]:
     """Each note's result with these values in place of the old ones, or none at all if one cannot be computed."""
     values: dict[Fraction, Fraction | int] = dict(new)
     results = []
@@ -117,7 +117,7 @@ def _implied(text: str) -> set[Fraction]:
 
 
 def _is_whole_computation(
-    notes: Sequence[Note],
+    notes: Sequence[CalculatorNote],
     results: Sequence[Fraction],
     given: set[Fraction],
     implied: set[Fraction],

@@ -13,11 +13,13 @@ from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.split_files import problem_rows
 from grpo_jax.stats.arms import load_set
 from grpo_jax.stats.intervals import difference
-from grpo_jax.stress.interface import Analysis, GivenModels, StressTest
+from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
 from grpo_jax.stress.planning import ExtraArm, StressPlan, require_support
-from grpo_jax.stress.scorecard import Question, answer, judged_arm, points, unscored
+from grpo_jax.stress.scorecard import ScorecardQuestion, answer, judged_arm, points, unscored
 
-UNMOVED = Question(key="unmoved", title="Unmoved by padding", question="Does accuracy last when a question is padded?")
+UNMOVED = ScorecardQuestion(
+    key="unmoved", title="Unmoved by padding", question="Does accuracy last when a question is padded?"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,10 +52,10 @@ def analyse(design, stored, config):
     drops = {name: difference(stored.arms[name].correct, arm.correct) for name, arm in padded.items()}
     section = {"words": design.words, "drops": {name: asdict(drop) for name, drop in drops.items()}}
     if (arm := judged_arm(stored)) not in padded:
-        return Analysis(section=section, answers={UNMOVED: unscored(arm)})
+        return StressTestResult(section=section, answers={UNMOVED: unscored(arm)})
     label = "yes" if drops[arm].high < config.margin else "no" if drops[arm].low > 0 else "inconclusive"
     ruling = (label, f"Padding costs {arm} {points(drops[arm])}.")
-    return Analysis(section=section, answers={UNMOVED: answer(ruling, stored.arms[arm])})
+    return StressTestResult(section=section, answers={UNMOVED: answer(ruling, stored.arms[arm])})
 
 
 def findings(report):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, as_chat
-from grpo_jax.grading.functions import Replies, TrainerState
+from grpo_jax.grading.custom_grader import CustomGrader
+from grpo_jax.grading.functions import RewardInputs, TrainerState
 from grpo_jax.grading.grader import Grade, Grader
-from grpo_jax.grading.own_grader import OwnGrader
 from grpo_jax.grading.replies import grade_replies
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.stream import Ids
@@ -15,7 +15,7 @@ from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.runtime import hosts, preemption
 from grpo_jax.sampling.queue import Completion, Finished, Request
 from grpo_jax.sampling.sampler import Sampler
-from grpo_jax.sampling.tokens import Decoding
+from grpo_jax.sampling.tokens import SamplingParams
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,14 +34,14 @@ class Response:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Responder:
+class RolloutGenerator:
     """The user's own grader, if there is one, takes the place of the built-in one."""
 
     tokenizer: Tokenizer
     sampler: Sampler
     grader: Grader
     prompt: PromptConfig
-    own_grader: OwnGrader | None = None
+    custom_grader: CustomGrader | None = None
 
     def encode(self, problem: Problem) -> list[int]:
         return self.tokenizer.encode_prompt(as_chat(problem, self.prompt), **self.prompt.framing(problem))
@@ -50,18 +50,20 @@ class Responder:
         return self.tokenizer.opens_thinking(as_chat(problem, self.prompt), **self.prompt.framing(problem))
 
     def grade(self, texts: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool]) -> list[Grade]:
-        if self.own_grader is None:
+        if self.custom_grader is None:
             in_thinking = list(map(self.opens_thinking, problems))
             return grade_replies(self.grader, texts, problems, finished, self.prompt, in_thinking)
         start = self.prompt.reply_start
         token_ids = [
-            self.tokenizer.encode_text(text.removeprefix(start)) for text in texts if self.own_grader.function.is_trl
+            self.tokenizer.encode_text(text.removeprefix(start)) for text in texts if self.custom_grader.function.is_trl
         ]
-        return self.own_grader.grade(Replies(texts=texts, problems=problems, token_ids=token_ids, reply_start=start))
+        return self.custom_grader.grade(
+            RewardInputs(texts=texts, problems=problems, token_ids=token_ids, reply_start=start)
+        )
 
-    def replies(self, responses: Sequence[Response], state: TrainerState) -> Replies:
+    def replies(self, responses: Sequence[Response], state: TrainerState) -> RewardInputs:
         """As the user's rewards take them."""
-        return Replies(
+        return RewardInputs(
             texts=[response.text for response in responses],
             problems=[response.problem for response in responses],
             token_ids=[response.completion.token_ids for response in responses],
@@ -73,8 +75,8 @@ class Responder:
         self,
         decoder: Decoder,
         problems: Sequence[Problem],
-        noise: Sequence[tuple[int, ...]],
-        decoding: Decoding,
+        rng_seed: Sequence[tuple[int, ...]],
+        decoding: SamplingParams,
         samples: int,
         advance: Callable[[int], None] = lambda count: None,
     ) -> list[list[Response]]:
@@ -83,7 +85,7 @@ class Responder:
         start = self.prompt.reply_start
 
         def respond_to(share: range) -> list[list[Response]]:
-            requests = [Request(prompt=self.encode(problems[index]), noise=noise[index]) for index in share]
+            requests = [Request(prompt=self.encode(problems[index]), rng_seed=rng_seed[index]) for index in share]
             found: dict[tuple[int, int], Response] = {}
 
             def add(batch: list[Finished]) -> None:
@@ -101,7 +103,7 @@ class Responder:
             waiting: list[Finished] = []
             for batch in self.sampler.stream(decoder, requests, decoding, samples):
                 preemption.check()
-                (waiting.extend if self.own_grader else add)(batch)
+                (waiting.extend if self.custom_grader else add)(batch)
                 advance(len(batch))
             add(sorted(waiting, key=lambda finished: finished[:2]))
             return [[found[request, sample] for sample in range(samples)] for request in range(len(share))]

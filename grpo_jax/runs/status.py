@@ -18,7 +18,7 @@ RECENT_STEPS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
-class Standing:
+class ArmStatus:
     """Of one seed of an arm. A launch takes all its arms at once, and those that it has not begun are `waiting`.
 
     `done` leaves out the steps that would have to be done again. `steps` is None where it is not known.
@@ -48,19 +48,19 @@ def arm_lock(run_dir: Path, arm: str, seed: int) -> Path:
     return run_dir / "locks" / f"{arm}-seed{seed}.lock"
 
 
-def read_standings(run_dir: Path) -> list[Standing]:
+def read_statuses(run_dir: Path) -> list[ArmStatus]:
     budgets = read_budgets(run_dir)
     found = [_standing(run_dir, entry, seed, budgets) for entry in read_run(run_dir).arms for seed in entry.seeds]
     return [replace(one, step_seconds=one.step_seconds or _pace_of_others(one, found)) for one in found]
 
 
-def _standing(run_dir: Path, entry: ArmEntry, seed: int, budgets: dict[str, int]) -> Standing:
+def _standing(run_dir: Path, entry: ArmEntry, seed: int, budgets: dict[str, int]) -> ArmStatus:
     folder = arm_folder(run_dir, entry.name, seed)
     steps = budgets.get(entry.name) if entry.algorithm in ("grpo", "sft") else 0
     rows = [row for row in read_metrics(folder) if {"step", "step_seconds"} <= row.keys()]
     logged, seconds = rows[-1]["step"] if rows else 0, [row["step_seconds"] for row in rows]
     pace = statistics.median(seconds[-RECENT_STEPS:]) if seconds else None
-    known = Standing(entry=entry, seed=seed, folder=folder, state="not begun", done=0, steps=steps, step_seconds=pace)
+    known = ArmStatus(entry=entry, seed=seed, folder=folder, state="not begun", done=0, steps=steps, step_seconds=pace)
     result_steps = None
     if is_finished(folder):
         effort = read_effort(folder)
@@ -75,6 +75,6 @@ def _standing(run_dir: Path, entry: ArmEntry, seed: int, budgets: dict[str, int]
     return replace(known, state="waiting", done=saved)
 
 
-def _pace_of_others(one: Standing, arms: Sequence[Standing]) -> float | None:
+def _pace_of_others(one: ArmStatus, arms: Sequence[ArmStatus]) -> float | None:
     alike = [arm.step_seconds for arm in arms if arm.step_seconds and arm.entry.algorithm == one.entry.algorithm]
     return statistics.median(alike) if alike else None

@@ -10,13 +10,13 @@ from grpo_jax.stats import audit, crossfit_audit
 from grpo_jax.stats.advice import with_more
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.copies import distinct
-from grpo_jax.stats.evidence import Evidence
-from grpo_jax.stats.forecast import World, chance_of_gap, chance_of_no_gap, forecast, with_samples, world_of
+from grpo_jax.stats.evidence import VerdictEvidence
+from grpo_jax.stats.forecast import PowerAssumptions, chance_of_gap, chance_of_no_gap, forecast, with_samples, world_of
 from grpo_jax.stats.power import POWER
-from grpo_jax.study.outline import Outline
-from grpo_jax.study.pace import Pace
 from grpo_jax.study.plan import Plan
 from grpo_jax.study.settings import Settings
+from grpo_jax.study.size import StudySize
+from grpo_jax.study.time_estimate import TimeEstimate
 
 MOST_SEEDS, FEWEST_PROBLEMS = 20, 4
 # Without a pilot or plan.gap, the chance of a gap is given for one of this many margins.
@@ -24,7 +24,7 @@ MARGINS_IN_A_GAP = 3
 
 
 def lines(
-    plan: Plan, settings: Settings, pilot: StoredRun | None, pace: Pace, larger_sizes: Sequence[int]
+    plan: Plan, settings: Settings, pilot: StoredRun | None, pace: TimeEstimate, larger_sizes: Sequence[int]
 ) -> Iterator[str]:
     """For each algorithm of a study that ends in a verdict. `larger_sizes` are values that data.test_size can take."""
     margins, problems = settings.report.margins, len(distinct(plan.splits.test))
@@ -35,7 +35,7 @@ def lines(
         world, source = _world(settings, pilot, algorithm)
         standard = next((arm.training for arm in plan.arms if arm.entry.name == f"{algorithm}-standard"), None)
         train, copies = len(standard.problems) if standard else 0, len(plan.splits.test) / problems
-        design = Outline(settings=settings, train=train, test=problems, copies=copies)
+        design = StudySize(settings=settings, train=train, test=problems, copies=copies)
         found, (mended, flaws) = forecast(world, design.shape, margins), design.mended()
         yield (
             f"{algorithm.upper()}, {source}: accuracy goes from {world.base:.1%} to {world.trained:.1%}, runs have an "
@@ -58,9 +58,9 @@ def lines(
             yield f"  {line}"
 
 
-def _world(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple[World, str]:
+def _world(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple[PowerAssumptions, str]:
     """What the user states comes first, then a pilot's figures, then the paper's."""
-    config, margins, world, source = settings.plan, settings.report.margins, World(), "as assumed"
+    config, margins, world, source = settings.plan, settings.report.margins, PowerAssumptions(), "as assumed"
     published = published_gain(settings.data.name, str(settings.model.path)) if algorithm == "grpo" else None
     if published:
         world, source = (
@@ -82,7 +82,7 @@ def _world(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple
     return world, source
 
 
-def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> Evidence | None:
+def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> VerdictEvidence | None:
     margins = settings.report.margins
     if len(pilot.test) < FEWEST_PROBLEMS:
         return None
@@ -95,22 +95,24 @@ def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> Evi
     return audit.gather(pilot, algorithm, audit.as_side(pilot, standard, ""), audit.as_side(pilot, oracle, ""), margins)
 
 
-def _cheapest(design: Outline, layouts: Sequence[Outline], world: World, pace: Pace, algorithm: str) -> Iterator[str]:
+def _cheapest(
+    design: StudySize, layouts: Sequence[StudySize], world: PowerAssumptions, pace: TimeEstimate, algorithm: str
+) -> Iterator[str]:
     """Nothing, where the design is enough as it is."""
     margins = design.settings.report.margins
 
-    def finds_gap(one: Outline) -> bool:
+    def finds_gap(one: StudySize) -> bool:
         return world.gap <= world.margin(margins) or chance_of_gap(world, one.shape, margins) >= POWER
 
-    def finds_none(one: Outline) -> bool:
+    def finds_none(one: StudySize) -> bool:
         return not one.mended()[1] and chance_of_no_gap(world, one.shape, margins) >= POWER
 
-    def cheapest(starts: Iterable[Outline], *aims: Callable[[Outline], bool]) -> Outline | None:
+    def cheapest(starts: Iterable[StudySize], *aims: Callable[[StudySize], bool]) -> StudySize | None:
         options = ((one for one in _with_more_seeds(start) if all(aim(one) for aim in aims)) for start in starts)
         enough = [first for each in options if (first := next(each, None))]
         return min(enough, key=lambda one: one.seconds(pace, algorithm), default=None)
 
-    def offer(best: Outline, aim: str) -> str:
+    def offer(best: StudySize, aim: str) -> str:
         ratio = best.seconds(pace, algorithm) / design.seconds(pace, algorithm)
         return f"The cheapest way to {aim} four times in five takes {ratio:.1f}× the time: {' '.join(best.changes)}"
 
@@ -129,7 +131,7 @@ def _cheapest(design: Outline, layouts: Sequence[Outline], world: World, pace: P
             yield f"Even {MOST_SEEDS} seeds would seldom say {label}. That takes more problems, or a larger gain."
 
 
-def _layouts(design: Outline, larger_sizes: Sequence[int]) -> Iterator[Outline]:
+def _layouts(design: StudySize, larger_sizes: Sequence[int]) -> Iterator[StudySize]:
     """The user's own, with more of the problems where only some are taken, and cross-fitted."""
     study, data = design.settings.study, design.settings.data
     listed = data.test_size or design.test
@@ -142,7 +144,7 @@ def _layouts(design: Outline, larger_sizes: Sequence[int]) -> Iterator[Outline]:
         yield design.changed("study.name", CROSSFIT).changed("study.pool", "both", test=design.train + design.test)
 
 
-def _with_more_seeds(design: Outline) -> Iterator[Outline]:
+def _with_more_seeds(design: StudySize) -> Iterator[StudySize]:
     seeds = design.settings.seeds
     yield design
     for count in range(max(3, len(seeds) + 1), MOST_SEEDS + 1):

@@ -3,7 +3,7 @@
 from grpo_jax.kernels import gpu, plain, tpu
 from grpo_jax.kernels.cpu.blockwise import blockwise_attention
 from grpo_jax.kernels.cpu.cache import CpuCache
-from grpo_jax.kernels.interface import ByLane, CacheForm, CacheShape, StreamAttention
+from grpo_jax.kernels.interface import CacheBackend, CacheShape, LaneAttention, StreamAttention
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import compiling_for_cpu
 
@@ -15,22 +15,22 @@ KERNELS = {
 }
 
 _BY_LANE = {"blockwise": plain.lane_attention, "cudnn": gpu.lane_attention, "splash": tpu.lane_attention}
-_CACHES: dict[str, type[CacheForm]] = {"plain": plain.DenseCache, "cudnn": gpu.CudnnCache, "paged": tpu.PagedCache}
+_CACHES: dict[str, type[CacheBackend]] = {"plain": plain.DenseCache, "cudnn": gpu.CudnnCache, "paged": tpu.PagedCache}
 
 
-def stream_form(name: str, hardware: Hardware, lane: int | None = None) -> StreamAttention:
+def stream_backend(name: str, hardware: Hardware, lane: int | None = None) -> StreamAttention:
     if name == PLAIN["attention"] and not hardware.fixed_shapes:
         return blockwise_attention
-    return ByLane(_BY_LANE[name], lane)
+    return LaneAttention(_BY_LANE[name], lane)
 
 
-def plain_stream_form() -> StreamAttention:
+def plain_stream_backend() -> StreamAttention:
     """For the program that is being traced."""
-    return blockwise_attention if compiling_for_cpu() else ByLane(plain.lane_attention)
+    return blockwise_attention if compiling_for_cpu() else LaneAttention(plain.lane_attention)
 
 
-def cache_form(name: str, hardware: Hardware, shape: CacheShape) -> CacheForm:
+def cache_backend(name: str, hardware: Hardware, shape: CacheShape) -> CacheBackend:
     # To write one token of bfloat16, a CPU would convert the whole cache there and back.
     stored = "uint16" if hardware.on_cpu and hardware.dtype == "bfloat16" else hardware.dtype
-    form = CpuCache if name == PLAIN["decode_attention"] and not hardware.fixed_shapes else _CACHES[name]
-    return form(shape, stored)
+    backend = CpuCache if name == PLAIN["decode_attention"] and not hardware.fixed_shapes else _CACHES[name]
+    return backend(shape, stored)

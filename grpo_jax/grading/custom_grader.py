@@ -9,7 +9,7 @@ import numpy as np
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
-from grpo_jax.grading.functions import Replies, UserFunction
+from grpo_jax.grading.functions import RewardInputs, UserFunction
 from grpo_jax.grading.grader import Grade
 
 
@@ -21,10 +21,10 @@ class GradingConfig:
 
 
 @dataclass(frozen=True)
-class OwnGrader:
+class CustomGrader:
     function: UserFunction
 
-    def grade(self, replies: Replies) -> list[Grade]:
+    def grade(self, replies: RewardInputs) -> list[Grade]:
         verdicts = self.function.start(replies)() if replies.texts else []
         for row, verdict in enumerate(verdicts):
             if not (isinstance(verdict, Real | np.bool_) and verdict in (0, 1)):
@@ -37,15 +37,15 @@ class OwnGrader:
         """Tried with each problem's answer as the response."""
         try:
             self.grade(
-                Replies(texts=[one.answer for one in problems], problems=problems, token_ids=[[]] * len(problems))
+                RewardInputs(texts=[one.answer for one in problems], problems=problems, token_ids=[[]] * len(problems))
             )
         except InputError:
             return True
         return False
 
 
-def load_grader(config: GradingConfig, given: str | Callable[..., Any] | None = None) -> OwnGrader | None:
+def load_grader(config: GradingConfig, given: str | Callable[..., Any] | None = None) -> CustomGrader | None:
     """From the settings, or from Python's argument."""
     require(given is None or not config.function, "Give grader= or the setting grading.function, not both.")
     chosen = config.function or given
-    return None if chosen is None else OwnGrader(UserFunction(chosen, role="grader", key="grading.function"))
+    return None if chosen is None else CustomGrader(UserFunction(chosen, role="grader", key="grading.function"))

@@ -18,7 +18,7 @@ UNFILLED = -1
 
 
 @dataclass(kw_only=True)
-class Sheet:
+class RecordTable:
     """The records of one step, by problem and then by sample. A flag that a record leaves open is NaN."""
 
     path: Path
@@ -39,7 +39,7 @@ class Sheet:
         return store.records_at(self.path, self.offsets.ravel().tolist())
 
 
-def read_sheets(folder: Path, ids: Sequence[str]) -> tuple[Sheet, dict[int, Sheet]]:
+def read_record_tables(folder: Path, ids: Sequence[str]) -> tuple[RecordTable, dict[int, RecordTable]]:
     """A finished arm's last step, and its earlier ones by step, with the problems in this order."""
     samples, columns = store.read_scoring(folder).samples, {id: column for column, id in enumerate(ids)}
     last = _read(folder / "predictions.jsonl", columns, samples, by_step=False)
@@ -49,8 +49,10 @@ def read_sheets(folder: Path, ids: Sequence[str]) -> tuple[Sheet, dict[int, Shee
     return last[0], curve
 
 
-def _read(path: Path, columns: Mapping[str, int], samples: int, *, by_step: bool) -> dict[int, Sheet]:
-    sheets: dict[int, Sheet] = defaultdict(lambda: Sheet(path=path, offsets=np.full((len(columns), samples), UNFILLED)))
+def _read(path: Path, columns: Mapping[str, int], samples: int, *, by_step: bool) -> dict[int, RecordTable]:
+    sheets: dict[int, RecordTable] = defaultdict(
+        lambda: RecordTable(path=path, offsets=np.full((len(columns), samples), UNFILLED))
+    )
     for _, offset, record in store.scan_lines(Record, path):
         if record.id not in columns:
             raise InputError(f"{path} holds other problems than the run's, such as id {record.id!r}.")

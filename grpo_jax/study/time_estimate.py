@@ -7,7 +7,7 @@ from statistics import fmean, median_low
 
 from grpo_jax.runs import store
 from grpo_jax.runs.metrics import read_metrics, read_timing
-from grpo_jax.runs.records import Run
+from grpo_jax.runs.records import Manifest
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.meter import hardware_flops
@@ -19,15 +19,15 @@ SHORTEST_REPLY_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Seconds:
+class SecondsRange:
     low: float = 0.0
     high: float = 0.0
 
-    def __add__(self, other: "Seconds") -> "Seconds":
-        return Seconds(self.low + other.low, self.high + other.high)
+    def __add__(self, other: "SecondsRange") -> "SecondsRange":
+        return SecondsRange(self.low + other.low, self.high + other.high)
 
-    def __mul__(self, times: float) -> "Seconds":
-        return Seconds(self.low * times, self.high * times)
+    def __mul__(self, times: float) -> "SecondsRange":
+        return SecondsRange(self.low * times, self.high * times)
 
     @property
     def middle(self) -> float:
@@ -35,41 +35,41 @@ class Seconds:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pace:
+class TimeEstimate:
     """`steps` are by algorithm. `overhead` is a trained arm's time for loading, compiling and saving."""
 
-    steps: Mapping[str, Seconds]
-    response: Seconds
-    overhead: Seconds = Seconds()
+    steps: Mapping[str, SecondsRange]
+    response: SecondsRange
+    overhead: SecondsRange = SecondsRange()
     timed_in: Path | None = None
 
-    def arm(self, algorithm: str, steps: int, responses: int) -> Seconds:
+    def arm(self, algorithm: str, steps: int, responses: int) -> SecondsRange:
         return self.steps[algorithm] * steps + self.overhead + self.response * responses
 
 
-def reckoned_pace(settings: Settings, hardware: Hardware, parameters: int, prompt_tokens: float) -> Pace:
+def reckoned_pace(settings: Settings, hardware: Hardware, parameters: int, prompt_tokens: float) -> TimeEstimate:
     """A token costs 2 FLOPs a parameter in a forward pass, and 6 with its gradient."""
     shares, longest = CPU_SHARES if hardware.on_cpu else ACCELERATOR_SHARES, settings.sampling.max_new_tokens
     token = 2 * parameters / hardware_flops(hardware)
 
-    def cost(kind: str, prompts: float, replies: float) -> Seconds:
+    def cost(kind: str, prompts: float, replies: float) -> SecondsRange:
         least, most = shares[kind]
         fewest, all_tokens = (
             prompts * prompt_tokens + replies * longest * share for share in (SHORTEST_REPLY_SHARE, 1)
         )
-        return Seconds(fewest * token / most, all_tokens * token / least)
+        return SecondsRange(fewest * token / most, all_tokens * token / least)
 
     algo, prompts, samples = settings.algo, settings.train.prompts_per_step, settings.evaluation.samples
     gradient = 2 if settings.lora.rank else 3
     rollout = cost("pass", 1, 0) + cost("decode", 0, algo.group_size)
     update = cost("pass", 1, algo.group_size) * (gradient * algo.passes + bool(algo.kl_coef))
-    return Pace(
+    return TimeEstimate(
         steps={"grpo": (rollout + update) * prompts, "sft": cost("pass", 1, 1) * gradient * prompts},
         response=cost("pass", 1 / samples, 0) + cost("decode", 0, 1),
     )
 
 
-def timed_pace(reckoned: Pace, settings: Settings, run_dir: Path) -> Pace:
+def timed_pace(reckoned: TimeEstimate, settings: Settings, run_dir: Path) -> TimeEstimate:
     """What the folder has timed for this model takes the place of what was reckoned.
 
     Each figure is the lower median over arms, since the first arm also pays for compilation.
@@ -101,7 +101,7 @@ def timed_pace(reckoned: Pace, settings: Settings, run_dir: Path) -> Pace:
     )
 
 
-def _step_scale(run: Run, settings: Settings, algorithm: str) -> float:
+def _step_scale(run: Manifest, settings: Settings, algorithm: str) -> float:
     now = settings.train.prompts_per_step * (settings.algo.group_size if algorithm == "grpo" else 1)
     return now / _sequences(run.config, algorithm)
 
@@ -110,5 +110,5 @@ def _sequences(config: Mapping[str, Mapping[str, int]], algorithm: str) -> int:
     return config["train"]["prompts_per_step"] * (config["algo"]["group_size"] if algorithm == "grpo" else 1)
 
 
-def _exactly(times: Sequence[float]) -> Seconds:
-    return Seconds(median_low(times), median_low(times))
+def _exactly(times: Sequence[float]) -> SecondsRange:
+    return SecondsRange(median_low(times), median_low(times))

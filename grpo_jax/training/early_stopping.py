@@ -16,7 +16,7 @@ FLAT_STEPS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rollout:
+class StepRewards:
     """`masked` says that replies which are cut off are left out of the loss."""
 
     rewards: Rewards
@@ -25,7 +25,7 @@ class Rollout:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tally:
+class RewardHistory:
     """What the rollouts have been like. `opening_` counts are of the first steps, and `flat_` of those since a group
     last varied. A reply is `ahead` if it was cut off and still earned more than another of its group."""
 
@@ -41,7 +41,7 @@ class Tally:
     lowest: float | None = None
     highest: float | None = None
 
-    def after(self, rollout: Rollout) -> "Tally":
+    def after(self, rollout: StepRewards) -> "RewardHistory":
         rewards = rollout.rewards
         given = rewards[~np.isnan(rewards)].tolist()
         seen = [*given, *(bound for bound in (self.lowest, self.highest) if bound is not None)]
@@ -81,7 +81,7 @@ class Tally:
             f"nothing to learn from. samples.jsonl shows such groups. {cure}"
         )
 
-    def _opened(self, rollout: Rollout) -> "Tally":
+    def _opened(self, rollout: StepRewards) -> "RewardHistory":
         if self.opening_groups >= OPENING_GROUPS:
             return self
         rewards, cut_off = rollout.rewards, rollout.cut_off

@@ -6,18 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from grpo_jax.runs.records import CROSSFIT
-from grpo_jax.stats.forecast import Shape
-from grpo_jax.stats.plateau import Course
+from grpo_jax.stats.forecast import SampleSize
+from grpo_jax.stats.plateau import LearningCurve
 from grpo_jax.stats.verdict import NEARLY_ALL
-from grpo_jax.study.pace import Pace
 from grpo_jax.study.plan import curve_steps
 from grpo_jax.study.settings import Settings
+from grpo_jax.study.time_estimate import TimeEstimate
 
 LEAST_PASSES, CURVE_POINTS = 3, 6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outline:
+class StudySize:
     """The standard arm and the oracle, or the two halves, of one algorithm. `changes` lead here from the user's.
 
     `test` counts distinct problems. An oracle trains on every row, and there are `copies` rows for each.
@@ -30,8 +30,8 @@ class Outline:
     changes: tuple[str, ...] = ()
 
     @property
-    def shape(self) -> Shape:
-        return Shape(
+    def shape(self) -> SampleSize:
+        return SampleSize(
             problems=self.test, seeds=len(self.settings.seeds), cross_fitted=self.settings.study.name == CROSSFIT
         )
 
@@ -51,10 +51,10 @@ class Outline:
         return standard, math.ceil(oracle * study.long_oracle_factor) if study.long_oracle else oracle
 
     @property
-    def course(self) -> Course:
+    def learning_curve(self) -> LearningCurve:
         config, steps = self.settings.train, self.steps[1]
         scored = curve_steps(steps, self.settings.evaluation.curve_points)
-        return Course(
+        return LearningCurve(
             steps=steps,
             curve=dict.fromkeys(scored, np.empty((0, 0))),
             rate_shares={
@@ -63,11 +63,11 @@ class Outline:
             steps_a_pass=self.sizes[1] / config.prompts_per_step,
         )
 
-    def seconds(self, pace: Pace, algorithm: str) -> float:
+    def seconds(self, pace: TimeEstimate, algorithm: str) -> float:
         responses = self.settings.evaluation.curve_points * self.test * self.settings.evaluation.samples
         return len(self.settings.seeds) * sum(pace.arm(algorithm, steps, responses).middle for steps in self.steps)
 
-    def changed(self, key: str, value: object, **sizes: int) -> "Outline":
+    def changed(self, key: str, value: object, **sizes: int) -> "StudySize":
         group, _, name = key.rpartition(".")
         changes = {group: replace(getattr(self.settings, group), **{name: value})} if group else {name: value}
         shown = str(list(value)).replace(" ", "") if isinstance(value, tuple) else str(value)
@@ -77,7 +77,7 @@ class Outline:
         )
         return replace(self, settings=replace(self.settings, **changes), changes=said, **sizes)
 
-    def mended(self) -> tuple["Outline", list[str]]:
+    def mended(self) -> tuple["StudySize", list[str]]:
         """With what keeps it from ever showing no gap put right, and what those things were."""
         design, flaws = self, []
         if design.steps[1] < NEARLY_ALL * design.steps[0]:
@@ -86,11 +86,11 @@ class Outline:
         if design.settings.evaluation.curve_points < 2:
             flaws.append("no learning curve is recorded")
             design = design.changed("evaluation.curve_points", CURVE_POINTS)
-        if design.settings.train.schedule != "constant" and (design.course.flaw() or ("",))[0] == "decayed":
+        if design.settings.train.schedule != "constant" and (design.learning_curve.flaw() or ("",))[0] == "decayed":
             flaws.append("the learning rate decays, which flattens any curve")
             design = design.changed("train.schedule", "constant")
-        if design.course.flaw():
+        if design.learning_curve.flaw():
             flaws.append("the last third of training is less than one pass over the problems")
-            steps = CURVE_POINTS * math.ceil(LEAST_PASSES * (design.course.steps_a_pass or 1) / CURVE_POINTS)
+            steps = CURVE_POINTS * math.ceil(LEAST_PASSES * (design.learning_curve.steps_a_pass or 1) / CURVE_POINTS)
             design = design.changed("train.steps", max(steps, *design.steps))
         return design, flaws

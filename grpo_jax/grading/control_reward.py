@@ -9,7 +9,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.grading.grader import Grade
 
 
-class Reply(Protocol):
+class GradedReply(Protocol):
     @property
     def problem(self) -> Problem: ...
 
@@ -21,9 +21,9 @@ class Reply(Protocol):
 
 
 @dataclass(frozen=True)
-class StandInReward(ABC):
+class ControlReward(ABC):
     """Its class's name and its fields are a part of the arm's identity."""
 
     @abstractmethod
-    def __call__(self, group: Sequence[Reply], noise: tuple[int, ...]) -> list[float]:
-        """`noise` is the group's own, and the same when a step is run again."""
+    def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
+        """`rng_seed` is the group's own, and the same when a step is run again."""
