@@ -9,7 +9,7 @@ from grpo_jax.data.columns import whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
 from grpo_jax.grading.custom_grader import CustomGrader
-from grpo_jax.grading.grader import Grader
+from grpo_jax.grading.grader import GRADER_VERSION, Grader
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.source import ModelSource
 from grpo_jax.runs.fields import identifying
@@ -58,7 +58,7 @@ def describe_prompt(generator: RolloutGenerator) -> Identity:
 def describe_grader(built_in: Grader, own: CustomGrader | None, problems: Sequence[Problem]) -> str:
     """The user's own may read any column of the problems that it scores."""
     if own is None:
-        return built_in.version
+        return GRADER_VERSION
     columns = f", columns {_columns(problems)}" if problems else ""
     return f"{own.function.name}, source {own.function.source}{columns}"
 

@@ -23,7 +23,6 @@ from grpo_jax.study.folder import (
     reward_sources,
     with_reward_sources,
 )
-from grpo_jax.study.grader_version import version_for
 from grpo_jax.study.identity import describe_lone_arm, describe_problems
 from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.models import start_training, watching
@@ -40,7 +39,7 @@ class LoneArm:
     def __init__(self, settings: Settings, task: Task, folder: Path | None, display: ProgressDisplay) -> None:
         require(settings.runs_arms, "dry_run and splits_only are for audit. A Trainer does nothing until steps().")
         algorithm, model = settings.study.algorithms[0], str(settings.model.path)
-        grader = Grader(version=version_for(folder))
+        grader = Grader()
         study = StudyConfig(name="single", algorithms=(algorithm,))
         settings = replace(settings, study=study, seeds=settings.seeds[:1])
         checks.check_training_settings(settings)

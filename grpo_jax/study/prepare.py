@@ -13,7 +13,6 @@ from grpo_jax.stress.planning import Draft, ExtraArm, PlanInputs, StressPlan
 from grpo_jax.stress.registry import read_designs
 from grpo_jax.study import capacity, checks, external
 from grpo_jax.study.base_model import UntrainedModel
-from grpo_jax.study.first_reading import read_as_begun
 from grpo_jax.study.folder import require_no_training_run
 from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.plan import Arm, Plan, plan_base, plan_training
@@ -83,7 +82,7 @@ def _splits(settings: Settings, task: Task, loader: ModelLoader, *, with_train: 
     is_pooled = settings.study.name == CROSSFIT
     with_train = settings.study.pool != "test" if is_pooled else with_train
     load = partial(task.splits, grader=loader.grader, with_train=with_train)
-    splits = load(settings.data) if is_pooled else read_as_begun(load, settings.data, locate(settings.run_dir))
+    splits = load(settings.data)
     splits.notes.extend(task.grading_notes(splits, settings.prompt, loader.grader))
     if is_pooled:
         splits = replace(splits, train=[], test=pooled(splits, settings))

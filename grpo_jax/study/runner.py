@@ -39,7 +39,6 @@ from grpo_jax.study.folder import (
     is_retraining,
     require_own_folder,
 )
-from grpo_jax.study.grader_version import version_for
 from grpo_jax.study.jobs import choose_arms, outgrown_folders, unfinished_arms, whole_command, whole_config
 from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.plan import Arm, Plan
@@ -63,8 +62,7 @@ def run_study(settings: Settings, task: Task, *, console: Console, command: Sequ
         checks.check_training_settings(settings)
     display = ProgressDisplay(console)
     hardware = study_hardware(settings, display)
-    version = version_for(None) if settings.dry_run else hosts.on_first(lambda: version_for(locate(settings.run_dir)))
-    with Grader(version=version) as grader:
+    with Grader() as grader:
         pinned = {} if settings.dry_run else hosts.on_first(lambda: pinned_revisions(locate(settings.run_dir)))
         loader = ModelLoader(
             hardware=hardware,

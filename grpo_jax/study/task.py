@@ -10,7 +10,7 @@ from grpo_jax.data.prompts import PromptConfig, form_warnings
 from grpo_jax.data.splits import DataConfig, Splits, load_splits
 from grpo_jax.errors import InputError
 from grpo_jax.grading.custom_grader import CustomGrader, load_grader
-from grpo_jax.grading.grader import GRADER_VERSION, Grader
+from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.rewards import WeightedRewards, load_rewards
 from grpo_jax.runs.store import problems_path, read_problem_file
 from grpo_jax.study.settings import EvaluateSettings, Settings
@@ -64,13 +64,7 @@ class Task:
         return True
 
     def grading_notes(self, splits: Splits, prompt: PromptConfig, grader: Grader) -> list[str]:
-        notes = [] if self.custom_grader else form_warnings([*splits.train, *splits.test], prompt)
-        if grader.version != GRADER_VERSION:
-            notes.append(
-                f"This run began with version {grader.version} of the built-in grader, and goes on with it. A new "
-                f"run_dir gets version {GRADER_VERSION}, whose scores cannot be compared with these."
-            )
-        return notes
+        return [] if self.custom_grader else form_warnings([*splits.train, *splits.test], prompt)
 
 
 def as_begun(splits: Splits, run_dir: Path) -> Splits:
