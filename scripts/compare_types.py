@@ -12,11 +12,11 @@ from collections import deque
 from unittest.mock import patch
 
 import numpy as np
-from grpo_jax.sampling.generator import Response, RolloutGenerator
 
 from grpo_jax import Trainer
 from grpo_jax.data.arithmetic import generate_arithmetic
 from grpo_jax.grading.replies import answer_text
+from grpo_jax.sampling.rollouts import Response, RolloutGenerator
 from grpo_jax.training.packing import Example
 
 TRAIN, TEST = generate_arithmetic(train_size=256, test_size=256, levels=[1], seed=0)

@@ -21,8 +21,8 @@ from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
 from grpo_jax.runtime.sizes import stream_size
-from grpo_jax.sampling.generator import completion_text
 from grpo_jax.sampling.queue import Completion, Request
+from grpo_jax.sampling.rollouts import completion_text
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 

@@ -7,7 +7,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import Splits
 from grpo_jax.errors import require
-from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.sft import SFTConfig

@@ -15,7 +15,7 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.records import ScoringSetup
 from grpo_jax.runtime.storage import fingerprint
-from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.study.loader import ModelLoader
 from grpo_jax.study.plan import Arm, Training
 from grpo_jax.study.settings import Settings

@@ -10,7 +10,7 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import Hardware
-from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.sampling.sampler import Sampler
 
 

@@ -14,7 +14,7 @@ from grpo_jax.runs.fields import identifying
 from grpo_jax.runs.problem_sets import ProblemSet, share_right
 from grpo_jax.runs.records import ArmResult, Record, ScoringSetup
 from grpo_jax.runs.store import problems_fingerprint
-from grpo_jax.sampling.generator import Response, RolloutGenerator
+from grpo_jax.sampling.rollouts import Response, RolloutGenerator
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.study.checks import check_scorable
 from grpo_jax.study.display import ProgressDisplay

@@ -14,7 +14,7 @@ from grpo_jax.grading.control_reward import ControlReward
 from grpo_jax.grading.functions import TrainerState
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.sampling.generator import Response, RolloutGenerator
+from grpo_jax.sampling.rollouts import Response, RolloutGenerator
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.advantages import Advantage, Rewards, group_advantages, varies
 from grpo_jax.training.early_stopping import StepRewards

@@ -12,7 +12,7 @@ from grpo_jax.grading.control_reward import ControlReward
 from grpo_jax.grading.functions import TrainerState
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.runtime import hosts
-from grpo_jax.sampling.generator import Response, RolloutGenerator
+from grpo_jax.sampling.rollouts import Response, RolloutGenerator
 from grpo_jax.training.advantages import Rewards
 
 

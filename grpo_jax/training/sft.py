@@ -11,7 +11,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading.replies import answer_text, solution_text
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.learner import Batch, Learner
 from grpo_jax.training.losses import LossConfig, token_weights

@@ -19,7 +19,7 @@ from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime import hosts, preemption
-from grpo_jax.sampling.generator import RolloutGenerator
+from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.training.checkpoints import Checkpoints, TrainingProgress
 from grpo_jax.training.export import ExportType, export_weights, host_copy
 from grpo_jax.training.grpo import GRPO

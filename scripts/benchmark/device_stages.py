@@ -15,7 +15,6 @@ import numpy as np
 import random_model
 from arithmetic import Rollout, decoding_bytes
 from device_work import SAMPLES, Findings, Size
-from grpo_jax.sampling.generator import RolloutGenerator
 from jax_meters import peak_device_bytes
 from limits import memory_rates, product_rates
 from workload import varying_reward
@@ -33,6 +32,7 @@ from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig, arrange, find_hardware
 from grpo_jax.sampling.queue import Request
+from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress

@@ -11,10 +11,10 @@ from itertools import islice
 import jax
 import numpy as np
 import pytest
-from grpo_jax.sampling.generator import RolloutGenerator
 from safetensors.numpy import load_file, save_file
 
 from grpo_jax import InputError, Trainer, load_policy
+from grpo_jax.sampling.rollouts import RolloutGenerator
 from tests import runs
 from tests.rewards import letters, parity_grader, trl_length, varying
 
