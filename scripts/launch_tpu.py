@@ -26,7 +26,7 @@ SET_UP = [
     f"tar -xzf ~/{ARCHIVE}",
     "python3 -m pip install --quiet --upgrade --target ~/grpo_jax_tools uv",
     "~/grpo_jax_tools/bin/uv venv --quiet --allow-existing --python 3.11 .venv",
-    "~/grpo_jax_tools/bin/uv pip install --quiet --python .venv -c constraints.txt -e '.[tpu]'",
+    "~/grpo_jax_tools/bin/uv pip install --quiet --python .venv -c constraints.txt -e '.[tpu,gcs]'",
 ]
 
 

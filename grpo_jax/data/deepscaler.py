@@ -1,7 +1,7 @@
 """DeepScaleR has no test split, and repeats that would fall on both sides of one."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from grpo_jax.data.draws import draw
 from grpo_jax.data.notation import plain_number, spelling, tidy
@@ -10,7 +10,7 @@ from grpo_jax.data.repeats import closest_twins, near_copies, plain
 
 
 def split_deepscaler(rows: Numbered, grader: AnswerCheck | None, seed: int, notes: list[str]) -> dict[str, Numbered]:
-    groups = _copies(rows, plain)
+    groups = _copies(rows)
     later = near_copies([same[0][1] for same in groups])
     groups = [same for place, same in enumerate(groups) if place not in later]
     copied = (place for place, same in enumerate(groups) if len(same) > 1)
@@ -30,22 +30,10 @@ def split_deepscaler(rows: Numbered, grader: AnswerCheck | None, seed: int, note
     return {"train": train, "test": test}
 
 
-def split_as_first_release(rows: Numbered, seed: int, notes: list[str]) -> dict[str, Numbered]:
-    """The split of release 0.1.0, for the runs that it began. It kept near repeats, and compared answers as text."""
-    groups = _copies(rows, str.casefold)
-    distinct = [same[0] for same in groups if len({"".join(one.answer.split()) for _, one in same}) == 1]
-    _note(len(rows) - len(groups), len(groups) - len(distinct), notes)
-    held_out = set(draw(len(distinct) // 10, len(distinct), f"held out {seed}"))
-    return {
-        split: [row for place, row in enumerate(distinct) if (place in held_out) == (split == "test")]
-        for split in ("train", "test")
-    }
-
-
-def _copies(rows: Numbered, normalised: Callable[[str], str]) -> list[Numbered]:
+def _copies(rows: Numbered) -> list[Numbered]:
     copies = defaultdict(list)
     for number, problem in rows:
-        copies["".join(normalised(problem.question).split())].append((number, problem))
+        copies["".join(plain(problem.question).split())].append((number, problem))
     return list(copies.values())
 
 

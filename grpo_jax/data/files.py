@@ -235,7 +235,7 @@ class _File:
         """A key such as 2 may be a choice's text or its place, and is the same in all of a file's rows."""
         keys = {number: (one.problem.answer, one.options) for number, one in drafts.items() if one.options}
         first_index, undecided = self._layout.first_index, {}
-        if first_index is None and not self._layout.first_release:
+        if first_index is None:
             if keys_are_texts(list(keys.values())):
                 first_index = "text"
             else:
@@ -327,7 +327,7 @@ class _File:
 
     def _keyed_choices(self, drafts: Mapping[int, ParsedRow]) -> tuple[str, ...]:
         layout, names = self._layout, self._unread()
-        if not names or layout.first_release or not {"choices", "wrong_choices"}.isdisjoint(layout.columns):
+        if not names or not {"choices", "wrong_choices"}.isdisjoint(layout.columns):
             return ()
         read = [(draft.problem, self._plain[number]) for number, draft in drafts.items() if number in self._plain]
         is_prompt = not set(PROMPT_NAMES).isdisjoint(self._reader.used["question"])

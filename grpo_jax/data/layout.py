@@ -31,12 +31,11 @@ class ColumnNames:
 
 @dataclass(frozen=True, kw_only=True)
 class FileLayout:
-    """`first_release` reads rows as release 0.1.0 did: with no context, wrong choices, labels or indices."""
+    """The settings that say how to read one file."""
 
     columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     first_index: FirstIndex = None
     skip_bad_rows: bool = False
-    first_release: bool = False
 
     def __post_init__(self) -> None:
         require(self.first_index in (0, 1, "text", None), f"first_index is 0, 1 or 'text', not {self.first_index!r}.")

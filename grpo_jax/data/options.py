@@ -24,7 +24,7 @@ class AnswerChoices(NamedTuple):
     labels: tuple[str, ...] = ()
 
 
-def read_options(value: Any, *, first_release: bool = False) -> AnswerChoices:
+def read_options(value: Any) -> AnswerChoices:
     """From a list of texts, a list of {label, text}, a dict of those two lists, or a dict from label to text."""
     if isinstance(value, str):
         require(not re.search(r"'\s+'", value), "the choices have no commas between them. Write a JSON list.")
@@ -46,8 +46,8 @@ def read_options(value: Any, *, first_release: bool = False) -> AnswerChoices:
         texts.pop()
     require(all(texts), "a choice before the last is empty. Fill it in, or move the later ones up.")
     _require_count(texts)
-    labels = labels[: len(texts)] if isinstance(labels, list | tuple) and not first_release else []
-    return AnswerChoices(_unlettered(texts, first_release), tuple(str(label).strip().casefold() for label in labels))
+    labels = labels[: len(texts)] if isinstance(labels, list | tuple) else []
+    return AnswerChoices(_unlettered(texts), tuple(str(label).strip().casefold() for label in labels))
 
 
 def mixed_options(question: str, right: str, wrong: Sequence[str]) -> tuple[AnswerChoices, str]:
@@ -95,8 +95,8 @@ def _require_count(texts: Sequence[str]) -> None:
     require(len(texts) != 1 and len(texts) <= 26, f"a question needs 2 to 26 choices; this has {len(texts)}.")
 
 
-def _unlettered(texts: Sequence[str], first_release: bool) -> tuple[str, ...]:
-    after = r"[.)]\s+" if first_release else r" ?[.):]\s*(?=\S)"
+def _unlettered(texts: Sequence[str]) -> tuple[str, ...]:
+    after = r" ?[.):]\s*(?=\S)"
     found = [re.match(rf"\(?{letter}{after}", text, re.I) for letter, text in zip(ascii_uppercase, texts, strict=False)]
     return tuple(one.string[one.end() :] for one in found if one) if all(found) else tuple(texts)
 

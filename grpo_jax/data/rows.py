@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from grpo_jax.data.benchmarks import gsm8k_answer_and_solution
 from grpo_jax.data.boxes import last_box
 from grpo_jax.data.cells import WrongColumn, cell_text, structure, whole_text
 from grpo_jax.data.columns import storable
@@ -119,7 +118,7 @@ class RowReader:
         finds_wrong_choices: bool = False,
     ) -> None:
         self._layout, self._needs_answers, self._as_written = layout, needs_answers, as_written
-        self._stand_in, self._finds_wrong_choices = stand_in, finds_wrong_choices and not layout.first_release
+        self._stand_in, self._finds_wrong_choices = stand_in, finds_wrong_choices
         self._question_names = (*((name,) for name in PROMPT_NAMES if as_written), *QUESTION_NAMES)
         self.used: dict[str, dict[str, None]] = defaultdict(dict)
 
@@ -138,7 +137,7 @@ class RowReader:
         if not question.strip():
             raise WrongColumn(_missing("question", row, NEEDS if self._needs_answers else NEEDS_QUESTION), "question")
         is_prompt = bool(messages) or (self._as_written and bool(set(columns) & set(PROMPT_NAMES)))
-        if not ("question" in self._layout.columns or self._layout.first_release):
+        if "question" not in self._layout.columns:
             if not is_prompt:
                 contexts = _contexts(row, columns, question, passed_over)
                 self._use("context", tuple(contexts))
@@ -252,8 +251,6 @@ class RowReader:
         return answer, solution
 
     def _worked(self, row: Row, answer: str) -> tuple[str, str] | None:
-        if self._layout.first_release:
-            return gsm8k_answer_and_solution(answer) if "\n#### " in answer else None
         if not (found := worked_answer(answer)):
             return None
         options, _ = _if_readable(self._options, (AnswerChoices(), None), row, "", "")
@@ -261,19 +258,19 @@ class RowReader:
 
     def _options(self, row: Row, question: str, answer: str) -> tuple[AnswerChoices, str | None]:
         """With the right letter, where the row names the wrong choices and so leaves no doubt."""
-        named, first_release = self._layout.columns, self._layout.first_release
+        named = self._layout.columns
         columns, wrong = self._columns(row, "choices", _CHOICES), named.get("wrong_choices")
         if len(columns) > 1 and set(columns) & set(named.get("answer") or self.used["answer"]):
             columns, wrong = (), columns  # In the order given, the right choice would always have the same letter.
         if columns:
             values = [look_up(row, column) for column in columns]
             value = values if len(values) > 1 else values[0]
-            return read_options(value if _is_filled(value) else [], first_release=first_release), None
+            return read_options(value if _is_filled(value) else []), None
         if wrong is None and "choices" not in named:
             lettered = {found[1] or found[2]: name for name in row if (found := _OPTION_COLUMN.fullmatch(name))}
             if len(lettered) > 1 and (self._needs_answers or re.fullmatch(r"\(?[A-Z]\)?", answer)):
                 ordered = self._use("choices", tuple(lettered[key] for key in sorted(lettered, key=_label_order)))
-                return read_options([row[name] for name in ordered], first_release=first_release), None
+                return read_options([row[name] for name in ordered]), None
             wrong = tuple(filter(_WRONG_COLUMN.fullmatch, row)) if self._finds_wrong_choices else ()
         texts = _wrong_texts(row, self._use("wrong_choices", wrong or ()))
         return mixed_options(question, answer, texts) if texts and answer else (AnswerChoices(), None)
@@ -290,7 +287,7 @@ class RowReader:
 
 def problem_from_row(row: Row, *, default_id: str) -> Problem:
     """A row on its own, under the usual names alone. Any fault is refused."""
-    draft = RowReader(FileLayout(first_release=True), needs_answers=True, as_written=False).read(row, default_id)
+    draft = RowReader(FileLayout(), needs_answers=True, as_written=False).read(row, default_id)
     require(not draft.passed_over, " ".join(draft.passed_over.values()))
     if draft.options is None:
         return draft.problem

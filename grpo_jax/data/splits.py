@@ -5,13 +5,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import ClassVar
 
 from grpo_jax.data.arithmetic import DEFAULT_LEVELS, LEVELS, generate_arithmetic
 from grpo_jax.data.bad_rows import name_rows
 from grpo_jax.data.benchmarks import gsm8k_as_written, read_benchmark
 from grpo_jax.data.calculator import calculator_steps
-from grpo_jax.data.deepscaler import split_as_first_release, split_deepscaler
+from grpo_jax.data.deepscaler import split_deepscaler
 from grpo_jax.data.draws import draw
 from grpo_jax.data.files import ColumnReport, Source, read_problems
 from grpo_jax.data.layout import ColumnNames, FileLayout, FirstIndex, named_columns
@@ -58,8 +57,6 @@ class DataConfig:
     first_index: FirstIndex = None
     skip_bad_rows: bool = False
 
-    first_release: ClassVar[bool] = False
-
     def __post_init__(self) -> None:
         require(self.name in _KEYS_READ, f"data.name={self.name} is not one of {', '.join(_KEYS_READ)}.")
         for key in ("path", "train", "test", "levels", *_LAYOUT_KEYS):
@@ -89,21 +86,11 @@ class DataConfig:
             columns=named_columns(vars(columns)),
             first_index=self.first_index,
             skip_bad_rows=self.skip_bad_rows,
-            first_release=self.first_release,
         )
-
-    def as_first_release(self) -> "DataConfig | None":
-        """These settings as release 0.1.0 read them, where it had them all and could give other problems."""
-        differs = self.name in ("files", "deepscaler") and not any(map(self._is_set, _LAYOUT_KEYS))
-        return _FirstRelease(**vars(self)) if differs else None
 
     def _is_set(self, key: str) -> bool:
         value = getattr(self, key)
         return value is not None and value is not False and value != ColumnNames()
-
-
-class _FirstRelease(DataConfig):
-    first_release = True
 
 
 @dataclass(frozen=True)
@@ -141,8 +128,6 @@ def load_splits(
     @cache
     def deepscaler() -> dict[str, Numbered]:
         rows = read_benchmark("deepscaler", "train", config.path)
-        if config.first_release:
-            return split_as_first_release(rows, config.seed, notes)
         return split_deepscaler(rows, grader, config.seed, notes)
 
     def load(split: str) -> list[Problem]:

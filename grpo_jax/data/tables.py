@@ -92,15 +92,13 @@ def _require_size(path: Path, size: int) -> None:
 
 
 def _read_text(path: Path) -> str:
-    from bs4 import UnicodeDammit
-
-    decoded = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"])
-    text = decoded.unicode_markup or ""
+    content = path.read_bytes()
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8 (in Excel, as CSV UTF-8).") from None
     require(text.strip(), f"{path} is empty.")
-    require(
-        "\0" not in text and not decoded.contains_replacement_characters,
-        f"{path} is not a text file: it holds NUL or undecodable bytes. Save it as UTF-8 text.",
-    )
+    require("\0" not in text, f"{path} is not a text file: it holds NUL bytes. Save it as UTF-8 text.")
     return text
 
 

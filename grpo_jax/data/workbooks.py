@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import InputError, require, require_extra
 
 MAX_COLUMNS = 1000
 
@@ -19,6 +19,7 @@ class FormulaError(str):
 
 def read_sheets(path: Path, most_bytes: int) -> Iterator[tuple[str, Iterator[list[Any]]]]:
     """Each visible sheet's name and rows. A date stays a date, for the caller to refuse where it would be read."""
+    require_extra("excel", ("openpyxl",), path)
     import openpyxl
 
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.

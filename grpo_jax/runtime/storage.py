@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import InputError, require, require_extra
 
 BUCKETS = ("gs://",)
 
@@ -22,7 +22,8 @@ def locate(name: str) -> Path:
     require("://" not in name or name.startswith(BUCKETS), f"{name} is neither a folder nor a gs:// bucket.")
     if "://" not in name:
         return Path(name).expanduser()
-    from upath import UPath  # Only a bucket needs it.
+    require_extra("gcs", ("upath", "gcsfs"), name)
+    from upath import UPath
 
     # Other launches write there too, so a listing must not be remembered.
     path: Any = UPath(name, use_listings_cache=False)

@@ -23,7 +23,7 @@ reuses_file = settings(suppress_health_check=[HealthCheck.function_scoped_fixtur
 SAME_PROBLEMS = {
     "clean.csv": CLEAN,
     "excel-utf8.CSV": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "excel-windows.csv": "sep=;\r\nQuestion;Answer;;\r\nCafé, 2 € each?;007;;\r\n;;;\r\nName?;NA;;".encode("cp1252"),
+    "excel-windows.csv": "sep=;\r\nQuestion;Answer;;\r\nCafé, 2 € each?;007;;\r\n;;;\r\nName?;NA;;",
     "excel-unicode.txt": "PROBLEM\tFinal Answer\rCafé, 2 € each?\t007\rName?\tNA".encode("utf-16"),
     "typed.csv": 'My "quiz, week 1\n\n Prompt , answer\n"Café, 2 € each?", 007\n\nName? , "NA"\n',
     "pasted.csv": CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),

@@ -31,7 +31,7 @@ CELLS = "5: Café?,15,7: Café?,21"
 ROW = dict(zip(HEADER.split(","), CELLS.split(","), strict=True))
 SAME_PAIR = {
     "clean.csv": f"{HEADER}\n{CELLS}\n",
-    "excel.csv": f"Pairs;;\r\n{HEADER.upper()}\r\n;;;\r\n{CELLS}".replace(",", ";").encode("cp1252"),
+    "excel.csv": f"Pairs;;\r\n{HEADER.upper()}\r\n;;;\r\n{CELLS}".replace(",", ";"),
     "spaced.tsv": f"Changed Problem,Changed Answer,Twin Problem,Twin-Answer\n{CELLS}".replace(",", "\t"),
     "suffixes.csv": f"question_cf,answer_cf,Question (original),Answer (original)\n{CELLS}",
     "plain-is-the-twin.csv": f"counterfactual_question,counterfactual_answer,question,answer\n{CELLS}",
