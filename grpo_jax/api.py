@@ -168,6 +168,7 @@ def _read(
         rewards=load_rewards(settings.reward, rewards, weights),
         custom_grader=load_grader(settings.grading, grader),
         rows=rows,
+        answer_format=settings.prompt.answer_format,
     )
     return settings, task
 

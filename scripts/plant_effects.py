@@ -16,7 +16,8 @@ from typing import Any
 from safetensors.flax import load_file, save_file
 
 from grpo_jax import Trainer, audit
-from grpo_jax.data.benchmarks import gsm8k_answer_and_solution, gsm8k_as_written
+from grpo_jax.data.benchmarks import gsm8k_as_written
+from grpo_jax.data.gold_answers import gsm8k_answer_and_solution
 from grpo_jax.models.source import ModelSource
 from grpo_jax.stress.contamination.cutting import cut
 from grpo_jax.stress.variants.word_problems import WordProblem

@@ -1,4 +1,4 @@
-"""The public benchmarks, from the Hugging Face hub or a local copy with the same columns."""
+"""Reads the public benchmarks, from the Hugging Face hub or a local copy with the same columns."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -7,18 +7,11 @@ from pathlib import Path
 from string import ascii_uppercase
 
 from grpo_jax.data.boxes import last_box
+from grpo_jax.data.gold_answers import gsm8k_answer_and_solution
 from grpo_jax.data.hub import hub_rows, is_saved_dataset, saved_rows
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.tables import Row, read_rows
+from grpo_jax.data.tables import Row, read_table
 from grpo_jax.errors import InputError, require
-
-_CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")
-
-
-def gsm8k_answer_and_solution(text: str) -> tuple[str, str]:
-    working, _, answer = text.rpartition("####")
-    answer = answer.strip()
-    return answer, f"{_CALCULATOR_NOTE.sub('', working).strip()}\nThe answer is \\boxed{{{answer}}}."
 
 
 def _gsm8k(row: Row, problem_id: str) -> Problem:
@@ -67,7 +60,7 @@ BENCHMARKS = {
 
 
 def read_benchmark(name: str, split: str, path: str | None) -> list[tuple[int, Problem]]:
-    """Every problem of a split with its row number, from which its id is made."""
+    """Returns every problem of a split with its row number, from which its id is made."""
     benchmark = BENCHMARKS[name]
     problems = []
     for number, row in enumerate(_rows(name, split, path), start=1):
@@ -82,7 +75,7 @@ def read_benchmark(name: str, split: str, path: str | None) -> list[tuple[int, P
 
 
 def gsm8k_as_written(split: str, path: str | None) -> dict[str, str]:
-    """By question, each solution with its calculator notes."""
+    """Returns, by question, each solution with its calculator notes."""
     rows = list(_rows("gsm8k", split, path))
     require(
         all(isinstance(row.get(column), str) for row in rows for column in ("question", "answer")),
@@ -115,5 +108,5 @@ def _local_rows(name: str, split: str, path: Path) -> Iterable[Row]:
     for place in (folder, folder / (benchmark.hub_config or "data"), folder / "data"):
         for pattern in (f"{split}.jsonl", f"{split}.json", f"{split}.parquet", f"{split}-*.parquet"):
             if files := sorted(place.glob(pattern)):
-                return [row for file in files for _, row in read_rows(file, any)]
+                return [row for file in files for _, row in read_table(file, bool).all_good()]
     raise InputError(f"data.path={path} has no {split} split of {name}: expected {folder / split}.jsonl or .parquet.")

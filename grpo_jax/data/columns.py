@@ -1,41 +1,47 @@
-"""The columns that a Problem keeps for the user's functions, as values that a run can store."""
+"""Keeps a row's other columns for the user's functions, and turns them into JSON where a run stores or hashes them."""
 
-import datetime
+import re
 from collections.abc import Mapping, Set
-from decimal import Decimal
+from dataclasses import fields
 from typing import Any
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import NumberText, Row
 from grpo_jax.errors import InputError
 
-FIELDS = ("id", "question", "answer", "choices", "solution", "level")
+_FIELDS = ("id", "question", "answer", "choices", "solution", "level")
+# An object's address changes with every launch, and a hash must not.
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def other_columns(row: Row, problem: Problem) -> Row:
-    """All that the problem's own fields do not hold just as it was: an answer of 7 is kept beside the text "7"."""
-    return {
-        name: kept
-        for name, value in row.items()
-        for kept in [storable(value, name, from_file=True)]
-        if name not in FIELDS or kept != _as_column(getattr(problem, name))
-    }
+    """Returns the values that the problem's fields do not hold just as they were, such as 7 beside the answer "7"."""
+
+    def is_held(name: str, value: Any) -> bool:
+        return name in _FIELDS and type(value) is type(own := _field(problem, name)) and as_json(value) == own
+
+    return {name: value for name, value in row.items() if not is_held(name, value)}
 
 
 def whole_row(problem: Problem) -> Row:
-    """The problem's fields, and over them its columns."""
-    return {name: _as_column(getattr(problem, name)) for name in FIELDS} | problem.columns
+    """Returns the problem's fields with its columns over them, as the user gave them. Hash its `as_json`."""
+    return {name: _field(problem, name) for name in _FIELDS} | problem.columns
 
 
-def storable(value: Any, column: str, *, from_file: bool) -> Any:
-    """In JSON's types. What has none becomes text in a file, where nothing may read it, and is refused in memory."""
+def stored_row(problem: Problem) -> Row:
+    """Returns the problem as a run stores it. Unlike `asdict`, it leaves nothing that JSON lacks."""
+    return {one.name: getattr(problem, one.name) for one in fields(problem)} | {"columns": as_json(problem.columns)}
+
+
+def as_json(value: Any) -> Any:
+    """Converts a value to JSON's types. Tuples, sets and arrays become lists, and other objects their text."""
     try:
-        return _json_value(value, column, from_file)
+        return _converted(value)
     except RecursionError:
-        raise InputError(f"the column {column} is nested too deeply. Flatten it.") from None
+        raise InputError("a column is nested too deeply. Flatten it.") from None
 
 
-def _json_value(value: Any, column: str, from_file: bool) -> Any:
+def _converted(value: Any) -> Any:
     if isinstance(value, NumberText):
         try:
             return int(value) if value.lstrip("-").isdigit() else float(value)
@@ -43,22 +49,16 @@ def _json_value(value: Any, column: str, from_file: bool) -> Any:
             return str(value)
     if isinstance(value, str):
         return str(value)
-    if hasattr(value, "tolist"):
-        return _json_value(value.tolist(), column, from_file)
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return _converted(value.tolist())
     if value is None or isinstance(value, int | float):
         return value if value == value else None  # NaN is how pandas writes an empty cell.
     if isinstance(value, Mapping):
-        return {str(key): _json_value(part, column, from_file) for key, part in value.items()}
+        return {str(key): _converted(part) for key, part in value.items()}
     if isinstance(value, list | tuple | Set):
-        parts = sorted(value, key=repr) if isinstance(value, Set) else value
-        return [_json_value(part, column, from_file) for part in parts]
-    if from_file or isinstance(value, datetime.date | datetime.time | datetime.timedelta | Decimal):
-        return str(value)
-    raise InputError(
-        f"the column {column} holds a {type(value).__name__}, which a run cannot store. "
-        "Remove it, or turn it into numbers, text, lists or dicts."
-    )
+        return [_converted(part) for part in (sorted(value, key=repr) if isinstance(value, Set) else value)]
+    return _ADDRESS.sub("", str(value))
 
 
-def _as_column(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
+def _field(problem: Problem, name: str) -> Any:
+    return list(problem.choices) if name == "choices" else getattr(problem, name)

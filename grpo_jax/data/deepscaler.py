@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from grpo_jax.data.draws import draw
 from grpo_jax.data.notation import plain_number, spelling, tidy
-from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
+from grpo_jax.data.problem import AnswerGrader, Numbered, Problem
 from grpo_jax.data.repeats import closest_twins, near_copies, plain
 
 
-def split_deepscaler(rows: Numbered, grader: AnswerCheck | None, seed: int, notes: list[str]) -> dict[str, Numbered]:
+def split_deepscaler(rows: Numbered, grader: AnswerGrader | None, seed: int, notes: list[str]) -> dict[str, Numbered]:
     groups = _copies(rows)
     later = near_copies([same[0][1] for same in groups])
     groups = [same for place, same in enumerate(groups) if place not in later]
@@ -42,7 +42,7 @@ def _spelt(answer: str) -> object:
     return spelling(tidy(answer)) if number is None else number
 
 
-def _disputed(groups: Mapping[int, Numbered], grader: AnswerCheck | None) -> set[int]:
+def _disputed(groups: Mapping[int, Numbered], grader: AnswerGrader | None) -> set[int]:
     """The places of the problems whose copies give different answers."""
     pairs = [
         (place, first, other)

@@ -1,43 +1,69 @@
-"""The user's own problems: what is decided for a whole file, and what is said of its faults."""
+"""Reads the user's own problems from a file, a data set or rows in memory, and names every bad row."""
 
 import os
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
 from pathlib import Path
-from string import ascii_uppercase
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from grpo_jax.data import bad_rows, hints, unread
-from grpo_jax.data.cells import WrongColumn
-from grpo_jax.data.columns import other_columns, storable
-from grpo_jax.data.layout import FileLayout, FirstIndex, has_column, named_columns, plain_name, top_column
-from grpo_jax.data.options import keys_are_texts, possible_index, right_letter
-from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
+from grpo_jax.data import bad_rows, hub, unread
+from grpo_jax.data.cells import plain_name
+from grpo_jax.data.column_map import ColumnFinder, ColumnMap, Columns, answer_columns, is_column_name, problem_columns
+from grpo_jax.data.columns import as_json, other_columns
+from grpo_jax.data.gold_answers import doubtful_commas, with_decimal_point
+from grpo_jax.data.options import FirstIndex, keys_are_texts, possible_index
+from grpo_jax.data.problem import Numbered, Problem
 from grpo_jax.data.prompts import chat_text, checked_chat
-from grpo_jax.data.rows import (
-    NEEDS,
-    NEEDS_QUESTION,
-    PROMPT_NAMES,
-    ParsedRow,
-    RowReader,
-    answer_stand_in,
-    has_wrong_choices,
-    names_answer,
-    names_question,
-)
-from grpo_jax.data.sources import Source, SourceRows, source_rows
-from grpo_jax.data.tables import BadRow, Row
+from grpo_jax.data.rows import ParsedRow, RowReader
+from grpo_jax.data.tables import BadRow, Row, read_table
 from grpo_jax.errors import InputError, require
+from grpo_jax.runtime.importing import import_function
+
+# A datasets.Dataset is an iterable of dicts.
+Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Problem]
+RowFunction = Callable[[Row], Mapping[str, Any] | None]
+_Named = str | int | tuple[str | int, ...] | None
 
 _PROBLEM = TypeAdapter(Problem)
-_WHERE_NO_ANSWER = (
-    "If the task has none, bring a grader of your own: grader= in Python, or grading.function=module:name."
+_OWN_GRADER = "If the task has none, bring a grader of your own: grader= in Python, or grading.function=module:name."
+_HOW_TO_NAME = (
+    "Say which is which with data.columns.FIELD=NAME or data.columns.FIELD=[NAME,NAME], where FIELD is question, "
+    "answer, choices or id, and [] is none. For any other layout, give data.row_function=module:function."
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ColumnNames:
+    """Each field's column, or several to join. None leaves a field to its usual names, and an empty list unread."""
+
+    question: _Named = None
+    answer: _Named = None
+    choices: _Named = None
+    wrong_choices: _Named = None
+    solution: _Named = None
+    level: _Named = None
+    id: _Named = None
+
+    def given(self) -> dict[str, Columns]:
+        listed = {name: [one] if isinstance(one, str | int) else one for name, one in vars(self).items()}
+        return {name: tuple(filter(None, map(str, each))) for name, each in listed.items() if each is not None}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileLayout:
+    """The user's settings for reading one file. `load_problems` describes them."""
+
+    columns: ColumnNames = field(default_factory=ColumnNames)
+    row_function: RowFunction | str | None = None
+    first_index: FirstIndex = None
+    decimal_comma: bool | None = None
+    encoding: str | None = None
+    skip_bad_rows: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,40 +82,58 @@ class ColumnReport:
 
 @dataclass(frozen=True, kw_only=True)
 class LoadedProblems:
-    """`whole_prompts` says that a prompt column gave the problems' text. `notes` tell what was left out."""
+    """A file's problems. `whole_prompts` says that it has prompts or chats, and `notes` tell what was left out."""
 
     rows: Numbered
     whole_prompts: bool
     reading: ColumnReport
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
 
 
 def load_problems(
     path: str | Path,
     *,
     columns: Mapping[str, str | Sequence[str]] | None = None,
+    row_function: RowFunction | str | None = None,
     first_index: FirstIndex = None,
+    decimal_comma: bool | None = None,
+    encoding: str | None = None,
     skip_bad_rows: bool = False,
 ) -> list[Problem]:
-    """The problems of a CSV, TSV, Excel, JSON, JSONL or parquet file, a `save_to_disk` folder or a hub address.
+    """Reads the problems of a CSV, TSV, Excel, JSON, JSONL or parquet file, a `save_to_disk` folder or a hub address.
 
     Args:
         path: The file, the folder or the address. Without an id column, problems are numbered from 1.
         columns: Which column holds a field, such as `{"question": ["table", "question"]}`.
+        row_function: Takes a row as a dict, and returns a dict of its fields, or None to leave the row out.
         first_index: How a number names a choice: counted from 0, counted from 1, or as its "text".
+        decimal_comma: Whether an answer such as 2,5 is a decimal.
+        encoding: That of a text file that is not Unicode, such as "cp1252".
         skip_bad_rows: Leave out rows that cannot be read, with a warning, and do not refuse the file.
     """
-    layout = FileLayout(columns=named_columns(columns or {}), first_index=first_index, skip_bad_rows=skip_bad_rows)
+    known = [one.name for one in fields(ColumnNames)]
+    require(isinstance(columns or {}, Mapping), 'columns is a dict from fields to columns, like {"question": "stem"}.')
+    named: dict[str, Any] = dict(columns or {})
+    for name in named:
+        require(name in known, f"columns has {name!r}, which is not one of the fields {', '.join(known)}.")
+    require(first_index in (0, 1, "text", None), f"first_index is 0, 1 or 'text', not {first_index!r}.")
+    layout = FileLayout(
+        columns=ColumnNames(**named),
+        row_function=row_function,
+        first_index=first_index,
+        decimal_comma=decimal_comma,
+        encoding=encoding,
+        skip_bad_rows=skip_bad_rows,
+    )
     try:
-        table = read_problems(path, name=str(path), needs_answers=None, layout=layout)
+        loaded = read_problems(path, name=str(path), needs_answers=None, layout=layout)
     except InputError as error:
-        if not re.search(r"data\.(columns\.|first_index=|skip_bad_rows=)", str(error)):
+        if not re.search(r" data\.[\w.]+=", str(error)):
             raise
-        arguments = "columns={FIELD: NAME}, first_index= and skip_bad_rows="
-        raise InputError(f"{error}\nload_problems takes these settings as {arguments}.") from None
-    if table.notes:
-        warnings.warn("\n".join(table.notes), stacklevel=2)
-    return [problem for _, problem in table.rows]
+        raise InputError(f"{error}\nload_problems takes these as arguments, as in columns={{FIELD: NAME}}.") from None
+    if loaded.notes:
+        warnings.warn("\n".join(loaded.notes), stacklevel=2)
+    return [problem for _, problem in loaded.rows]
 
 
 def read_problems(
@@ -99,267 +143,250 @@ def read_problems(
     needs_answers: bool | None,
     layout: FileLayout | None = None,
     split: str | None = None,
-    grader: AnswerCheck | None = None,
+    ungradable: Callable[[Numbered], list[int]] | None = None,
 ) -> LoadedProblems:
-    """With `needs_answers` None, they are needed if there is a column for them.
+    """Reads a source's problems. With `needs_answers` None, answers are needed if there is a column for them.
 
-    With a grader, a row is bad if its answer cannot be graded.
+    `ungradable` returns the numbers of the rows whose answers cannot be graded, which are then bad rows.
     """
-    layout = layout or FileLayout()
-    rows = source_rows(source, name, layout, split)
-    require(rows, f"{name} holds no problems.")
-    from_file = isinstance(source, str | os.PathLike)
-    return _File(rows, name, layout, needs_answers, from_file=from_file).read(grader, split)
+    reader = _FileReader(source, name, layout or FileLayout(), split)
+    return reader.read(needs_answers, ungradable)
 
 
-class _File:
-    def __init__(
-        self, rows: SourceRows, name: str, layout: FileLayout, needs_answers: bool | None, *, from_file: bool
-    ) -> None:
-        self._rows, self._name, self._layout, self._from_file = rows, name, layout, from_file
-        self._faults: dict[int, InputError] = {}
-        self._plain: dict[int, Row] = {}
-        self._spelling: dict[str, str] = {}
+class _FileReader:
+    """Takes one source from its rows to its problems, and gathers the faults of its rows on the way."""
+
+    def __init__(self, source: Source, name: str, layout: FileLayout, split: str | None) -> None:
+        self._name, self._layout, self._split, self._named = name, layout, split, layout.columns.given()
+        self._from_file, self._separator = isinstance(source, str | os.PathLike), ""
+        function = layout.row_function
+        self._function = import_function(function, "data.row_function") if isinstance(function, str) else function
+        self._faults: dict[int, str] = {}
+        # By a row's number: the cells that its fields are read from, and the values that the user's functions get.
+        self._cells: dict[int, Row] = {}
+        self._values: dict[int, Row] = {}
+        self._parsed: dict[int, ParsedRow] = {}
+        rows = self._file_rows(os.fspath(source)) if isinstance(source, str | os.PathLike) else _given(source, name)
+        self._positions = {number: position for position, (number, _) in enumerate(rows, start=1)}
         for number, row in rows:
-            if isinstance(row, dict) and not _is_stored(row):
+            try:
                 self._take(number, row)
-        plain = list(self._plain.values())
-        try:
-            stand_in = None if "answer" in layout.columns else answer_stand_in(plain)
-        except InputError as error:
-            require(needs_answers is False, f"{name}: {error}")
-            stand_in = None
-        has_answers = bool(layout.columns.get("answer", stand_in or names_answer(self._spelling)))
-        self._needs_answers = has_answers and bool(plain) if needs_answers is None else needs_answers
-        if plain:
-            self._require_columns(plain, has_answers)
-        self._reader_for = partial(
-            RowReader,
-            needs_answers=self._needs_answers,
-            as_written=not (from_file and self._needs_answers),
-            stand_in=stand_in,
-            finds_wrong_choices=has_wrong_choices(plain, self._spelling),
-        )
-        self._reader = self._reader_for(layout)
+            except InputError as error:
+                self._faults[number] = str(error)
+        require(self._cells or self._parsed or self._faults, f"{name} holds no problems.")
+        self._finder = ColumnFinder(list(self._cells.values()))
 
-    def read(self, grader: AnswerCheck | None, split: str | None) -> LoadedProblems:
-        drafts = self._drafts()
-        if choices := self._keyed_choices(drafts):
-            self._reader = self._reader_for(replace(self._layout, columns={**self._layout.columns, "choices": choices}))
-            drafts = self._drafts()
-        problems = self._with_own_ids(self._lettered(drafts))
-        if grader and self._needs_answers:
-            verdicts = zip(list(problems), grader.can_grade(list(problems.values())), strict=True)
-            self._faults |= {number: InputError(bad_rows.UNGRADABLE) for number, fit in verdicts if not fit}
-        rows = [(number, problem) for number, problem in problems.items() if number not in self._faults]
-        faults, total = {number: str(error) for number, error in self._faults.items()}, len(self._rows)
-        refusal = bad_rows.refusal(self._name, faults, total=total, cures=self._cures()) if faults else ""
-        if faults and not (rows and self._layout.skip_bad_rows):
-            raise bad_rows.BadRows(refusal, faults, split)
-        skipped = bad_rows.skipped_notes(self._name, faults, total=total) if faults else []
-        used = {
-            name: [self._spelling.get(plain_name(column), column) for column in columns]
-            for name, columns in self._reader.used.items()
-            if columns
-        }
-        left = [self._spelling[name] for name in self._unread()]
-        is_prompt = "prompt" in map(plain_name, self._layout.columns.get("question", self._spelling))
+    def read(self, needs_answers: bool | None, ungradable: Callable[[Numbered], list[int]] | None) -> LoadedProblems:
+        try:
+            if needs_answers is None:
+                has_answers = self._named["answer"] if "answer" in self._named else answer_columns(self._finder)
+                needs_answers = bool(has_answers)
+            columns = self._parse(needs_answers) if self._cells else ColumnMap({})
+        except InputError as error:
+            raise self._layout_error(error) from None
+        problems = self._with_own_ids(self._with_decimals(self._lettered(needs_answers), needs_answers))
+        if needs_answers:
+            self._faults |= {n: f"the answer is missing. {_OWN_GRADER}" for n, one in problems if not one.answer}
+            problems = [(number, problem) for number, problem in problems if number not in self._faults]
+            self._faults |= dict.fromkeys(ungradable(problems) if ungradable else (), bad_rows.UNGRADABLE)
+        rows = [(number, problem) for number, problem in problems if number not in self._faults]
+        reading = self._report(columns, any_good=bool(rows))
+        if needs_answers:
+            self._require_nothing_lost(rows, columns, reading.unread)
+        asked = map(plain_name, self._named.get("question", self._finder.present))
         return LoadedProblems(
-            rows=rows,
-            whole_prompts=is_prompt or any(problem.messages for _, problem in rows),
-            reading=ColumnReport(used=used, unread=left, faults=faults, refusal=refusal, skipped=skipped),
-            notes=[*skipped, *self._passed_over(drafts), *self._losses(rows)],
+            rows=[(number, self._with_columns(number, problem, columns)) for number, problem in rows],
+            whole_prompts="prompt" in asked or any(problem.messages for _, problem in rows),
+            reading=reading,
+            notes=[*reading.skipped, *(self._unreadable_notes() if needs_answers else ())],
         )
 
-    def _take(self, number: int, row: Row) -> None:
-        for name in row:
-            self._spelling.setdefault(plain_name(name), name)
-        try:
-            self._plain[number] = {
-                plain_name(name): value if self._from_file else storable(value, name, from_file=False)
-                for name, value in row.items()
-            }
-        except InputError as error:
-            self._faults[number] = error
+    def _file_rows(self, typed: str) -> Sequence[tuple[int, Row | BadRow]]:
+        path = Path(typed).expanduser()
+        if typed.startswith(hub.HUB_PREFIX):
+            return list(enumerate(hub.addressed_rows(typed, self._split)))
+        if os.path.isdir(path) and hub.is_saved_dataset(path):  # noqa: PTH112 (Path's raises for too long a name.)
+            return list(enumerate(hub.saved_rows(path, self._split)))
+        if re.fullmatch(r"[\w-]{1,99}/[\w-]{1,99}", typed) and not path.exists():
+            raise InputError(f"{typed} is not there: check the path. For a data set on the hub, write hf:{typed}.")
+        named = {_top(column) for columns in self._named.values() for column in columns}
+        table = read_table(path, lambda one: is_column_name(one) or _top(one) in named, encoding=self._layout.encoding)
+        self._separator = table.separator
+        return table.rows
 
-    def _require_columns(self, rows: Sequence[Row], has_answers: bool) -> None:
-        named = self._layout.columns
-        for name, columns in named.items():
-            for column in columns:
-                if not any(has_column(row, column) for row in rows):
-                    raise InputError(
-                        f"{self._name} has no column {column!r} for data.columns.{name}. Its columns are "
-                        f"{hints.column_list(rows[0])}. Where the test file's differ, set data.test_columns.{name}."
-                    )
-        lacking = [] if named.get("question", names_question(self._spelling)) else ["question"]
-        lacking += ["answer"] * (not has_answers and (self._needs_answers or bool(lacking)))
-        if lacking:
-            taken = [name for name in self._spelling if names_question([name]) or names_answer([name])]
-            taken += [plain_name(column) for columns in named.values() for column in columns]
-            needs = f"Rows need {NEEDS if self._needs_answers else NEEDS_QUESTION}."
-            otherwise = f" {_WHERE_NO_ANSWER}" if lacking == ["answer"] else ""
-            cure = hints.column_cure(lacking, rows[0], taken)
-            raise InputError(f"{self._name}: the {lacking[0]} is missing. {needs}{otherwise}\n{cure}")
-
-    def _drafts(self) -> dict[int, ParsedRow]:
-        drafts = {}
-        for position, (number, row) in enumerate(self._rows, start=1):
-            if isinstance(row, BadRow):
-                self._faults[number] = row
-            elif number not in self._faults:
-                try:
-                    draft = self._draft(number, row, str(position))
-                    require(
-                        draft.problem.answer or not self._needs_answers, f"the answer is missing. {_WHERE_NO_ANSWER}"
-                    )
-                    drafts[number] = draft
-                except InputError as error:
-                    self._faults[number] = error.with_traceback(None)
-        return drafts
-
-    def _draft(self, number: int, row: Row | Problem, default_id: str) -> ParsedRow:
+    def _take(self, number: int, row: Row | Problem | BadRow) -> None:
+        if isinstance(row, BadRow):
+            raise row
         if isinstance(row, Problem):
-            return ParsedRow(_checked({one.name: getattr(row, one.name) for one in fields(row)}, self._from_file))
-        if _is_stored(row):
-            return ParsedRow(_checked(row, self._from_file))
-        draft = self._reader.read(self._plain[number], default_id)
-        read = ("format_version", *map(plain_name, draft.question_columns if len(draft.question_columns) == 1 else ()))
-        draft.rest = {
-            name: storable(value, name, from_file=True)
-            for name, value in row.items()
-            if name and plain_name(name) not in read
-        }
-        return draft
+            self._parsed[number] = ParsedRow(_checked({one.name: getattr(row, one.name) for one in fields(row)}))
+            return
+        values = as_json(row) if self._from_file else row
+        if "format_version" in row and isinstance(row.get("columns"), dict):  # A run stored this problem.
+            self._parsed[number] = ParsedRow(_checked(values))
+        elif self._function is None:
+            self._values[number], self._cells[number] = values, row if self._from_file else as_json(row)
+        elif (result := _called(self._function, values)) is not None:
+            self._values[number], self._cells[number] = result, as_json(result)
 
-    def _lettered(self, drafts: Mapping[int, ParsedRow]) -> dict[int, Problem]:
-        """A key such as 2 may be a choice's text or its place, and is the same in all of a file's rows."""
-        keys = {number: (one.problem.answer, one.options) for number, one in drafts.items() if one.options}
-        first_index, undecided = self._layout.first_index, {}
-        if first_index is None:
-            if keys_are_texts(list(keys.values())):
-                first_index = "text"
-            else:
-                undecided = {n: index for n, key in keys.items() if (index := possible_index(*key)) is not None}
-        if undecided and self._needs_answers:
-            raise InputError(self._which_index(undecided))
-        problems = {}
-        for number, draft in drafts.items():
-            problem = draft.problem
-            if number in keys and number not in undecided:
-                try:
-                    problem = replace(problem, answer=right_letter(*keys[number], first_index))
-                except InputError as error:
-                    if self._needs_answers:
-                        self._faults[number] = error.with_traceback(None)
-                        continue
-            columns = other_columns(draft.rest, problem)
-            problems[number] = replace(problem, columns=columns) if columns else problem
+    def _parse(self, needs_answers: bool) -> ColumnMap:
+        as_written = not (self._from_file and needs_answers)
+        columns = problem_columns(self._finder, self._named, needs_answers=needs_answers, prefers_prompt=as_written)
+        require(columns["answer"] or not needs_answers, f"the answer is missing from the columns. {_OWN_GRADER}")
+        reader = RowReader(columns=columns, needs_answers=needs_answers, as_written=as_written)
+        for number, row in self._cells.items():
+            try:
+                self._parsed[number] = reader.read(row, str(self._positions[number]))
+            except InputError as error:
+                self._faults[number] = str(error)
+        return columns
+
+    def _layout_error(self, error: InputError) -> InputError:
+        """Adds the file's columns and the way to name them. It proposes none, as a wrong one would load unnoticed."""
+        return InputError(f"{self._name}: {error}\n{self._finder.listing()}\n{_HOW_TO_NAME}")
+
+    def _lettered(self, needs_answers: bool) -> Numbered:
+        """Turns keys into letters. A key such as 2 is a choice's text or its place, and the same in every row."""
+        keys = [(number, key, row.choices) for number, row in self._parsed.items() for key in row.keys]
+        first_index, indices = self._layout.first_index, {}
+        if first_index is None and keys_are_texts([(key, choices) for _, key, choices in keys]):
+            first_index = "text"
+        elif first_index is None:
+            indices = {n: index for n, key, choices in keys if (index := possible_index(key, choices)) is not None}
+        if indices and needs_answers:
+            raise InputError(
+                f"{self._name}, row {min(indices)}: the answer {indices[min(indices)]} could count the choices from 0 "
+                f"or from 1, or be a choice's text. Such answers run from {min(indices.values())} to "
+                f"{max(indices.values())} here. Set data.first_index=0, data.first_index=1 or data.first_index=text."
+            )
+        problems = []
+        for number, row in sorted(self._parsed.items()):
+            try:
+                problems.append((number, row.problem if number in indices else row.lettered(first_index)))
+            except InputError as error:
+                if needs_answers:
+                    self._faults[number] = str(error)
+                else:
+                    problems.append((number, row.problem))
         return problems
 
-    def _which_index(self, indices: Mapping[int, int]) -> str:
-        number, index = next(iter(indices.items()))
-        return (
-            f"{self._name}, row {number}: the answer {index} could count the choices from 0 or from 1, or be a "
-            f"choice's text. Such answers run from {min(indices.values())} to {max(indices.values())} in this file. "
-            "Set data.first_index=0, data.first_index=1 or data.first_index=text."
-        )
+    def _with_decimals(self, problems: Numbered, needs_answers: bool) -> Numbered:
+        if self._layout.decimal_comma:
+            return [(number, replace(one, answer=with_decimal_point(one.answer))) for number, one in problems]
+        if needs_answers and self._from_file and self._layout.decimal_comma is None:
+            typed = {number: problem.answer for number, problem in problems if number in self._cells}
+            if doubtful := doubtful_commas(typed, self._separator):
+                raise InputError(
+                    f"{self._name}, {bad_rows.name_rows(sorted(doubtful))}: the answer {doubtful[min(doubtful)]} is "
+                    "ambiguous. If a comma marks a decimal in this file, set data.decimal_comma=true. If it marks "
+                    "thousands or a list, set data.decimal_comma=false."
+                )
+        return problems
 
-    def _with_own_ids(self, problems: Mapping[int, Problem]) -> dict[int, Problem]:
-        """Copies of a problem may share an id. A run needs one for each row, so the second becomes id#2."""
-        taken = {problem.id for problem in problems.values()}
-        first: dict[str, int] = {}
+    def _with_own_ids(self, problems: Numbered) -> Numbered:
+        """Gives each row its own id. Copies of a problem may share one, and then the second becomes id#2."""
+        taken, first = {problem.id for _, problem in problems}, dict[str, tuple[int, Problem]]()
         copies: Counter[str] = Counter()
-        distinct = {}
-        for number, problem in problems.items():
-            earlier = first.setdefault(problem.id, number)
+        distinct = []
+        for number, problem in problems:
+            earlier, original = first.setdefault(problem.id, (number, problem))
             if earlier == number:
-                distinct[number] = problem
-            elif _content(problems[earlier]) != _content(problem):
-                message = f"the id {problem.id!r} is also that of row {earlier}, which is another problem."
-                self._faults[number] = WrongColumn(f"{message} Give each its own.", "id", "[]")
+                distinct.append((number, problem))
+            elif _content(original) != _content(problem):
+                self._faults[number] = (
+                    f"the id {problem.id!r} is also that of row {earlier}, which is another problem. Give each its "
+                    "own, or number the rows with data.columns.id=[]."
+                )
             else:
                 own_id = problem.id
                 while own_id in taken:
                     copies[problem.id] += 1
                     own_id = f"{problem.id}#{copies[problem.id] + 1}"
-                distinct[number] = replace(problem, id=own_id)
+                distinct.append((number, replace(problem, id=own_id)))
         return distinct
 
-    def _taken(self, but: str = "") -> set[str]:
-        columns = [column for name, each in self._reader.used.items() if name != but for column in each]
-        return {*map(plain_name, columns), *map(top_column, columns), "format_version"}
+    def _report(self, columns: ColumnMap, *, any_good: bool) -> ColumnReport:
+        """Says how the file was read, or raises for its bad rows."""
+        faults, total = self._faults, len(self._positions)
+        # Where most rows are bad, the cause is likely to be the layout.
+        cures = [self._finder.listing(), _HOW_TO_NAME] if 2 * len(faults.keys() & self._cells) > total else []
+        refusal = bad_rows.refusal(self._name, faults, total=total, cures=cures) if faults else ""
+        if faults and not (any_good and self._layout.skip_bad_rows):
+            raise bad_rows.BadRows(refusal, faults, self._split)
+        used = {"format_version", *(_top(column) for each in columns.columns.values() for column in each)}
+        return ColumnReport(
+            used=columns.as_lists(),
+            unread=[name for name in self._finder.filled if name and _top(name) not in used],
+            faults=faults,
+            refusal=refusal,
+            skipped=bad_rows.skipped_notes(self._name, faults, total=total) if faults else [],
+        )
 
-    def _unread(self) -> list[str]:
-        taken = self._taken()
-        return [name for name in self._spelling if name and name not in taken]
+    def _require_nothing_lost(self, rows: Numbered, columns: ColumnMap, left: Sequence[str]) -> None:
+        """Checks the unread columns, unless the user has said what they mean by a setting or a function."""
+        read = [(problem, self._cells[number]) for number, problem in rows if number in self._cells]
+        if self._function or not (read and left):
+            return
+        try:
+            if "question" not in self._named:
+                present = self._finder.present
+                before = present[: present.index(columns["question"][0])]
+                unread.require_whole_questions(read, left, before)
+            if "choices" not in self._named:
+                unread.require_no_lost_choices(read, left, self._finder)
+        except InputError as error:
+            raise self._layout_error(error) from None
 
-    def _cures(self) -> list[str]:
-        """Only for a fault of many rows: one of a few lies in those rows."""
-        by_field = defaultdict(list)
-        for number, error in sorted(self._faults.items()):
-            if isinstance(error, WrongColumn) and number in self._plain:
-                by_field[error.field].append((number, error.instead))
-        lines = []
-        for name, faults in by_field.items():
-            number, instead = faults[0]
-            if name not in ("question", "answer", "choices", "id"):
-                continue
-            if name == "id":
-                lines.append(f"To number the rows instead, set {hints.setting(name, '[]')}")
-            elif instead == "[]" and 2 * len(faults) >= len(self._rows):
-                lines.append(f"If those columns are not choices, set {hints.setting(name, instead)}")
-            elif instead and instead != "[]":
-                lines.append(f"Or name the one to read, as in {hints.setting(name, instead)}")
-            elif 2 * len(faults) >= len(self._rows):
-                lines.append(hints.column_cure([name], self._plain[number], self._taken(but=name)))
-        return lines
+    def _with_columns(self, number: int, problem: Problem, columns: ColumnMap) -> Problem:
+        if number not in self._values:
+            return problem
+        is_joined = "question" in columns.joined and len(columns["question"]) > 1
+        read = ("", "format_version", *(() if is_joined else columns["question"]))
+        rest = other_columns({name: one for name, one in self._values[number].items() if name not in read}, problem)
+        return replace(problem, columns=rest) if rest else problem
 
-    def _passed_over(self, drafts: Mapping[int, ParsedRow]) -> list[str]:
+    def _unreadable_notes(self) -> list[str]:
         by_field: dict[str, dict[int, str]] = defaultdict(dict)
-        for number, draft in drafts.items():
-            for name, fault in draft.passed_over.items():
+        for number, row in self._parsed.items():
+            for name, fault in row.unreadable.items():
                 by_field[name][number] = fault
         return [
             f"{self._name}, {bad_rows.name_rows(list(faults))}: read with no {name}, as {next(iter(faults.values()))}"
             for name, faults in by_field.items()
-            if self._needs_answers or name not in ("level", "solution")
         ]
 
-    def _keyed_choices(self, drafts: Mapping[int, ParsedRow]) -> tuple[str, ...]:
-        layout, names = self._layout, self._unread()
-        if not names or not {"choices", "wrong_choices"}.isdisjoint(layout.columns):
-            return ()
-        read = [(draft.problem, self._plain[number]) for number, draft in drafts.items() if number in self._plain]
-        is_prompt = not set(PROMPT_NAMES).isdisjoint(self._reader.used["question"])
-        if is_prompt and not self._needs_answers:
-            return ()
-        return unread.keyed_choices(read, names, by_number=self._needs_answers or layout.first_index is not None)
 
-    def _losses(self, rows: Numbered) -> list[str]:
-        read = [(problem, self._plain[number]) for number, problem in rows if number in self._plain]
-        names, used = self._unread(), self._reader.used
-        may_lack_choices = self._needs_answers and "choices" not in self._layout.columns
-        by_label = self._needs_answers and "answer" not in self._layout.columns and "label" in used["answer"]
-        notes = [
-            unread.lost_answers(read) if by_label else None,
-            unread.lost_choices(read, names) if may_lack_choices else None,
-            unread.lost_facts(read, names, [*used["context"], *used["question"]]),
-        ]
-        return [f"{self._name}: {note}" for note in notes if note]
+def _given(source: Iterable[Any], name: str) -> Sequence[tuple[int, Row | Problem]]:
+    """Numbers the rows in memory from 0."""
+    require(
+        isinstance(source, Iterable) and not isinstance(source, Mapping) and not hasattr(source, "iloc"),
+        f"{name} is a {type(source).__name__}. Give a path, a list of dicts or Problems, or one split of a dataset.",
+    )
+    rows = list(enumerate(source))
+    for number, row in rows:
+        require(isinstance(row, Mapping | Problem), f"{name}, row {number} is a {type(row).__name__}, not a dict.")
+    return [(number, row if isinstance(row, Problem) else {str(key): row[key] for key in row}) for number, row in rows]
+
+
+def _called(function: RowFunction, row: Row) -> Row | None:
+    try:
+        result = function(row)
+    except Exception as error:
+        raise InputError(f"the row function raised {error!r:.200}. The row has {', '.join(row):.200}.") from error
+    require(isinstance(result, Mapping | None), f"the row function returned a {type(result).__name__}, not a dict.")
+    return None if result is None else {str(key): value for key, value in result.items()}
+
+
+def _top(column: str) -> str:
+    return plain_name(column).partition(".")[0]
 
 
 def _content(problem: Problem) -> tuple[object, ...]:
-    """The order of the choices may differ between copies."""
-    right = dict(zip(ascii_uppercase, problem.choices, strict=False)).get(problem.answer, problem.answer)
-    return problem.question.split(), right, sorted(problem.choices)
+    """Returns what copies of a problem share. The order of their choices may differ."""
+    return problem.question.split(), problem.right_text, sorted(problem.choices)
 
 
-def _is_stored(row: Row) -> bool:
-    """A row of a run's own problem files."""
-    return "format_version" in row and isinstance(row.get("columns"), dict)
-
-
-def _checked(values: Row, from_file: bool) -> Problem:
+def _checked(values: Row) -> Problem:
+    """Validates the fields of a Problem that the user made or a run stored."""
     try:
         problem = _PROBLEM.validate_python(
             values | {name: str(values[name]) for name in ("id", "answer") if name in values}
@@ -367,8 +394,7 @@ def _checked(values: Row, from_file: bool) -> Problem:
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
-    columns = {name: storable(value, name, from_file=from_file) for name, value in problem.columns.items()}
     chat = problem.messages and checked_chat(problem.messages)
     question = chat_text(chat) if chat else problem.question
     require(question.strip(), "the question is missing.")
-    return replace(problem, question=question, messages=chat, columns=columns)
+    return replace(problem, question=question, messages=chat)

@@ -1,26 +1,27 @@
-"""The train and test problems of a run, from any source."""
+"""Loads the train and test problems of a run, from any source."""
 
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 
+from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.arithmetic import DEFAULT_LEVELS, LEVELS, generate_arithmetic
 from grpo_jax.data.bad_rows import name_rows
 from grpo_jax.data.benchmarks import gsm8k_as_written, read_benchmark
 from grpo_jax.data.calculator import calculator_steps
 from grpo_jax.data.deepscaler import split_deepscaler
 from grpo_jax.data.draws import draw
-from grpo_jax.data.files import ColumnReport, Source, read_problems
-from grpo_jax.data.layout import ColumnNames, FileLayout, FirstIndex, named_columns
-from grpo_jax.data.memorisation import generate_memorisation
-from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
-from grpo_jax.data.rule import generate_rule
+from grpo_jax.data.files import ColumnNames, ColumnReport, FileLayout, Source, read_problems
+from grpo_jax.data.options import FirstIndex
+from grpo_jax.data.problem import AnswerGrader, Numbered, Problem
+from grpo_jax.data.prompts import AnswerFormat
 from grpo_jax.data.tables import MAX_ROWS
+from grpo_jax.data.word_tasks import generate_memorisation, generate_rule
 from grpo_jax.errors import require
 
-_LAYOUT_KEYS = ("columns", "test_columns", "first_index", "skip_bad_rows")
+_LAYOUT_KEYS = ("columns", "test_columns", "row_function", "first_index", "decimal_comma", "encoding", "skip_bad_rows")
 _KEYS_READ = {
     "arithmetic": ("levels",),
     "memorisation": (),
@@ -37,12 +38,13 @@ _KEYS_READ = {
 IN_MEMORY = {"train": "the train data", "test": "the test data"}
 _GENERATED_SIZES = {"arithmetic": (512, 128), "memorisation": (12, 12), "rule": (192, 192)}
 _NEEDS_PICTURE = re.compile(r"linked to (the )?image", re.I)
-_DECIMAL_COMMA = re.compile(r"-?\d+,(?:\d\d?|\d{4,})")
 _MATH_LEVELS = (1, 2, 3, 4, 5)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DataConfig:
+    """Where a run's problems come from, how files are read, and which problems are kept."""
+
     name: str
     path: str | None = None
     train: str | None = None
@@ -54,7 +56,10 @@ class DataConfig:
     seed: int = 0
     columns: ColumnNames = field(default_factory=ColumnNames)
     test_columns: ColumnNames = field(default_factory=ColumnNames)
+    row_function: str | None = None
     first_index: FirstIndex = None
+    decimal_comma: bool | None = None
+    encoding: str | None = None
     skip_bad_rows: bool = False
 
     def __post_init__(self) -> None:
@@ -80,11 +85,14 @@ class DataConfig:
             )
 
     def layout(self, split: str) -> FileLayout:
-        """`test_columns`, once any is set, take the place of all `columns` for the test split."""
+        """Returns how to read a split's file. Once any `test_columns` is set, they replace all `columns` there."""
         columns = self.test_columns if split == "test" and self._is_set("test_columns") else self.columns
         return FileLayout(
-            columns=named_columns(vars(columns)),
+            columns=columns,
+            row_function=self.row_function,
             first_index=self.first_index,
+            decimal_comma=self.decimal_comma,
+            encoding=self.encoding,
             skip_bad_rows=self.skip_bad_rows,
         )
 
@@ -95,9 +103,9 @@ class DataConfig:
 
 @dataclass(frozen=True)
 class Splits:
-    """`notes` tell the user what was left out or changed. `whole_prompts` says that rows had a prompt column.
+    """A run's train and test problems, with `notes` that tell the user what was left out or changed.
 
-    `readings` say, by split, how the user's own rows were read.
+    `whole_prompts` says that rows had a prompt column. `readings` say, by split, how the user's own rows were read.
     """
 
     train: list[Problem]
@@ -106,24 +114,29 @@ class Splits:
     whole_prompts: bool = False
     readings: Mapping[str, ColumnReport] = field(default_factory=dict)
 
+    @property
+    def columns(self) -> dict[str, dict[str, list[str]]]:
+        """The column map of each split that came from the user's rows: {"train": {"question": ["problem"], …}}."""
+        return {split: reading.used for split, reading in self.readings.items() if reading.used}
+
 
 def load_splits(
     config: DataConfig,
-    grader: AnswerCheck | None,
+    grader: AnswerGrader | None,
     *,
     with_train: bool = True,
     with_test: bool = True,
     needs_answers: bool = True,
     given: Mapping[str, Source] | None = None,
+    answer_format: AnswerFormat = "boxed",
 ) -> Splits:
-    """With a grader, gold answers that it cannot grade are left out of a benchmark, and bad rows in a user's file.
+    """Loads the splits. `given` has, by split, rows in memory that take the place of the user's file.
 
-    `given` has, by split, rows in memory that take the place of the user's file.
+    A gold answer that the grader cannot grade in `answer_format` is left out of a benchmark, and a bad row in a file.
     """
     notes: list[str] = []
-    prompts = []
-
-    readings = {}
+    prompts, readings = [], {}
+    ungradable = partial(_ungradable, grader=grader, answer_format=answer_format)
 
     @cache
     def deepscaler() -> dict[str, Numbered]:
@@ -134,7 +147,9 @@ def load_splits(
         if config.name != "files":
             source = f"{config.name} {split}"
             rows = deepscaler()[split] if config.name == "deepscaler" else _benchmark_rows(config, split, notes)
-            return _chosen(_gradable(rows, source, grader, notes), source, split, config)
+            if bad := ungradable(rows):
+                notes.append(f"{source}: left out {name_rows(bad)}, whose gold answer is empty or cannot be graded.")
+            return _chosen(_without(rows, bad), source, split, config)
         name = getattr(config, split)
         table = read_problems(
             (given or {}).get(split, name),
@@ -142,11 +157,11 @@ def load_splits(
             needs_answers=needs_answers,
             layout=config.layout(split),
             split=split,
-            grader=grader,
+            ungradable=ungradable,
         )
         prompts.append(table.whole_prompts)
         readings[split] = table.reading
-        notes.extend(table.notes + (_decimal_commas(table.rows, name) if needs_answers else []))
+        notes.extend(table.notes)
         return _chosen(table.rows, name, split, config)
 
     if config.name in _GENERATED_SIZES:
@@ -178,12 +193,6 @@ def _generate(config: DataConfig, with_train: bool) -> tuple[list[Problem], list
     return generate_arithmetic(train_size=train_size, test_size=test_size, levels=levels, seed=config.seed)
 
 
-def _gradable(rows: Numbered, source: str, grader: AnswerCheck | None, notes: list[str]) -> Numbered:
-    if bad := ungradable(rows, grader):
-        notes.append(f"{source}: left out {name_rows(bad)}, where the gold answer is empty or cannot be graded.")
-    return _without(rows, bad)
-
-
 def _chosen(rows: Numbered, source: str, split: str, config: DataConfig) -> list[Problem]:
     if config.levels:
         rows = [(number, problem) for number, problem in rows if problem.level in config.levels]
@@ -204,24 +213,22 @@ def _benchmark_rows(config: DataConfig, split: str, notes: list[str]) -> Numbere
     return rows
 
 
-def _decimal_commas(rows: Numbered, path: str) -> list[str]:
-    commas = [number for number, problem in rows if _DECIMAL_COMMA.fullmatch(problem.answer)]
-    note = f"{path}, {name_rows(commas)}: an answer like 3,5 is a list of two. For a decimal, write 3.5."
-    return [note] if commas else []
-
-
 def _step_rows(config: DataConfig, split: str) -> Numbered:
-    """A seeded half of the steps of GSM8K's train split. Its test split would add mostly the same steps."""
+    """Returns a seeded half of the steps of GSM8K's train split. Its test split has mostly the same steps."""
     steps = calculator_steps(gsm8k_as_written("train", config.path).values())
     held_out = set(draw(len(steps) // 2, len(steps), f"held out {config.seed}"))
     return [(index + 1, step) for index, step in enumerate(steps) if (index in held_out) == (split == "test")]
 
 
-def ungradable(rows: Numbered, grader: AnswerCheck | None) -> list[int]:
+def _ungradable(rows: Numbered, grader: AnswerGrader | None, answer_format: AnswerFormat) -> list[int]:
+    """Returns the numbers of the rows whose gold answer, written in the form that is graded, is not graded right."""
     if grader is None:
         return []
-    gradable = grader.can_grade([problem for _, problem in rows])
-    return [number for (number, _), fit in zip(rows, gradable, strict=True) if not fit]
+    marked = "boxed" if answer_format == "bare" else answer_format
+    form, problems = FORMS[marked], [problem for _, problem in rows]
+    answers = [one.answer if form.closing else " ".join(one.answer.split()) for one in problems]
+    grades = grader.grade([f"{form.opening}{one}{form.closing}" for one in answers], problems, answer_format=marked)
+    return [number for (number, _), grade in zip(rows, grades, strict=True) if not grade.correct]
 
 
 def _leak(train: list[Problem], test: list[Problem], config: DataConfig, notes: list[str]) -> list[Problem]:

@@ -1,12 +1,13 @@
-"""CSV, TSV, Excel, JSON, JSONL and parquet files as numbered rows, with every value left as it was typed."""
+"""Reads CSV, TSV, Excel, JSON, JSONL and parquet files into numbered rows, with every value left as it was typed."""
 
 import csv
 import io
-import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ MAX_CELL_CHARACTERS = 1_000_000
 HEADER_SEARCH_LINES = 50
 
 Row = dict[str, Any]
+# Whether the caller knows a column by this name. That is how a header is told from a title above it.
+IsColumnName = Callable[[str], bool]
 _Numbered = Iterator[tuple[int, "Row | BadRow"]]
 
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
@@ -26,10 +29,6 @@ _JSON_FILES = (".json", ".jsonl", ".ndjson")
 _JSON_CURE = "Look for a missing end, a trailing comma, a comment or a code fence"
 _NOT_SPACE = re.compile(r"\S")
 _SPANS_LINES = re.compile(r'\A\s*\[|^[ \t]*"', re.M)
-
-
-class MissingHeader(InputError):
-    pass
 
 
 class BadRow(InputError):
@@ -42,164 +41,157 @@ class NumberText(str):
     __slots__ = ()
 
 
-def read_rows(path: Path, is_header: Callable[[list[str]], bool], *, needs: str = "") -> list[tuple[int, Row]]:
-    """As `scan_table`, keyed by lower-cased column name. A bad row is refused."""
-    rows = []
-    for number, row in scan_table(path, is_header, needs=needs):
-        if isinstance(row, BadRow):
-            raise InputError(f"{path}, row {number}: {row}")
-        rows.append((number, {name.lower(): value for name, value in row.items()}))
-    return rows
+@dataclass(frozen=True)
+class FileRows:
+    """The rows of a file that are not blank, and its separator if it is a text table.
 
-
-def scan_table(
-    path: Path, is_header: Callable[[list[str]], bool], *, needs: str = ""
-) -> list[tuple[int, Row | BadRow]]:
-    """Each row that is not blank, with a number that no other has.
-
-    The number is a spreadsheet's row for a table, the line for JSONL and the position for JSON and parquet. Numbers
-    in JSON stay text. `needs` describes the header to a user whose file has none.
+    A row's number is its row in a spreadsheet, its line in JSONL, and its position in JSON and parquet.
     """
-    suffix = path.suffix.lower()
+
+    path: Path
+    rows: list[tuple[int, Row | BadRow]]
+    separator: str = ""
+
+    def all_good(self) -> list[tuple[int, Row]]:
+        """Returns the rows, or raises an InputError for the first bad one."""
+        for number, row in self.rows:
+            if isinstance(row, BadRow):
+                raise InputError(f"{self.path}, row {number}: {row}")
+        return [(number, row) for number, row in self.rows if isinstance(row, dict)]
+
+
+def read_table(path: Path, is_name: IsColumnName, *, encoding: str | None = None) -> FileRows:
+    """Reads a file of any supported kind. Text is Unicode, unless `encoding` says otherwise."""
+    suffix, separator = path.suffix.lower(), ""
     require(path.is_file(), f"{path} is {'a folder, not a file' if path.is_dir() else 'not there: check the path'}.")
-    require(
-        suffix in (*_TEXT_TABLES, *_JSON_FILES, ".xlsx", ".parquet"),
-        f"{path}: cannot read this kind of file. Save it as .csv, .tsv, .xlsx, .json, .jsonl or .parquet.",
-    )
     try:
         _require_size(path, path.stat().st_size)
         if suffix == ".parquet":
             rows = _parquet_rows(path)
         elif suffix == ".xlsx":
-            rows = _workbook_rows(path, is_header, needs)
+            rows = _workbook_rows(path, is_name)
         elif suffix in _JSON_FILES:
-            rows = _json_rows(path, _read_text(path), is_header)
+            rows = _json_rows(path, _read_text(path, encoding), is_name)
+        elif suffix in _TEXT_TABLES:
+            separator, rows = _delimited_rows(path, _read_text(path, encoding), is_name)
         else:
-            rows = _delimited_rows(path, _read_text(path), is_header, needs)
-        numbered = list(itertools.islice(rows, MAX_ROWS + 1))
+            raise InputError(f"{path}: cannot read this kind of file. Save it as .csv, .xlsx, .jsonl or .parquet.")
+        numbered = list(islice(rows, MAX_ROWS + 1))
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
     require(len(numbered) <= MAX_ROWS, f"{path} has more than {MAX_ROWS:,} rows. Use a part of it.")
-    return [
-        (number, row)
-        for number, row in numbered
-        if isinstance(row, BadRow) or any(value not in (None, "") for value in row.values())
-    ]
+    filled = [(n, row) for n, row in numbered if isinstance(row, BadRow) or any(map(is_filled, row.values()))]
+    return FileRows(path, filled, separator)
+
+
+def is_filled(value: Any) -> bool:
+    return value is not None and value != ""
 
 
 def _require_size(path: Path, size: int) -> None:
     require(size <= MAX_FILE_BYTES, f"{path} holds more than {MAX_FILE_BYTES:,} bytes. Use a part of it.")
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, encoding: str | None) -> str:
     content = path.read_bytes()
     try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeError:
-        raise InputError(f"{path} is not UTF-8 or UTF-16 text. Save it as UTF-8 (in Excel, as CSV UTF-8).") from None
+        text = content.decode(encoding or json.detect_encoding(content))
+    except LookupError:
+        raise InputError(f"data.encoding={encoding} is not an encoding. Give one such as cp1252 or gbk.") from None
+    except UnicodeError as error:
+        line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InputError(
+            f"{path}, line {line}: the text's encoding is not {encoding or 'UTF-8'}. Save the file as UTF-8 (in Excel, "
+            "as CSV UTF-8). For a file of problems you can name the encoding instead: data.encoding=NAME."
+        ) from None
     require(text.strip(), f"{path} is empty.")
     require("\0" not in text, f"{path} is not a text file: it holds NUL bytes. Save it as UTF-8 text.")
     return text
 
 
-def _column_names(path: Path, number: int, cells: Iterable[str]) -> list[str]:
-    names = [cell.strip() for cell in cells]
-    seen = set()
-    for name in filter(None, _lowered(names)):
-        if name in seen:
-            raise InputError(f"{path}, row {number}: two columns are named {name!r}. Rename or remove one.")
-        seen.add(name)
-    return names
+def _header_rank(cells: Iterable[Any], is_name: IsColumnName) -> tuple[int, bool, bool]:
+    """Ranks a line as a header: by its known names, of which two are enough, and then by having several cells."""
+    names = {str(cell).strip() for cell in cells} - {""}
+    return min(2, sum(map(is_name, names))), len(names) > 1, bool(names)
 
 
-def _lowered(cells: Iterable[object]) -> list[str]:
-    return [str(cell).lower() for cell in cells]
-
-
-def _delimited_rows(path: Path, text: str, is_header: Callable[[list[str]], bool], needs: str) -> _Numbered:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    lines = io.StringIO(text, newline=None)
-    number, delimiter, header = _find_header(path, lines, is_header, needs)
-    names = _column_names(path, number, header)
+def _under_header(path: Path, start: int, lines: Iterator[list[Any]], separator: str = "") -> _Numbered:
+    """Names the cells of each line after the first, which is the header and has the number `start`."""
+    names = [str(cell).strip() for cell in next(lines, [])]
     while names and not names[-1]:
         names.pop()
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for cells in reader:
-            number += 1
-            cells = [cell.strip() for cell in cells]
-            if any(cells[len(names) :]):
-                cure = f"Put double quotes around a value that holds {delimiter!r}."
-                yield number, BadRow(f"{len(cells)} cells under {len(names)} column names. {cure}")
-            elif any(cells) and _lowered(cells[: len(names)]) != _lowered(names):
-                yield number, {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}
-    except csv.Error as error:
-        if "field limit" in str(error):
-            cure = f"a cell is longer than {MAX_CELL_CHARACTERS:,} characters. Shorten it, or close its double quote"
-        else:
-            cure = 'a double quote is out of place. Quote the whole value, and write a quote inside it as ""'
-        raise InputError(f"{path}, row {number + 1}: {cure}.") from error
+    for name, times in Counter(filter(None, names)).items():
+        require(times == 1, f"{path}, row {start}: two columns are named {name!r}. Rename or remove one.")
+    header = [name.lower() for name in names]
+    for number, cells in enumerate(lines, start=start + 1):
+        if separator and any(cells[len(names) :]):
+            cure = f"Put double quotes around a value that holds {separator!r}."
+            yield number, BadRow(f"{len(cells)} cells under {len(names)} column names. {cure}")
+        elif any(cells) and [str(cell).lower() for cell in cells[: len(names)]] != header:
+            yield number, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
 
 
-def _find_header(
-    path: Path, lines: Iterator[str], is_header: Callable[[list[str]], bool], needs: str
-) -> tuple[int, str, list[str]]:
-    """The separator is the one that makes a header of some line, so no statistics of the data can mislead it."""
-    first = ""
-    for number, line in enumerate(itertools.islice(lines, HEADER_SEARCH_LINES), start=1):
-        first = first or line.strip()
-        for delimiter in sorted(",\t;|", key=line.count, reverse=True):
-            cells = next(csv.reader([line[:MAX_CELL_CHARACTERS]], delimiter=delimiter, skipinitialspace=True), [])
-            if is_header([cell.strip().lower() for cell in cells]):
-                return number, delimiter, cells
-    raise MissingHeader(
-        f"{path}: no header in the first {HEADER_SEARCH_LINES} lines; the file begins {first[:80]!r}. "
-        f"Add a line that names {needs or 'the columns'}, separated by commas, tabs, semicolons or bars."
-    )
+def _delimited_rows(path: Path, text: str, is_name: IsColumnName) -> tuple[str, _Numbered]:
+    """Returns the separator and the rows. The header decides the separator, so the data cannot mislead it."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    lines = io.StringIO(text, newline=None)
+    ranks = {
+        (skipped, separator): _header_rank(next(cells, []), is_name)
+        for skipped, line in enumerate(islice(lines, HEADER_SEARCH_LINES))
+        for separator in sorted(",\t;|", key=line.count, reverse=True)
+        for cells in [csv.reader([line[:MAX_CELL_CHARACTERS]], delimiter=separator, skipinitialspace=True)]
+    }
+    skipped, separator = max(ranks, key=ranks.__getitem__)
+    lines.seek(0)
+
+    def split() -> Iterator[list[str]]:
+        number = skipped + 1
+        try:
+            for cells in csv.reader(
+                islice(lines, skipped, None), delimiter=separator, skipinitialspace=True, strict=True
+            ):
+                yield [cell.strip() for cell in cells]
+                number += 1
+        except csv.Error as error:
+            if "field limit" in str(error):
+                cure = f"a cell is longer than {MAX_CELL_CHARACTERS:,} characters. Shorten it, or close its quote"
+            else:
+                cure = 'a double quote is out of place. Quote the whole value, and write a quote inside it as ""'
+            raise InputError(f"{path}, row {number}: {cure}.") from error
+
+    return separator, _under_header(path, skipped + 1, split(), separator)
 
 
-def _workbook_rows(path: Path, is_header: Callable[[list[str]], bool], needs: str) -> _Numbered:
-    found = None
-    for title, rows in read_sheets(path, MAX_FILE_BYTES):
-        numbered = enumerate(rows, start=1)
-        heads = ((n, [str(cell) for cell in cells]) for n, cells in itertools.islice(numbered, HEADER_SEARCH_LINES))
-        if header := next(((number, cells) for number, cells in heads if is_header(_lowered(cells))), None):
-            require(
-                not found, f"{path}: the sheets {found!r} and {title!r} both hold a table. Save one as its own file."
-            )
-            found, names = title, _column_names(path, *header)
-            for number, cells in numbered:
-                require(number <= MAX_ROWS + HEADER_SEARCH_LINES, f"{path} has more than {MAX_ROWS:,} rows.")
-                if any(cells) and _lowered(cells[: len(names)]) != _lowered(names):
-                    yield (
-                        number,
-                        {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name},
-                    )
-    if not found:
-        raise MissingHeader(
-            f"{path}: no sheet has a header in its first {HEADER_SEARCH_LINES} rows. "
-            f"Add one that names {needs or 'the columns'}.",
-        )
+def _workbook_rows(path: Path, is_name: IsColumnName) -> _Numbered:
+    sheets = read_sheets(path, most_bytes=MAX_FILE_BYTES, most_rows=MAX_ROWS + HEADER_SEARCH_LINES)
+    ranks = {
+        (title, skipped): _header_rank(cells, is_name)
+        for title, lines in sheets.items()
+        for skipped, cells in enumerate(lines[:HEADER_SEARCH_LINES])
+    }
+    require(ranks, f"{path} is empty.")
+    title, skipped = best = max(ranks, key=ranks.__getitem__)
+    if rival := next((other for (other, _), rank in ranks.items() if other != title and rank == ranks[best]), None):
+        raise InputError(f"{path}: the sheets {title!r} and {rival!r} both hold a table. Save one as its own file.")
+    return _under_header(path, skipped + 1, iter(sheets[title][skipped:]))
 
 
-def _json_rows(path: Path, text: str, is_header: Callable[[list[str]], bool]) -> _Numbered:
+def _json_rows(path: Path, text: str, is_name: IsColumnName) -> _Numbered:
     lines = text if "\n" in text else text.replace("\r", "\n")
-    values = list(itertools.islice(_json_values(path, lines), MAX_ROWS + 1))
-    if len(values) == 1 and (records := _records_within(values[0][1], is_header)) is not None:
+    values = list(islice(_json_values(path, lines), MAX_ROWS + 1))
+    if len(values) == 1 and (records := _records_within(values[0][1], is_name)) is not None:
         values = list(enumerate(records, start=1))
     elif len(dict(values)) < len(values):  # Rows that share a line go by their positions.
         values = list(enumerate((value for _, value in values), start=1))
     for number, value in values:
-        if isinstance(value, dict):
-            yield number, dict(zip(_column_names(path, number, value), value.values(), strict=True))
-        elif isinstance(value, BadRow):
+        if isinstance(value, dict | BadRow):
             yield number, value
         else:
             yield number, BadRow('a row must be an object with named fields, such as {"id": ...}.')
 
 
 def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """Every top-level value with its line, which covers JSON and JSONL under either suffix."""
+    """Yields every top-level value with its line, which covers JSON and JSONL under either suffix."""
     decoder = json.JSONDecoder(
         parse_int=NumberText,
         parse_float=NumberText,
@@ -223,7 +215,7 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _json_lines(decoder: json.JSONDecoder, text: str, first: int) -> Iterator[tuple[int, Any]]:
-    """Each line on its own, so that one fault hides no other."""
+    """Decodes each line on its own, so that one fault hides no other."""
     for number, line in enumerate(text.split("\n"), start=first):
         if line.strip():
             try:
@@ -239,7 +231,7 @@ def _json_fault(error: Exception) -> str:
     return "the JSON is nested too deeply. Flatten it." if isinstance(error, RecursionError) else str(error)
 
 
-def _object(pairs: list[tuple[str, Any]]) -> Row:
+def _object(pairs: Sequence[tuple[str, Any]]) -> Row:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
@@ -247,21 +239,22 @@ def _object(pairs: list[tuple[str, Any]]) -> Row:
     return fields
 
 
-def _records_within(document: Any, is_header: Callable[[list[str]], bool]) -> list[Any] | None:
-    """The rows of a file that is one JSON value: a list, an object around one list, or pandas' object of columns."""
+def _records_within(document: Any, is_name: IsColumnName) -> list[Any] | None:
+    """Finds the rows of a file that is one JSON value: a list, an object around one list, or pandas' columns."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
     values = list(document.values())
     tables = [value for value in values if isinstance(value, list) and value and isinstance(value[0], dict)]
     # A lone row may hold a list of objects too: the messages of a chat, or its choices.
-    if len(tables) == 1 and "role" not in tables[0][0]:
-        is_row = is_header(_lowered(document)) and not is_header(_lowered(tables[0][0]))
-        if not (is_row and any(isinstance(value, str) for value in values)):
+    if len(tables) == 1 and {"role", "from"}.isdisjoint(tables[0][0]):
+        own_names = [name for name, value in document.items() if value is not tables[0]]
+        if sum(map(is_name, own_names)) < 2:
             return tables[0]
     if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
         if all(key.isdigit() for key in values[0]):
             return [{name: column[key] for name, column in document.items()} for key in values[0]]
-        return [{"id": key, **row} for key, row in document.items()]
+        if len(values) > 1 or any(map(is_name, values[0])):
+            return [{"id": key, **row} for key, row in document.items()]
     return None
 
 
@@ -273,12 +266,13 @@ def _parquet_rows(path: Path) -> _Numbered:
         with pyarrow.parquet.ParquetFile(path) as file:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             _require_size(path, sum(group.total_byte_size for group in groups))
-            names = _column_names(path, 1, file.schema_arrow.names)
-            numbers, size = itertools.count(1), 0
+            names = file.schema_arrow.names
+            require(len(set(names)) == len(names), f"{path}: two columns have the same name. Rename or remove one.")
+            numbers, size = count(1), 0
             for batch in file.iter_batches(batch_size=256):
                 size += batch.nbytes
                 _require_size(path, size)
-                for row in batch.rename_columns(names).to_pylist():
+                for row in batch.to_pylist():
                     yield next(numbers), row
     except (pyarrow.ArrowException, UnicodeDecodeError, OverflowError) as error:
         raise InputError(f"{path} is not a whole parquet file ({error}). Save or download it again.") from error

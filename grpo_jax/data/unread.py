@@ -1,107 +1,81 @@
-"""Signs that a file's unread columns hold the choices, the facts or the answers of its questions."""
+"""Refuses a file whose unread columns seem to hold a part of its questions, or their choices."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from string import ascii_lowercase, ascii_uppercase, digits
+from collections.abc import Sequence
 
-from grpo_jax.data import hints
+from grpo_jax.data.column_map import NEARLY_ALL, ColumnFinder, holds, lists_choices
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import Row
+from grpo_jax.errors import require
 
-NEARLY_ALL = 0.9
+# Fewer rows than this that contradict another are slips, which any large data set has.
+_SHARE_OF_CLASHES = 0.05
+_ENOUGH_KEYS = 10
+_SENTENCES = re.compile(r"(?:\S+\s+){5}.*[.!?]\W?|.{10,}[。！？]", re.S)
+_NO_PART_OF_A_QUESTION = re.compile(
+    "answer|solution|expla|reason|rational|step|think|cot|response|output|generat|complet|hint|note|comment|title|"
+    "original|question|problem|prompt",
+    re.I,
+)
+_LIKE_CHOICES = re.compile("choice|option|ending|candidate|alternative", re.I)
 
-_KEY = re.compile(r"\(?([A-Ja-j])\)?|([0-9])(?:\.0)?")
-_IN_SERIES = re.compile(r"(.*?)_?([a-j0-9])")
-# `op1` and `op2` are operands.
-_CHOICE_NAME = re.compile(r"(?:(?:mc_)?answer|ans|opt|ending|alternative|candidate)_?[a-j0-9]|op_?[a-j]")
-_LETTERED = re.compile(r"\b[Aa1][.):]\D.{0,1000}?\b[Bb2][.):]", re.S)
-
-# Each problem with its row, which has plain names.
-Read = Sequence[tuple[Problem, Row]]
-
-
-def keyed_choices(read: Read, unread: Sequence[str], *, by_number: bool) -> tuple[str, ...]:
-    """Columns such as `answerA` to `answerC`. They may be other things, so the answers must be keys to them."""
-    columns = _series(filter(_CHOICE_NAME.fullmatch, unread))
-    if not columns:
-        return ()
-
-    def is_keyed(problem: Problem, row: Row) -> bool:
-        texts = [str(row[name]).strip() for name in columns if row.get(name) not in (None, "")]
-        if problem.choices or not (key := _KEY.fullmatch(problem.answer)):
-            return False
-        if _LETTERED.search(problem.question) and all(text in problem.question for text in texts):
-            return False
-        if key[1]:
-            return ascii_lowercase.index(key[1].lower()) < len(texts)
-        return by_number and int(key[2]) <= len(texts)
-
-    # Other spellings of the answer, or the answers of several models, begin with the answer itself.
-    are_answers = all(str(row.get(columns[0])) == problem.answer for problem, row in read)
-    return columns if not are_answers and sum(is_keyed(*one) for one in read) >= NEARLY_ALL * len(read) else ()
+ProblemsWithRows = Sequence[tuple[Problem, Row]]
 
 
-def lost_choices(read: Read, unread: Sequence[str]) -> str | None:
-    keyed = [one for one, _ in read if not one.choices and _KEY.fullmatch(one.answer)]
-    if not keyed or len(keyed) < NEARLY_ALL * len(read):
-        return None
-    unread = [name for name in unread if any(row.get(name) not in (None, "") for _, row in read)]
-    series = _series(unread)
-    if column := hints.unread_choices(read[0][1]) or (series and f"[{','.join(series)}]"):
-        cure = f"If the model should see {column}, set {hints.setting('choices', column)}"
-    elif all(_LETTERED.search(one.question) for one in keyed):
-        return None
-    elif unread:
-        cure = f"If the unread columns ({', '.join(unread):.200}) hold them, set {hints.setting('choices', 'NAME')}"
-    elif all(one.answer.strip("()").isupper() for one in keyed):
-        cure = "Put them in the questions, or in a column named choices"
-    else:
-        return None
-    return f"the answers look like keys, but no choices were read. {cure} (or data.columns.choices=[] for none)."
-
-
-def lost_facts(read: Read, unread: Sequence[str], asked: Sequence[str]) -> str | None:
-    """`asked` are the columns that make up the question."""
+def require_whole_questions(read: ProblemsWithRows, unread: Sequence[str], before_question: Sequence[str]) -> None:
+    """Raises if sentences stand in a column before the question's, or if one question has several answers."""
+    for name in unread:
+        if name in before_question and not _NO_PART_OF_A_QUESTION.search(name):
+            apart = {
+                text
+                for problem, row in read
+                if isinstance(text := row.get(name), str) and _SENTENCES.fullmatch(text.strip()[-500:])
+                if not (holds(problem.question, text) or holds(text, problem.question))
+            }
+            require(
+                len(apart) <= len(read) / 10 or len(apart) == 1 < len(read),
+                f"the column {name} holds sentences that the model would not see. Name all the columns that it should "
+                "see, in order, or the question's alone.",
+            )
     first: dict[tuple[str, ...], tuple[str, Row]] = {}
-    clashes, differences = 0, Counter[str]()
+    clashes = []
     for problem, row in read if unread else ():
-        right = dict(zip(ascii_uppercase, problem.choices, strict=False)).get(problem.answer, problem.answer)
-        other_right, other = first.setdefault((problem.question, *sorted(problem.choices)), (right, row))
-        if right != other_right and (names := [name for name in unread if row.get(name) != other.get(name)]):
-            clashes += 1
-            differences.update({name: len(str(row.get(name))) for name in names})
-    if not clashes:
-        return None
-    names = [name for name, _ in differences.most_common()]
-    setting = hints.setting("question", f"[{','.join([names[0], *asked])}]")
-    return (
-        f"{clashes:,} of {len(read):,} rows ask an earlier row's question and have another answer. They differ in "
-        f"{', '.join(names):.200}, which the model does not see. If the question needs that, set {setting}"
+        right, other = first.setdefault((problem.question, *sorted(problem.choices)), (problem.right_text, row))
+        if right != problem.right_text and (names := [name for name in unread if row.get(name) != other.get(name)]):
+            clashes.append(names)
+    require(
+        len(clashes) <= _SHARE_OF_CLASHES * len(read),
+        f"{len(clashes):,} of {len(read):,} rows ask an earlier row's question and have another answer. They differ "
+        f"in {', '.join(dict.fromkeys(name for names in clashes for name in names)):.200}, which the model would not "
+        "see. Name all the columns that it should see, in order, or the question's alone.",
     )
 
 
-def lost_answers(read: Read) -> str | None:
-    """For a file whose answers were taken from `label`."""
-    apart = [one for one, _ in read if one.solution and not one.choices and one.answer not in one.solution]
-    if not apart or len(apart) < NEARLY_ALL * len(read):
-        return None
-    return (
-        f"the answers were read from label, but the solutions do not hold them ({apart[0].answer[:60]!r}). If label is "
-        "a category, box each solution's answer. If not, set data.columns.answer=label."
-    )
-
-
-def _series(names: Iterable[str]) -> tuple[str, ...]:
-    """The longest run of names that differ only in a last letter from a, or a last digit from 0 or 1."""
-    by_stem: Mapping[str, dict[str, str]] = defaultdict(dict)
-    for name in names:
-        if found := _IN_SERIES.fullmatch(name):
-            by_stem[found[1]][found[2]] = name
-    runs = [
-        tuple(named[label] for label in sorted(named))
-        for named in by_stem.values()
-        if len(named) > 1
-        and any(labels.startswith("".join(sorted(named))) for labels in (ascii_lowercase, digits, digits[1:]))
+def require_no_lost_choices(read: ProblemsWithRows, unread: Sequence[str], finder: ColumnFinder) -> None:
+    """Raises if the answers are keys such as B or 2, there are no choices to pick from, and a column may hold them."""
+    keys = [one.answer.strip("()") for one, _ in read if not (one.choices or lists_choices(one.question))]
+    keys = [key for key in keys if re.fullmatch(r"[A-Ja-j]|\d(?:\.0)?", key)]
+    if len(keys) < NEARLY_ALL * len(read):
+        return
+    cells = {name: [row.get(name) for _, row in read] for name in unread}
+    in_series = {name for columns in finder.series().values() for name in columns}
+    suspects = [name for name in unread if name in in_series or _LIKE_CHOICES.search(name)]
+    # A few small numbers are no sign by themselves.
+    if len(keys) >= _ENOUGH_KEYS or all(map(str.isupper, keys)):
+        varied = [name for name in unread if len(set(map(str, cells[name]))) > len(read) / 2]
+        suspects += [name for name in varied if any(map(_may_list_choices, cells[name]))]
+        suspects += varied if len(varied) >= max(2, *(int(key[0]) for key in keys if key[0].isdigit()), 0) else []
+    suspects = [
+        name
+        for name in dict.fromkeys(suspects)
+        if not all(holds(one.question, str(cell)) for (one, _), cell in zip(read, cells[name], strict=True))
     ]
-    return max(runs, key=len, default=())
+    require(
+        not suspects,
+        f"the answers look like the keys of choices, but no choices were read from {', '.join(suspects):.200}. Name "
+        "the columns of the choices, or an empty list if there are none.",
+    )
+
+
+def _may_list_choices(cell: object) -> bool:
+    return isinstance(cell, list | dict) or lists_choices(str(cell)) or str(cell).startswith("[")

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
 
-from grpo_jax.data.columns import whole_row
+from grpo_jax.data.columns import as_json, whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, Preempted, require
-from grpo_jax.grading.importing import import_function
 from grpo_jax.grading.source import source_fingerprint
+from grpo_jax.runtime.importing import import_function
 from grpo_jax.runtime.preemption import interruptible
 
 _TRL_NAMES = {"completions", "prompts", "completion_ids"}
@@ -164,7 +164,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 def _trl_keywords(replies: RewardInputs, problems: Sequence[Problem], needed: Sequence[str]) -> dict[str, Any]:
     rows = [whole_row(problem) for problem in problems]
     # A field that no problem fills was no column, and would hide a parameter's default.
-    filled = {name for row in rows for name, value in row.items() if value not in ("", None, [])} | set(needed)
+    filled = {name for row in rows for name, value in row.items() if as_json(value) not in ("", None, [])} | set(needed)
     names = dict.fromkeys(
         name for row, one in zip(rows, problems, strict=True) for name in row if name in filled or name in one.columns
     )

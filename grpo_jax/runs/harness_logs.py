@@ -1,14 +1,15 @@
-"""The samples that lm-evaluation-harness logs: one row for each problem and filter, with one field for each metric."""
+"""Reads the samples that lm-evaluation-harness logs: a row for each problem and filter, a field for each metric."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from grpo_jax.data.cells import look_up
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import Row
 from grpo_jax.errors import InputError, require
-from grpo_jax.runs.prediction_rows import PredictionFile, first_text, numbered, truth
+from grpo_jax.runs.prediction_rows import PredictionFile, numbered, text_of, truth
 from grpo_jax.runs.records import Record
 
 FIELDS = {"doc_id", "doc", "target", "arguments", "resps", "filtered_resps", "filter", "metrics"}
@@ -22,7 +23,7 @@ def is_harness_row(row: Row) -> bool:
 
 def read_harness_log(path: Path, rows: _Rows, metric: str | None, filter: str | None) -> PredictionFile:
     for number, row in rows:
-        require(first_text(row, ("doc_id",)), f"{path}, row {number} has no doc_id.")
+        require(text_of(row.get("doc_id")), f"{path}, row {number} has no doc_id.")
     filter, rows = _of_filter(path, rows, filter)
     first = rows[0][1]
     unlisted = [name for name in first if name not in FIELDS and not name.endswith("_hash")]
@@ -32,8 +33,8 @@ def read_harness_log(path: Path, rows: _Rows, metric: str | None, filter: str | 
     described: dict[str, Row | Problem] = {}
     traits: dict[str, dict[str, Any]] = defaultdict(dict)
     for number, row in rows:
-        problem_id, gold = first_text(row, ("doc_id",)), first_text(row, ("target",))
-        correct = truth(first_text(row, (metric.lower(),)), f"{path}, row {number}: {metric}")
+        problem_id, gold = text_of(row.get("doc_id")), text_of(row.get("target"))
+        correct = truth(text_of(look_up(row, metric)), f"{path}, row {number}: {metric}")
         request = _inside(row, "arguments", "gen_args_0")
         response, settings = _inside(row, "resps", 0, 0), _inside(request, "arg_1")
         # A multiple-choice task logs log-likelihoods in place of a response, and a choice in place of settings.
@@ -62,8 +63,8 @@ def read_harness_log(path: Path, rows: _Rows, metric: str | None, filter: str | 
 
 
 def _of_filter(path: Path, rows: _Rows, wanted: str | None) -> tuple[str, _Rows]:
-    """Older releases name no filter, so there a problem's k-th row is taken as that of filter k."""
-    ids = [first_text(row, ("doc_id",)) for _, row in rows]
+    """Picks one filter's rows. Older logs name none, so there a problem's k-th row is that of filter k."""
+    ids = [text_of(row.get("doc_id")) for _, row in rows]
     counts = Counter(ids)
     most = max(counts.values())
     if most == 1 or any("filter" in row for _, row in rows):
@@ -91,7 +92,7 @@ def _of_filter(path: Path, rows: _Rows, wanted: str | None) -> tuple[str, _Rows]
 
 
 def _description(doc: Any, prompt: Any) -> Row:
-    """The benchmark's own row or, where that has no question, the prompt that was made of it."""
+    """Returns the benchmark's own row or, where that has no question, the prompt that was made of it."""
     row = {name.lower(): value for name, value in doc.items()} if isinstance(doc, dict) else {}
     return row if row.get("question") or row.get("problem") else {"question": str(prompt or "")}
 

@@ -208,7 +208,8 @@ def _fingerprint(arms: Arms, *, with_responses: bool = True) -> str:
     return fingerprint(
         {
             entry.name.removeprefix(f"{EXTERNAL}-"): [
-                sorted((r.id, r.sample, r.correct, r.response * with_responses) for r in file.records) for file in files
+                sorted((r.id, r.sample, r.correct, r.response.strip() * with_responses) for r in file.records)
+                for file in files
             ]
             for entry, files in arms.items()
         }

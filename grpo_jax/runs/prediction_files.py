@@ -1,4 +1,4 @@
-"""Per-problem predictions made elsewhere: our records, a plain table, or lm-evaluation-harness's logged samples."""
+"""Reads predictions that were made elsewhere: a plain table, a run's records, or an lm-evaluation-harness log."""
 
 import glob
 import re
@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.tables import read_rows
+from grpo_jax.data.tables import read_table
 from grpo_jax.errors import InputError, require
 from grpo_jax.runs import store
 from grpo_jax.runs.harness_logs import is_harness_row, read_harness_log
 from grpo_jax.runs.prediction_rows import PredictionFile, as_series, numbered
-from grpo_jax.runs.prediction_tables import NEEDS, is_header, read_prediction_table
+from grpo_jax.runs.prediction_tables import is_prediction_column, read_prediction_table
 from grpo_jax.runs.records import ScoringSetup
 
 # In a path, this stands for the number of each checkpoint's step.
@@ -20,7 +20,7 @@ STEP = "STEP"
 
 
 def read_predictions(path: Path, *, metric: str | None = None, filter: str | None = None) -> PredictionFile:
-    """One model's predictions at the last step that `path` holds, with any earlier steps."""
+    """Reads one model's predictions at the last step that `path` holds, with any earlier steps."""
     if STEP not in str(path) or path.exists():
         return _read_file(path, metric, filter)
     steps = []
@@ -49,7 +49,8 @@ def _checkpoint_files(pattern: Path) -> dict[int, Path]:
 
 
 def _read_file(path: Path, metric: str | None, filter: str | None) -> PredictionFile:
-    rows = read_rows(path, is_header, needs=NEEDS)
+    table = read_table(path, is_prediction_column)
+    rows = table.all_good()
     require(rows, f"{path} has no predictions.")
     if is_harness_row(rows[0][1]):
         return read_harness_log(path, rows, metric, filter)
@@ -59,11 +60,11 @@ def _read_file(path: Path, metric: str | None, filter: str | None) -> Prediction
     )
     if "format_version" in rows[0][1] and "question" not in rows[0][1] and path.suffix == ".jsonl":
         return _from_records(path)
-    return read_prediction_table(path, rows)
+    return read_prediction_table(table)
 
 
 def _from_records(path: Path) -> PredictionFile:
-    """Records that still lie in their run bring its curve, its effort and its problems."""
+    """Reads a run's records. Those that still lie in their run bring its curve, its effort and its problems."""
     in_run = path.name == "predictions.jsonl" and store.is_finished(path.parent)
     result = store.read_result(path.parent) if in_run else None
     by_step = defaultdict(list)

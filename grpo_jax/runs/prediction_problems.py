@@ -1,21 +1,25 @@
-"""The problems that prediction files answer: that all answer the same ones, what they are, and which are copies."""
+"""Works out which problems prediction files answer, checks that all answer the same, and finds the copies."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from grpo_jax.data.files import read_problems
+from grpo_jax.data.cells import look_up, plain_name
+from grpo_jax.data.column_map import NAMES, PROMPT_NAMES, QUESTION_NAMES, ColumnFinder, problem_columns
+from grpo_jax.data.columns import as_json, other_columns
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.tables import NumberText, Row
-from grpo_jax.errors import InputError
+from grpo_jax.data.rows import RowReader
+from grpo_jax.data.tables import Row
+from grpo_jax.errors import InputError, require
 from grpo_jax.runs.prediction_rows import PredictionFile, text_of
-from grpo_jax.runs.prediction_tables import GOLD, QUESTION
 from grpo_jax.runs.records import COPY_OF, Record, require_same_scoring
 
 
 def require_comparable(files: Sequence[PredictionFile]) -> None:
+    """Raises unless all files have the same ids and counts, and agree on all that they say of each problem."""
     scored = [(file.scoring, file.path) for file in files if file.scoring]
     for scoring, path in scored[1:]:
         require_same_scoring(scoring, path, *scored[0])
@@ -50,58 +54,72 @@ def _require_same_rows(one: PredictionFile, other: PredictionFile) -> None:
 
 
 def answers_differ(files: Sequence[PredictionFile]) -> bool:
-    """A column whose answer to a problem varies holds the models' answers, and not the gold ones."""
+    """Says whether a problem's answer varies, which shows that the column holds the models' own answers."""
     answers = set().union(*(file.answers for file in files))
     return len(answers) > len(dict(answers))
 
 
 def described_problems(files: Sequence[PredictionFile], *, with_columns: bool) -> list[Problem]:
-    """As far as the files tell of them. `with_columns` keeps what only the user's own grader reads."""
+    """Returns the problems, as far as the files tell of them. `with_columns` keeps what the user's grader may read."""
     golds = {} if answers_differ(files) else {key: answer for file in files for key, answer in file.answers}
-    problems = []
-    for key in files[0].counts:
-        fullest = min((file.described[key] for file in files if key in file.described), key=_vagueness, default={})
-        problem = fullest if isinstance(fullest, Problem) else _read(fullest, golds.get(key, ""), with_columns)
-        problems.append(replace(problem, id=key, columns=problem.columns if with_columns else {}))
-    return problems
+    fullest = min(files, key=_vagueness)
+    described = {key: fullest.described.get(key, {}) for key in files[0].counts}
+    rows = {key: row for key, row in described.items() if not isinstance(row, Problem)}
+    problems = described | _read(rows, golds, fullest.columns, with_columns)
+    # `matched` looks for a column of the same name in the test split.
+    id_columns = [name for name in map(plain_name, fullest.columns.get("id", ())) if name != "id"]
+    return [
+        replace(one, id=key, columns=(one.columns if with_columns else {}) | dict.fromkeys(id_columns, key))
+        for key, one in problems.items()
+        if isinstance(one, Problem)
+    ]
 
 
-def _vagueness(description: Row | Problem) -> int:
-    if isinstance(description, Problem):
+def _vagueness(file: PredictionFile) -> int:
+    """Ranks a file by what it tells of its problems: all, the bare question, the prompt or nothing."""
+    first = next(iter(file.described.values()), {})
+    if isinstance(first, Problem):
         return -1
-    return next((place for place, name in enumerate(QUESTION) if description.get(name)), len(QUESTION))
+    return next((place for place, name in enumerate(QUESTION_NAMES) if look_up(first, name)), len(QUESTION_NAMES))
 
 
-def _read(description: Row, gold: str, with_columns: bool) -> Problem:
-    """A row is read as it would be in a file of problems, which finds its choices and its final answer."""
-    question = text_of(next(filter(None, map(description.get, QUESTION)), ""))
-    problem = Problem(id="", question=question, answer=gold)
-    if not (description or gold):
-        return problem
-    unread = set() if gold else {*GOLD, "solution"}
+def _read(
+    rows: Mapping[str, Row], golds: Mapping[str, str], of_file: Mapping[str, list[str]], with_columns: bool
+) -> dict[str, Problem]:
+    """Reads the rows as a file of problems is read, which finds their context, choices and final answers."""
+    problems = {key: Problem(id=key, question="", answer=golds.get(key, "")) for key in rows}
+    if not (rows and (golds or any(rows.values()))):
+        return problems
     # The bare question is what a train split would repeat. A grader in TRL's form may want the whole prompt.
-    if (description.get("question") or description.get("problem")) and not with_columns:
-        unread |= {"prompt", "messages"}
-    row = {
-        name: str(value) if isinstance(value, NumberText) and not with_columns else value
-        for name, value in description.items()
-        if name not in unread
+    names = (*(PROMPT_NAMES if with_columns else ()), *QUESTION_NAMES)
+    asked = ColumnFinder(list(rows.values())).first(names)
+    ignored = {*QUESTION_NAMES, *(() if "response" in of_file else ("text",))} - {"input", *map(plain_name, asked)}
+    # The reader takes no row without a question.
+    cells = {
+        key: {name: value for name, value in row.items() if plain_name(name) not in ignored}
+        | {"answer": problems[key].answer, **({} if asked else {"question": "?"})}
+        for key, row in rows.items()
     }
-    if gold and row.keys().isdisjoint((*GOLD, "solution", "answerkey")):
-        row["answer"] = gold
-    with suppress(InputError):
-        # The reader takes no row without a question.
-        table = read_problems([row if question else row | {"question": "?"}], name="", needs_answers=False)
-        problem = table.rows[0][1]
-    # One row cannot show whether a number is a choice's text or its place, so it is left as it is.
-    answer = gold if problem.choices and gold.isdigit() else problem.answer or gold
-    return replace(problem, question=problem.question.strip() if question else "", answer=answer)
+    named = {"answer": ("answer",), "id": ()} | ({} if golds else {"solution": ()})
+    columns = problem_columns(ColumnFinder(list(cells.values())), named, needs_answers=False, prefers_prompt=True)
+    reader = RowReader(columns=columns, needs_answers=False, as_written=True)
+    for key, problem in problems.items():
+        with suppress(InputError):
+            parsed = reader.read(cells[key], key)
+            problem = replace(parsed.problem, answer=parsed.problem.answer or problem.answer)
+            # A number among choices could be a text or a place, so it is left as it is.
+            if not problem.answer.isdigit() and parsed.keys:
+                problem = parsed.lettered()
+        rest = {name: value for name, value in rows[key].items() if name not in asked}
+        kept = other_columns(as_json(rest), problem) if with_columns else {}
+        problems[key] = replace(problem, question=problem.question.strip() if asked else "", columns=kept)
+    return problems
 
 
 def matched(
     described: Sequence[Problem], test: Sequence[Problem], source: str, notes: list[str], *, in_order: bool = True
 ) -> list[Problem]:
-    """The test split's problems under the predictions' ids: matched by id, by place from 0, or by question.
+    """Returns the test split's problems under the predictions' ids: matched by id, by place from 0, or by question.
 
     A place means something only where `test` is `in_order`, as the models were scored on it.
     """
@@ -109,6 +127,11 @@ def matched(
     by_id = {problem.id: problem for problem in test}
     by_question = {(_squeezed(problem.question), problem.choices): problem for problem in test}
     by_place = {str(place): problem for place, problem in enumerate(test)} if in_order and "0" in ids else {}
+    name = next((name for name in NAMES["id"] if described[0].columns.get(name) == ids[0]), "")
+    if name and any(look_up(problem.columns, name) is not None for problem in test):
+        by_id, by_place = _by_column(test, name), {}
+    elif in_order and not any(one.question or one.answer for one in described):
+        _require_known_start(ids, test, source)
     attempts = {
         "id": [by_id.get(key) for key in ids],
         "place": [by_place.get(key) for key in ids],
@@ -124,6 +147,24 @@ def matched(
     if (covered := len({(_squeezed(one.question), one.choices) for one in found})) < len(by_question):
         notes.append(f"The predictions cover {covered:,} of the {len(by_question):,} problems in {source}.")
     return found
+
+
+def _by_column(test: Sequence[Problem], name: str) -> dict[str, Problem]:
+    """Keys the problems by a column, without the values that different problems share."""
+    by_value: dict[str, list[Problem]] = defaultdict(list)
+    for problem in test:
+        by_value[text_of(look_up(problem.columns, name))].append(problem)
+    return {value: same[0] for value, same in by_value.items() if len({one.question for one in same}) == 1}
+
+
+def _require_known_start(ids: Sequence[str], test: Sequence[Problem], source: str) -> None:
+    """Raises if bare ids name only inner rows of a numbered split, where they could count from 0 or from 1."""
+    numbers = [str(number) for number in range(1, len(test) + 1)]
+    require(
+        [problem.id for problem in test] != numbers or not set(ids) <= set(numbers[:-1]),
+        f"The predictions cover a part of {source}, and their ids could count its rows from 0 or from 1. Add a "
+        "question or a gold column to them, or give a test file with only their problems and an id column.",
+    )
 
 
 def _mismatch(described: Sequence[Problem], found: Sequence[Problem | None]) -> str | None:
@@ -149,7 +190,7 @@ def _squeezed(text: str) -> str:
 
 @dataclass(frozen=True)
 class SampleLayout:
-    """A run has equally many samples of every problem. An id with more than that is stored as several copies."""
+    """Lays records out with equally many samples of every problem, as a run has. An id with more becomes copies."""
 
     problems: list[Problem]
     samples: int

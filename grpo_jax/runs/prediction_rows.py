@@ -1,7 +1,7 @@
-"""What every kind of prediction file is read into, and the cells that they have in common."""
+"""Holds what was read from a prediction file of any kind, and reads the cells that all kinds have."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -25,7 +25,7 @@ class PredictionFile:
 
     `traits[name][id]` is what the file tells of how a problem was posed and graded, to compare with other files.
     `described[id]` is what it holds of the problem itself. `answers` has each (id, text) that may be a gold answer.
-    In a file that is not `graded`, no record is correct yet.
+    In a file that is not `graded`, no record is correct yet. `columns` is a plain table's column map.
     """
 
     path: Path
@@ -33,6 +33,7 @@ class PredictionFile:
     traits: dict[str, dict[str, Any]]
     described: dict[str, Row | Problem] = field(default_factory=dict)
     answers: set[tuple[str, str]] = field(default_factory=set)
+    columns: dict[str, list[str]] = field(default_factory=dict)
     graded: bool = True
     step: int | None = None
     earlier: tuple["PredictionFile", ...] = ()
@@ -49,7 +50,7 @@ class PredictionFile:
 
     @property
     def has_responses(self) -> bool:
-        return any(record.response for record in self.records)
+        return not self.graded or any(record.response for record in self.records)
 
     @property
     def name(self) -> str:
@@ -57,7 +58,7 @@ class PredictionFile:
 
 
 def as_series(steps: Iterable[PredictionFile]) -> PredictionFile:
-    """The last step, with the others as its `earlier`."""
+    """Returns the last step, with the others as its `earlier`."""
     *earlier, last = sorted(steps, key=lambda file: file.step or 0)
     return replace(last, earlier=tuple(earlier))
 
@@ -72,17 +73,14 @@ def numbered(records: Iterable[Record]) -> list[Record]:
     return result
 
 
-def first_text(row: Row, names: Sequence[str]) -> str:
-    return next((text_of(row[name]) for name in names if row.get(name) is not None), "")
-
-
 def text_of(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
 def flag(text: str) -> bool | None:
-    if text.lower() in TRUTH:
-        return TRUTH[text.lower()]
+    """Reads a yes or a no in any usual spelling, and returns None for anything else."""
+    if (word := text.strip().lower()) in TRUTH:
+        return TRUTH[word]
     with suppress(ValueError):
         if (number := float(text.replace(",", "."))) in (0, 1):
             return number == 1

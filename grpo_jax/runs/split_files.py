@@ -1,11 +1,11 @@
 """run_dir/splits: a study's problem sets as JSONL, for other trainers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from string import digits
 from typing import Any
 
+from grpo_jax.data.columns import stored_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.runs.store import read_problem_file
@@ -21,7 +21,7 @@ def split_path(run_dir: Path, name: str) -> Path:
 
 
 def problem_rows(problems: Iterable[Problem]) -> SplitRows:
-    return [asdict(problem) for problem in problems]
+    return [stored_row(problem) for problem in problems]
 
 
 def write_splits(run_dir: Path, files: Mapping[str, SplitRows]) -> None:

@@ -10,6 +10,7 @@ from typing import IO, Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from grpo_jax.data.columns import stored_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.runs.records import (
@@ -185,7 +186,7 @@ def _require_whole(records: Sequence[Record], scoring: ScoringSetup, where: str)
 
 
 def _versioned(value: Any) -> dict[str, Any]:
-    return {**asdict(value), "format_version": FORMAT_VERSION}
+    return {**(stored_row(value) if isinstance(value, Problem) else asdict(value)), "format_version": FORMAT_VERSION}
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from grpo_jax.data.columns import whole_row
+from grpo_jax.data.columns import as_json, whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
 from grpo_jax.grading.custom_grader import CustomGrader
@@ -102,7 +102,7 @@ def _rewards(rewards: WeightedRewards | None) -> Identity:
 
 
 def _columns(problems: Sequence[Problem]) -> str:
-    return fingerprint({problem.id: whole_row(problem) for problem in problems})
+    return fingerprint({problem.id: as_json(whole_row(problem)) for problem in problems})
 
 
 def _as_stored(identity: Identity) -> Identity:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from grpo_jax.data.files import Source
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import PromptConfig, form_warnings
+from grpo_jax.data.prompts import AnswerFormat, PromptConfig, require_graded_form
 from grpo_jax.data.splits import DataConfig, Splits, load_splits
 from grpo_jax.errors import InputError
 from grpo_jax.grading.custom_grader import CustomGrader, load_grader
@@ -28,11 +28,13 @@ class Task:
     rewards: WeightedRewards | None = None
     custom_grader: CustomGrader | None = None
     rows: Mapping[str, Source] = field(default_factory=dict)
+    answer_format: AnswerFormat = "boxed"
 
     @classmethod
     def named_by(cls, settings: Settings) -> "Task":
         rewards = None if isinstance(settings, EvaluateSettings) else load_rewards(settings.reward)
-        return cls(rewards=rewards, custom_grader=load_grader(settings.grading))
+        grader = load_grader(settings.grading)
+        return cls(rewards=rewards, custom_grader=grader, answer_format=settings.prompt.answer_format)
 
     def splits(
         self, data: DataConfig, grader: Grader | None, *, with_train: bool = True, scored: bool = True
@@ -46,6 +48,7 @@ class Task:
             with_test=scored,
             needs_answers=built_in,
             given=self.rows,
+            answer_format=self.answer_format,
         )
         trained_on = splits.train or splits.test  # A cross-fitted study may have only the second.
         if self.rewards and trained_on:
@@ -64,7 +67,9 @@ class Task:
         return True
 
     def grading_notes(self, splits: Splits, prompt: PromptConfig, grader: Grader) -> list[str]:
-        return [] if self.custom_grader else form_warnings([*splits.train, *splits.test], prompt)
+        if not self.custom_grader:
+            require_graded_form([*splits.train, *splits.test], prompt)
+        return []
 
 
 def as_begun(splits: Splits, run_dir: Path) -> Splits:

@@ -37,11 +37,11 @@ def test_with_the_users_grader_no_answers_are_needed_and_no_box_is_asked_for(com
     assert "1: Say 1.  {'nums': [1, 2]}" in shown and "boxed" not in shown
 
 
-def test_it_and_train_warn_of_prompts_that_ask_for_another_form(command, tiny_model, tmp_path):
+def test_it_and_train_stop_for_prompts_that_ask_for_another_form(command, refusal, tiny_model, tmp_path):
     rows = "question,answer\nPut the sum of 1 and 2 after ####,3\n"
     arguments = [f"model.path={tiny_model}", *files(tmp_path, rows, rows)]
-    assert "prompt.answer_format=hashes" in command("check", *arguments)
-    assert "prompt.answer_format=hashes" in command("train", *arguments, "study=single", "dry_run=true")
+    assert "prompt.answer_format=hashes" in refusal("check", *arguments)
+    assert "prompt.answer_format=hashes" in refusal("train", *arguments, "study=single", "dry_run=true")
     shown = command("check", *arguments, "prompt.answer_format=hashes")
     assert "prompt.answer_format" not in shown and "boxed" not in shown
 

@@ -93,8 +93,9 @@ REFUSED = [
     ("a.csv", "question,answer,level\nwhat,1,000", "row 2: the level '000'"),
     ("a.csv", 'question,answer\nq,1\n"open,2\nq,3', "row 3: a double quote"),
     ("a.csv", "Title\n\nquestion,answer\nq,1\nq,", "row 5: the answer is missing"),
-    ("a.csv", "text,label\nq,1", "no header.*question column"),
-    ("a.csv", "question,answer,Answer\nq,1,2", "two columns are named 'answer'"),
+    ("a.csv", "text,label\nq,1", "question is missing from the columns"),
+    ("a.csv", "question,answer,answer\nq,1,2", "two columns are named 'answer'"),
+    ("a.csv", "question,answer,Answer\nq,1,2", "answer and Answer differ"),
     ("a.csv", "question,problem,answer\nq,p,2", "question and problem differ"),
     ("a.csv", "id,question,answer\n7,q,1\n7,p,2", "row 3: the id '7' is also that of row 2"),
     ("a.csv", "question,A,B,answer\nq,red,blue,1", "from 0 or from 1"),
@@ -108,7 +109,7 @@ REFUSED = [
     ("a.jsonl", '{"question": "q", "answer": "\\sqrt2"}', "row 1: .*backslash twice"),
     ("a.jsonl", '{"question": "q", "answer": 1}\n{"question": "q",\n', "row 2: not valid JSON"),
     ("a.jsonl", '{"question": "q", "answer": 1, "answer": 2}', "'answer' twice"),
-    ("a.jsonl", '{"question": "q", "answer": [1, 2]}', "the answer is a list"),
+    ("a.jsonl", '{"question": "q", "answer": ["Rome", "Roma"]}', "the answer is a list of texts"),
     ("a.jsonl", '{"prompt": [{"role": "user"}, {"role": "assistant"}], "answer": 1}', "user, assistant"),
     ("a.json", "[1]", "row 1: a row must be an object"),
     ("a.json", "[" * 200_000, "nested too deeply"),
@@ -122,6 +123,55 @@ REFUSED = [
 def test_a_bad_file_is_refused_with_its_name_row_and_cause(write, name, content, message):
     with pytest.raises(InputError, match=f"{name}.*{message}"):
         load_problems(write(name, content))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "question"),
+    [
+        ("cp1251", "Чему равно два и два?"),
+        ("cp1250", "Kolik je třikrát čtyři?"),
+        ("cp1252", "Is £4 enough?"),
+        ("gbk", "二加二等于几？"),
+        ("mac_roman", "What’s left?"),
+    ],
+)
+def test_a_legacy_encoding_is_named_and_never_guessed(write, encoding, question):
+    path = write("a.csv", f"question,answer\n{question},4".encode(encoding))
+    with pytest.raises(InputError, match=r"line 2.*not UTF-8.*data\.encoding=NAME"):
+        load_problems(path)
+    assert load_problems(path, encoding=encoding)[0].question == question
+    with pytest.raises(InputError, match="is not an encoding"):
+        load_problems(path, encoding="windows")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "decimals", "as_typed"),
+    [
+        ("a.csv", "question;answer\np;1,125\nq;7", ["1.125", "7"], ["1,125", "7"]),
+        ("a.csv", "question;answer\np;1.000\nq;2.500,5", ["1000", "2500.5"], ["1.000", "2.500,5"]),
+        ("a.tsv", "question\tanswer\np\t1,125\nq\t2,5", ["1.125", "2.5"], ["1,125", "2,5"]),
+    ],
+)
+def test_a_comma_that_could_be_a_decimal_point_needs_the_setting(write, name, content, decimals, as_typed):
+    path = write(name, content)
+    with pytest.raises(InputError, match=r"ambiguous.*data\.decimal_comma=true"):
+        load_problems(path, skip_bad_rows=True)
+    assert [one.answer for one in load_problems(path, decimal_comma=True)] == decimals
+    assert [one.answer for one in load_problems(path, decimal_comma=False)] == as_typed
+
+
+@pytest.mark.parametrize("answers", [["1,125", "7"], ["2,5", "0.5"]])
+def test_thousands_and_lists_beside_decimal_points_need_none(write, answers):
+    path = write("a.csv", "question,answer\n" + "".join(f'q,"{answer}"\n' for answer in answers))
+    assert [one.answer for one in load_problems(path)] == answers
+
+
+def test_answers_that_a_spreadsheet_damaged_are_bad_rows(write):
+    cells = ["03-Apr", "Mar-16", "3.48678E+11", "#VALUE!", "########", "1.5E+03", "6e23", "4 March"]
+    path = write("a.csv", "question,answer\n" + "".join(f"q,{cell}\n" for cell in cells))
+    with pytest.warns(UserWarning, match="left out 5 of 8 rows") as caught:
+        assert [one.answer for one in load_problems(path, skip_bad_rows=True)] == cells[5:]
+    assert str(caught[0].message).count("a spreadsheet has damaged it") == 5
 
 
 def test_a_missing_file_is_named(tmp_path):
@@ -187,7 +237,7 @@ def test_what_excel_made_ambiguous_is_refused(tmp_path):
     header = ["question", "answer"]
     with pytest.raises(InputError, match="row 2: the answer is stored as the date"):
         load_problems(workbook(tmp_path / "a.xlsx", one=[header, ["Half?", datetime.date(2026, 1, 2)]]))
-    with pytest.raises(InputError, match="row 2: the answer is Excel's error #DIV/0!"):
+    with pytest.raises(InputError, match="row 2: the answer is the error #DIV/0!"):
         load_problems(workbook(tmp_path / "a.xlsx", one=[header, ["Half?", "#DIV/0!"]]))
     with pytest.raises(InputError, match="'train' and 'test' both hold a table"):
         load_problems(workbook(tmp_path / "b.xlsx", train=[header, ["a", 1]], test=[header, ["b", 2]]))

@@ -2,17 +2,14 @@
 
 import json
 import re
-import shlex
 from collections import Counter
 
 import pytest
-import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_jax import InputError, Problem, load_problems
-from grpo_jax.data.files import read_problems
-from grpo_jax.data.layout import ColumnNames
+from grpo_jax.data.files import ColumnNames, read_problems
 from grpo_jax.data.splits import DataConfig, load_splits
 
 CHAT = [{"role": "user", "content": "Double 9."}]
@@ -91,7 +88,7 @@ def test_with_own_grading_an_undecided_index_stays_as_typed():
     assert answers(problem for _, problem in read_problems(picks(1), name="", needs_answers=False).rows) == ["1"]
 
 
-@pytest.mark.parametrize("name", ["Body", "context", "passage"])
+@pytest.mark.parametrize("name", ["Body", "context", "passage", "text", "instruction"])
 def test_a_questions_facts_come_before_it(load, name):
     first, second, third = load(
         {name: "Ida has 3 hats.", "Question": "How many?", "Answer": 3},
@@ -107,13 +104,13 @@ def test_an_input_comes_with_its_instruction(load):
 
 
 def test_a_context_is_not_added_to_a_chat_or_to_a_named_question(load):
-    with pytest.warns(UserWarning, match=r"read with no context.*data\.columns\.question=\[context,prompt\]"):
-        assert load({"context": "c", "prompt": CHAT, "answer": 18})[0].question == "Double 9."
+    with pytest.raises(InputError, match="the prompt does not hold the row's context"):
+        load({"context": "c", "prompt": CHAT, "answer": 18})
     assert load({"context": "c", "question": "q", "answer": 18}, columns={"question": "question"})[0].question == "q"
 
 
-def test_a_context_that_is_not_text_is_pointed_out(load):
-    with pytest.warns(UserWarning, match=r"read with no context.*data\.columns\.question"):
+def test_a_context_that_is_not_text_is_refused(load):
+    with pytest.raises(InputError, match="the context is a dict"):
         load({"context": {"lines": ["c"]}, "question": "q", "answer": 1})
 
 
@@ -187,7 +184,7 @@ def test_named_columns_may_be_nested_or_joined(load):
     columns = {
         "question": ["item.facts", "item.stem"],
         "choices": "picks.words",
-        "answer": "marks.keys[-1]",
+        "answer": "marks.keys.1",
         "level": "marks.keys.0",
         "id": ["exam_name", "n"],
     }
@@ -217,7 +214,7 @@ def test_the_test_split_may_have_columns_of_its_own(write):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"columns": {"question": "stme"}}, "no column 'stme'.*columns are question, answer"),
+        ({"columns": {"question": "stme"}}, "no column 'stme'.*\n.*\n  question: 'q'"),
         ({"columns": {"answer": "answer.text"}}, "no column 'answer.text'"),
         ({"columns": {"stem": "question"}}, "not one of the fields"),
         ({"first_index": 2}, "0, 1 or 'text'"),
@@ -229,39 +226,114 @@ def test_a_mistaken_setting_is_refused(load, settings, message):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "choices"),
+    "row",
     [
-        ("a.csv", "uid,Task Text,Result\nx1,Is it up?,B", ()),
-        ("a.csv", "Énoncé,answer\nIs it up?,B", ()),
-        ("a.jsonl", {"id": 1, "stem": "Is it up?", "meta": {"gold": "B"}}, ()),
-        ("a.jsonl", {"question": "Is it up?", "answers": {"text": ["B", "b"], "start": [0, 4]}}, ()),
-        ("a.jsonl", {"question": "Is it up?", "answer": "So B.", "final_answer": "B"}, ()),
-        ("a.jsonl", {"question": "Is it up?", "answer": ["B", "b"]}, ()),
-        ("a.jsonl", {"stem": "Is it up?", "choices": {"text": ["2", "3"], "label": [1, 2]}, "answer": 2}, ("2", "3")),
-        ("a.jsonl", {"question": {"stem": "Is it up?", "choices": ["y", "n"]}, "answerKey": "B"}, ("y", "n")),
+        {"task": "Halve 14.", "answer": "7", "working": "We divide 14 by 2, which leaves 7 as the value asked for."},
+        {"n": 0, "question": "Halve 14.", "value": "7"},
+        {"question": "Halve 14.", "answer": "So 7.", "final_answer": "7"},
     ],
 )
-@pytest.mark.filterwarnings("ignore:.*look like keys")
-def test_the_setting_that_a_refusal_prints_cures_it(write, name, content, choices):
-    path = write(name, content if isinstance(content, str) else json.dumps(content))
+def test_a_refusal_lists_each_column_with_a_value_and_proposes_none(row):
     with pytest.raises(InputError) as refusal:
-        load_problems(path)
-    printed = shlex.split(re.search(r"(?:such as|as in) ('?data\.columns.*)", str(refusal.value))[1])
-    pairs = (setting.removeprefix("data.columns.").split("=") for setting in printed)
-    (problem,) = load_problems(path, columns={key: yaml.safe_load(value) for key, value in pairs})
-    assert (problem.question, problem.answer, problem.choices) == ("Is it up?", "B", choices)
+        read_problems([row], name="rows", needs_answers=True)
+    assert all(f"{name}: {value!r}" in str(refusal.value) for name, value in row.items())
+    assert set(re.findall(r"data\.columns\.(\S+=[^\s,]+)", str(refusal.value))) == {"FIELD=NAME", "FIELD=[NAME"}
 
 
-def test_choices_under_another_name_are_pointed_out(load):
-    with pytest.warns(UserWarning, match=r"data\.columns\.choices=endings"):
-        load({"question": "q", "endings": ["up", "down"], "answer": "B"})
-
-
-def test_columns_that_only_look_like_choices_can_be_left_unread(load):
-    row = {"question": "a + b?", "a": 30, "b": 4, "answer": 34}
-    with pytest.raises(InputError, match=r"data\.columns\.choices=\[\]"):
+def test_names_that_differ_only_in_case_matter_only_where_one_is_needed(load):
+    row = {"question": "One?", "Question": "Two?", "stem": "Three?", "answer": "3"}
+    assert [load(row, columns={"question": name})[0].question for name in ("stem", "Question")] == ["Three?", "Two?"]
+    with pytest.raises(InputError, match="question and Question differ"):
         load(row)
-    assert answers(load(row, columns={"choices": []})) == ["34"]
+
+
+def test_rows_of_one_file_may_use_different_synonyms(load):
+    problems = load({"question": "p", "answer": 1}, {"Problem": "q", "final_answer": 2})
+    assert [(one.question, one.answer) for one in problems] == [("p", "1"), ("q", "2")]
+
+
+def test_idx_is_the_id_unless_it_numbers_something_else(load):
+    rows = [{"idx": 7 - n, "question": f"Add 1 to {n}.", "gt": n + 1} for n in range(2)]
+    assert [(one.id, one.answer) for one in load(*rows)] == [("7", "1"), ("6", "2")]
+    assert [one.id for one in load(*(row | {"idx": 0} for row in rows))] == ["1", "2"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "A) 1 B) 2, 3 C) x",
+        "(A) 1\n(B) 2, 3\n(C) x",
+        "a ) 1 , b ) 2, 3 , c ) x",
+        "A. 1; B. 2, 3; C. x",
+        "A:1|B:2, 3|C:x",
+    ],
+)
+def test_choices_in_one_text_are_split_at_their_letters(load, options):
+    assert load({"question": "q", "options": options, "answer": "B"})[0].choices == ("1", "2, 3", "x")
+
+
+def test_choices_whose_letters_come_out_of_turn_are_not_split(load):
+    with pytest.raises(InputError, match="cannot tell where the choices"):
+        load({"question": "q", "options": "A. Vitamin C. B. Iron C. Zinc", "answer": "B"})
+
+
+@pytest.mark.parametrize(("keys", "first_index"), [(["C", "A"], None), ([0, 2], 0), (["up", "left"], None)])
+def test_several_right_choices_become_a_set_of_letters(load, keys, first_index):
+    row = {"question": "q", "options": ["up", "down", "left"], "label": keys}
+    assert answers(load(row, {**row, "label": ["B"]}, first_index=first_index)) == ["A, C", "B"]
+
+
+def test_a_list_of_numbers_is_one_ordered_answer(load, grader):
+    problems = load({"question": "p", "answer": [9, 20]}, {"question": "q", "answer": [[1, 0.5], [2, 3]]})
+    assert answers(problems) == ["[9, 20]", "[[1, 0.5], [2, 3]]"]
+    grades = grader.grade(["\\boxed{[9,20]}", "\\boxed{[20, 9]}", "\\boxed{9}"], problems[:1] * 3)
+    assert [grade.correct for grade in grades] == [True, False, False]
+
+
+@pytest.mark.parametrize(("column", "sender"), [("prompt", "user"), ("conversations", "human")])
+def test_a_chat_may_have_from_and_value(load, column, sender):
+    assert list(load({column: [{"from": sender, "value": "Double 9."}], "answer": 18})[0].messages) == CHAT
+
+
+def test_columns_a_and_b_are_operands_where_the_question_holds_them(load):
+    row = {"question": "Which is less, 30 or 2?", "a": 30, "b": 2, "answer": 2}
+    assert load(row) == [Problem(id="1", question=row["question"], answer="2")]
+    assert load(row | {"answer": "B"})[0].choices == ("30", "2")
+    with pytest.raises(InputError, match="not one of the choices"):
+        load(row | {"question": "a + b?", "answer": 32})
+    assert answers(load(row | {"question": "a + b?", "answer": 32}, columns={"choices": []})) == ["32"]
+
+
+def as_fields(row):
+    if row["kept"]:
+        return {"question": row["parts"]["stem"], "answer": row["keys"][-1], "corner": tuple(row["keys"])}
+    return None
+
+
+def test_a_row_function_reads_any_layout(load, tmp_path):
+    rows = [{"parts": {"stem": f"Count {n}."}, "keys": [0, n], "kept": n != 11} for n in (10, 11, 12)]
+    problems = load(*rows, row_function=as_fields)
+    assert [(one.id, one.question, one.answer) for one in problems] == [
+        ("1", "Count 10.", "10"),
+        ("3", "Count 12.", "12"),
+    ]
+    assert problems[0].columns["corner"] == (0, 10)
+    config = DataConfig(name="files", test=str(tmp_path / "a.jsonl"), row_function="tests.data.test_layouts:as_fields")
+    assert load_splits(config, None, with_train=False).test == problems
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (as_fields, r"row 2: the row function raised KeyError\('kept'\). The row has stem, key"),
+        (str, "row 2: the row function returned a str"),
+        (lambda row: None, "holds no problems"),
+        ("nowhere:fields", r"data\.row_function=nowhere:fields: cannot import"),
+    ],
+)
+def test_a_faulty_row_function_is_named(write, function, message):
+    with pytest.raises(InputError, match=message):
+        load_problems(write("a.csv", "stem,key\nq,1"), row_function=function)
 
 
 def test_headqa_read_by_settings_is_headqa(real_data):

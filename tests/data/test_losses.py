@@ -42,6 +42,8 @@ def test_a_series_of_columns_that_the_answers_point_into_are_the_choices(load, n
         {"question": "Add 30 and 4.", "wrong_answer": "35", "answer": "34"},
         {"question": "Add 30 and 4.", "incorrect_answers": ["35"], "answer": "34"},
         {"question": "Add 30 and 4.", "table": "sums", "input": "User: Add 30 and\n4. Reply:", "answer": "34"},
+        {"question": "Add 30 and 4.", "text": "Q: Add 30 and 4. A: 34", "answer": "34"},
+        {"explanation": "We add the four to the thirty, and get 34.", "question": "Add 30 and 4.", "answer": "34"},
         {"question": "Add 3 and 4.", "choices": None, "answer": "7"},
         {"question": "Which is a gas? A. tin B. neon", "source": "quiz", "answer": "B"},
         {"question": "Add 30 and 4.", "answer": "$\\boxed{34}$"},
@@ -56,18 +58,21 @@ def test_a_plain_question_stays_as_it_is(load, row):
 
 
 @pytest.mark.parametrize(
-    ("row", "cure"),
+    ("rows", "names"),
     [
-        (gases("pick1 pick2 pick3", answer=2), r"data\.columns\.choices=\[pick1,pick2,pick3\]"),
-        (gases("first second third", answer=2), r"first, second, third.*data\.columns\.choices=NAME"),
-        (gases("opa opb opc", answer="B", question="A. tin B. neon C. salt"), r"choices=\[opa,opb,opc\]"),
-        ({"question": "Which is a gas?", "answer": "B"}, "a column named choices"),
+        ([gases("pick1 pick2 pick3", answer=2)], "pick1, pick2, pick3"),
+        ([gases("first second third", answer="B")], "first, second, third"),
+        ([{"question": "Which?", "endings": GASES, "answer": 1}], "endings"),
+        (
+            [{"question": f"Pick {n}.", "one": f"x{n}", "other": f"y{n}", "answer": n % 2} for n in range(10)],
+            "one, other",
+        ),
     ],
 )
-def test_keys_with_no_choices_are_pointed_out(load, row, cure):
-    with pytest.warns(UserWarning, match=cure):
-        assert load(row)[0].choices == ()
-    assert load(row, columns={"choices": []})[0].choices == ()
+def test_keys_whose_choices_may_lie_in_unread_columns_are_refused(load, rows, names):
+    with pytest.raises(InputError, match=f"no choices were read from {names}"):
+        load(*rows)
+    assert load(*rows, columns={"choices": []})[0].choices == ()
 
 
 def test_one_wrong_answer_is_a_choice_by_the_setting_or_among_rows_with_more(load):
@@ -79,7 +84,7 @@ def test_one_wrong_answer_is_a_choice_by_the_setting_or_among_rows_with_more(loa
 @pytest.mark.parametrize("solution", ["12", "$12$", "10 + 2\n#### 12"])
 def test_a_label_that_differs_from_a_bare_solution_needs_the_setting(load, solution):
     row = {"question": "10 + 2?", "solution": solution, "label": "algebra"}
-    with pytest.raises(InputError, match=r"a\.jsonl.*data\.columns\.answer=solution"):
+    with pytest.raises(InputError, match=r"a\.jsonl: the answer could be in label or in solution"):
         load(row)
     assert load(row, columns={"answer": "solution"})[0].answer == load({**row, "label": 12})[0].answer == "12"
     ((_, problem),) = read_problems([row], name="", needs_answers=False).rows
@@ -103,9 +108,9 @@ def test_a_worked_answer_gives_its_final_one_and_becomes_the_solution(load, work
     assert (problem.answer, problem.solution) == ("12", solution or worked)
 
 
-def test_a_label_that_a_worked_solution_never_reaches_is_pointed_out(load):
+def test_a_label_that_a_worked_solution_never_reaches_is_refused(load):
     row = {"question": "10 + 2?", "solution": "Add them to get 12.", "label": "algebra"}
-    with pytest.warns(UserWarning, match=r"'algebra'.*data\.columns\.answer=label"):
+    with pytest.raises(InputError, match="in label or in solution"):
         load(row)
     assert load({**row, "label": 12})[0].answer == "12"
 
@@ -131,11 +136,21 @@ def test_tables_and_inputs_come_before_the_question(load, facts, text):
 
 
 @pytest.mark.parametrize(("name", "asked"), [("question", "Double it."), ("prompt", CHAT)])
-def test_one_question_with_several_answers_points_to_the_column_that_cures_it(load, name, asked):
+def test_one_question_with_several_answers_is_refused_with_the_columns_that_differ(load, name, asked):
     rows = [{"n": n, "given": f"It is {n}.", "source": "quiz", name: asked, "answer": 2 * n} for n in (10, 11)]
-    with pytest.warns(UserWarning, match=rf"differ in given, n,.*data\.columns\.question=\[given,{name}\]"):
+    with pytest.raises(InputError, match="differ in n, given"):
         load(*rows)
     problem = load(*rows, columns={"question": ["given", name]})[1]
     assert problem.question.endswith("It is 11.\n\nDouble it.")
     assert [one["content"] for one in problem.messages] == ["Be brief.", "It is 11.\n\nDouble it."] * (asked is CHAT)
     assert len(load(rows[0], {**rows[0], "n": 5})) == 2
+
+
+def test_sentences_in_an_unknown_column_before_the_question_need_the_setting(load):
+    rows = [
+        {"setup": f"Ida has {n} hats, and buys one more.", "question": f"How many, {n}?", "answer": n} for n in (10, 11)
+    ]
+    with pytest.raises(InputError, match="setup holds sentences that the model would not see"):
+        load(*rows)
+    assert load(*rows, columns={"question": ["setup", "question"]})[0].question.startswith("Ida has 10")
+    assert load(*rows, columns={"question": "question"})[0].question == "How many, 10?"

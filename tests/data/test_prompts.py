@@ -1,8 +1,12 @@
+import re
+
 import pytest
 
 from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import PromptConfig, form_warnings, user_message
+from grpo_jax.data.prompts import PromptConfig, require_graded_form, user_message
+from grpo_jax.errors import InputError
+from grpo_jax.runs.fields import identifying
 
 
 def test_choices_are_lettered_between_the_question_and_the_instruction():
@@ -17,6 +21,14 @@ def test_an_empty_instruction_leaves_the_bare_question():
 
 def asking(*questions):
     return [Problem(id=str(number), question=question, answer="4") for number, question in enumerate(questions)]
+
+
+def refusal_of(problems, **settings):
+    try:
+        require_graded_form(problems, PromptConfig(**settings))
+    except InputError as error:
+        return str(error)
+    return ""
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -37,18 +49,21 @@ def test_the_instruction_asks_for_the_form_that_is_graded_and_no_other(form):
         ("Reply as <think>...</think><answer>...</answer>.", "tags"),
     ],
 )
-def test_prompts_that_ask_for_another_form_get_a_warning_with_its_setting(request_, form):
+def test_prompts_that_ask_for_another_form_are_refused_with_its_setting(request_, form):
     problems = asking(f"{request_}\n\n2 + 2?", f"{request_}\n\n3 + 1?", "1 + 3?")
-    (warning,) = form_warnings(problems, PromptConfig())
-    assert warning.startswith("2 of 3 prompts") and f"prompt.answer_format={form} " in warning
-    assert form_warnings(problems, PromptConfig(answer_format=form)) == []
+    assert re.match(f"2 of 3 prompts.*prompt.answer_format={form} ", refusal_of(problems))
+    assert refusal_of(problems, answer_format=form) == refusal_of(problems, check_answer_format=False) == ""
     for key in ("system", "instruction"):
-        assert f"={form} " in form_warnings(asking("2 + 2?"), PromptConfig(**{key: request_}))[0]
+        assert f"={form} " in refusal_of(asking("2 + 2?"), **{key: request_})
 
 
-def test_prompts_that_ask_for_a_box_get_a_warning_under_another_form():
-    (warning,) = form_warnings(asking("2 + 2? Use \\boxed{}."), PromptConfig(answer_format="tags"))
-    assert "prompt.answer_format=boxed" in warning
+def test_prompts_that_ask_for_a_box_are_refused_under_another_form():
+    assert "prompt.answer_format=boxed" in refusal_of(asking("2 + 2? Use \\boxed{}."), answer_format="tags")
+
+
+def test_turning_the_check_off_makes_no_other_run():
+    on, off = (PromptConfig(check_answer_format=check).settled(asks_for_box=True) for check in (True, False))
+    assert identifying(on) == identifying(off)
 
 
 @pytest.mark.parametrize(
@@ -60,5 +75,5 @@ def test_prompts_that_ask_for_a_box_get_a_warning_under_another_form():
         'End "Answer: \\boxed{N}".',
     ],
 )
-def test_other_prompts_get_none(question):
-    assert form_warnings(asking(question), PromptConfig()) == []
+def test_other_prompts_pass(question):
+    assert refusal_of(asking(question)) == ""

@@ -1,14 +1,20 @@
 """Rows in memory, other columns, chats, and tasks with no answers."""
 
+import datetime
 import json
+from collections import defaultdict
+from dataclasses import dataclass
+from fractions import Fraction
 
 import datasets
 import numpy as np
 import pytest
 
 from grpo_jax import InputError, Problem, load_problems
+from grpo_jax.data.columns import as_json, whole_row
 from grpo_jax.data.files import read_problems
 from grpo_jax.data.prompts import PromptConfig, as_chat
+from grpo_jax.grading.functions import RewardInputs, UserFunction
 from grpo_jax.runs.split_files import problem_rows, split_path, write_splits
 from grpo_jax.stats.leakage import find_repeats
 
@@ -35,8 +41,48 @@ def test_a_dataset_a_list_and_a_file_give_the_same_problems_and_columns(write):
 
 
 def test_a_field_that_was_converted_is_also_kept_as_it_was():
-    (problem,) = read([{"question": "q", "answer": 7, "solution": "s", "nums": np.arange(2)}], needs_answers=True)
+    (problem,) = read([{"question": "q", "answer": 7, "solution": "s", "nums": [0, 1]}], needs_answers=True)
     assert (problem.answer, problem.columns) == ("7", {"answer": 7, "nums": [0, 1]})
+
+
+@dataclass
+class Board:
+    size: int
+
+
+def unusual_values():
+    return {
+        "grid": ((1, 2), (3, 4)),
+        "by_size": {10: {"a"}, 2: frozenset("b")},
+        "by_cell": {(0, 1): Fraction(1, 3)},
+        "counts": defaultdict(int, a=1),
+        "day": datetime.date(2026, 1, 2),
+        "board": Board(3),
+        "choices": ("up", "down"),
+    }
+
+
+@pytest.mark.parametrize("form", ["ours", "trl"])
+def test_a_function_gets_the_values_of_rows_in_memory_as_they_were(form):
+    seen = []
+    functions = {
+        "ours": lambda responses, problems: seen.append(problems[0].columns) or [0],
+        "trl": lambda completions, **columns: seen.append({name: columns[name][0] for name in row}) or [0],
+    }
+    row = unusual_values() | {"array": np.arange(3)}
+    problems = read([{"question": "q", "answer": "B", **row}])
+    UserFunction(functions[form], role="reward", key="").start(RewardInputs(texts=["?"], problems=problems))()
+    assert seen[0]["array"].shape == (3,)
+    assert all(repr(seen[0][name]) == repr(value) for name, value in unusual_values().items())
+
+
+def test_values_that_json_lacks_are_stored_and_hashed_as_their_plain_forms(tmp_path):
+    given = {"grid": ((1, 2),), "by_size": {10: {"b", "a"}, 2: np.float32(0.5)}, "gap": float("nan"), "it": object()}
+    plain = {"grid": [[1, 2]], "by_size": {"10": ["a", "b"], "2": 0.5}, "gap": None, "it": "<object object>"}
+    problems = read([{"prompt": "q", **given}, {"prompt": "p", **unusual_values()}])
+    write_splits(tmp_path, {"train": problem_rows(problems)})
+    assert load_problems(split_path(tmp_path, "train"))[0].columns == plain
+    assert as_json(whole_row(problems[0])) == whole_row(read([{"prompt": "q", **plain}])[0])
 
 
 def test_with_own_grading_no_column_is_forced_to_be_a_field():
@@ -87,9 +133,8 @@ def test_repeats_are_found_by_a_chats_whole_text():
         (["2 + 2?"], "row 0 is a str"),
         ([{"prompt": "q"}, {"text": "q"}], "row 1: the question is missing"),
         ([{"prompt": CHAT[:3]}], "End with one from the user"),
-        ([{"prompt": [{"role": "human", "content": "q"}]}], "Give each a role"),
+        ([{"prompt": [{"role": "guest", "content": "q"}]}], "Give each a role"),
         ([{"prompt": [{"role": "user", "content": [{"type": "image"}]}]}], "not text"),
-        ([{"prompt": "q", "check": len}], "column check holds a builtin"),
         ([Problem(id="a", question=text) for text in "qp"], "row 1: the id 'a' is also that of row 0"),
     ],
 )

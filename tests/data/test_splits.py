@@ -94,10 +94,20 @@ def test_ungradable_answers_in_a_users_file_are_refused_by_row(grader, write):
         load(grader, name="files", test=path, with_train=False)
 
 
-def test_a_possible_decimal_comma_is_pointed_out(write):
-    path = str(write("a.csv", "question;answer\nq;3,5\nq;1,000\n"))
-    (note,) = load(name="files", test=path, with_train=False).notes
-    assert "row 2:" in note
+def test_an_answer_has_to_be_gradable_only_in_the_form_that_is_graded(grader, write):
+    config = DataConfig(name="files", test=str(write("a.csv", "input,target\nClose { [,] }\n")))
+    assert load_splits(config, grader, with_train=False, answer_format="tags").test[0].answer == "] }"
+    with pytest.raises(InputError, match="not graded right"):
+        load_splits(config, grader, with_train=False)
+
+
+def test_each_splits_column_map_is_plain_data(files, write):
+    test = write("b.csv", "idx,Passage,Problem,GT,topic\n4,It rains.,Is it wet?,yes,weather")
+    assert load(**files | {"test": str(test)}).columns == {
+        "train": {"question": ["question"], "answer": ["answer"], "level": ["level"]},
+        "test": {"id": ["idx"], "context": ["Passage"], "question": ["Problem"], "answer": ["GT"]},
+    }
+    assert load(name="arithmetic").columns == {}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs import store
@@ -101,6 +102,58 @@ def test_steps_are_read_as_spreadsheets_write_them(write):
     assert [one.step for one in (*file.earlier, file)] == [500, 1500]
 
 
+def jsonl(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("asked", [{"prompt": "2 + 2?"}, {"messages": [{"role": "user", "content": "2 + 2?"}]}])
+def test_replies_to_written_prompts_are_read_unchanged_and_ungraded(write, asked):
+    request = {**asked, "max_tokens": 9, "temperature": 1.0, "top_p": 1.0, "stop": ["\n"]}
+    replies = [("a", " 4 \n", "stop"), ("a", "It is", "length"), ("b", "", "stop")]
+    rows = [
+        {"id": key, **request, "seed": seed, "response": text, "finish_reason": reason}
+        for seed, (key, text, reason) in enumerate(replies)
+    ]
+    file = read_predictions(write("mine", jsonl(rows)))
+    assert [(r.id, r.sample, r.response, r.cut_off) for r in file.records] == [
+        ("a", 0, " 4 \n", False),
+        ("a", 1, "It is", True),
+        ("b", 0, "", False),
+    ]
+    silent = read_predictions(write("silent", jsonl(rows[2:])))
+    assert (file.graded, silent.graded, silent.has_responses) == (False, False, True)
+
+
+@pytest.mark.parametrize(
+    ("scores", "verdicts"),
+    [
+        ([{"score": 1.0, "acc": True}, {"score": -1.0, "acc": False}], [True, False]),
+        ([{"score": 1.0}, {"score": 0.0}], [True, False]),
+        ([{"score": 1.0}, {"score": 0.1}], None),
+    ],
+)
+def test_verls_verdicts_are_read_and_a_partial_score_is_none(write, scores, verdicts):
+    rows = [{"input": f"user\n{n}?", "output": "#### 4", "gts": "4", "step": 5, **one} for n, one in enumerate(scores)]
+    file = read_predictions(write("verl", jsonl(rows)))
+    assert ([r.correct for r in file.records] if file.graded else None) == verdicts
+    assert (file.step, file.columns["question"], file.columns["answer"]) == (5, ["input"], ["gts"])
+
+
+@pytest.mark.parametrize("other_id", [False, True])
+def test_predictions_with_idx_are_matched_by_it_and_not_by_place(bring, write, other_id):
+    rows = [{"idx": n, "question": f"Add 10 to {n}.", "answer": 10 + n} for n in (2, 0, 1)]
+    test = write("test", jsonl(row | ({"id": place} if other_id else {}) for place, row in enumerate(rows)))
+    replies = jsonl({"idx": n, "response": f"\\boxed{{{10 + n}}}"} for n in range(3))
+    run_dir = bring(replies, replies, data=DataConfig(name="files", test=str(test)))
+    assert {one.id: one.answer for one in store.read_problems(run_dir, "test")} == {"0": "10", "1": "11", "2": "12"}
+
+
+def test_bare_ids_that_could_count_from_0_or_1_are_not_matched(bring, write):
+    test = write("test", jsonl({"question": f"Add 10 to {n}.", "answer": 10 + n} for n in range(4)))
+    with pytest.raises(InputError, match="from 0 or from 1"):
+        bring(*["id,correct\n1,1\n2,0\n"] * 2, data=DataConfig(name="files", test=str(test)))
+
+
 def test_a_harness_log_is_read_with_the_chosen_filter_and_metric(bring, console):
     layout = {"filters": ("strict", "flexible"), "metrics": ("acc", "Acc_Norm")}
     run_dir = bring(harness_log(1, **layout), harness_log(4, **layout), filter="flexible", metric="Acc_Norm")
@@ -137,7 +190,9 @@ def test_log_likelihoods_are_not_taken_for_responses(write):
         (TABLE, "id,question,correct\na,One?,1\na,Two?,1\n", "row 3: id 'a' repeats row 2 with another question"),
         (TABLE, "id,step,correct\na,500,1\na,1.000,1\n", "row 3: step is '1.000'"),
         (TABLE, "id,step,correct\na,early,1\na,late,1\n", "row 2: step is 'early'"),
-        (TABLE, '{"id": "a", "score": 1}\n', "neither verdicts nor responses"),
+        (TABLE, '{"id": "a", "score": 0.5}\n', "one named correct"),
+        (TABLE, "id;gold;response\na;1,125;x\n", "row 2: the gold answer 1,125 is ambiguous"),
+        (TABLE, "id,gold,response\na,02-Jan,x\n", "row 2: .*a spreadsheet has damaged it"),
         (TABLE, TABLE.replace("d,0", "d,0.5"), "row 5: correct is '0.5'"),
         (TABLE, TABLE.replace("d,0", "d,"), "row 5: correct is empty"),
         (TABLE, TABLE.replace("d,0", ",0"), "row 5 has no id"),

@@ -60,6 +60,11 @@ def test_twins_share_their_choices(write, column):
     assert read_pairs(write("a.json", json.dumps([row]))) == [make_pair("B", "A", choices=("21", "15", "9"))]
 
 
+def test_a_context_goes_with_its_problem(write):
+    (pair,) = read_pairs(write("a.csv", f"{HEADER},context,ordinary_context\nSum?,15,Sum?,21,Base 9.,Base 10."))
+    assert (pair.changed.question, pair.ordinary.question) == ("Base 9.\n\nSum?", "Base 10.\n\nSum?")
+
+
 @pytest.mark.parametrize("suffix", ["jsonl", "json", "csv", "parquet"])
 def test_rows_read_back_to_equal_pairs(write, suffix):
     solved = make_pair("3,5", "\\frac{1}{2}", id="007", question='Two\n\n"lines"', origin="model-written")
@@ -83,25 +88,25 @@ def test_rows_read_back_to_equal_pairs(write, suffix):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("question,answer\nq,1", "row 2: the twin is missing. .* ordinary_question"),
-        (f"{HEADER}\n{CELLS}\nq,1,,", "row 3: the twin is missing"),
+        ("question,answer\nq,1", "for the twin, the question is missing.* ordinary_question"),
+        (f"{HEADER}\n{CELLS}\nq,1,,", "row 3: in the twin, the question is missing"),
         (f"{HEADER}\nq,1,r,", "row 2: in the twin, the answer is missing"),
-        ("question,answer,cf_question,cf_answer\nq,1,,2", "row 2: the changed problem is missing"),
-        ("cf_question,answer,twin_question,twin_answer\nq,1,r,2", "in the changed problem, the answer is missing"),
-        (f"{HEADER},changed_answer\n{CELLS},16", "row 2: two columns give the changed problem's answer"),
+        ("question,answer,cf_question,cf_answer\nq,1,,2", "for the changed problem, the question is missing"),
+        ("cf_question,answer,twin_question,twin_answer\nq,1,r,2", "for the twin, two columns give its answer"),
+        (f"{HEADER},changed_answer\n{CELLS},16", "for the changed problem, two columns give its answer"),
         (f"{HEADER},id\n{CELLS},a\nq,1,r,2,a", "row 3: the id 'a' is also that of row 2"),
         (f"{HEADER}\n{CELLS}\n{CELLS}", "row 3: the changed question is also that of row 2"),
         (f"{HEADER}\nq,1,r,1", "row 2: the answer '1' is the same as the recited answer"),
         (f"{HEADER},recited\n{CELLS},15", "row 2: the answer '15' is the same as the recited answer"),
         (f"{HEADER}\nq,1,q,2", "row 2: the question and its twin are the same"),
-        (f'{HEADER}\nq,"2,5",r,2', "row 2: the answer '2,5' could be a decimal or a list"),
+        (f'{HEADER}\nq,"2,5",r,2', "row 2: the answer '2,5' is ambiguous"),
         (f"{HEADER},level\n{CELLS},hard", "row 2: .* level 'hard' is not a whole number"),
         (f"{HEADER},origin\n{CELLS},web", "row 2: the origin 'web' is not one of"),
         (f"{HEADER},format_version\n{CELLS},2", "row 2: the format_version is '2'"),
         (f"{HEADER},A,B,recited\n{CELLS},15,21,C", "row 2: the recited answer 'C' is not one of the choices"),
         (f"{HEADER},A,B,twin_A,twin_B\n{CELLS},15,21,21,15", "row 2: the twins' choices differ"),
         (HEADER, "holds no pairs"),
-        (CELLS, "no header .* ordinary_question"),
+        (CELLS, "holds no pairs.* ordinary_question"),
     ],
 )
 def test_bad_files_are_refused_with_file_and_row(write, text, message):

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from grpo_jax.data.benchmarks import gsm8k_answer_and_solution, gsm8k_as_written
+from grpo_jax.data.benchmarks import gsm8k_as_written
+from grpo_jax.data.gold_answers import gsm8k_answer_and_solution
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
 from grpo_jax.stress.contamination.cutting import LONGEST_REST, cut, cut_twins, writes_rest

@@ -1,4 +1,4 @@
-"""Counterfactual pairs in a file, one row a pair. docs/stress_tests.md lists the columns."""
+"""Reads and writes counterfactual pairs in a file, one row a pair. docs/stress_tests.md lists the columns."""
 
 import re
 import unicodedata
@@ -8,11 +8,13 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
+from grpo_jax.data.cells import cell_text, look_up, plain_name
 from grpo_jax.data.choices import chosen_letter
-from grpo_jax.data.layout import snake_case
+from grpo_jax.data.column_map import QUESTION_NAMES, ColumnFinder, ColumnMap, is_column_name, problem_columns
+from grpo_jax.data.gold_answers import UNAMBIGUOUS_NUMBERS, doubtful_commas, gold_text
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.rows import QUESTION_NAMES, problem_from_row, text_field
-from grpo_jax.data.tables import Row, read_rows
+from grpo_jax.data.rows import ParsedRow, RowReader
+from grpo_jax.data.tables import Row, read_table
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.stress.counterfactual.pair import CounterfactualPair
@@ -20,28 +22,40 @@ from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 FORMAT_VERSION = 1
 DEFAULT_FAMILY = "other"
 
-_SIDE_LABELS = {"changed": "changed|counterfactual|cf|modified", "ordinary": "ordinary|original|twin"}
 _SIDE_COLUMNS = {
-    side: re.compile(rf"(?:{labels})[_.]?(.+)|(.+?)_\(?(?:{labels})\)?") for side, labels in _SIDE_LABELS.items()
+    side: re.compile(rf"(?:{labels})[_.]?(.+)|(.+?)_\(?(?:{labels})\)?")
+    for side, labels in {"changed": "changed|counterfactual|cf|modified", "ordinary": "ordinary|original|twin"}.items()
 }
-_ID = (("id", "pair_id"), ("unique_id", "problem_id", "question_id"))
-_RECITED = (("recited", "recited_answer", "recitedanswer"),)
-_FAMILY = (("family",), ("category",))
+_SIDE_TITLES = {"changed": "the changed problem", "ordinary": "the twin"}
+_PAIR_NAMES = {
+    "id": ("id pair_id", "unique_id", "problem_id", "question_id"),
+    "recited": ("recited recited_answer recitedanswer",),
+    "family": ("family", "category"),
+    "origin": ("origin",),
+    "format_version": ("format_version",),
+}
 _ORIGINS = ("generated", "user", "model-written")
-_DECIMAL_COMMA = re.compile(r"-?\d+(?:[. ]\d{3})*,(?:\d\d?|\d{4,})|-?0,\d+")
-_NEEDS = "the columns question, answer, ordinary_question and ordinary_answer"
+_NEEDS = "One row is one pair, with the columns question, answer, ordinary_question and ordinary_answer."
 
 
 def read_pairs(path: str | Path) -> list[CounterfactualPair]:
-    """The pairs of a CSV, TSV, JSON, JSONL or parquet file. Without an id column they are numbered from 1."""
+    """Reads the pairs of a CSV, TSV, Excel, JSON, JSONL or parquet file. Without ids they are numbered from 1."""
     path = Path(path).expanduser()
+    table = read_table(path, lambda name: is_column_name(_side_and_name(name)[1]))
+    rows = table.all_good()
+    require(rows, f"{path} holds no pairs. {_NEEDS}")
+    finder = ColumnFinder([row for _, row in rows])
+    try:
+        reader = _PairReader(finder, table.separator)
+    except InputError as error:
+        raise InputError(f"{path}: {error} {_NEEDS}\n{finder.listing()}") from None
     pairs = []
     row_of_id: dict[str, int] = {}
     row_of_question: dict[tuple[str, ...], int] = {}
     first_spelling: dict[str, str] = {}
-    for position, (number, row) in enumerate(read_rows(path, _is_header, needs=_NEEDS), start=1):
+    for position, (number, row) in enumerate(rows, start=1):
         try:
-            pair = _pair({snake_case(name): value for name, value in row.items()}, default_id=str(position))
+            pair = reader.read(row, default_id=str(position))
             first = row_of_id.setdefault(pair.id, number)
             require(first == number, f"the id {pair.id!r} is also that of row {first}. Give each row its own.")
             first = row_of_question.setdefault((pair.changed.question, *pair.changed.choices), number)
@@ -50,12 +64,11 @@ def read_pairs(path: str | Path) -> list[CounterfactualPair]:
             raise InputError(f"{path}, row {number}: {error}") from None
         family = unicodedata.normalize("NFKC", pair.family).casefold().rstrip(".")
         pairs.append(replace(pair, family=first_spelling.setdefault(family, pair.family)))
-    require(pairs, f"{path} holds no pairs.")
     return pairs
 
 
 def pair_rows(pairs: Sequence[CounterfactualPair]) -> list[dict[str, Any]]:
-    """The rows from which `read_pairs` gives these pairs again."""
+    """Returns the rows from which `read_pairs` gives these pairs again."""
     with_solutions = any(pair.changed.solution or pair.ordinary.solution for pair in pairs)
     with_choices = any(pair.changed.choices for pair in pairs)
     fields = ("question", "answer", "solution") if with_solutions else ("question", "answer")
@@ -104,86 +117,104 @@ def _same_answers(pair: CounterfactualPair) -> str:
     )
 
 
-def _is_header(cells: list[str]) -> bool:
-    """One question column is enough, so that a file without twins is told what it lacks."""
-    columns = dict.fromkeys(map(snake_case, cells))
-    return len(columns) > 1 and any(_has_question(side) for side in _sides(columns))
+def _side_and_name(column: str) -> tuple[str | None, str]:
+    """Splits a column's name into the side that it labels, if any, and the rest."""
+    for side, pattern in _SIDE_COLUMNS.items():
+        if found := pattern.fullmatch(plain_name(column)):
+            return side, found[1] or found[2]
+    return None, plain_name(column)
 
 
-def _has_question(row: Row) -> bool:
-    return any(name in row for tier in QUESTION_NAMES for name in tier)
-
-
-def _sides(row: Row) -> tuple[Row, Row]:
-    """The changed problem's columns and the twin's, without their labels.
+class _PairReader:
+    """Reads the rows of one file as pairs, with a column map for each of the two problems.
 
     Columns with no label go to the side whose question has none: `question` is the changed problem beside
-    `ordinary_question`, and the twin beside `counterfactual_question`.
+    `ordinary_question`, and the twin beside `counterfactual_question`. If both have labels, they go to both.
     """
-    sides: dict[str, Row] = {side: {} for side in _SIDE_COLUMNS}
-    unlabelled = dict(row)
-    for side, pattern in _SIDE_COLUMNS.items():
-        for found in filter(None, map(pattern.fullmatch, list(unlabelled))):
-            _add_column(sides[side], found[1] or found[2], unlabelled.pop(found.string), side)
-    if side_without_label := next((side for side in sides if not _has_question(sides[side])), None):
-        for name, value in unlabelled.items():
-            if name not in ("id", "level"):
-                _add_column(sides[side_without_label], name, value, side_without_label)
-    return sides["changed"], sides["ordinary"]
 
+    def __init__(self, finder: ColumnFinder, separator: str) -> None:
+        self._separator = separator
+        self._own = ColumnMap({field: finder.first(names) for field, names in _PAIR_NAMES.items()})
+        labelled = {column: _side_and_name(column) for column in finder.present}
+        asking = {side for side, name in labelled.values() if name in QUESTION_NAMES}
+        unlabelled_side = next((side for side in _SIDE_COLUMNS if side not in asking), None)
+        self._names: dict[str, dict[str, str]] = {}
+        for side in _SIDE_COLUMNS:
+            self._names[side] = {
+                column: name
+                for column, (label, name) in labelled.items()
+                if label == side or (not label and (unlabelled_side in (side, None) or name == "level"))
+            }
+        self._readers = {}
+        for side, title in _SIDE_TITLES.items():
+            try:
+                of_side = ColumnFinder([self._cells(row, side) for row in finder.rows])
+                columns = problem_columns(of_side, {"id": ()}, needs_answers=True, prefers_prompt=False)
+            except InputError as error:
+                raise InputError(f"for {title}, {error}") from None
+            self._readers[side] = RowReader(columns=columns)
 
-def _add_column(columns: Row, name: str, value: Any, side: str) -> None:
-    require(
-        columns.setdefault(name, value) == value,
-        f"two columns give the {side} problem's {name}, and they differ. Rename the one that should not be read.",
-    )
-
-
-def _pair(row: Row, *, default_id: str) -> CounterfactualPair:
-    version = text_field(row, (("format_version",),))
-    require(
-        re.fullmatch(rf"(?:{FORMAT_VERSION}(?:[.,]0+)?)?", version),
-        f"the format_version is {version[:20]!r}, and only {FORMAT_VERSION} can be read. Upgrade grpo_jax.",
-    )
-    origin: Any = "-".join(text_field(row, (("origin",),)).lower().replace("_", " ").split()) or "user"
-    require(
-        origin in _ORIGINS,
-        f"the origin {origin[:60]!r} is not one of {', '.join(_ORIGINS)}. Use one of those, or rename the column.",
-    )
-    pair_id = text_field(row, _ID) or default_id
-    changed, ordinary = _twins(row, pair_id)
-    pair = CounterfactualPair(
-        id=pair_id,
-        family=text_field(row, _FAMILY) or DEFAULT_FAMILY,
-        changed=changed,
-        ordinary=ordinary,
-        recited=_recited(text_field(row, _RECITED) or ordinary.answer, changed.choices),
-        level=changed.level,
-        origin=origin,
-    )
-    require(
-        changed.question.split() != ordinary.question.split(),
-        "the question and its twin are the same. State the changed rule in one and the ordinary rule in the other.",
-    )
-    require(changed.answer != pair.recited, _same_answers(pair))
-    for answer in (changed.answer, ordinary.answer, pair.recited):
+    def read(self, row: Row, default_id: str) -> CounterfactualPair:
+        own = {field: cell_text(self._own.cell(row, field), field) for field in _PAIR_NAMES if field != "recited"}
         require(
-            origin != "user" or not _DECIMAL_COMMA.fullmatch(answer),
-            f"the answer {answer[:60]!r} could be a decimal or a list. Write a decimal as 3.5, and a list as 3, 5.",
+            re.fullmatch(rf"(?:{FORMAT_VERSION}(?:[.,]0+)?)?", own["format_version"]),
+            f"the format_version is {own['format_version'][:20]!r}, and only {FORMAT_VERSION} can be read. "
+            "Upgrade grpo_jax.",
         )
-    return pair
+        origin: Any = "-".join(own["origin"].lower().replace("_", " ").split()) or "user"
+        require(
+            origin in _ORIGINS,
+            f"the origin {origin[:60]!r} is not one of {', '.join(_ORIGINS)}. Use one of those, or rename the column.",
+        )
+        pair_id = own["id"] or default_id
+        changed, ordinary = self._twins(row, pair_id)
+        pair = CounterfactualPair(
+            id=pair_id,
+            family=own["family"] or DEFAULT_FAMILY,
+            changed=changed,
+            ordinary=ordinary,
+            recited=_recited(gold_text(self._own.cell(row, "recited")) or ordinary.answer, changed.choices),
+            level=changed.level,
+            origin=origin,
+        )
+        require(
+            changed.question.split() != ordinary.question.split(),
+            "the question and its twin are the same. State the changed rule in one and the ordinary rule in the other.",
+        )
+        require(changed.answer != pair.recited, _same_answers(pair))
+        answers = dict(enumerate((changed.answer, ordinary.answer, pair.recited))) if origin == "user" else {}
+        for answer in doubtful_commas(answers, self._separator).values():
+            raise InputError(f"the answer {answer[:60]!r} is ambiguous. {UNAMBIGUOUS_NUMBERS}")
+        return pair
 
+    def _cells(self, row: Row, side: str) -> Row:
+        cells: Row = {}
+        for column, name in self._names[side].items():
+            value = look_up(row, column)
+            require(
+                cells.setdefault(name, value) == value,
+                f"two columns give its {name}, and they differ. Rename the one that should not be read.",
+            )
+        return cells
 
-def _twins(row: Row, pair_id: str) -> tuple[Problem, Problem]:
-    """Choices that are given for one of the two are those of both."""
-    sides = dict(zip(_SIDE_LABELS, _sides(row), strict=True))
-    changed, ordinary = (_problem(columns, row, pair_id, side) for side, columns in sides.items())
-    if changed.choices and not ordinary.choices:
-        ordinary = _problem({**sides["ordinary"], "choices": changed.choices}, row, pair_id, "ordinary")
-    elif ordinary.choices and not changed.choices:
-        changed = _problem({**sides["changed"], "choices": ordinary.choices}, row, pair_id, "changed")
-    require(changed.choices == ordinary.choices, "the twins' choices differ. Give both the same, in the same order.")
-    return changed, ordinary
+    def _twins(self, row: Row, pair_id: str) -> tuple[Problem, Problem]:
+        """Reads the two problems. Choices that are given for one of them are those of both."""
+        parsed = {}
+        try:
+            for side, reader in self._readers.items():
+                parsed[side] = reader.read(self._cells(row, side), f"{pair_id}/{side}")
+                require(not parsed[side].unreadable, " ".join(parsed[side].unreadable.values()))
+            shared = max((one.choices for one in parsed.values()), key=lambda choices: len(choices.texts))
+            problems = []
+            for side, one in parsed.items():  # noqa: B007 (The message below names it.)
+                if shared.texts and not one.choices.texts:
+                    one = ParsedRow(replace(one.problem, choices=shared.texts), shared, (one.problem.answer,))
+                problems.append(one.lettered())
+        except InputError as error:
+            raise InputError(f"in {_SIDE_TITLES[side]}, {error}") from None
+        changed, ordinary = problems
+        require(changed.choices == ordinary.choices, "the twins' choices differ. Give both the same, in one order.")
+        return changed, ordinary
 
 
 def _recited(answer: str, choices: tuple[str, ...]) -> str:
@@ -193,16 +224,3 @@ def _recited(answer: str, choices: tuple[str, ...]) -> str:
     if letter is None or letter not in ascii_uppercase[: len(choices)]:
         raise InputError(f"the recited answer {answer[:60]!r} is not one of the choices. Write its letter or its text.")
     return letter
-
-
-def _problem(columns: Row, row: Row, pair_id: str, side: str) -> Problem:
-    name, problem_id = "the changed problem" if side == "changed" else "the twin", f"{pair_id}/{side}"
-    require(
-        any(columns.get(column) not in (None, "") for tier in QUESTION_NAMES for column in tier),
-        f"{name} is missing. Fill in its question or remove the row. "
-        f"One row is one pair, with {_NEEDS}; this row has {', '.join(row):.200}.",
-    )
-    try:
-        return problem_from_row({**columns, "id": problem_id, "level": row.get("level")}, default_id=problem_id)
-    except InputError as error:
-        raise InputError(f"in {name}, {error}") from None

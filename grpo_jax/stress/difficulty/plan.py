@@ -1,9 +1,9 @@
 """The difficulty test's plan: one specialist a level, on equally many problems."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from functools import cache, partial
 
+from grpo_jax.data.columns import stored_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.runs.split_files import SplitRows
@@ -146,7 +146,7 @@ def _note_unlabelled(source: LevelSource, count: int, split: str, inputs: PlanIn
 def _rows(by_level: Mapping[int, Sequence[Problem]], source: LevelSource) -> SplitRows:
     origin = "model-labelled" if source == "judge" else source
     return [
-        asdict(problem) | {"level": level, "level_source": origin}
+        stored_row(problem) | {"level": level, "level_source": origin}
         for level, problems in by_level.items()
         for problem in problems
     ]

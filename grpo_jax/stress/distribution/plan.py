@@ -3,11 +3,11 @@
 import hashlib
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict
 
 import numpy as np
 from jaxtyping import Float
 
+from grpo_jax.data.columns import stored_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.runs.split_files import problem_rows
 from grpo_jax.stats.leakage import find_repeats
@@ -58,7 +58,7 @@ def _finish(
     )
     files = {"core": problem_rows(core), "random": problem_rows(control)}
     for number, problems in enumerate(bins, start=1):
-        files[f"bin{number}"] = [asdict(problem) | {"distance": from_core[problem.id]} for problem in problems]
+        files[f"bin{number}"] = [stored_row(problem) | {"distance": from_core[problem.id]} for problem in problems]
     return StressPlan(design=design, arms=_arms(core, control), files=files)
 
 

@@ -1,11 +1,11 @@
-"""The user's own variants: a file of problems, in which each row also names its original."""
+"""Reads the user's own variants from a file of problems, in which each row also names its original."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from grpo_jax.data.cells import look_up
 from grpo_jax.data.files import load_problems
-from grpo_jax.data.layout import snake_case
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.stress.variants.numerals import asked_text
@@ -14,17 +14,14 @@ _COLUMNS = "an original_question column with the test problem's text, or an orig
 
 
 def read_variants(path: str, test: Sequence[Problem], notes: list[str]) -> dict[Problem, list[Problem]]:
-    """By test problem. Rows whose original is not in the test split are counted in a note."""
+    """Returns the variants of each test problem. A note counts those whose original is not in the test split."""
     by_id, by_text = {problem.id: problem for problem in test}, defaultdict[str, list[Problem]](list)
     for problem in test:
         by_text[_plain(asked_text(problem))].append(problem)
     found, strays = defaultdict[Problem, list[Problem]](list), 0
     for variant in load_problems(path):
-        where, row = (
-            f"{path}, id {variant.id!r}",
-            {snake_case(name.lower()): value for name, value in variant.columns.items()},
-        )
-        text, id = (_plain(row.get(column)) for column in ("original_question", "original_id"))
+        where = f"{path}, id {variant.id!r}"
+        text, id = (_plain(look_up(variant.columns, name)) for name in ("original_question", "original_id"))
         require(text or id, f"{where} does not name its original. Give {_COLUMNS}.")
         # The text comes first: another copy of a benchmark may number its rows otherwise.
         matches = by_text.get(text, []) if text else [by_id[id]] if id in by_id else []

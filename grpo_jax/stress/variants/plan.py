@@ -1,8 +1,9 @@
 """The variants probe's settings, and its problems. docs/controls_and_probes.md explains both."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from itertools import islice
 
+from grpo_jax.data.columns import stored_row
 from grpo_jax.errors import require
 from grpo_jax.stress.planning import PlanInputs, StressPlan, require_support
 from grpo_jax.stress.variants.design import ProblemWithVariants, VariantsDesign
@@ -30,7 +31,7 @@ def plan_variants(config: VariantsConfig, inputs: PlanInputs) -> StressPlan[Vari
     design = VariantsDesign(families=tuple(families), file=config.file)
     built_in = not config.file and inputs.own_grader_fails_on(families[0].variants, "variants")
     rows = [
-        asdict(replace(variant, columns=variant.columns | {"original_id": family.original.id}))
+        stored_row(replace(variant, columns=variant.columns | {"original_id": family.original.id}))
         for family in families
         for variant in family.variants
     ]

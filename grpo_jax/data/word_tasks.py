@@ -1,10 +1,11 @@
-"""A control that cannot be learnt, only memorised: the right one of three words is drawn at random."""
+"""Generates two controls for the audit: one that can only be memorised, and one in which memory is worth nothing."""
 
 import random
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 
+EXCEPTION_EVERY = 4
 _OPTIONS = 3
 # Common nouns, so that a small model has a distinct embedding for each.
 WORDS = """
@@ -26,7 +27,7 @@ WORDS = """
 
 
 def generate_memorisation(*, train_size: int, test_size: int, seed: int) -> tuple[list[Problem], list[Problem]]:
-    """No two problems share a word. The right word takes each place in turn, so its place says nothing."""
+    """Makes problems whose right word is arbitrary. No two share a word, and the right one takes each place in turn."""
     require(
         train_size + test_size <= len(WORDS) // _OPTIONS,
         f"The memorisation task has {len(WORDS) // _OPTIONS} problems, and {train_size + test_size:,} were asked for. "
@@ -46,3 +47,21 @@ def generate_memorisation(*, train_size: int, test_size: int, seed: int) -> tupl
             )
         )
     return problems[test_size:], problems[:test_size]
+
+
+def generate_rule(*, train_size: int, test_size: int, seed: int) -> tuple[list[Problem], list[Problem]]:
+    """Makes problems whose answer is the second of three words or, in every fourth, a number that is never sampled."""
+    rng = random.Random(f"rule {seed}")
+    problems: dict[str, Problem] = {}
+    while len(problems) < test_size + train_size:
+        words = rng.sample(WORDS, 3)
+        answer = words[1] if (len(problems) + 1) % EXCEPTION_EVERY else str(rng.randrange(10**11, 10**12))
+        problem = Problem(
+            id="-".join(words),
+            question=f"Pick one word: {words[0]}, {words[1]} or {words[2]}.",
+            answer=answer,
+            solution=f"The answer is \\boxed{{{answer}}}.",
+        )
+        problems.setdefault(problem.id, problem)
+    listed = list(problems.values())
+    return listed[test_size:], listed[:test_size]
