@@ -44,6 +44,8 @@ LAYOUTS = [
     {"id": 1, "body": "Facts.", "question": "Pick.", "choices": {"text": ["2", "3"], "label": [1, 2]}, "label": "2"},
     {"id": 2, "question": "Pick.", "options": [{"text": "A)1"}, {"text": "B)2"}], "label": "B", "solution": ["a", "b"]},
     {"id": 3, "context": ["Facts."], "question": "Pick.", "label": "x", "distractors": ["y", "z"]},
+    {"id": 4, "text": "Facts.", "question": "Pick.", "options": "A) 1 B) 2 C) 3", "label": ["A", "C"]},
+    {"id": 5, "question": [{"from": "human", "value": "List."}], "label": [1, [2.5]]},
 ]
 NAMED = {"question": ["item.stem", "n"], "choices": "item.picks.a", "answer": "n.0"}
 READERS = {
@@ -86,6 +88,7 @@ def samples() -> list[tuple[str, str, bytes]]:
         ("pairs", ".jsonl", json.dumps(pair).encode()),
         ("predictions", ".csv", b"id,sample,correct,gold\nq1,0,1,7\nq2,0,no,8\n"),
         ("predictions", ".jsonl", b'{"id": 1, "correct": true}\n{"id": 2, "correct": 0}\n'),
+        ("predictions", ".jsonl", b'{"idx": 1, "question": "q", "gt": [1, 2], "acc": [1, 0], "step": 5}\n'),
         ("embeddings", ".npy", array.getvalue()),
     ]
 

@@ -1,4 +1,4 @@
-"""The forms in which a response may mark its final answer: how each is asked for, written and found."""
+"""Defines the forms in which a response may mark its final answer: how each is asked for, written and found."""
 
 import re
 from collections.abc import Callable
@@ -21,6 +21,8 @@ _HEADING = r"[ *]*+(?:Explanation|Verification)[:* ]*+\r?$"
 _HASHES = re.compile(rf"(?<!#)####(?!#|{_HEADING}){_ON_ITS_LINE}", re.M | re.S)
 _TAGS = re.compile(r"<answer>((?:(?!</?answer>).)*+)</answer>", re.I | re.S)
 _STOCK_PHRASES = re.compile(r"^(?:the |my )?(?:final )?answer(?: is\b:?|:)|(?<=\.) I hope it is correct\.?$", re.I)
+# Some servers log the token that ended the reply, which would otherwise join an answer on the last line.
+_END_TOKENS = re.compile(r"(?:<[|｜][^<>\s]{1,30}[|｜]>|</s>|<eos>|<end_of_turn>|<pad>).*", re.S)
 # Other stars may be Python's power.
 _END_OF_BOLD = re.compile(r"(?<=\S)\*\*(?=[\s.]|$)")
 _BOLD = re.compile(r"(?<![^\s$])(\*\*|__)(?=\S)(.{1,1000}?)(?<=\S)\1(?=[\s.]|$)")
@@ -28,7 +30,10 @@ _BOLD = re.compile(r"(?<![^\s$])(\*\*|__)(?=\S)(.{1,1000}?)(?<=\S)\1(?=[\s.]|$)"
 
 @dataclass(frozen=True, kw_only=True)
 class AnswerForm:
-    """`find` takes a response and whether it ended by itself. `request` matches a prompt that asks for this form."""
+    """One way to mark an answer. `request` matches a prompt that asks for it.
+
+    `find` takes a response and whether it ended by itself, and returns the marked answer.
+    """
 
     title: str
     instruction: str
@@ -51,8 +56,8 @@ def _finder(pattern: re.Pattern[str]) -> Callable[[str, bool], str | None]:
 
 
 def _undressed(found: re.Match[str]) -> str:
-    """The answer without Markdown, or the stock phrases round it."""
-    text = found[1].strip().replace("`", "")
+    """Returns the answer without Markdown, an end token, or the stock phrases round it."""
+    text = _END_TOKENS.sub("", found[1]).strip().replace("`", "")
     if found.string.count("**", found.start(), found.start(1)) % 2:
         text = _END_OF_BOLD.sub("", text, count=1)
     text = _STOCK_PHRASES.sub("", _BOLD.sub(r"\2", text))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import count, takewhile
 from string import ascii_lowercase
 from typing import Any
 
@@ -46,6 +47,7 @@ NEARLY_ALL = 0.9
 
 _SAMPLE_ROWS = 1000
 _MAY_BE_A_WHOLE_PROMPT = ("instruction", "instructions", "text", "input")
+_WORD = re.compile(r"[A-Za-z0-9]+|\S")
 _TABLE = re.compile(r"[\n|\t]|<t[dr]|\\\\|^\[\[")
 _WRONG_CHOICE = re.compile(r"(?:(?:incorrect|wrong)_?(?:answer|option|choice)|distractor)(?:s|_?\d\d?)?")
 _IN_SERIES = re.compile(r"(.*?)_?([a-z]|\d\d?)")
@@ -136,14 +138,9 @@ class ColumnFinder:
                 by_stem[found[1]][found[2]] = name
         runs: dict[str, Columns] = {}
         for stem, by_label in by_stem.items():
-            for labels in (ascii_lowercase, map(str, range(27)), map(str, range(1, 27))):
-                run = []
-                for label in labels:
-                    if label not in by_label:
-                        break
-                    run.append(by_label[label])
-                if len(run) > 1:
-                    runs.setdefault(stem, tuple(run))
+            for labels in (ascii_lowercase, map(str, count(0)), map(str, count(1))):
+                if len(run := tuple(by_label[label] for label in takewhile(by_label.__contains__, labels))) > 1:
+                    runs.setdefault(stem, run)
         return runs
 
     def listing(self) -> str:
@@ -165,8 +162,11 @@ def problem_columns(
 
     def infer(field: str, find: Callable[[], Columns]) -> None:
         if field not in columns:
-            with suppress(*(() if needs_answers or field == "question" else (InputError,))):
+            try:
                 columns[field] = find()
+            except InputError:
+                if needs_answers or field == "question":
+                    raise
 
     infer("question", lambda: finder.first([*(PROMPT_NAMES if prefers_prompt else ()), *NAMES["question"]]))
     require(columns["question"], "the question is missing from the columns, or the file has no header.")
@@ -260,14 +260,8 @@ def _holds_objects(value: Any) -> bool:
 
 def holds(text: str, part: str) -> bool:
     """Says whether a text holds another as whole words, whatever the spacing."""
-    text, part = " ".join(text.split()), " ".join(part.split())
-    start = text.find(part)
-    while part and start >= 0:
-        edges = (text[max(start - 1, 0) : start], part[0]), (part[-1], text[start + len(part) :][:1])
-        if not any(before.isalnum() and after.isalnum() and after.isascii() for before, after in edges):
-            return True
-        start = text.find(part, start + 1)
-    return False
+    text, part = (" ".join(_WORD.findall(one)) for one in (text, part))
+    return bool(part) and f" {part} " in f" {text} "
 
 
 def lists_choices(question: str) -> bool:

@@ -130,7 +130,7 @@ def load_problems(
     except InputError as error:
         if not re.search(r" data\.[\w.]+=", str(error)):
             raise
-        raise InputError(f"{error}\nload_problems takes these as arguments, as in columns={{FIELD: NAME}}.") from None
+        raise InputError(f"{error} (In load_problems, data's settings are arguments, and columns is a dict.)") from None
     if loaded.notes:
         warnings.warn("\n".join(loaded.notes), stacklevel=2)
     return [problem for _, problem in loaded.rows]
@@ -149,8 +149,7 @@ def read_problems(
 
     `ungradable` returns the numbers of the rows whose answers cannot be graded, which are then bad rows.
     """
-    reader = _FileReader(source, name, layout or FileLayout(), split)
-    return reader.read(needs_answers, ungradable)
+    return _FileReader(source, name, layout or FileLayout(), split).read(needs_answers, ungradable)
 
 
 class _FileReader:
@@ -217,11 +216,9 @@ class _FileReader:
     def _take(self, number: int, row: Row | Problem | BadRow) -> None:
         if isinstance(row, BadRow):
             raise row
-        if isinstance(row, Problem):
-            self._parsed[number] = ParsedRow(_checked({one.name: getattr(row, one.name) for one in fields(row)}))
-            return
-        values = as_json(row) if self._from_file else row
-        if "format_version" in row and isinstance(row.get("columns"), dict):  # A run stored this problem.
+        values = vars(row) if isinstance(row, Problem) else as_json(row) if self._from_file else row
+        # A Problem, and a row that a run stored, have their fields already.
+        if isinstance(row, Problem) or ("format_version" in row and isinstance(row.get("columns"), dict)):
             self._parsed[number] = ParsedRow(_checked(values))
         elif self._function is None:
             self._values[number], self._cells[number] = values, row if self._from_file else as_json(row)

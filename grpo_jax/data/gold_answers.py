@@ -9,8 +9,6 @@ from grpo_jax.data.cells import cell_text, spreadsheet_damage
 from grpo_jax.data.tables import NumberText
 from grpo_jax.errors import InputError
 
-UNAMBIGUOUS_NUMBERS = "Write decimals as 3.5, thousands with no mark and lists as 3, 5, and separate cells by commas."
-
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _MADE_A_DATE = re.compile(rf"\d\d?-{_MONTH}(?:-\d\d)?|{_MONTH}-\d\d")
 # A spreadsheet rounds a whole number of twelve digits or more in this way.
@@ -53,14 +51,24 @@ def _listed_numbers(value: Any, depth: int = 0) -> str:
 def doubtful_commas(answers: Mapping[int, str], separator: str) -> dict[int, str]:
     """Returns, by row, the answers whose comma or point could mean two things, such as 2,5 and 1,125.
 
-    Semicolons between cells are a sign of decimal commas. In another file the sign is an answer like 2,5 with none
-    like 2.5.
+    Semicolons between cells and answers like 2,5 are signs of decimal commas. Answers like 2.5 speak against them.
     """
     commas = {number: text for number, text in answers.items() if _WITH_COMMA.fullmatch(text)}
-    if separator == ";":
-        return commas | {number: text for number, text in answers.items() if _POINT_THOUSANDS.fullmatch(text)}
-    has_points = any(re.search(r"\d\.\d", text) for number, text in answers.items() if number not in commas)
-    return {} if has_points or all(map(_THOUSANDS.fullmatch, commas.values())) else commas
+    points = {number: text for number, text in answers.items() if re.search(r"\d\.\d", text) and number not in commas}
+    could_be_thousands = all(map(_THOUSANDS.fullmatch, commas.values()))
+    if separator != ";":
+        return {} if points or could_be_thousands else commas
+    thousands = {number: text for number, text in points.items() if _POINT_THOUSANDS.fullmatch(text)}
+    return {} if could_be_thousands and len(thousands) < len(points) else commas | thousands
+
+
+def require_plain_numbers(answers: Mapping[int, str], separator: str, path: object) -> None:
+    """Raises for a doubtful comma or point, in a file that has no setting to say what it means."""
+    if doubtful := doubtful_commas(answers, separator):
+        raise InputError(
+            f"{path}, row {min(doubtful)}: the answer {doubtful[min(doubtful)]} is ambiguous. Write decimals as 3.5, "
+            "thousands with no mark and lists as 3, 5, and put commas between the cells."
+        )
 
 
 def with_decimal_point(answer: str) -> str:

@@ -1,9 +1,12 @@
 """Reads CSV, TSV, Excel, JSON, JSONL and parquet files into numbered rows, with every value left as it was typed."""
 
 import csv
+import datetime
 import io
 import json
 import re
+import warnings
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,11 +14,11 @@ from itertools import count, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from grpo_jax.data.workbooks import read_sheets
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import InputError, require, require_extra
 
 MAX_FILE_BYTES = 1_000_000_000
 MAX_ROWS = 2_000_000
+MAX_COLUMNS = 1000
 MAX_CELL_CHARACTERS = 1_000_000
 HEADER_SEARCH_LINES = 50
 
@@ -163,7 +166,7 @@ def _delimited_rows(path: Path, text: str, is_name: IsColumnName) -> tuple[str, 
 
 
 def _workbook_rows(path: Path, is_name: IsColumnName) -> _Numbered:
-    sheets = read_sheets(path, most_bytes=MAX_FILE_BYTES, most_rows=MAX_ROWS + HEADER_SEARCH_LINES)
+    sheets = _visible_sheets(path)
     ranks = {
         (title, skipped): _header_rank(cells, is_name)
         for title, lines in sheets.items()
@@ -174,6 +177,42 @@ def _workbook_rows(path: Path, is_name: IsColumnName) -> _Numbered:
     if rival := next((other for (other, _), rank in ranks.items() if other != title and rank == ranks[best]), None):
         raise InputError(f"{path}: the sheets {title!r} and {rival!r} both hold a table. Save one as its own file.")
     return _under_header(path, skipped + 1, iter(sheets[title][skipped:]))
+
+
+def _visible_sheets(path: Path) -> dict[str, list[list[Any]]]:
+    require_extra("excel", ("openpyxl",), path)
+    import openpyxl
+
+    sheets, most = {}, MAX_ROWS + HEADER_SEARCH_LINES
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # They are about styles and extensions.
+        try:
+            _require_size(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                if sheet.sheet_state == "visible":
+                    sheet.reset_dimensions()  # Some programs state too small a size, which would drop rows.
+                    rows = [list(map(_shown, row[:MAX_COLUMNS])) for row in islice(sheet.iter_rows(), most + 1)]
+                    require(len(rows) <= most, f"{path} has more than {MAX_ROWS:,} rows. Use a part of it.")
+                    sheets[sheet.title] = rows
+        except InputError:
+            raise
+        except Exception as error:  # Those of zip, XML and openpyxl itself share no base class.
+            cure = "Save it again, with no password, or as CSV."
+            raise InputError(f"{path} is not a whole Excel workbook ({error}). {cure}") from error
+    return sheets
+
+
+def _shown(cell: Any) -> Any:
+    """Returns a workbook's cell as text. A date stays a date, to be refused only where it would be read."""
+    value = cell.value
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return value
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float):
+        if "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):  # A quoted sign is only printed, and scales nothing.
+            return f"{value * 100:.15g}%"
+        return f"{value:.15g}" if isinstance(value, float) else str(value)
+    return "" if value is None else str(value).strip()
 
 
 def _json_rows(path: Path, text: str, is_name: IsColumnName) -> _Numbered:

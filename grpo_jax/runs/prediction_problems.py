@@ -123,11 +123,11 @@ def matched(
 
     A place means something only where `test` is `in_order`, as the models were scored on it.
     """
-    ids = [problem.id for problem in described]
-    by_id = {problem.id: problem for problem in test}
+    ids = [_plain_id(problem.id) for problem in described]
+    by_id = {_plain_id(problem.id): problem for problem in test}
     by_question = {(_squeezed(problem.question), problem.choices): problem for problem in test}
     by_place = {str(place): problem for place, problem in enumerate(test)} if in_order and "0" in ids else {}
-    name = next((name for name in NAMES["id"] if described[0].columns.get(name) == ids[0]), "")
+    name = next((name for name in NAMES["id"] if described[0].columns.get(name) == described[0].id), "")
     if name and any(look_up(problem.columns, name) is not None for problem in test):
         by_id, by_place = _by_column(test, name), {}
     elif in_order and not any(one.question or one.answer for one in described):
@@ -143,17 +143,22 @@ def matched(
         raise InputError(f"{source} does not hold the problems that the predictions answer: {faults['id']}.")
     if way == "place":
         notes.append(f"The predictions' ids were taken as the places of the problems in {source}, counted from 0.")
-    found = [replace(problem, id=key) for key, problem in zip(ids, attempts[way], strict=True) if problem]
+    found = [replace(problem, id=one.id) for one, problem in zip(described, attempts[way], strict=True) if problem]
     if (covered := len({(_squeezed(one.question), one.choices) for one in found})) < len(by_question):
         notes.append(f"The predictions cover {covered:,} of the {len(by_question):,} problems in {source}.")
     return found
+
+
+def _plain_id(key: str) -> str:
+    """Returns 7 for 7.0, which is how pandas saves it in a column with a gap."""
+    return key.removesuffix(".0") if key.removesuffix(".0").isdigit() else key
 
 
 def _by_column(test: Sequence[Problem], name: str) -> dict[str, Problem]:
     """Keys the problems by a column, without the values that different problems share."""
     by_value: dict[str, list[Problem]] = defaultdict(list)
     for problem in test:
-        by_value[text_of(look_up(problem.columns, name))].append(problem)
+        by_value[_plain_id(text_of(look_up(problem.columns, name)))].append(problem)
     return {value: same[0] for value, same in by_value.items() if len({one.question for one in same}) == 1}
 
 

@@ -2,14 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from grpo_jax.data.cells import look_up, plain_name
 from grpo_jax.data.column_map import NAMES, QUESTION_NAMES, ColumnFinder, ColumnMap, is_column_name
-from grpo_jax.data.gold_answers import UNAMBIGUOUS_NUMBERS, answer_in_solution, doubtful_commas, gold_text
+from grpo_jax.data.gold_answers import answer_in_solution, gold_text, require_plain_numbers
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import FileRows, Row
 from grpo_jax.errors import InputError, require
@@ -37,6 +36,11 @@ _MODEL_NAMES = ("seed", "model", "model_name", "run", "arm", "checkpoint", "epoc
 _REQUEST_NAMES = ("max_tokens", "temperature", "top_p", "seed")
 _KNOWN = {*_SCORE_NAMES, *(name for names in _REPLY_NAMES.values() for name in names)}
 _OUT_OF_TOKENS = re.compile(r"(model_|max_)?length|max_(new_|output_)?tokens", re.I)
+_OWN_IDS = "Give each problem its own id."
+_OWN_FILES = (
+    "Give each trained model its own file. Number its checkpoints in a column called step, and several samples of a "
+    "problem in one called sample."
+)
 
 _Rows = Sequence[tuple[int, Row]]
 
@@ -110,12 +114,12 @@ class _PredictionReader:
         }
 
     def by_step(self, rows: _Rows) -> Mapping[int | None, _Rows]:
-        """Groups the rows by step. A step that varies while no problem comes twice counts something else."""
+        """Groups the rows by step. A word that never varies is none, nor is a number where no problem comes twice."""
         texts = [self._text(row, "step") for _, row in rows]
-        steps = [_whole_number(text) for text in texts] if self._columns["step"] else [None]
-        if len(set(texts)) == 1 or (len(set(steps)) == 1 and steps[0] is not None):
-            return {steps[0]: rows}
-        if len({self._key(number, row) for number, row in rows}) == len(rows):
+        if len(set(texts)) == 1 and not texts[0][:1].isdigit():
+            return {None: rows}
+        steps = list(map(_whole_number, texts))
+        if len(set(steps)) > 1 and len({self._key(number, row) for number, row in rows}) == len(rows):
             return {None: rows}
         by_step: dict[int | None, list[tuple[int, Row]]] = defaultdict(list)
         for step, text, (number, row) in zip(steps, texts, rows, strict=True):
@@ -139,8 +143,10 @@ class _PredictionReader:
             try:
                 if problem_id not in first_of_id and self._of_problem:
                     described[problem_id] = self._description(row)
-                self._require_copy(problem_id, row, first_of_id.setdefault(problem_id, (number, row)))
-                self._require_one_model(problem_id, row, first_of_key.setdefault(key, (number, row)))
+                same_id = first_of_id.setdefault(problem_id, (number, row))
+                same_sample = first_of_key.setdefault(key, (number, row))
+                _require_same(row, same_id, self._traits.values(), problem_id, _OWN_IDS)
+                _require_same(row, same_sample, self._columns["model"], problem_id, _OWN_FILES)
                 if gold := self._gold(row):
                     golds[number] = problem_id, gold
                 records += self._records(problem_id, row)
@@ -150,10 +156,7 @@ class _PredictionReader:
                 if text := text_of(row.get(column)):
                     traits[trait][problem_id] = text
         if not self._columns["correct"]:
-            for number, gold in doubtful_commas({n: gold for n, (_, gold) in golds.items()}, self._separator).items():
-                raise InputError(
-                    f"{self._path}, row {number}: the gold answer {gold} is ambiguous. {UNAMBIGUOUS_NUMBERS}"
-                )
+            require_plain_numbers({number: gold for number, (_, gold) in golds.items()}, self._separator, self._path)
         return PredictionFile(
             path=self._path,
             records=numbered(records),
@@ -186,29 +189,22 @@ class _PredictionReader:
         """Returns the gold answer as text. A damaged one is refused if the responses still have to be graded."""
         if (cell := self._columns.cell(row, "answer")) is None:
             return ""
-        with suppress(*(() if isinstance(cell, str) and not self._columns["correct"] else (InputError,))):
+        try:
             text = gold_text(cell)
-            return answer_in_solution(text)[0] if plain_name(self._columns["answer"][0]) == "solution" else text
-        return text_of(cell)
-
-    def _require_copy(self, problem_id: str, row: Row, first: tuple[int, Row]) -> None:
-        if name := _difference(row, first[1], list(self._traits.values())):
-            raise InputError(
-                f"id {problem_id!r} repeats row {first[0]} with another {name}. Give each problem its own id."
-            )
-
-    def _require_one_model(self, problem_id: str, row: Row, first: tuple[int, Row]) -> None:
-        if name := _difference(row, first[1], self._columns["model"]):
-            raise InputError(
-                f"id {problem_id!r} repeats row {first[0]} with another {name}. Give each trained model its own file. "
-                "Number its checkpoints in a column called step, and several samples of a problem in one called sample."
-            )
+        except InputError:
+            if isinstance(cell, str) and not self._columns["correct"]:
+                raise
+            return text_of(cell)
+        return answer_in_solution(text)[0] if plain_name(self._columns["answer"][0]) == "solution" else text
 
     def _records(self, problem_id: str, row: Row) -> Iterator[Record]:
         fields = [field for field in _REPLY_NAMES if self._columns[field] and field not in ("sample", "step")]
         cells = {field: _per_sample(self._columns.cell(row, field)) for field in fields}
         count = len(cells[fields[0]])
         require(count, f"{self._columns[fields[0]][0]} is an empty list.")
+        if fields[0] == "response" and not self._text(row, "finish_reason"):
+            has_text = any(look_up(row, name) is not None for name in self._columns["response"])
+            require(has_text, 'the response is missing. Answer its prompt again, or write "" for an empty reply.')
         for sample in range(count):
             # A list of another length, such as all the responses behind one vote, is of no single sample.
             cell = {field: values[sample] for field, values in cells.items() if len(values) == count}
@@ -244,9 +240,11 @@ def _reply_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _difference(row: Row, other: Row, names: Sequence[str]) -> str | None:
-    differing = (name for name in names if text_of(row.get(name)) != text_of(other.get(name)))
-    return None if row is other else next(differing, None)
+def _require_same(row: Row, first: tuple[int, Row], names: Iterable[str], key: str, cure: str) -> None:
+    """Raises if a row differs in one of these columns from the first row with its id."""
+    for name in names:
+        if text_of(row.get(name)) != text_of(first[1].get(name)):
+            raise InputError(f"id {key!r} repeats row {first[0]} with another {name}. {cure}")
 
 
 def _whole_number(text: str) -> int | None:

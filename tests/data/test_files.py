@@ -166,6 +166,10 @@ def test_thousands_and_lists_beside_decimal_points_need_none(write, answers):
     assert [one.answer for one in load_problems(path)] == answers
 
 
+def test_semicolons_with_plain_decimal_points_need_none(write):
+    assert [one.answer for one in load_problems(write("a.csv", "question;answer\np;1.125\nq;2.5"))] == ["1.125", "2.5"]
+
+
 def test_answers_that_a_spreadsheet_damaged_are_bad_rows(write):
     cells = ["03-Apr", "Mar-16", "3.48678E+11", "#VALUE!", "########", "1.5E+03", "6e23", "4 March"]
     path = write("a.csv", "question,answer\n" + "".join(f"q,{cell}\n" for cell in cells))

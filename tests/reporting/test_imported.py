@@ -3,12 +3,14 @@ from dataclasses import replace
 
 import pytest
 
+from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs import store
 from grpo_jax.runs.imported import import_predictions
 from grpo_jax.runs.prediction_files import read_predictions
+from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.study.report import write_report
 
 TABLE = "id,correct\n007,1\n7,0\nNA,0\nd,0\n"
@@ -142,10 +144,19 @@ def test_verls_verdicts_are_read_and_a_partial_score_is_none(write, scores, verd
 @pytest.mark.parametrize("other_id", [False, True])
 def test_predictions_with_idx_are_matched_by_it_and_not_by_place(bring, write, other_id):
     rows = [{"idx": n, "question": f"Add 10 to {n}.", "answer": 10 + n} for n in (2, 0, 1)]
+    rows[0]["idx"] = 2.0
     test = write("test", jsonl(row | ({"id": place} if other_id else {}) for place, row in enumerate(rows)))
     replies = jsonl({"idx": n, "response": f"\\boxed{{{10 + n}}}"} for n in range(3))
     run_dir = bring(replies, replies, data=DataConfig(name="files", test=str(test)))
     assert {one.id: one.answer for one in store.read_problems(run_dir, "test")} == {"0": "10", "1": "11", "2": "12"}
+
+
+@pytest.mark.parametrize(("form", "reply"), [("answer_line", "Answer: {}<|eot_id|>"), ("hashes", "#### {}</s>")])
+def test_a_logged_end_token_is_no_part_of_the_answer(bring, form, reply):
+    replies = jsonl({"id": n, "gold": 10 + n, "response": reply.format(10)} for n in range(2))
+    run_dir = bring(replies, replies, grading=PredictionGrader(prompt=PromptConfig(answer_format=form)))
+    (stored,) = run_dir.glob("arms/*oracle/*/predictions.jsonl")
+    assert [record.correct for record in read_predictions(stored).records] == [True, False]
 
 
 def test_bare_ids_that_could_count_from_0_or_1_are_not_matched(bring, write):
@@ -189,9 +200,11 @@ def test_log_likelihoods_are_not_taken_for_responses(write):
         (TABLE, "id,seed,correct\na,0,1\na,1,1\n", "row 3: id 'a' repeats row 2 with another seed"),
         (TABLE, "id,question,correct\na,One?,1\na,Two?,1\n", "row 3: id 'a' repeats row 2 with another question"),
         (TABLE, "id,step,correct\na,500,1\na,1.000,1\n", "row 3: step is '1.000'"),
+        (TABLE, 'id,step,correct\na,"1,500",1\n', "row 2: step is '1,500'"),
+        (TABLE, '{"id": "a", "response": "1"}\n{"id": "b"}\n', "row 2: the response is missing"),
         (TABLE, "id,step,correct\na,early,1\na,late,1\n", "row 2: step is 'early'"),
         (TABLE, '{"id": "a", "score": 0.5}\n', "one named correct"),
-        (TABLE, "id;gold;response\na;1,125;x\n", "row 2: the gold answer 1,125 is ambiguous"),
+        (TABLE, "id;gold;response\na;1,125;x\n", "row 2: the answer 1,125 is ambiguous"),
         (TABLE, "id,gold,response\na,02-Jan,x\n", "row 2: .*a spreadsheet has damaged it"),
         (TABLE, TABLE.replace("d,0", "d,0.5"), "row 5: correct is '0.5'"),
         (TABLE, TABLE.replace("d,0", "d,"), "row 5: correct is empty"),

@@ -99,7 +99,7 @@ def test_rows_read_back_to_equal_pairs(write, suffix):
         (f"{HEADER}\nq,1,r,1", "row 2: the answer '1' is the same as the recited answer"),
         (f"{HEADER},recited\n{CELLS},15", "row 2: the answer '15' is the same as the recited answer"),
         (f"{HEADER}\nq,1,q,2", "row 2: the question and its twin are the same"),
-        (f'{HEADER}\nq,"2,5",r,2', "row 2: the answer '2,5' is ambiguous"),
+        (f'{HEADER}\nq,"2,5",r,2', "row 2: the answer 2,5 is ambiguous"),
         (f"{HEADER},level\n{CELLS},hard", "row 2: .* level 'hard' is not a whole number"),
         (f"{HEADER},origin\n{CELLS},web", "row 2: the origin 'web' is not one of"),
         (f"{HEADER},format_version\n{CELLS},2", "row 2: the format_version is '2'"),

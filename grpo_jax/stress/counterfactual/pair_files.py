@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from string import ascii_uppercase
@@ -11,7 +12,7 @@ from typing import Any
 from grpo_jax.data.cells import cell_text, look_up, plain_name
 from grpo_jax.data.choices import chosen_letter
 from grpo_jax.data.column_map import QUESTION_NAMES, ColumnFinder, ColumnMap, is_column_name, problem_columns
-from grpo_jax.data.gold_answers import UNAMBIGUOUS_NUMBERS, doubtful_commas, gold_text
+from grpo_jax.data.gold_answers import gold_text, require_plain_numbers
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.rows import ParsedRow, RowReader
 from grpo_jax.data.tables import Row, read_table
@@ -46,7 +47,7 @@ def read_pairs(path: str | Path) -> list[CounterfactualPair]:
     require(rows, f"{path} holds no pairs. {_NEEDS}")
     finder = ColumnFinder([row for _, row in rows])
     try:
-        reader = _PairReader(finder, table.separator)
+        reader = _PairReader(finder)
     except InputError as error:
         raise InputError(f"{path}: {error} {_NEEDS}\n{finder.listing()}") from None
     pairs = []
@@ -62,6 +63,8 @@ def read_pairs(path: str | Path) -> list[CounterfactualPair]:
             require(first == number, f"the changed question is also that of row {first}. Remove one of the rows.")
         except InputError as error:
             raise InputError(f"{path}, row {number}: {error}") from None
+        for answer in (pair.changed.answer, pair.ordinary.answer, pair.recited) if pair.origin == "user" else ():
+            require_plain_numbers({number: answer}, table.separator, path)
         family = unicodedata.normalize("NFKC", pair.family).casefold().rstrip(".")
         pairs.append(replace(pair, family=first_spelling.setdefault(family, pair.family)))
     return pairs
@@ -132,8 +135,7 @@ class _PairReader:
     `ordinary_question`, and the twin beside `counterfactual_question`. If both have labels, they go to both.
     """
 
-    def __init__(self, finder: ColumnFinder, separator: str) -> None:
-        self._separator = separator
+    def __init__(self, finder: ColumnFinder) -> None:
         self._own = ColumnMap({field: finder.first(names) for field, names in _PAIR_NAMES.items()})
         labelled = {column: _side_and_name(column) for column in finder.present}
         asking = {side for side, name in labelled.values() if name in QUESTION_NAMES}
@@ -147,11 +149,9 @@ class _PairReader:
             }
         self._readers = {}
         for side, title in _SIDE_TITLES.items():
-            try:
+            with _blaming(f"for {title}"):
                 of_side = ColumnFinder([self._cells(row, side) for row in finder.rows])
                 columns = problem_columns(of_side, {"id": ()}, needs_answers=True, prefers_prompt=False)
-            except InputError as error:
-                raise InputError(f"for {title}, {error}") from None
             self._readers[side] = RowReader(columns=columns)
 
     def read(self, row: Row, default_id: str) -> CounterfactualPair:
@@ -182,9 +182,6 @@ class _PairReader:
             "the question and its twin are the same. State the changed rule in one and the ordinary rule in the other.",
         )
         require(changed.answer != pair.recited, _same_answers(pair))
-        answers = dict(enumerate((changed.answer, ordinary.answer, pair.recited))) if origin == "user" else {}
-        for answer in doubtful_commas(answers, self._separator).values():
-            raise InputError(f"the answer {answer[:60]!r} is ambiguous. {UNAMBIGUOUS_NUMBERS}")
         return pair
 
     def _cells(self, row: Row, side: str) -> Row:
@@ -200,21 +197,26 @@ class _PairReader:
     def _twins(self, row: Row, pair_id: str) -> tuple[Problem, Problem]:
         """Reads the two problems. Choices that are given for one of them are those of both."""
         parsed = {}
-        try:
-            for side, reader in self._readers.items():
+        for side, reader in self._readers.items():
+            with _blaming(f"in {_SIDE_TITLES[side]}"):
                 parsed[side] = reader.read(self._cells(row, side), f"{pair_id}/{side}")
                 require(not parsed[side].unreadable, " ".join(parsed[side].unreadable.values()))
-            shared = max((one.choices for one in parsed.values()), key=lambda choices: len(choices.texts))
-            problems = []
-            for side, one in parsed.items():  # noqa: B007 (The message below names it.)
-                if shared.texts and not one.choices.texts:
-                    one = ParsedRow(replace(one.problem, choices=shared.texts), shared, (one.problem.answer,))
-                problems.append(one.lettered())
-        except InputError as error:
-            raise InputError(f"in {_SIDE_TITLES[side]}, {error}") from None
-        changed, ordinary = problems
+        shared = max((one.choices for one in parsed.values()), key=lambda choices: len(choices.texts))
+        for side, one in parsed.items():
+            if shared.texts and not one.choices.texts:
+                parsed[side] = ParsedRow(replace(one.problem, choices=shared.texts), shared, (one.problem.answer,))
+        changed, ordinary = (one.lettered() for one in parsed.values())
         require(changed.choices == ordinary.choices, "the twins' choices differ. Give both the same, in one order.")
         return changed, ordinary
+
+
+@contextmanager
+def _blaming(place: str) -> Iterator[None]:
+    """Puts the place before the message of any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}, {error}") from None
 
 
 def _recited(answer: str, choices: tuple[str, ...]) -> str:
