@@ -1,4 +1,4 @@
-"""Arithmetic in six levels, generated from a seed."""
+"""Generates arithmetic problems in six levels from a seed."""
 
 import itertools
 import random
@@ -58,7 +58,7 @@ LEVELS = tuple(_LEVELS)
 def generate_arithmetic(
     *, train_size: int, test_size: int, levels: Sequence[int], seed: int
 ) -> tuple[list[Problem], list[Problem]]:
-    """Disjoint train and test problems, shared equally among the levels. The test split ignores `train_size`."""
+    """Makes disjoint splits, shared equally among the levels. The test split does not depend on `train_size`."""
     test_levels, train_levels = (list(itertools.islice(itertools.cycle(levels), n)) for n in (test_size, train_size))
     streams = {
         level: _problems(level, test_levels.count(level) + train_levels.count(level), seed) for level in set(levels)

@@ -1,4 +1,4 @@
-"""Many rows' faults in one message."""
+"""Puts the faults of many rows into one message."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,13 @@ MOST_CAUSES = 20
 MOST_ROWS = 300
 
 UNGRADABLE = (
-    "the answer is not graded right even against itself. Write only the final answer, with its braces balanced."
+    "the answer is not graded right even against itself. Write only the final answer. In a box, braces must balance."
 )
 
 
 class BadRows(InputError):
+    """The refusal of a file for its bad rows, with the fault of each by its number."""
+
     def __init__(self, message: str, faults: Mapping[int, str] | None = None, split: str | None = None) -> None:
         super().__init__(message)
         self.faults, self.split = faults or {}, split
@@ -25,7 +27,7 @@ def name_rows(numbers: Sequence[int], most: int = 20) -> str:
 
 
 def fault_lines(name: str, faults: Mapping[int, str], *, total: int) -> list[str]:
-    """A line for each cause. Where all `total` rows are bad, the cause lies in the layout, and a few will do."""
+    """Returns a line for each cause. Where all `total` rows are bad the cause is the layout, and a few will do."""
     causes, rows = (3, 5) if len(faults) == total > MOST_CAUSES else (MOST_CAUSES, MOST_ROWS)
     by_cause = defaultdict(list)
     for number in sorted(faults):

@@ -1,4 +1,4 @@
-"""The last box of a solution or a response, found in time linear in its length."""
+"""Finds the last box of a solution or a response, in time linear in its length."""
 
 import re
 
@@ -7,7 +7,7 @@ _BOX_COMMAND = re.compile(r"\\(?:boxed|fbox)")
 
 
 def last_box(response: str) -> str | None:
-    """What is inside the box that closes last."""
+    """Returns what is inside the box that closes last."""
     if not (first := _BOX_COMMAND.search(response)):
         return None
     # Of what comes earlier, only backslashes matter: they may escape the command.

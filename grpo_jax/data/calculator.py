@@ -1,4 +1,4 @@
-"""The calculator notes of GSM8K's solutions, such as <<48/2=24>>, and exact arithmetic on them."""
+"""Reads the calculator notes of GSM8K's solutions, such as <<48/2=24>>, and does exact arithmetic on them."""
 
 import ast
 import operator
@@ -34,7 +34,7 @@ def read_notes(solution: str) -> list[CalculatorNote]:
 
 @lru_cache(maxsize=4096)
 def calculate(expression: str) -> Fraction | None:
-    """None for anything but numerals, brackets and the four operations, and for a division by zero."""
+    """Evaluates numerals, brackets and the four operations. Anything else, or a division by zero, gives None."""
     expression = expression.strip()
 
     def value(node: ast.expr) -> Fraction:
@@ -53,7 +53,7 @@ def calculate(expression: str) -> Fraction | None:
 
 
 def calculator_steps(solutions: Iterable[str]) -> list[Problem]:
-    """Each distinct step on two whole numbers whose result is whole and not negative. a + b and b + a are one."""
+    """Returns each distinct step on two whole numbers with a whole result of 0 or more. a + b and b + a are one."""
     steps: dict[tuple[str, ...], Problem] = {}
     for note in (note for solution in solutions for note in read_notes(solution)):
         step, result = _STEP.fullmatch(note.expression), calculate(note.expression)

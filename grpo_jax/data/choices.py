@@ -1,4 +1,4 @@
-"""Which choice of a multiple-choice problem an answer names."""
+"""Finds the choice of a multiple-choice problem that an answer names."""
 
 import re
 from string import ascii_uppercase
@@ -12,7 +12,7 @@ _ANOTHER_LABEL = re.compile(r"(?:^|\bor|\band|[,/]) ?\(?[A-Z](?:\)|\.?$|\. (?![a
 
 
 def chosen_letter(answer: str, choices: tuple[str, ...]) -> str | None:
-    """The one choice that an answer names by its letter, its text or both."""
+    """Returns the letter of the one choice that an answer names by its letter, its text or both."""
     text = unwrap_text(tidy(answer))
     label = _LABEL.fullmatch(text)
     letter, rest = ((label[1] or label[2]).upper(), label[3]) if label else (None, text)

@@ -126,6 +126,10 @@ class ColumnFinder:
         require(found, f"there is no column {name!r} for data.columns.{field} or data.test_columns.{field}.")
         return found[0]
 
+    def before(self, column: str) -> list[str]:
+        """Returns the columns that stand before this one in the file."""
+        return list(takewhile(column.__ne__, self.present))
+
     def share(self, test: Callable[..., object], *columns: str) -> float:
         """Returns the share of rows whose cells in these columns, as text, pass the test."""
         return sum(bool(test(*(_text(row, name) for name in columns))) for row in self.sample) / len(self.sample)
@@ -176,7 +180,7 @@ def problem_columns(
     is_whole |= prefers_prompt and plain_name(question) in PROMPT_NAMES
     if needs_answers or not is_whole:
         if "question" not in named:
-            infer("context", lambda: _context_columns(finder, question, needs_answers))
+            infer("context", lambda: _context_columns(finder, question, answer, needs_answers))
         if "choices" not in named and "wrong_choices" not in named:
             infer("choices", lambda: _choice_columns(finder, question, answer, needs_answers))
             infer("wrong_choices", lambda: () if columns.get("choices") else _wrong_choice_columns(finder))
@@ -243,13 +247,19 @@ def _id_columns(finder: ColumnFinder, question: str) -> Columns:
     return ()
 
 
-def _context_columns(finder: ColumnFinder, question: str, needs_answers: bool) -> Columns:
+def _context_columns(finder: ColumnFinder, question: str, answer: Columns, needs_answers: bool) -> Columns:
+    """Finds the columns that go before the question. One that is not text stays in, to be refused, if it must count."""
+
     def is_context(name: str, column: str) -> bool:
         is_text = not any(_holds_objects(row.get(column)) for row in finder.sample)
-        if name in _MAY_BE_A_WHOLE_PROMPT:
-            whole = finder.share(lambda text, asked: holds(text, asked) or worked_answer(text), column, question)
-            return is_text and column != question and whole <= 0.5 * finder.share(bool, column)
-        return (is_text or needs_answers) and (name != "table" or finder.share(_TABLE.search, column) > 0)
+        if name not in _MAY_BE_A_WHOLE_PROMPT:
+            return (is_text or needs_answers) and (name != "table" or finder.share(_TABLE.search, column) > 0)
+        whole = finder.share(lambda text, asked: holds(text, asked) or worked_answer(text), column, question)
+        if not is_text or column == question or whole > 0.5 * finder.share(bool, column):
+            return False
+        if name == "text" and answer and column not in finder.before(question):
+            require(finder.share(holds, column, answer[0]) <= 0.5, f"{column} could be a passage or a solution.")
+        return True
 
     return tuple(column for name in CONTEXT_NAMES for column in finder.first([name])[:1] if is_context(name, column))
 

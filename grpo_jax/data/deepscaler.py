@@ -1,4 +1,4 @@
-"""DeepScaleR has no test split, and repeats that would fall on both sides of one."""
+"""Splits DeepScaleR, which has no test split, so that no repeat falls on both sides."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -43,7 +43,7 @@ def _spelt(answer: str) -> object:
 
 
 def _disputed(groups: Mapping[int, Numbered], grader: AnswerGrader | None) -> set[int]:
-    """The places of the problems whose copies give different answers."""
+    """Returns the places of the problems whose copies give different answers."""
     pairs = [
         (place, first, other)
         for place, ((_, first), *others) in groups.items()

@@ -2,5 +2,5 @@ import random
 
 
 def draw(count: int, total: int, seed: str) -> list[int]:
-    """Sorted indices. With one seed, a smaller draw lies inside a larger one."""
+    """Draws sorted indices. With one seed, a smaller draw lies inside a larger one."""
     return sorted(random.Random(seed).sample(range(total), total)[:count])

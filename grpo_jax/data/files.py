@@ -325,9 +325,7 @@ class _FileReader:
             return
         try:
             if "question" not in self._named:
-                present = self._finder.present
-                before = present[: present.index(columns["question"][0])]
-                unread.require_whole_questions(read, left, before)
+                unread.require_whole_questions(read, left, self._finder.before(columns["question"][0]))
             if "choices" not in self._named:
                 unread.require_no_lost_choices(read, left, self._finder)
         except InputError as error:

@@ -1,4 +1,4 @@
-"""The rows of a Hugging Face data set, from the hub or from a folder that save_to_disk wrote."""
+"""Reads the rows of a Hugging Face data set, from the hub or from a folder that save_to_disk wrote."""
 
 import re
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _MEDIA = re.compile(r"\b(?:Image|Audio|Video|Pdf)\(")
 
 
 def addressed_rows(address: str, split: str | None) -> Iterable[Row]:
-    """`split` is taken where the address names none."""
+    """Returns the rows at an hf: address, or those of `split` where the address names no split."""
     found = _ADDRESS.fullmatch(address)
     if not found:
         raise InputError(f"{address} is not a hub address. Write hf:OWNER/NAME:SPLIT or hf:OWNER/NAME:CONFIG:SPLIT.")
@@ -44,7 +44,7 @@ def is_saved_dataset(path: Path) -> bool:
 
 
 def saved_rows(path: Path, split: str | None) -> Iterable[Row]:
-    """`split` is taken where the folder holds several."""
+    """Returns the rows of a saved data set, or those of `split` where the folder holds several."""
     import datasets
 
     try:

@@ -1,4 +1,4 @@
-"""Questions without the instruction that a split puts round them, so that it can hide no repeat."""
+"""Strips the instruction that a split puts round its questions, so that it can hide no repeat."""
 
 import re
 from collections import Counter
@@ -18,10 +18,10 @@ _ENOUGH_TO_ASK = re.compile(r"\w\W+\w+\W+\w|\d ?[^\w\s.,] ?\d|.{20}")
 
 
 class StrippedPrompt(NamedTuple):
-    """`core` lacks what is surely an instruction, and so does `bare` if enough is left to ask something.
+    """A question with more and more of what may be an instruction taken off.
 
-    `peeled` also lacks what may be an instruction, or may be a part of the question. `unnumbered` lacks
-    besides what may be an instruction with a number that changes.
+    `core` lacks what is surely an instruction, and so does `bare` if enough is left to ask something. `peeled` also
+    lacks what may be an instruction. `unnumbered` lacks besides what may be one with a number that changes.
     """
 
     core: str
@@ -30,7 +30,9 @@ class StrippedPrompt(NamedTuple):
     unnumbered: str
 
 
-class _Split:
+class _SharedSentences:
+    """Counts the sentences that one split's questions share."""
+
     def __init__(self, questions: Iterable[str]) -> None:
         self.sentences: dict[str, list[str]] = {}
         lines: Counter[str] = Counter()
@@ -61,7 +63,7 @@ class _Split:
         least = max(2, share * len(self.sentences))
         return {text for text, count in counts.items() if count >= least}
 
-    def unwrapped(self, other: "_Split") -> dict[str, StrippedPrompt]:
+    def unwrapped(self, other: "_SharedSentences") -> dict[str, StrippedPrompt]:
         sure = self.instructions | other.instructions
         possible = sure | (self.shared(self.counts, SOME) - other.counts.keys())
         # A template of the questions themselves is in both splits, if they have a problem in common.
@@ -81,8 +83,8 @@ class _Split:
 def unwrap(
     first: Collection[str], second: Collection[str]
 ) -> tuple[dict[str, StrippedPrompt], dict[str, StrippedPrompt]]:
-    """Each of two splits' questions. An instruction of either goes from both, in case it is only a template."""
-    one, other = _Split(first), _Split(second)
+    """Strips two splits' questions. An instruction of either goes from both, in case it is only a template."""
+    one, other = _SharedSentences(first), _SharedSentences(second)
     return one.unwrapped(other), other.unwrapped(one)
 
 
@@ -95,7 +97,10 @@ def _masked(text: str) -> str:
 
 
 def _inside(sentences: list[str], instructions: Set[str], varying: Set[str] = frozenset()) -> str:
-    """Empty where nothing is taken off, or nothing is left. `varying` are instructions with their numbers masked."""
+    """Returns the text between the instructions, or "" where nothing is taken off or nothing is left.
+
+    `varying` are instructions with their numbers masked.
+    """
     if not (instructions or varying):
         return ""
     own = [

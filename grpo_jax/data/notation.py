@@ -1,7 +1,4 @@
-"""One spelling for the many ways to write an answer: LaTeX dress, numbers and units.
-
-Every version of the grader rests on this, so a new spelling belongs in `grading/kinds/`.
-"""
+"""Gives one spelling to the many ways to write an answer: LaTeX dress, numbers and units."""
 
 import re
 from fractions import Fraction
@@ -83,13 +80,13 @@ def unwrap_text(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def spelling(text: str) -> str:
-    """Text without the spaces that mean nothing, and for words without letter case."""
+    """Returns the text without the spaces that mean nothing, and words without letter case."""
     text = re.sub(r"(?<!\d) | (?!\d)", "", unwrap_text(text))
     return text.casefold() if re.search(r"[^\W\d]{2}", COMMANDS.sub(" ", text)) and "\\" not in text else text
 
 
 def split_unit(text: str) -> tuple[str, frozenset[str]]:
-    """A tidy answer without its trailing unit or noun, and the units of measure that were recognised there."""
+    """Splits a tidy answer into its value and the units of measure in its trailing words."""
     if found := _TEXT_UNIT.search(text):
         value, unit, shortest_noun = unwrap_text(text[: found.start()]), _TEXT.sub(r" \1 ", found[1]), 2
     else:
@@ -108,7 +105,7 @@ def split_unit(text: str) -> tuple[str, frozenset[str]]:
 
 
 def plain_number(text: str) -> Fraction | None:
-    """The exact value of a tidy integer, decimal, fraction, mixed number or number in scientific notation."""
+    """Returns the exact value of a tidy integer, decimal, fraction, mixed number or number with an exponent."""
     sign = -1 if text.startswith("-") else 1
     digits = text[1:].lstrip() if text.startswith(("-", "+")) else text
     if found := _SCIENTIFIC.fullmatch(digits):

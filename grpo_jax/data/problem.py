@@ -1,4 +1,4 @@
-"""The problem that everything else reads, asks and grades."""
+"""Defines the problem that everything else reads, asks and grades."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""When two problems are the same one. docs/statistics.md has the rules."""
+"""Finds the problems that repeat one another. docs/statistics.md has the rules."""
 
 import math
 import re
@@ -37,7 +37,7 @@ def plain(text: str) -> str:
 
 
 def closest_twins(train: Sequence[Problem], test: Sequence[Problem]) -> dict[int, tuple[int, Kind]]:
-    """From the place of each test problem that has a twin in train, in order, to that of its closest one."""
+    """Maps the place of each test problem that has a twin in train, in order, to that of its closest twin."""
     if not (train and test):
         return {}
     in_train, in_test = unwrap([one.question for one in train], [one.question for one in test])
@@ -45,7 +45,7 @@ def closest_twins(train: Sequence[Problem], test: Sequence[Problem]) -> dict[int
     with_answers = all(any(one.answer for one in split) for split in (train, test))
 
     def keys(problem: Problem, form: StrippedPrompt) -> tuple[object, object, str]:
-        """Without its instruction a question is the same only with the same answer, which that may have changed."""
+        """Returns the keys that repeats share. Without its instruction, a question also needs the same answer."""
         whole, bare = plain_once(problem.question), plain_once(form.core if problem.choices else form.bare)
         choices = tuple(sorted(map(plain_once, problem.choices)))
         return (whole, choices), (bare, choices, _answer(problem) if with_answers else ()), bare
@@ -67,7 +67,7 @@ def closest_twins(train: Sequence[Problem], test: Sequence[Problem]) -> dict[int
 
 
 def near_copies(problems: Sequence[Problem]) -> set[int]:
-    """The places of those that are a near repeat of an earlier one."""
+    """Returns the places of the problems that are a near repeat of an earlier one."""
     forms, _ = unwrap([one.question for one in problems], [])
     wordings = _wordings(problems, (_words(forms[one.question].bare) for one in problems))
     pairs = _contained(wordings, wordings)
@@ -101,7 +101,7 @@ def _near_twins(
     test: Sequence[Problem],
     in_test: Mapping[str, StrippedPrompt],
 ) -> dict[int, int]:
-    """Where numbers and answer are the same, and one text is the other with words added."""
+    """Finds twins whose numbers and answer are the same, where one text is the other with words added."""
     words = cache(_words)
     train_words = [words(in_train[one.question].bare) for one in train]
     test_words = [words(in_test[one.question].bare) for one in test]
@@ -109,7 +109,7 @@ def _near_twins(
     def longer(
         problems: Sequence[Problem], forms: Mapping[str, StrippedPrompt], own: Sequence[Words], others: Sequence[Words]
     ) -> Iterator[_Wordings]:
-        """What may be an instruction goes only from the longer text, so that no replaced word passes for one."""
+        """Returns the longer side's wordings. Only they lose a doubtful instruction, which may be a replaced word."""
         if any(form.peeled != form.bare for form in forms.values()):
             yield _wordings(problems, (words(forms[one.question].peeled) for one in problems))
         if any(form.unnumbered != form.peeled for form in forms.values()):
@@ -134,7 +134,7 @@ def _near_twins(
 
 
 def _trimmer(own: Collection[Words], others: Collection[Words]) -> Callable[[Words], Words] | None:
-    """For an instruction that no punctuation sets off: the words round all of one split's texts and not the other's."""
+    """Returns a function that cuts off the words round all of one split's texts and not round the other's."""
 
     def extra(texts: Collection[Words], other_texts: Collection[Words]) -> int:
         start, other = shared_start(texts), shared_start(other_texts) if len(other_texts) > 1 else ()
@@ -156,7 +156,7 @@ def _wordings(problems: Sequence[Problem], texts: Iterable[Words]) -> _Wordings:
 
 
 def _contained(shorter: _Wordings, longer: _Wordings) -> Iterator[tuple[list[int], list[int]]]:
-    """The places of each pair of texts in which the first is most of the second, in order."""
+    """Yields the places of each pair of texts in which the first is most of the second, in order."""
     for key, texts in longer.items():
         if key in shorter:
             tree = WordTree(shorter[key])

@@ -1,4 +1,4 @@
-"""Which of many texts are a given text with some words left out, found without trying each of them."""
+"""Finds which of many texts are a given text with some words left out, without trying each of them."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -31,7 +31,7 @@ class WordTree:
         return {word: WordTree(texts, depth) for word, texts in by_word.items()}
 
     def within(self, words: Words, least: int) -> Iterator[Words]:
-        """The texts of at least `least` words that are subsequences of `words`."""
+        """Yields the texts of at least `least` words that are subsequences of `words`."""
         pending = [(self, 0)]
         while pending:
             node, place = pending.pop()

@@ -154,3 +154,9 @@ def test_sentences_in_an_unknown_column_before_the_question_need_the_setting(loa
         load(*rows)
     assert load(*rows, columns={"question": ["setup", "question"]})[0].question.startswith("Ida has 10")
     assert load(*rows, columns={"question": "question"})[0].question == "How many, 10?"
+
+
+def test_a_text_after_the_question_that_gives_its_answer_is_not_shown_unasked(load):
+    with pytest.raises(InputError, match="text could be a passage or a solution"):
+        load({"question": "Add 30 and 4.", "answer": 34, "text": "Adding them gives 34."})
+    assert load({"question": "Add 4.", "answer": 34, "text": "Take 30."})[0].question == "Take 30.\n\nAdd 4."
