@@ -1,6 +1,6 @@
 """The style that all figures share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,8 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "grpo_jax",
 }
+
+SERIES_STYLES = (("#0072b2", "o"), ("#d55e00", "s"))
 
 
 def role_colours(report: Report, sections: Sections) -> dict[str, str]:
@@ -91,4 +93,24 @@ def name_rows(axes: Axes, names: Sequence[str], label: str) -> None:
 def with_legend(figure: Figure) -> Figure:
     lines = {str(line.get_label()): line for axes in figure.axes for line in axes.get_lines()}
     figure.legend(list(lines.values()), list(lines), **LEGEND)
+    return figure
+
+
+def estimates_by_row(
+    rows: Mapping[str, Sequence[Mapping[str, Any] | None]], series: Sequence[str], label: str
+) -> Figure | None:
+    """A row has an estimate, or None, for each of one or two series."""
+    if not rows:
+        return None
+    figure = Figure(figsize=(WIDTH, 1.1 + 0.42 * len(rows)))
+    axes, marks = figure.subplots(), {}
+    for row, estimates in enumerate(rows.values()):
+        for index, (name, estimate) in enumerate(zip(series, estimates, strict=True)):
+            if estimate:
+                (colour, marker), height = SERIES_STYLES[index], row + 0.3 * (index - (len(series) - 1) / 2)
+                axes.plot([estimate["low"], estimate["high"]], [height, height], color=colour, linewidth=2)
+                (marks[name],) = axes.plot(estimate["value"], height, marker, color=colour, markersize=6)
+    axes.axvline(0, color=DEFAULT_COLOUR, linewidth=0.8, zorder=1)
+    name_rows(axes, list(rows), label)
+    figure.legend(list(marks.values()), list(marks), **LEGEND)
     return figure

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from io import BytesIO
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from grpo_jax.reporting.crossfit_figure import crossfit_figure
 from grpo_jax.reporting.drawing import (
     ROLE_COLOURS,
     STYLE,
@@ -26,7 +26,7 @@ from grpo_jax.reporting.drawing import (
 from grpo_jax.reporting.section import Sections, holds
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import algorithm_title, visible
-from grpo_jax.runs.records import OPG_ROLES
+from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
 from grpo_jax.runtime.storage import remove_file, write_bytes
 
 
@@ -150,3 +150,35 @@ def _panels(arms: Sequence[dict[str, Any]], label: str) -> tuple[Figure, dict[st
     row[0].set_ylabel("Test accuracy")
     in_per_cent(row[0].yaxis)
     return figure, dict(zip(algorithms, row, strict=True))
+
+
+def crossfit_figure(report: Report, colours: Mapping[str, str]) -> Figure | None:
+    curves = {
+        algorithm: points
+        for algorithm, found in report.get("crossfit", {}).items()
+        if (points := [point for point in found["curve"] if point["value"] is not None])
+    }
+    if not curves:
+        return None
+    figure = Figure(figsize=(1.6 * WIDTH, 3.1))
+    accuracies, gaps = figure.subplots(1, 2)
+    rows = [
+        (arm.get("title", name), report["accuracy"][name], colours[arm["role"]])
+        for name, arm in report["arms"].items()
+        if arm["role"] != CROSSFIT
+    ]
+    unit = "passes" if all(point["passes"] for points in curves.values() for point in points) else "step"
+    # Before any training, no problem has been seen.
+    start = dict.fromkeys((unit, "value", "low", "high"), 0.0)
+    for (algorithm, points), colour in zip(curves.items(), cycle(list(ROLE_COLOURS.values())[1:]), strict=False):
+        title, found = algorithm_title(algorithm), report["crossfit"][algorithm]
+        rows += [(f"{title}, {side}", found[side], colour) for side in ("unseen", "seen")]
+        positions = [point[unit] for point in (start, *points)]
+        band(gaps, positions, [start, *points], visible(title), colour, squares=algorithm == "sft")
+    forest(accuracies, rows, "Accuracy")
+    gaps.set(
+        xlabel="Passes over the seen half" if unit == "passes" else "Training step", ylabel="(Seen − unseen) / seen"
+    )
+    in_per_cent(gaps.yaxis)
+    gaps.legend(frameon=False)
+    return figure

@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from grpo_jax.reporting.text import with_seeds
+from grpo_jax.reporting.text import algorithm_title, with_seeds
 from grpo_jax.runs import store
-from grpo_jax.runs.records import CROSSFIT, FORMAT_VERSION
+from grpo_jax.runs.names import DisplayNames
+from grpo_jax.runs.records import FORMAT_VERSION
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.audit import audit_algorithm
 from grpo_jax.stats.crossfit_audit import audit_crossfit
 from grpo_jax.stats.intervals import accuracy, difference
 from grpo_jax.stats.leakage import RepeatedProblem, find_repeats
 from grpo_jax.stats.margin import Margins
-from grpo_jax.stats.separation import compare_pairs
-from grpo_jax.stats.verdict import ONE_SEED, WHOLESALE_LEAK, Verdict
+from grpo_jax.stats.power import compare_pairs
+from grpo_jax.stats.verdict import WHOLESALE_LEAK, ReasonCode, Verdict
 
 Report = dict[str, Any]
 
@@ -36,13 +37,13 @@ def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
     run = stored.run
     verdicts = {algorithm: audit.verdict for algorithm, audit in audits.items()}
     cross_fitted = {}
-    if run.study == CROSSFIT:
-        found = audit_crossfit(stored, margins)
-        verdicts = found.verdicts
+    if found := audit_crossfit(stored, margins):
+        verdicts |= found.verdicts
         cross_fitted = {
             "crossfit": {algorithm: asdict(gap) for algorithm, gap in found.gaps.items()},
             "crossfit_differences": [asdict(each) for each in found.differences],
         }
+    caveats = _caveats(stored, verdicts.values())
     return {
         "format_version": FORMAT_VERSION,
         "study": run.study,
@@ -53,7 +54,8 @@ def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
         "margin": margins.accuracy,
         "share_margin": margins.share,
         "verdict": {algorithm: asdict(verdict) for algorithm, verdict in verdicts.items()},
-        "caveats": _caveats(stored, verdicts.values()),
+        "caveats": list(caveats),
+        "caveat_codes": list(caveats.values()),
         **cross_fitted,
         "opg": {
             algorithm: {**asdict(audit.oracle), "long_oracle": audit.long_oracle and asdict(audit.long_oracle)}
@@ -76,21 +78,23 @@ def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
     }
 
 
-def _caveats(stored: StoredRun, verdicts: Collection[Verdict]) -> list[str]:
-    """Those of every verdict and of the run as a whole, each once. Only this list is shown."""
-    caveats = [caveat for verdict in verdicts for caveat in verdict.caveats]
+def _caveats(stored: StoredRun, verdicts: Collection[Verdict]) -> dict[str, ReasonCode]:
+    """The caveats of every verdict and of the run as a whole, each once, with their codes."""
+    caveats = {
+        text: code for verdict in verdicts for text, code in zip(verdict.caveats, verdict.caveat_codes, strict=True)
+    }
     trained = {name: arm for name, arm in stored.arms.items() if arm.entry.algorithm}
-    said = any(ONE_SEED in verdict.reasons for verdict in verdicts)
+    said = any("one_seed" in verdict.codes for verdict in verdicts)
     if not said and any(len(arm.seeds) == 1 for arm in trained.values()):
-        caveats.append("With one seed, the intervals leave out how much training varies from run to run.")
+        caveats["With one seed, the intervals leave out how much training varies from run to run."] = "one_seed"
     if idle := {name: list(arm.idle_seeds) for name, arm in trained.items() if arm.idle_seeds}:
-        caveats.append(
-            f"These never had a gradient, as no group's rewards varied, and support no finding: {with_seeds(idle)}."
-        )
+        text = f"These never had a gradient, as no group's rewards varied, and support no finding: {with_seeds(idle)}."
+        caveats[text] = "no_gradient"
     if stored.copies:
         rows = len(stored.test) + len(stored.copies)
-        caveats.append(f"The {rows:,} test rows are {len(stored.test):,} problems. Copies count as samples of one.")
-    return list(dict.fromkeys(caveats))
+        text = f"The {rows:,} test rows are {len(stored.test):,} problems. Copies count as samples of one."
+        caveats[text] = "copies"
+    return caveats
 
 
 def _describe_arm(arm: ScoredArm, base: ScoredArm | None) -> dict[str, Any]:
@@ -174,3 +178,20 @@ def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
     )
     share = float(arm.correct[:, column].mean())
     return {"seed": seed, "response": record.response, "correct": record.correct, "share_correct": share}
+
+
+def named(report: Report, names: DisplayNames) -> Report:
+    """Arms keep their keys, and a named one gains a `title` to be shown by."""
+    by_role = {"base": names.base, "standard": names.standard, "oracle": names.oracle}
+    several = len({arm["algorithm"] for arm in report["arms"].values()} - {None}) > 1
+    arms = dict(report["arms"])
+    for key, arm in arms.items():
+        if title := by_role.get(arm["role"]):
+            share = f", {100 * arm['fraction']:g}%" if arm["fraction"] < 1 else ""
+            algorithm = f" ({algorithm_title(arm['algorithm'])})" if several and arm["algorithm"] else ""
+            arms[key] = arm | {"title": f"{title}{share}{algorithm}"}
+    return report | {
+        "model": names.model or report["model"],
+        "benchmark": names.benchmark or report["benchmark"],
+        "arms": arms,
+    }

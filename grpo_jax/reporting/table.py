@@ -29,7 +29,7 @@ from grpo_jax.reporting.terminal_parts import plain
 from grpo_jax.reporting.text import algorithm_title, with_seeds
 from grpo_jax.runs.folds import HALVES, half_name
 from grpo_jax.runs.names import DisplayNames, read_names
-from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
+from grpo_jax.runs.records import OPG_ROLES
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import write_text
 from grpo_jax.stats.arms import load_run
@@ -132,7 +132,7 @@ def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins
         seeds = min((len(stored.arms[entry.name].seeds) for entry in entries if entry.algorithm), default=0)
         if algorithm in report["opg"]:
             cells["OPG"] = report["opg"][algorithm]
-        if fit := report.get(CROSSFIT, {}).get(algorithm):
+        if fit := report.get("crossfit", {}).get(algorithm):
             cells |= dict(zip(CROSSFIT_COLUMNS, (fit["unseen"], fit["seen"], fit), strict=True))
             curves |= {f"Half {half}": report["arms"][half_name(algorithm, half)]["curve"] for half in HALVES}
             seeds = fit["splits"]
@@ -146,7 +146,7 @@ def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins
                 fractions=[entry.fraction for entry in entries if entry.role == "standard"],
                 cells=cells,
                 curves={arm: curve for arm, curve in curves.items() if len(curve) > 1},
-                published={} if run.study == CROSSFIT else published_cells(run, method),
+                published={} if "crossfit" in report else published_cells(run, method),
                 verdict=report["verdict"].get(algorithm, {}).get("label", ""),
                 unfinished=with_seeds(stored.missing),
                 grader=next((arm.scoring.grader for arm in stored.arms.values()), ""),

@@ -61,16 +61,18 @@ def audit_algorithm(
         # The long oracle is the better bound, but a gap that the ordinary one has shown stands.
         if verdict.label != "gap":
             verdict = long_verdict
+    compared = [entry.name for entry in stored.run.arms if entry.algorithm == algorithm and entry.role in OPG_ROLES]
     return OpgAnalysis(
-        oracle=comparison, long_oracle=long_comparison, verdict=so_far(verdict, stored, algorithm, OPG_ROLES)
+        oracle=comparison, long_oracle=long_comparison, verdict=note_unfinished(verdict, stored, compared)
     )
 
 
-def so_far(verdict: Verdict, stored: StoredRun, algorithm: str, roles: Sequence[str]) -> Verdict:
-    compared = (entry for entry in stored.run.arms if entry.algorithm == algorithm and entry.role in roles)
-    if not any(entry.name in stored.missing for entry in compared):
+def note_unfinished(verdict: Verdict, stored: StoredRun, compared: Sequence[str]) -> Verdict:
+    """Adds a caveat if any of the `compared` arms has seeds that are still to finish."""
+    if stored.missing.keys().isdisjoint(compared):
         return verdict
-    return replace(verdict, caveats=[*verdict.caveats, "The run is unfinished, so this may change."])
+    caveats = [*verdict.caveats, "The run is unfinished, so this may change."]
+    return replace(verdict, caveats=caveats, caveat_codes=[*verdict.caveat_codes, "unfinished"])
 
 
 def as_side(stored: StoredRun, arm: ScoredArm, name: str) -> ArmScores:

@@ -7,11 +7,11 @@ import numpy as np
 
 from grpo_jax.errors import require
 from grpo_jax.runs.folds import HALVES, half_name, read_halves
-from grpo_jax.runs.records import CROSSFIT, EXTERNAL
+from grpo_jax.runs.records import EXTERNAL
 from grpo_jax.stats import crossfit
 from grpo_jax.stats.advice import CROSS_FITTED, TRAINED_ELSEWHERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
-from grpo_jax.stats.audit import as_side, gather, so_far, trained_share
+from grpo_jax.stats.audit import as_side, gather, note_unfinished, trained_share
 from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
 from grpo_jax.stats.evidence import ArmScores, Columns, VerdictEvidence
 from grpo_jax.stats.intervals import Estimate, Scores, accuracy
@@ -65,7 +65,11 @@ def cross_fit(stored: StoredRun, algorithm: str) -> CrossFitScores | None:
     return _fit(evidence) if evidence else None
 
 
-def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAnalysis:
+def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAnalysis | None:
+    """Measures and judges each algorithm's cross-fitted gap. None if no arm of the run trains on a half."""
+    halves = {half_name(algorithm, half) for algorithm in stored.algorithms for half in HALVES}
+    if halves.isdisjoint(entry.name for entry in stored.run.arms):
+        return None
     whole = {name: evidence for name in stored.algorithms if (evidence := evidence_of(stored, name, margins))}
     leaked = _repeated_across_halves(stored)
     judged = {name: evidence.without(leaked) for name, evidence in whole.items()}
@@ -108,9 +112,10 @@ def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> VerdictE
 
 
 def _verdict(stored: StoredRun, algorithm: str, evidence: VerdictEvidence) -> Verdict:
-    planned = stored.arms[half_name(algorithm, HALVES[0])].entry.seeds
+    halves = [half_name(algorithm, half) for half in HALVES]
+    planned = stored.arms[halves[0]].entry.seeds
     advice = TRAINED_ELSEWHERE if algorithm == EXTERNAL else CROSS_FITTED.for_seeds(planned, evidence.fewest_seeds)
-    return so_far(decide(evidence, advice), stored, algorithm, [CROSSFIT])
+    return note_unfinished(decide(evidence, advice), stored, halves)
 
 
 def _in_half_a(stored: StoredRun, seeds: list[int]) -> InHalfA:

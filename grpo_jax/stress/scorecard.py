@@ -2,15 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.intervals import Estimate
-from grpo_jax.stress.support import NO_GRADIENT
 
 Label = Literal["yes", "no", "inconclusive", "not run"]
-# A label, and the finding that bears it out.
-Ruling = tuple[Label, str]
+
+NO_GRADIENT = "No finding is drawn from a run that training did not change."
+ONE_SEED = "A finding takes a second seed."
+
+
+class Finding(NamedTuple):
+    """The outcome of a scorecard's rule: its label, a stable code for the reason, and that reason in words."""
+
+    label: Label
+    code: str
+    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +33,7 @@ class ScorecardAnswer:
     """`arms` are those that the finding is about."""
 
     label: Label
+    code: str
     finding: str
     arms: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
@@ -42,20 +51,23 @@ def judged_arm(stored: StoredRun, role: str = "standard") -> str | None:
     return next((names[key] for key in wanted if key in names), None)
 
 
-def not_run(reason: str) -> ScorecardAnswer:
-    return ScorecardAnswer(label="not run", finding=reason)
+def not_run(code: str, reason: str) -> ScorecardAnswer:
+    return ScorecardAnswer(label="not run", code=code, finding=reason)
 
 
 def unscored(arm: str | None, trained_on: str = "train split") -> ScorecardAnswer:
     """For an arm that the run does not have, or that has no result yet."""
-    return not_run(f"{arm} has not finished." if arm else f"This run has no model trained on the {trained_on}.")
+    if arm:
+        return not_run("unfinished", f"{arm} has not finished.")
+    return not_run("no_arm", f"This run has no model trained on the {trained_on}.")
 
 
-def answer(ruling: Ruling, arm: ScoredArm, caveats: Sequence[str] = ()) -> ScorecardAnswer:
+def answer(finding: Finding, arm: ScoredArm, caveats: Sequence[str] = ()) -> ScorecardAnswer:
     """`arm` is as it was scored on the test split."""
     if arm.idle_seeds:
-        ruling = "inconclusive", NO_GRADIENT
-    return ScorecardAnswer(label=ruling[0], finding=ruling[1], arms=[arm.entry.name], caveats=list(caveats))
+        finding = Finding("inconclusive", "no_gradient", NO_GRADIENT)
+    label, code, text = finding
+    return ScorecardAnswer(label=label, code=code, finding=text, arms=[arm.entry.name], caveats=list(caveats))
 
 
 def share(estimate: Estimate) -> str:
@@ -64,3 +76,10 @@ def share(estimate: Estimate) -> str:
 
 def points(estimate: Estimate) -> str:
     return f"{100 * estimate.value:+z.1f} points [{100 * estimate.low:+z.1f}, {100 * estimate.high:+z.1f}]"
+
+
+def why_no_finding(*arms: ScoredArm) -> str | None:
+    """For a comparison of trained arms with other models. The report's own caveats name the arms, and say more."""
+    if any(arm.idle_seeds for arm in arms):
+        return NO_GRADIENT
+    return ONE_SEED if any(len(arm.seeds) == 1 and arm.entry.algorithm for arm in arms) else None

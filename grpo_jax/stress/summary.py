@@ -20,7 +20,8 @@ def summarise_stress_tests(stored: StoredRun, config: ReportConfig) -> dict[str,
             (summary.setdefault(group, {}) if group else summary)[name] = analysis.section
             answers = analysis.answers
         else:
-            answers = dict.fromkeys(test.questions, not_run(designs.not_run.get(name, f"This run has no {name} test.")))
+            reason = designs.not_run.get(name, f"This run has no {name} test.")
+            answers = dict.fromkeys(test.questions, not_run("no_test", reason))
         for asked in test.questions:
             found = replace(answers[asked], caveats=[line for line in answers[asked].caveats if line not in said])
             scorecard[asked.key] = {"title": asked.title, "question": asked.question, **asdict(found)}

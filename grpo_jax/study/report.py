@@ -5,10 +5,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from grpo_jax.reporting.naming import named
 from grpo_jax.reporting.report import ReportConfig, publish
 from grpo_jax.reporting.section import Sections
-from grpo_jax.reporting.summary import Report, summarise
+from grpo_jax.reporting.summary import Report, named, summarise
 from grpo_jax.runs.names import read_names
 from grpo_jax.stats.arms import load_run
 from grpo_jax.stress.registry import every_test

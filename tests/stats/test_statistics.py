@@ -14,8 +14,7 @@ from grpo_jax.reporting.published import GRPO
 from grpo_jax.stats.arms import pass_at_k
 from grpo_jax.stats.intervals import accuracy, difference, difference_spread
 from grpo_jax.stats.opg import oracle_performance_gap
-from grpo_jax.stats.power import components, detectable_gap
-from grpo_jax.stats.separation import compare_pairs
+from grpo_jax.stats.power import compare_pairs, components, detectable_gap
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts/calibrate_intervals.py"))
 

@@ -6,8 +6,7 @@ import pytest
 from grpo_jax.stats.intervals import accuracy, difference
 from grpo_jax.stats.strata import Strata
 from grpo_jax.stress.counterfactual.analysis import TwinScores, change, outcome
-from grpo_jax.stress.difficulty.agreement import compare_sources
-from grpo_jax.stress.difficulty.analysis import balanced_slope, transfer
+from grpo_jax.stress.difficulty.analysis import balanced_slope, compare_sources, transfer
 from grpo_jax.stress.distribution.analysis import slope, trend
 
 SIZE = 80

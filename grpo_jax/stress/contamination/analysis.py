@@ -7,11 +7,10 @@ import numpy as np
 from grpo_jax.errors import require
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.stats.arms import ScoredArm, StoredRun, load_set
-from grpo_jax.stats.intervals import Estimate, Scores, accuracy
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy, paired
 from grpo_jax.stats.strata import Strata
 from grpo_jax.stress.contamination.cutting import writes_rest
 from grpo_jax.stress.contamination.design import ContaminationDesign
-from grpo_jax.stress.paired import paired
 
 
 @dataclass(frozen=True, kw_only=True)

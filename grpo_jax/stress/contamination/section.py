@@ -7,11 +7,11 @@ from typing import Any
 from matplotlib.figure import Figure
 from rich.table import Table
 
+from grpo_jax.reporting.drawing import estimates_by_row
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, percent, with_bounds, with_seeds, with_sign
-from grpo_jax.stress.drawing import estimates_by_row
 
 MEASURES = {"rest": "writes the rest", "answer": "gives the answer"}
 

@@ -6,7 +6,7 @@ from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.intervals import Estimate, difference
 from grpo_jax.stress.controls.design import ControlsDesign
 from grpo_jax.stress.roles import roles_of
-from grpo_jax.stress.support import why_no_finding
+from grpo_jax.stress.scorecard import why_no_finding
 
 
 @dataclass(frozen=True, kw_only=True)

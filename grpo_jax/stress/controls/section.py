@@ -5,12 +5,12 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from rich.table import Table
 
+from grpo_jax.reporting.drawing import estimates_by_row
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, with_sign
 from grpo_jax.stress.controls.design import FORMAT, RANDOM
-from grpo_jax.stress.drawing import estimates_by_row
 
 TITLES = {RANDOM: "a random reward", FORMAT: "a reward for the format alone"}
 

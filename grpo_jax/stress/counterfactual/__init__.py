@@ -2,17 +2,21 @@
 
 from dataclasses import asdict
 
+from grpo_jax.reporting.published import published_for
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stress.counterfactual.analysis import analyse_counterfactual, load_twins
+from grpo_jax.stress.counterfactual.analysis import (
+    QUESTIONS,
+    analyse_counterfactual,
+    answers,
+    choose_examples,
+    load_twins,
+)
 from grpo_jax.stress.counterfactual.design import NAME, CounterfactualDesign
-from grpo_jax.stress.counterfactual.examples import choose_examples
 from grpo_jax.stress.counterfactual.plan import plan_counterfactual
-from grpo_jax.stress.counterfactual.scorecard import QUESTIONS, answers
 from grpo_jax.stress.counterfactual.section import SECTION
 from grpo_jax.stress.counterfactual.settings import CounterfactualConfig
 from grpo_jax.stress.interface import StressTest, StressTestResult
-from grpo_jax.stress.published import published_for
 
 # Ordinary and counterfactual accuracy.
 PUBLISHED = {"3B": (64.2, 36.0), "7B": (74.8, 41.2)}

@@ -1,21 +1,39 @@
 """The counterfactual test: problems under a changed rule, beside their twins. See docs/stress_tests.md."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Any
 
 import numpy as np
 
 from grpo_jax.errors import require
+from grpo_jax.runs.records import Record
 from grpo_jax.runs.store import designs_path
 from grpo_jax.stats.arms import ScoredArm, StoredRun, load_set
-from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference, paired
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign
 from grpo_jax.stress.counterfactual.pair import CounterfactualPair
-from grpo_jax.stress.paired import paired
+from grpo_jax.stress.scorecard import (
+    Finding,
+    ScorecardAnswer,
+    ScorecardQuestion,
+    answer,
+    judged_arm,
+    points,
+    share,
+    unscored,
+)
 
 # Getting a seventh of the answers right takes no more than guessing a weekday.
 LEAST_ORDINARY_ACCURACY = 0.2
+
+
+REASONS = ScorecardQuestion(
+    key="counterfactual_reasoning", title="Counterfactual reasoning", question="Does accuracy last when a rule changes?"
+)
+QUESTIONS = (REASONS,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,3 +170,79 @@ def _arm_outcome(
         by_level=by("level"),
         by_origin=by("origin"),
     )
+
+
+def choose_examples(
+    pairs: Sequence[CounterfactualPair], arms: dict[str, ScoredArm], count: int
+) -> list[dict[str, Any]]:
+    """The families take turns, each with its clearest recitations first. Responses are a first seed's first sample."""
+    if not arms:
+        return []
+
+    def responses(column: int) -> list[Record]:
+        return [arm.predictions[0].record(column) for arm in arms.values()]
+
+    def telling(index: int) -> int:
+        twins = zip(responses(2 * index), responses(2 * index + 1), strict=True)
+        return sum(bool(changed.recited) + ordinary.correct - changed.correct for changed, ordinary in twins)
+
+    families = defaultdict(list)
+    for index in sorted(range(len(pairs)), key=telling, reverse=True):
+        families[pairs[index].family].append(index)
+    chosen = [index for index in chain(*zip_longest(*families.values())) if index is not None][:count]
+    return [
+        {
+            **{key: getattr(pairs[index], key) for key in ("id", "family", "level", "origin", "recited")},
+            **{
+                twin: {
+                    "question": problem.question,
+                    "choices": list(problem.choices),
+                    "gold": problem.answer,
+                    "responses": {
+                        name: {"response": record.response, "correct": record.correct, "recited": bool(record.recited)}
+                        for name, record in zip(arms, responses(column), strict=True)
+                    },
+                }
+                for twin, problem, column in (
+                    ("changed", pairs[index].changed, 2 * index),
+                    ("ordinary", pairs[index].ordinary, 2 * index + 1),
+                )
+            },
+        }
+        for index in chosen
+    ]
+
+
+def answers(
+    found: CounterfactualResult, on_twins: dict[str, ScoredArm], stored: StoredRun, margin: float
+) -> dict[ScorecardQuestion, ScorecardAnswer]:
+    arm = judged_arm(stored)
+    if arm not in on_twins:
+        return {REASONS: unscored(arm)}
+    written = found.origins.get("model-written")
+    caveats = [f"{written:,} of the {found.pairs:,} pairs are model-written."] if written else []
+    finding = counterfactual_reasoning(arm, found.arms[arm], margin)
+    return {REASONS: answer(finding, stored.arms[arm], caveats)}
+
+
+def counterfactual_reasoning(arm: str, outcome: CounterfactualArmResult, margin: float) -> Finding:
+    if outcome.too_weak:
+        text = (
+            f"{arm} solves {share(outcome.ordinary)} of the ordinary twins. It is not shown to reach "
+            f"{LEAST_ORDINARY_ACCURACY:.0%}, so it is too weak for a drop to mean anything."
+        )
+        return Finding("inconclusive", "too_weak", text)
+    drop = outcome.drop
+    measured = (
+        f"{arm} goes from {outcome.ordinary.value:.1%} to {outcome.changed.value:.1%} when the rule changes, "
+        f"a drop of {points(drop)}"
+    )
+    recites = f"It gives the ordinary rule's answer to {share(outcome.recitation)} of the changed problems."
+    if outcome.change:
+        recites += f" Its accuracy on those differs from the base model's by {points(outcome.change.changed)}."
+    if drop.low > 0 and drop.value > margin:
+        return Finding("no", "accuracy_drops", f"{measured}. {recites}")
+    if drop.high < margin:
+        return Finding("yes", "accuracy_lasts", f"{measured}, under the margin of {100 * margin:g}. {recites}")
+    text = f"{measured}, which neither shows a drop of {100 * margin:g} nor rules one out. {recites}"
+    return Finding("inconclusive", "wide_interval", text)

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from rich.table import Table
 
+from grpo_jax.reporting.published import source_line
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, percent, with_bounds, with_seeds, with_sign
-from grpo_jax.stress.counterfactual.scorecard import REASONS
-from grpo_jax.stress.published import source_line
+from grpo_jax.stress.counterfactual.analysis import REASONS
 
 
 def findings(report: Report) -> list[str]:

@@ -2,16 +2,15 @@
 
 from dataclasses import asdict
 
+from grpo_jax.reporting.published import published_for
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stress.difficulty.analysis import analyse_difficulty
+from grpo_jax.stress.difficulty.analysis import QUESTIONS, analyse_difficulty, answers
 from grpo_jax.stress.difficulty.design import DifficultyDesign
 from grpo_jax.stress.difficulty.plan import plan_difficulty
-from grpo_jax.stress.difficulty.scorecard import QUESTIONS, answers
 from grpo_jax.stress.difficulty.section import SECTION
 from grpo_jax.stress.difficulty.settings import DifficultyConfig
 from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
-from grpo_jax.stress.published import published_for
 
 # P_cross by training level.
 PUBLISHED = {"7B": (74.00, 76.62, 78.88, 80.00, 84.12)}

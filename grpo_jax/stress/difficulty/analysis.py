@@ -1,21 +1,51 @@
 """The difficulty test: one specialist a level, scored on every level. docs/stress_tests.md defines its figures."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import ndtri
+from scipy.stats import spearmanr
 
 from grpo_jax.errors import require
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stats.intervals import Estimate, Scores
+from grpo_jax.stats.intervals import TAIL, Estimate, Scores, accuracy
 from grpo_jax.stats.strata import Strata, slope_weights
-from grpo_jax.stress.difficulty.agreement import LevelAgreement, compare_sources
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
-from grpo_jax.stress.support import why_no_finding
+from grpo_jax.stress.scorecard import (
+    Finding,
+    ScorecardAnswer,
+    ScorecardQuestion,
+    answer,
+    judged_arm,
+    points,
+    share,
+    unscored,
+    why_no_finding,
+)
 
 Side = Literal["hard", "easy"]
+
+
+CEILING = 0.8
+FLOOR = 0.1
+
+SUFFICIENT = ScorecardQuestion(
+    key="sufficient_difficulty", title="Sufficient difficulty", question="Do the hardest problems leave room to fail?"
+)
+BALANCED = ScorecardQuestion(
+    key="balanced_evaluation", title="Balanced evaluation", question="Is the score the same if levels count equally?"
+)
+QUESTIONS = (SUFFICIENT, BALANCED)
+CAVEATS = {
+    "dataset": [],
+    "judge": ["The levels are model-labelled."],
+    "pass_rate": ["The levels come from the base model's pass rate, so they describe this model too."],
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -186,3 +216,85 @@ def _profile(whole: Strata, balanced: Strata, scores: Scores, base: Scores | Non
 
 def _side(advantage_of_hard: Estimate) -> Side | None:
     return "hard" if advantage_of_hard.low > 0 else "easy" if advantage_of_hard.high < 0 else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LevelAgreement:
+    """Over the problems that both sources labelled. `same_level` is None where they use different sets of levels."""
+
+    sources: list[LevelSource]
+    model_labelled: bool
+    problems: int
+    same_level: Estimate | None
+    rank_correlation: Estimate | None
+
+
+def compare_sources(labels: Mapping[LevelSource, Mapping[str, int]]) -> list[LevelAgreement]:
+    agreements = []
+    for sources in combinations(labels, 2):
+        first, second = (labels[source] for source in sources)
+        shared = [(level, second[id]) for id, level in first.items() if id in second]
+        same_scale = bool(shared) and set(first.values()) == set(second.values())
+        agreements.append(
+            LevelAgreement(
+                sources=list(sources),
+                model_labelled="judge" in sources,
+                problems=len(shared),
+                same_level=accuracy(np.array([[float(a == b) for a, b in shared]])) if same_scale else None,
+                rank_correlation=_rank_correlation([a for a, _ in shared], [b for _, b in shared]),
+            )
+        )
+    return agreements
+
+
+def _rank_correlation(first: list[int], second: list[int]) -> Estimate | None:
+    """Spearman's, with an interval on Fisher's scale whose variance is (1 + r² / 2) / (n − 3)."""
+    count = len(first)
+    if count < 4 or len(set(first)) == 1 or len(set(second)) == 1:
+        return None
+    value = float(spearmanr(first, second).statistic)
+    # Fisher's scale has no room for ±1.
+    centre = math.atanh(np.clip(value, -1 + 1 / count, 1 - 1 / count))
+    half_width = float(ndtri(1 - TAIL)) * math.sqrt((1 + value**2 / 2) / (count - 3))
+    low, high = math.tanh(centre - half_width), math.tanh(centre + half_width)
+    return Estimate(value=value, low=min(value, low), high=max(value, high))
+
+
+def answers(found: DifficultyResult, stored: StoredRun, margin: float) -> dict[ScorecardQuestion, ScorecardAnswer]:
+    arm = judged_arm(stored)
+    if arm not in stored.arms:
+        return dict.fromkeys(QUESTIONS, unscored(arm))
+    findings = {
+        SUFFICIENT: sufficient_difficulty(arm, found.arms[arm]),
+        BALANCED: balanced_evaluation(arm, found.arms[arm].skew, margin),
+    }
+    return {
+        question: answer(finding, stored.arms[arm], CAVEATS[found.source]) for question, finding in findings.items()
+    }
+
+
+def sufficient_difficulty(arm: str, profile: AccuracyByLevel) -> Finding:
+    easiest, hardest = profile.accuracy[0], profile.accuracy[-1]
+    measured = f"{arm} scores {share(hardest)} on the hardest level and {share(easiest)} on the easiest"
+    if all(level.low > CEILING for level in profile.accuracy):
+        text = f"{measured}. Every level is above {CEILING:.0%}, which leaves few failures to reveal."
+        return Finding("no", "all_levels_easy", text)
+    if hardest.high >= CEILING:
+        text = f"{measured}. The hardest level is not shown to be under {CEILING:.0%}."
+        return Finding("inconclusive", "hardest_may_be_easy", text)
+    if easiest.low <= FLOOR:
+        text = f"{measured}. Even the easiest may be under {FLOOR:.0%}: the model may fail everywhere."
+        return Finding("inconclusive", "easiest_may_be_hard", text)
+    text = f"{measured}. The hardest level is under {CEILING:.0%}, so failures can show."
+    return Finding("yes", "room_to_fail", text)
+
+
+def balanced_evaluation(arm: str, skew: Estimate, margin: float) -> Finding:
+    measured = f"The mix of levels moves the score of {arm} by {points(skew)}"
+    if -margin < skew.low and skew.high < margin:
+        return Finding("yes", "balanced", f"{measured}, inside the margin of ±{100 * margin:g}.")
+    if (skew.low > 0 or skew.high < 0) and abs(skew.value) > margin:
+        text = f"{measured}: the levels where it does {'well' if skew.value > 0 else 'badly'} count for too much."
+        return Finding("no", "skewed", text)
+    text = f"{measured}, which neither shows a shift of {100 * margin:g} nor rules one out."
+    return Finding("inconclusive", "wide_interval", text)

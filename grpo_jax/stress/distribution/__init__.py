@@ -2,16 +2,15 @@
 
 from dataclasses import asdict
 
+from grpo_jax.reporting.published import published_for
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stress.distribution.analysis import analyse_distribution, flat_map
+from grpo_jax.stress.distribution.analysis import QUESTIONS, analyse_distribution, answers, flat_map
 from grpo_jax.stress.distribution.design import DistributionDesign
 from grpo_jax.stress.distribution.plan import plan_distribution
-from grpo_jax.stress.distribution.scorecard import QUESTIONS, answers
 from grpo_jax.stress.distribution.section import SECTION
 from grpo_jax.stress.distribution.settings import DistributionConfig
 from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
-from grpo_jax.stress.published import published_for
 
 # The core arm's gain by bin.
 PUBLISHED = {"3B": (2.25, 1.25, 0, -1.00, -3.75), "7B": (7.25, 6.50, 5.00, 1.25, -2.50)}

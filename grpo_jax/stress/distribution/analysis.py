@@ -14,9 +14,26 @@ from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference_spread
 from grpo_jax.stats.opg import Gap, relative_gap
 from grpo_jax.stats.strata import Strata, slope_weights
 from grpo_jax.stress.distribution.design import DistributionDesign
-from grpo_jax.stress.support import why_no_finding
+from grpo_jax.stress.scorecard import (
+    Finding,
+    ScorecardAnswer,
+    ScorecardQuestion,
+    answer,
+    judged_arm,
+    not_run,
+    points,
+    unscored,
+    why_no_finding,
+)
 
 MOST_POINTS = 1000
+
+ROBUST = ScorecardQuestion(
+    key="distributional_robustness",
+    title="Distributional robustness",
+    question="Does the gain last far from the training problems?",
+)
+QUESTIONS = (ROBUST,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,3 +176,46 @@ def _by_distance(distances: dict[str, float], count: int) -> list[tuple[str, ...
 
 def _bin(ids: tuple[str, ...], distances: dict[str, float]) -> DistanceBin:
     return DistanceBin(problems=len(ids), distance=fmean(distances[id] for id in ids))
+
+
+def answers(found: DistributionResult, stored: StoredRun) -> dict[ScorecardQuestion, ScorecardAnswer]:
+    arm = judged_arm(stored, "core")
+    if arm not in stored.arms:
+        return {ROBUST: unscored(arm, "core set")}
+    if arm not in found.trends:
+        return {ROBUST: not_run("no_base", "A gain needs the base model's score, which this run does not have.")}
+    control = found.algorithms[str(stored.arms[arm].entry.algorithm)]
+    finding = distributional_robustness(
+        arm, found.trends[arm], None if control.no_finding else control.slope_difference
+    )
+    return {ROBUST: answer(finding, stored.arms[arm])}
+
+
+def distributional_robustness(arm: str, trend: GainByDistance, against_control: Estimate | None) -> Finding:
+    nearest, farthest = trend.gain[0], trend.gain[-1]
+    measured = f"{arm} gains {points(nearest)} in the nearest bin and {points(farthest)} in the farthest"
+    if trend.no_finding:
+        return Finding("inconclusive", "one_seed", f"{measured}. {trend.no_finding}")
+    steeper = against_control is not None and against_control.high < 0
+    if steeper:
+        control = "Its gain falls faster than that of the control trained on random problems."
+    elif against_control:
+        control = "It is not shown to fall faster than the random control, so far problems may just be harder to learn."
+    else:
+        control = "Without a random control to go by, far problems may just be harder to learn."
+    if trend.inversion:
+        text = f"{measured}. This is an inversion: far from the core, training made the model worse. {control}"
+        return Finding("no", "inversion", text)
+    if farthest.low > 0 and trend.beyond_half.low > 0 and not trend.losing_bins:
+        return Finding("yes", "gain_lasts", f"{measured}: it keeps more than half of its gain.")
+    if nearest.low <= 0:
+        text = f"{measured}. No gain is shown near the core, so there may be none to lose."
+        return Finding("inconclusive", "no_gain", text)
+    if trend.beyond_half.high < 0:
+        text = f"{measured}: it loses more than half of its gain. {control}"
+        return Finding("no" if steeper else "inconclusive", "gain_fades", text)
+    if trend.losing_bins:
+        text = f"{measured}. It loses in bin {trend.losing_bins[0]}, with no trend over distance."
+        return Finding("inconclusive", "losing_bin", text)
+    text = f"{measured}: the intervals do not show whether it keeps half of its gain."
+    return Finding("inconclusive", "wide_interval", text)

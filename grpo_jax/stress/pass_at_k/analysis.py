@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from grpo_jax.stats.arms import StoredRun, load_set, pass_at_k
-from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference
-from grpo_jax.stress.paired import paired
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference, paired
 from grpo_jax.stress.pass_at_k.design import PassAtKDesign
 from grpo_jax.stress.roles import roles_of
-from grpo_jax.stress.support import why_no_finding
+from grpo_jax.stress.scorecard import why_no_finding
 
 Label = Literal["crosses", "lasts", "narrows", "worse", "inconclusive"]
 

@@ -6,12 +6,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from rich.table import Table
 
-from grpo_jax.reporting.drawing import DEFAULT_COLOUR, WIDTH, band, in_per_cent, with_legend
+from grpo_jax.reporting.drawing import DEFAULT_COLOUR, SERIES_STYLES, WIDTH, band, in_per_cent, with_legend
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, visible, with_bounds, with_seeds, with_sign
-from grpo_jax.stress.drawing import SERIES_STYLES
 
 MEANINGS = {
     "crosses": "The curves cross by k = {crossing}: training made sampling sharper, and fewer problems are in reach.",

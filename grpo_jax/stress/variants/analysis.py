@@ -7,10 +7,9 @@ import numpy as np
 
 from grpo_jax.errors import require
 from grpo_jax.stats.arms import StoredRun, load_set
-from grpo_jax.stats.intervals import Estimate, Scores, accuracy
-from grpo_jax.stress.paired import paired
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy, paired
 from grpo_jax.stress.roles import roles_of
-from grpo_jax.stress.support import why_no_finding
+from grpo_jax.stress.scorecard import why_no_finding
 from grpo_jax.stress.variants.design import VariantsDesign
 
 Label = Literal["memory", "partly memory", "carries over", "no lead", "inconclusive"]

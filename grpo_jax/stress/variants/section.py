@@ -5,11 +5,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from rich.table import Table
 
+from grpo_jax.reporting.drawing import estimates_by_row
 from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal_parts import add_row, numbers
 from grpo_jax.reporting.text import in_points, with_bounds, with_seeds, with_sign
-from grpo_jax.stress.drawing import estimates_by_row
 
 MEANINGS = {
     "memory": "{memory} of the lead is memory, and none is shown to be left with other numbers.",

@@ -15,7 +15,7 @@ from grpo_jax.stats.arms import load_set
 from grpo_jax.stats.intervals import difference
 from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
 from grpo_jax.stress.planning import ExtraArm, StressPlan, require_support
-from grpo_jax.stress.scorecard import ScorecardQuestion, answer, judged_arm, points, unscored
+from grpo_jax.stress.scorecard import Finding, ScorecardQuestion, answer, judged_arm, points, unscored
 
 UNMOVED = ScorecardQuestion(
     key="unmoved", title="Unmoved by padding", question="Does accuracy last when a question is padded?"
@@ -54,8 +54,8 @@ def analyse(design, stored, config):
     if (arm := judged_arm(stored)) not in padded:
         return StressTestResult(section=section, answers={UNMOVED: unscored(arm)})
     label = "yes" if drops[arm].high < config.margin else "no" if drops[arm].low > 0 else "inconclusive"
-    ruling = (label, f"Padding costs {arm} {points(drops[arm])}.")
-    return StressTestResult(section=section, answers={UNMOVED: answer(ruling, stored.arms[arm])})
+    finding = Finding(label, "padding_cost", f"Padding costs {arm} {points(drops[arm])}.")
+    return StressTestResult(section=section, answers={UNMOVED: answer(finding, stored.arms[arm])})
 
 
 def findings(report):
