@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +9,9 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from grpo_jax.reporting.drawing import STYLE, WIDTH, band, in_per_cent, ramp
+from grpo_jax.reporting.drawing import STYLE, WIDTH, band, in_per_cent, ramp, save_figure
 from grpo_jax.reporting.table_formats import TableRow
 from grpo_jax.reporting.text import visible
-from grpo_jax.runtime.storage import remove_file, write_bytes
 
 # These differ between any two runs, and say only where things lie.
 BOOKKEEPING = (
@@ -47,15 +45,7 @@ def write_curves(rows: Sequence[TableRow], stem: Path) -> bool:
     """Says whether any run has a curve to draw."""
     drawn = [row for row in rows if row.curves]
     with matplotlib.rc_context(STYLE):
-        figure = draw_curves(drawn) if drawn else None
-        for kind, metadata in METADATA.items():
-            path = stem.with_suffix(f".{kind}")
-            if figure is None:
-                remove_file(path)
-                continue
-            image = BytesIO()
-            figure.savefig(image, format=kind, metadata=metadata, bbox_inches="tight")
-            write_bytes(path, image.getvalue())
+        save_figure(draw_curves(drawn) if drawn else None, stem, bbox_inches="tight")
     return bool(drawn)
 
 

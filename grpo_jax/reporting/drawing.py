@@ -1,6 +1,8 @@
 """The style that all figures share."""
 
 from collections.abc import Mapping, Sequence
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from grpo_jax.reporting.section import Sections
+from grpo_jax.reporting.blocks import SectionSpecs
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.text import visible
+from grpo_jax.runtime.storage import remove_file, write_bytes
 
 DEFAULT_COLOUR = "#6b7280"
 ROLE_COLOURS = {
@@ -48,11 +51,27 @@ STYLE: dict[Any, Any] = {
 SERIES_STYLES = (("#0072b2", "o"), ("#d55e00", "s"))
 
 
-def role_colours(report: Report, sections: Sections) -> dict[str, str]:
+def save_figure(figure: Figure | None, stem: Path, **options: Any) -> bytes | None:
+    """Writes `stem`.pdf and `stem`.svg and returns the SVG. Without a figure, it removes those of an earlier report."""
+    pdf, svg = stem.with_suffix(".pdf"), stem.with_suffix(".svg")
+    if figure is None:
+        remove_file(pdf)
+        remove_file(svg)
+        return None
+    for_paper, for_page = BytesIO(), BytesIO()
+    figure.savefig(for_paper, format="pdf", metadata={"CreationDate": None}, **options)
+    figure.set_layout_engine("none")
+    figure.savefig(for_page, format="svg", metadata={"Date": None}, **options)
+    write_bytes(svg, for_page.getvalue())
+    write_bytes(pdf, for_paper.getvalue())
+    return for_page.getvalue()
+
+
+def role_colours(report: Report, specs: SectionSpecs) -> dict[str, str]:
     """One for every role in the report."""
     colours = {arm["role"]: DEFAULT_COLOUR for arm in report["arms"].values()} | ROLE_COLOURS
-    for section in sections.values():
-        colours |= section.colours
+    for spec in specs.values():
+        colours |= spec.colours
     return colours
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from io import BytesIO
 from itertools import cycle
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from grpo_jax.reporting.blocks import SectionSpecs
 from grpo_jax.reporting.drawing import (
     ROLE_COLOURS,
     STYLE,
@@ -21,43 +21,31 @@ from grpo_jax.reporting.drawing import (
     in_per_cent,
     ramp,
     role_colours,
+    save_figure,
     with_legend,
 )
-from grpo_jax.reporting.section import Sections, holds
-from grpo_jax.reporting.summary import Report
+from grpo_jax.reporting.summary import Report, has_key
 from grpo_jax.reporting.text import algorithm_title, visible
 from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
-from grpo_jax.runtime.storage import remove_file, write_bytes
 
 
-def write_figures(report: Report, sections: Sections, folder: Path) -> dict[str, bytes]:
+def write_figures(report: Report, specs: SectionSpecs, folder: Path) -> dict[str, bytes]:
     """Saves the figures that the run has data for, removes the others, and returns each one's SVG by name."""
-    colours = role_colours(report, sections)
+    colours = role_colours(report, specs)
     drawings: dict[str, Callable[[Report], Figure | None] | None] = {
         "opg": _opg,
-        "crossfit": partial(crossfit_figure, colours=colours),
+        "crossfit": partial(_cross_fitting, colours=colours),
         "accuracy": partial(_accuracy, colours=colours),
         "learning_curves": partial(_learning_curves, colours=colours),
         "train_fraction": _train_fraction,
     }
-    for key, section in sections.items():
-        drawings |= section.figures if holds(report, key) else dict.fromkeys(section.figures)
+    for key, spec in specs.items():
+        drawings |= spec.figures if has_key(report, key) else dict.fromkeys(spec.figures)
     images = {}
     with matplotlib.rc_context(STYLE):
         for name, draw in drawings.items():
-            pdf, svg = folder / f"{name}.pdf", folder / f"{name}.svg"
-            figure = draw(report) if draw else None
-            if figure is None:
-                remove_file(pdf)
-                remove_file(svg)
-                continue
-            for_paper, for_page = BytesIO(), BytesIO()
-            figure.savefig(for_paper, format="pdf", metadata={"CreationDate": None})
-            figure.set_layout_engine("none")
-            figure.savefig(for_page, format="svg", metadata={"Date": None})
-            images[name] = for_page.getvalue()
-            write_bytes(svg, images[name])
-            write_bytes(pdf, for_paper.getvalue())
+            if svg := save_figure(draw(report) if draw else None, folder / name):
+                images[name] = svg
     return images
 
 
@@ -152,7 +140,7 @@ def _panels(arms: Sequence[dict[str, Any]], label: str) -> tuple[Figure, dict[st
     return figure, dict(zip(algorithms, row, strict=True))
 
 
-def crossfit_figure(report: Report, colours: Mapping[str, str]) -> Figure | None:
+def _cross_fitting(report: Report, colours: Mapping[str, str]) -> Figure | None:
     curves = {
         algorithm: points
         for algorithm, found in report.get("crossfit", {}).items()

@@ -1,58 +1,33 @@
-"""report.html: one file with no scripts, which loads nothing from elsewhere."""
+"""Renders blocks as report.html: one file with no scripts, which loads nothing from elsewhere."""
 
 import base64
-import json
-import shlex
 from collections.abc import Mapping
-from functools import cache
-from pathlib import Path
-from string import ascii_uppercase
+from functools import cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from grpo_jax.reporting import text
-from grpo_jax.reporting.drawing import DEFAULT_COLOUR, role_colours
-from grpo_jax.reporting.section import Sections, holds
+from grpo_jax.reporting.blocks import SUMMARY_LENGTH, PageOnly, SectionSpecs, select
+from grpo_jax.reporting.drawing import role_colours
+from grpo_jax.reporting.sections import page_blocks, report_kind
 from grpo_jax.reporting.summary import Report
 
-LISTED_REPEATS = 50
 
-
-def render_page(report: Report, sections: Sections, figures: Mapping[str, bytes]) -> str:
-    shared = report | {
-        "figures": {name: base64.b64encode(svg).decode() for name, svg in figures.items()},
-        "letters": ascii_uppercase,
-    }
-    rendered = [
-        _compiled(section.template).render(shared, findings=section.findings(report), **section.constants)
-        for key, section in sections.items()
-        if holds(report, key)
-    ]
-    page = (
-        _environment()
-        .get_template("report.html.jinja")
-        .render(
-            shared,
-            sections=rendered,
-            colours={
-                role: colour for role, colour in role_colours(report, sections).items() if colour != DEFAULT_COLOUR
-            },
-            comparisons=[each for opg in report["opg"].values() for each in (opg, opg["long_oracle"]) if each],
-            command_line=shlex.join(report["command"]),
-            settings=json.dumps(report["config"], indent=2, ensure_ascii=False),
-            listed_repeats=LISTED_REPEATS,
-        )
+def render_page(report: Report, specs: SectionSpecs, figures: Mapping[str, bytes]) -> str:
+    """The whole page, with the SVG `figures`, by name, embedded in it."""
+    page = _template().render(
+        report=report,
+        kind=report_kind(report, specs),
+        blocks=page_blocks(report, specs),
+        images={name: base64.b64encode(svg).decode() for name, svg in figures.items()},
+        colours=role_colours(report, specs),
+        summary_length=SUMMARY_LENGTH,
     )
     return text.visible(page)
 
 
 @cache
-def _compiled(template: Path) -> Template:
-    return _environment().from_string(template.read_text(encoding="utf-8"))
-
-
-@cache
-def _environment() -> Environment:
+def _template() -> Template:
     environment = Environment(
         loader=PackageLoader("grpo_jax.reporting"),
         autoescape=True,
@@ -63,10 +38,8 @@ def _environment() -> Environment:
     environment.filters.update(
         percent=text.percent,
         bounds=text.bounds,
-        algorithm_title=text.algorithm_title,
-        detectable=text.detectable,
-        with_seeds=text.with_seeds,
-        share_of_gain=text.share_of_gain,
-        number=lambda value: f"{value:,.0f}",
+        on_page=partial(select, mark=PageOnly),
+        columns_and_rows=lambda table: table.shown(PageOnly),
     )
-    return environment
+    environment.tests["a"] = lambda value, name: type(value).__name__ == name
+    return environment.get_template("report.html.jinja")

@@ -36,15 +36,14 @@ SFT_OPG = {
 
 def published_gain(benchmark: str, model: str) -> tuple[float, float] | None:
     """The accuracies of the base model and of GRPO's oracle, as fractions."""
-    figures = GRPO.get((benchmark, SIZES.get(PurePath(model).name.lower(), "")))
+    figures = GRPO.get((benchmark, _size(model)))
     return figures and (figures[COLUMNS.index("Base")] / 100, figures[COLUMNS.index("Oracle")] / 100)
 
 
 def published_cells(run: Manifest, method: str) -> dict[str, float]:
     """The published figures by column, where the run has the same model, method and whole benchmark."""
-    data = run.config.get("data", {})
-    key = (run.benchmark, SIZES.get(PurePath(run.model).name.lower(), ""))
-    if key not in GRPO or any(data.get(setting) for setting in ("train_size", "test_size", "levels", "leak")):
+    key = (run.benchmark, _size(run.model))
+    if key not in GRPO or _uses_part_of_benchmark(run):
         return {}
     if method == "grpo":
         return dict(zip(COLUMNS, GRPO[key], strict=True))
@@ -55,9 +54,8 @@ def published_for(
     run: Manifest, per_cent: Mapping[str, Sequence[float]], *, same_design: bool
 ) -> dict[str, Any] | None:
     """`per_cent` is by model size. None unless the run has one of those models, and the whole of MATH."""
-    size, data = SIZES.get(PurePath(run.model).name.lower(), ""), run.config.get("data", {})
-    is_part = any(data.get(setting) for setting in ("train_size", "test_size", "levels", "leak"))
-    if size not in per_cent or run.benchmark not in ("math", "math500") or is_part:
+    size = _size(run.model)
+    if size not in per_cent or run.benchmark not in ("math", "math500") or _uses_part_of_benchmark(run):
         return None
     values = [round(value / 100, 4) for value in per_cent[size]]
     return {"size": size, "values": values, "source": SOURCE, "same_design": same_design}
@@ -68,3 +66,11 @@ def source_line(published: Mapping[str, Any] | None, papers_design: str) -> list
         return []
     differs = "" if published["same_design"] else f" Unlike this run, the paper {papers_design}."
     return [f"The published figures, for {published['size']}, are from {published['source']}.{differs}"]
+
+
+def _size(model: str) -> str:
+    return SIZES.get(PurePath(model).name.lower(), "")
+
+
+def _uses_part_of_benchmark(run: Manifest) -> bool:
+    return any(run.config.get("data", {}).get(setting) for setting in ("train_size", "test_size", "levels", "leak"))

@@ -7,12 +7,12 @@ from pathlib import Path
 from rich.console import Console
 
 from grpo_jax.errors import require
+from grpo_jax.reporting.blocks import SectionSpecs
 from grpo_jax.reporting.figures import write_figures
 from grpo_jax.reporting.page import render_page
-from grpo_jax.reporting.section import Sections
+from grpo_jax.reporting.sections import terminal_blocks
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.terminal import print_report
-from grpo_jax.reporting.terminal_parts import plain
+from grpo_jax.reporting.terminal import plain, print_blocks
 from grpo_jax.runtime.storage import write_json, write_text
 from grpo_jax.stats.margin import Margins
 
@@ -40,10 +40,11 @@ class ReportConfig:
         return Margins(accuracy=self.margin, share=self.share_margin)
 
 
-def publish(report: Report, sections: Sections, run_dir: Path, console: Console, said: Collection[str] = ()) -> None:
+def publish(report: Report, specs: SectionSpecs, run_dir: Path, console: Console, said: Collection[str] = ()) -> None:
     """`said` are notes that the terminal has shown already."""
     write_json(run_dir / "report.json", report)
-    print_report(report | {"notes": [note for note in report["notes"] if note not in said]}, sections, console)
-    figures = write_figures(report, sections, run_dir / "figures")
-    write_text(run_dir / "report.html", render_page(report, sections, figures))
+    unsaid = [note for note in report["notes"] if note not in said]
+    print_blocks(terminal_blocks(report | {"notes": unsaid}, specs), console)
+    figures = write_figures(report, specs, run_dir / "figures")
+    write_text(run_dir / "report.html", render_page(report, specs, figures))
     console.print(plain(f"Report: {run_dir / 'report.html'}"), soft_wrap=True)

@@ -78,6 +78,12 @@ def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
     }
 
 
+def has_key(report: Report, key: str) -> bool:
+    """Whether the report has this key. One with a dot, such as `probes.name`, lies a level down."""
+    group, _, name = key.rpartition(".")
+    return name in (report.get(group, {}) if group else report)
+
+
 def _caveats(stored: StoredRun, verdicts: Collection[Verdict]) -> dict[str, ReasonCode]:
     """The caveats of every verdict and of the run as a whole, each once, with their codes."""
     caveats = {

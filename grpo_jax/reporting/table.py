@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import VERSIONS
+from grpo_jax.reporting.blocks import BlockStream, Paragraph, Table, TableColumn
 from grpo_jax.reporting.comparison import differing_settings, write_curves
 from grpo_jax.reporting.published import SOURCE, published_cells
 from grpo_jax.reporting.report import ReportConfig
@@ -25,7 +24,7 @@ from grpo_jax.reporting.table_formats import (
     settings_as_markdown,
     shown_cell,
 )
-from grpo_jax.reporting.terminal_parts import plain
+from grpo_jax.reporting.terminal import plain, print_blocks
 from grpo_jax.reporting.text import algorithm_title, with_seeds
 from grpo_jax.runs.folds import HALVES, half_name
 from grpo_jax.runs.names import DisplayNames, read_names
@@ -77,36 +76,27 @@ def write_table(
     write_text(out_dir / "table.csv", as_csv(rows, columns))
     has_curves = write_curves(rows, out_dir / "curves")
 
-    _print_rows(rows, console)
-    for note in ("In per cent, with 95% intervals.", *notes):
-        console.print(plain(note, "dim"))
-    if any(row.benchmark == "files" for row in rows):
-        console.print(plain("For a paper, name the runs: names.benchmark=NAME names.model=[A,B,...].", "dim"))
-    _print_settings(folders, settings, console)
+    print_blocks(list(_overview(rows, notes, folders, settings)), console)
     others = "table.tex, table.csv and curves.pdf" if has_curves else "table.tex and table.csv"
     console.print(plain(f"Table: {out_dir / 'table.md'}, with {others}"), soft_wrap=True)
 
 
-def _print_rows(rows: Sequence[TableRow], console: Console) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column("Run", overflow="fold")
+def _overview(
+    rows: Sequence[TableRow], notes: Sequence[str], folders: Sequence[str], settings: Mapping[str, Sequence[str]]
+) -> BlockStream:
+    """What the terminal shows of the table: each row's gap and verdict, and the settings that differ."""
     gaps = [gap for gap in GAPS if any(gap in row.cells for row in rows)]
-    for gap in gaps:
-        table.add_column(gap, justify="right", no_wrap=True)
-    table.add_column("Verdict", no_wrap=True)
-    for row in rows:
-        table.add_row(*map(plain, (row.title, *(shown_cell(row, gap) for gap in gaps), row.verdict)))
-    console.print(table)
-
-
-def _print_settings(folders: Sequence[str], settings: Mapping[str, Sequence[str]], console: Console) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in ("Setting that differs", *folders):
-        table.add_column(plain(heading), overflow="fold")
-    for key, values in settings.items():
-        table.add_row(*map(plain, (key, *values)))
+    cells = [[row.title, *(shown_cell(row, gap) for gap in gaps), row.verdict] for row in rows]
+    yield Table(["Run", *gaps, "Verdict"], cells)
+    for note in ("In per cent, with 95% intervals.", *notes):
+        yield Paragraph(note, "muted")
+    if any(row.benchmark == "files" for row in rows):
+        yield Paragraph("For a paper, name the runs: names.benchmark=NAME names.model=[A,B,...].", "muted")
     if settings:
-        console.print("", table, "")
+        columns = [TableColumn(title, is_text=True) for title in ("Setting that differs", *folders)]
+        yield Paragraph("")
+        yield Table(columns, [[key, *values] for key, values in settings.items()])
+        yield Paragraph("")
 
 
 def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins: Margins) -> list[TableRow]:

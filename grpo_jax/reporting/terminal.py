@@ -1,123 +1,136 @@
-"""The report in a terminal."""
+"""Renders blocks in a terminal. All text goes through rich's `Text`, so none of it is read as markup."""
 
-from rich.console import Console
-from rich.table import Table
+from collections.abc import Iterator, Sequence
 
-from grpo_jax.reporting.section import Section, Sections, holds
-from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.terminal_parts import labelled, numbers, plain
-from grpo_jax.reporting.text import after, algorithm_title, detectable, percent, share_of_gain, with_bounds, with_seeds
+import rich.table
+from rich import box
+from rich.console import Console, RenderableType
+from rich.text import Text
 
-VERDICT_STYLES = {"gap": "bold cyan", "no gap": "bold green", "inconclusive": "bold yellow"}
-LABEL_STYLES = {"yes": "bold green", "no": "bold red", "inconclusive": "bold yellow", "not run": "bold"}
+from grpo_jax.reporting.blocks import (
+    AnswerCard,
+    ArmName,
+    Blocks,
+    Details,
+    Inline,
+    Paragraph,
+    Percentage,
+    Remark,
+    Section,
+    SideBySide,
+    StyledText,
+    Table,
+    TerminalOnly,
+    VerdictCard,
+    select,
+)
+from grpo_jax.reporting.text import percent, visible, with_bounds
+
+LABEL_STYLES = {
+    "gap": "bold cyan",
+    "no gap": "bold green",
+    "yes": "bold green",
+    "no": "bold red",
+    "inconclusive": "bold yellow",
+    "not run": "bold",
+}
 
 
-def print_report(report: Report, sections: Sections, console: Console) -> None:
-    console.print()
-    console.print(plain(f"{report['model']} on {report['benchmark']}, {report['problems']:,} test problems", "bold"))
-    _print_scorecard(report, console)
-    if report["arms"]:
-        console.print(_arms_table(report))
-        console.print(plain("In per cent, with 95% intervals.", "dim"))
-    for algorithm in report["verdict"]:
+def print_blocks(blocks: Blocks, console: Console) -> None:
+    """Prints the blocks in order, and then all their remarks as one list."""
+    remarks = []
+    for each in _render(blocks):
+        if isinstance(each, Remark):
+            remarks.append(each)
+        else:
+            console.print(each)
+    if remarks:
         console.print()
-        (_print_opg if algorithm in report["opg"] else _print_crossfit)(report, algorithm, console)
-    for each in report.get("crossfit_differences", ()):
-        console.print()
-        first, second = algorithm_title(each["first"]), algorithm_title(each["second"])
-        console.print(plain(f"{first}'s gap less {second}'s: {with_bounds(each, signed=True, unit='%')}", "bold"))
-    for key, section in sections.items():
-        if holds(report, key):
-            _print_section(report, section, console)
-    console.print()
-    console.print(labelled(_remarks(report)))
+        console.print(_labelled(remarks))
 
 
-def _print_scorecard(report: Report, console: Console) -> None:
-    if "scorecard" not in report:
-        return
-    console.print()
-    for entry in report["scorecard"].values():
-        heading = plain(f"{entry['title']}: ", "bold") + plain(entry["label"], LABEL_STYLES[entry["label"]])
-        console.print(heading)
-        console.print(
-            labelled([("Asks", [entry["question"]]), ("Why", [entry["finding"]]), ("Note", entry["caveats"])])
-        )
-    console.print()
+def plain(text: str, style: str = "") -> Text:
+    return Text(visible(text), style=style)
 
 
-def _print_section(report: Report, section: Section, console: Console) -> None:
-    heading, table = section.terminal(report)
-    console.print()
-    console.print(plain(heading, "bold"))
-    if table.rows:
-        console.print(table)
-    for line in section.findings(report):
-        console.print(plain(line))
+def _render(blocks: Blocks) -> Iterator[RenderableType | Remark]:
+    for block in select(blocks, TerminalOnly):
+        match block:
+            case Section():
+                if block.terminal_title:
+                    yield from _render([Paragraph(block.terminal_title, "headline")])
+                # A table is what a terminal is scanned for, so it comes before the sentences about it.
+                yield from sorted(_render(block.blocks), key=lambda each: not _is_table(each))
+            case SideBySide():
+                for column in block.columns:
+                    yield from _render(column)
+            case Details(is_open=True):
+                yield from _render(block.blocks)
+            case Paragraph(style="headline"):
+                yield plain(f"\n{_text(block.text)}", "bold")
+            case Paragraph():
+                yield plain(_text(block.text), "dim" if block.style == "muted" else "")
+            case Table():
+                if (table := _table(block)).rows:
+                    yield table
+            case VerdictCard():
+                yield _with_label(f"\n{block.title}: {block.measure} {_text(block.gap)}, ", block.label)
+                next_steps = (Remark("Next", step) for step in block.next_steps)
+                yield _labelled([*select(block.facts, TerminalOnly), *next_steps])
+            case AnswerCard():
+                yield _with_label(f"{block.title}: ", block.label)
+                caveats = (Remark("Note", caveat) for caveat in block.caveats)
+                yield _labelled([Remark("Asks", block.question), Remark("Why", block.finding), *caveats])
+            case Remark():
+                yield block
 
 
-def _arms_table(report: Report) -> Table:
-    table = numbers("Arm", "Seeds", "Accuracy", "Gain over base", "Lenient", "Cut")
-    for name, arm in report["arms"].items():
-        cells = (
-            arm.get("title", name),
-            str(len(arm["seeds"])),
-            with_bounds(report["accuracy"][name]),
-            with_bounds(report["gain"][name], signed=True) if name in report["gain"] else "",
-            percent(arm["lenient"] and arm["lenient"]["value"]),
-            percent(arm["cut_off"]),
-        )
-        table.add_row(*map(plain, cells))
+def _text(inline: Inline, unit: str = "%", *, narrow: bool = False) -> str:
+    match inline:
+        case str():
+            return inline
+        case StyledText() | ArmName():
+            return inline.text
+        case Percentage(estimate=estimate) if estimate is not None:
+            if narrow:
+                return percent(estimate["value"], signed=inline.signed)
+            return with_bounds(estimate, signed=inline.signed, unit=unit)
+        case Percentage():
+            return "-"
+    return "".join(_text(part, unit, narrow=narrow) for part in select(inline, TerminalOnly))
+
+
+def _table(block: Table) -> rich.table.Table:
+    columns, rows = block.shown(TerminalOnly)
+    table = rich.table.Table(
+        box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, padding=(0, 0, 0, 1)
+    )
+    for index, column in enumerate(columns):
+        title = plain(column.short_title or column.title)
+        if index == 0 or column.is_text:
+            table.add_column(title, overflow="fold")
+        else:
+            table.add_column(title, justify="right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(plain(_text(cell, "", narrow=each.narrow)) for cell, each in zip(row, columns, strict=True)))
     return table
 
 
-def _print_opg(report: Report, algorithm: str, console: Console) -> None:
-    opg, rows = report["opg"][algorithm], []
-    if opg["share"]["value"] is not None:
-        rows.append(("Share", [share_of_gain(opg["share"], "oracle")]))
-    if opg["long_oracle"]:
-        rows.append(("Long", [f"OPG {with_bounds(opg['long_oracle'], signed=True, unit='%')} with the long oracle."]))
-    if opg["detectable_gap"] is not None:
-        rows.append(("Power", [f"This run {detectable(opg['detectable_gap'])}."]))
-    _print_verdict(report, algorithm, f"OPG {with_bounds(opg, signed=True, unit='%')}", rows, console)
+def _is_table(rendered: RenderableType | Remark) -> bool:
+    return isinstance(rendered, rich.table.Table) and rendered.show_header
 
 
-def _print_crossfit(report: Report, algorithm: str, console: Console) -> None:
-    found, rows = report["crossfit"][algorithm], []
-    if found["share"]["value"] is not None:
-        rows.append(("Share", [share_of_gain(found["share"], "seen half")]))
-    rows.append(("Scores", [f"{with_bounds(found['seen'])} seen, and {with_bounds(found['unseen'])} unseen."]))
-    if len(found["curve"]) > 1:
-        rows.append(
-            ("Course", [f"{after(point)}: {with_bounds(point, signed=True, unit='%')}" for point in found["curve"]])
-        )
-    _print_verdict(report, algorithm, f"cross-fitted gap {with_bounds(found, signed=True, unit='%')}", rows, console)
+def _with_label(heading: str, label: str) -> Text:
+    return plain(heading, "bold") + plain(label, LABEL_STYLES[label])
 
 
-def _print_verdict(
-    report: Report, algorithm: str, figure: str, rows: list[tuple[str, list[str]]], console: Console
-) -> None:
-    verdict = report["verdict"][algorithm]
-    headline = plain(f"{algorithm_title(algorithm)}: {figure}, ", "bold")
-    console.print(headline + plain(verdict["label"], VERDICT_STYLES[verdict["label"]]))
-    console.print(labelled([*rows, ("Why", verdict["reasons"]), ("Next", verdict["next_steps"])]))
-
-
-def _remarks(report: Report) -> list[tuple[str, list[str]]]:
-    rows = []
-    if leakage := report["leakage"]:
-        counts = (
-            f"{leakage['exact']:,} exact and {leakage['near']:,} near repeats of training problems in the test set."
-        )
-        rows.append(("Leakage", [f"Leaked: {counts}" if leakage["leaked"] else counts]))
-    for name, arm in report["arms"].items():
-        if arm["samples"] > 1:
-            estimate = arm["pass_at_k"][str(arm["samples"])]
-            rows.append((f"pass@{arm['samples']}", [f"{name} {with_bounds(estimate)}"]))
-    if timed_out := sum(arm["timed_out"] for arm in report["arms"].values()):
-        rows.append(("Grading", [f"{timed_out:,} responses timed out and count as wrong."]))
-    if report["missing"]:
-        rows.append(("Unfinished", [with_seeds(report["missing"])]))
-    if "scorecard" not in report:
-        rows.append(("Not run", [f"The {test} test. {reason}" for test, reason in report.get("not_run", {}).items()]))
-    return [*rows, ("Note", [*report["caveats"], *report["notes"]])]
+def _labelled(remarks: Sequence[Remark]) -> rich.table.Table:
+    """Two columns, in which a label that repeats the one above it is left out."""
+    grid = rich.table.Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", no_wrap=True)
+    grid.add_column(overflow="fold")
+    above = None
+    for remark in remarks:
+        grid.add_row(plain("" if remark.label == above else remark.label), plain(remark.text))
+        above = remark.label
+    return grid

@@ -30,28 +30,12 @@ def with_bounds(estimate: Mapping[str, float | None], *, signed: bool = False, u
     return f"{percent(estimate['value'], signed=signed)}{unit} {bounds(estimate, signed=signed)}"
 
 
-def with_sign(estimate: Mapping[str, float | None] | None) -> str:
-    return with_bounds(estimate, signed=True) if estimate else "-"
-
-
 def in_points(estimate: Mapping[str, float | None]) -> str:
     return with_bounds(estimate, signed=True, unit=" points")
 
 
 def algorithm_title(algorithm: str) -> str:
     return "Trained elsewhere" if algorithm == EXTERNAL else algorithm.upper()
-
-
-def share_of_gain(share: Mapping[str, float | None], gainer: str) -> str:
-    return f"That is {with_bounds(share, unit='%')} of the {gainer}'s gain over the base model."
-
-
-def after(point: Mapping[str, float | None]) -> str:
-    return f"step {point['step']}" + (f", {point['passes']:.1f} passes" if point["passes"] else "")
-
-
-def detectable(gap: float) -> str:
-    return f"could detect a gap of {percent(gap)}% or more" if gap <= 1 else "is too small to detect any gap reliably"
 
 
 def with_seeds(arms: Mapping[str, list[int]]) -> str:

@@ -59,12 +59,6 @@ class CrossFitAnalysis:
     differences: list[GapDifference]
 
 
-def cross_fit(stored: StoredRun, algorithm: str) -> CrossFitScores | None:
-    """On the splits whose two models have both finished, if there are any."""
-    evidence = evidence_of(stored, algorithm, Margins())
-    return _fit(evidence) if evidence else None
-
-
 def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAnalysis | None:
     """Measures and judges each algorithm's cross-fitted gap. None if no arm of the run trains on a half."""
     halves = {half_name(algorithm, half) for algorithm in stored.algorithms for half in HALVES}

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
+from grpo_jax.reporting.blocks import SectionSpec
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.reporting.section import Section
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stress.planning import Design, Draft, PlanInputs, StressPlan
 from grpo_jax.stress.scorecard import ScorecardAnswer, ScorecardQuestion
@@ -46,7 +46,7 @@ class StressTest(Generic[Config, Design]):
     design: type[Design]
     plan: Callable[[Config, PlanInputs[Design]], StressPlan[Design] | Draft[Design]]
     analyse: Callable[[Design, StoredRun, ReportConfig], StressTestResult]
-    section: Section
+    section: SectionSpec
     questions: tuple[ScorecardQuestion, ...] = ()
     needs_standard: bool = False
     given_models: tuple[GivenModels, ...] = ()

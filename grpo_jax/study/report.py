@@ -5,8 +5,8 @@ from pathlib import Path
 
 from rich.console import Console
 
+from grpo_jax.reporting.blocks import SectionSpecs
 from grpo_jax.reporting.report import ReportConfig, publish
-from grpo_jax.reporting.section import Sections
 from grpo_jax.reporting.summary import Report, named, summarise
 from grpo_jax.runs.names import read_names
 from grpo_jax.stats.arms import load_run
@@ -19,7 +19,7 @@ def make_report(run_dir: Path, config: ReportConfig) -> Report:
     return summarise(stored, margins=config.margins, examples=config.examples) | summarise_stress_tests(stored, config)
 
 
-def report_sections() -> Sections:
+def report_sections() -> SectionSpecs:
     return {test.key: test.section for test in every_test().values()}
 
 

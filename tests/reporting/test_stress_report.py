@@ -9,8 +9,9 @@ from rich.console import Console
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.page import render_page
 from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.reporting.sections import terminal_blocks
 from grpo_jax.reporting.table import write_table
-from grpo_jax.reporting.terminal import print_report
+from grpo_jax.reporting.terminal import print_blocks
 from grpo_jax.runs import store
 from grpo_jax.runs.problem_sets import set_folder
 from grpo_jax.stress.registry import read_designs
@@ -29,7 +30,7 @@ def summary(run_dir):
 
 def shown(report):
     console = Console(file=io.StringIO(), width=2000)
-    print_report(report, report_sections(), console)
+    print_blocks(terminal_blocks(report, report_sections()), console)
     return console.file.getvalue(), render_page(report, report_sections(), {})
 
 

@@ -1,21 +1,58 @@
-"""The controls in words, a table and a figure."""
-
-from pathlib import Path
+"""The controls' section of the report, and its figure."""
 
 from matplotlib.figure import Figure
-from rich.table import Table
 
+from grpo_jax.reporting.blocks import (
+    Blocks,
+    Marked,
+    PageOnly,
+    Paragraph,
+    Row,
+    SavedFigure,
+    Section,
+    SectionSpec,
+    Table,
+    TableColumn,
+    arm_name,
+    explanation,
+    signed,
+)
 from grpo_jax.reporting.drawing import estimates_by_row
-from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, with_sign
+from grpo_jax.reporting.text import in_points
 from grpo_jax.stress.controls.design import FORMAT, RANDOM
 
 TITLES = {RANDOM: "a random reward", FORMAT: "a reward for the format alone"}
 
 
-def findings(report: Report) -> list[str]:
+def build_section(report: Report) -> Section:
+    columns: list[Marked[str | TableColumn]] = [
+        "Control",
+        TableColumn("Its gain over base", short_title="Its gain"),
+        PageOnly("Standard arm's gain"),
+        "Standard arm's lead",
+    ]
+    rows: list[Row] = [
+        [arm_name(report, lead["control"]), signed(lead["gain"]), signed(lead["standard_gain"]), signed(lead)]
+        for lead in report["controls"].values()
+    ]
+    blocks: Blocks = [
+        explanation(
+            "A control is trained as the standard arm is, but its reward cannot tell a right answer from a wrong one."
+        ),
+        *map(Paragraph, _findings(report)),
+        Table(columns, rows),
+        SavedFigure("control_leads", "The standard arm's lead over each control, and the control's own gain."),
+    ]
+    return Section(
+        "controls",
+        blocks,
+        title="Would any reward have done it?",
+        terminal_title="Controls: would any reward have done it?",
+    )
+
+
+def _findings(report: Report) -> list[str]:
     lines, withheld = [], []
     for role, lead in report["controls"].items():
         title, measured = TITLES[role], f"{lead['standard']} leads {lead['control']} by {in_points(lead)}"
@@ -37,22 +74,11 @@ def findings(report: Report) -> list[str]:
     return [*lines, *dict.fromkeys(withheld)] or ["The controls are compared once they and the standard arm finish."]
 
 
-def terminal(report: Report) -> tuple[str, Table]:
-    table = numbers("Control", "Its gain", "Standard arm's lead")
-    for lead in report["controls"].values():
-        add_row(table, lead["control"], with_sign(lead["gain"]), with_sign(lead))
-    return "Controls: would any reward have done it?", table
-
-
 def control_leads(report: Report) -> Figure | None:
     rows = {lead["control"]: (lead, lead["gain"]) for lead in report["controls"].values()}
     return estimates_by_row(rows, ("standard arm's lead", "control's gain over base"), "Difference in accuracy")
 
 
-SECTION = Section(
-    findings=findings,
-    terminal=terminal,
-    template=Path(__file__).with_name("section.html.jinja"),
-    figures={"control_leads": control_leads},
-    colours={RANDOM: "#a6761d", FORMAT: "#56b4e9"},
+SECTION = SectionSpec(
+    build=build_section, figures={"control_leads": control_leads}, colours={RANDOM: "#a6761d", FORMAT: "#56b4e9"}
 )

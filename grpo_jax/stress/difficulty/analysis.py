@@ -101,6 +101,17 @@ class SpecialistComparison:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LevelAgreement:
+    """Over the problems that both sources labelled. `same_level` is None where they use different sets of levels."""
+
+    sources: list[LevelSource]
+    model_labelled: bool
+    problems: int
+    same_level: Estimate | None
+    rank_correlation: Estimate | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class DifficultyResult:
     """Lists run over `levels`, easiest first. The specialists' rows of `arms` are the matrix."""
 
@@ -216,17 +227,6 @@ def _profile(whole: Strata, balanced: Strata, scores: Scores, base: Scores | Non
 
 def _side(advantage_of_hard: Estimate) -> Side | None:
     return "hard" if advantage_of_hard.low > 0 else "easy" if advantage_of_hard.high < 0 else None
-
-
-@dataclass(frozen=True, kw_only=True)
-class LevelAgreement:
-    """Over the problems that both sources labelled. `same_level` is None where they use different sets of levels."""
-
-    sources: list[LevelSource]
-    model_labelled: bool
-    problems: int
-    same_level: Estimate | None
-    rank_correlation: Estimate | None
 
 
 def compare_sources(labels: Mapping[LevelSource, Mapping[str, int]]) -> list[LevelAgreement]:

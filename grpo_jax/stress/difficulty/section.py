@@ -1,17 +1,37 @@
-"""The difficulty test in words and tables, for the terminal and the page."""
+"""The difficulty test's section of the report, and its figure."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from rich.table import Table
 
+from grpo_jax.reporting.blocks import (
+    Block,
+    Details,
+    Inline,
+    Marked,
+    PageOnly,
+    Paragraph,
+    Percentage,
+    Row,
+    SavedFigure,
+    Section,
+    SectionSpec,
+    StyledText,
+    Subheading,
+    Table,
+    TableColumn,
+    arm_name,
+    explanation,
+    fraction,
+    signed,
+    tag,
+)
 from grpo_jax.reporting.drawing import WIDTH, in_per_cent
 from grpo_jax.reporting.published import source_line
-from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import algorithm_title, in_points, percent, visible, with_bounds, with_sign
+from grpo_jax.reporting.text import algorithm_title, in_points, percent, visible
 
 SOURCES = {"dataset": "the data set", "pass_rate": "the base model's pass rate", "judge": "a judge (model-labelled)"}
 BALANCED = {
@@ -29,7 +49,112 @@ TRANSFER = {
 LEAST_COLOUR_RANGE = 0.1
 
 
-def findings(report: Report) -> list[str]:
+def build_section(report: Report) -> Section:
+    section = report["difficulty"]
+    blocks: list[Marked[Block]] = [
+        explanation(_design_in_words(section)),
+        *map(Paragraph, _findings(report)),
+        SavedFigure("difficulty_matrix", "Accuracy on each level, in per cent. A specialist's own level is in bold."),
+    ]
+    if section["algorithms"]:
+        blocks += [
+            _specialists_table(report),
+            explanation(
+                "P_cross is the mean accuracy on the other levels. It rises with the level even for identical models, "
+                "since a harder level is left out: read it beside the base model's. The gap is a specialist's lead "
+                "over the mean of the others."
+            ),
+        ]
+    if section["arms"]:
+        blocks.append(
+            Details("Every arm, by level", [_levels_table(report)], is_open=not section["algorithms"], stacked=True)
+        )
+    if section["agreement"]:
+        blocks += [Subheading("Do the sources of levels agree?"), PageOnly(_agreement_table(section["agreement"]))]
+    terminal_title = f"Difficulty, with levels from {SOURCES[section['source']]}"
+    return Section("difficulty", blocks, title="Difficulty", terminal_title=terminal_title)
+
+
+def _design_in_words(section: dict[str, Any]) -> str:
+    sentences = [f"Levels come from {SOURCES[section['source']]}."]
+    if section["judge_model"]:
+        sentences.append(f"The judge is {section['judge_model']}.")
+    if section["algorithms"]:
+        sentences.append(f"Each specialist trained on {section['problems_a_specialist']:,} problems of one level.")
+    sentences.append(f"The balanced set has {section['balanced_problems']:,} problems.")
+    if section["unlabelled"]:
+        sentences.append(f"Test problems left out for want of a level: {section['unlabelled']:,}.")
+    return " ".join(sentences)
+
+
+def _specialists_table(report: Report) -> Table:
+    section = report["difficulty"]
+    published = section["published"]
+    columns: list[Marked[str | TableColumn]] = [
+        "Specialist",
+        TableColumn("P_cross", narrow=True),
+        *([TableColumn("Published", short_title="Paper's")] if published else []),
+        TableColumn("Base's P_cross", short_title="Base's", narrow=True),
+        "Difference",
+        PageOnly("Gap on own level"),
+        "Balanced set",
+    ]
+    rows: list[Row] = [
+        [
+            arm_name(report, each["arm"]),
+            Percentage(each["p_cross"]),
+            *([fraction(published["values"][each["level"] - 1], digits=2)] if published else []),
+            Percentage(each["base_p_cross"]),
+            signed(each["p_cross_gain"]),
+            signed(each["gap"]),
+            Percentage(section["arms"][each["arm"]]["balanced"]),
+        ]
+        for found in section["algorithms"].values()
+        for each in found["specialists"]
+    ]
+    return Table(columns, rows)
+
+
+def _levels_table(report: Report) -> Table:
+    section = report["difficulty"]
+    easiest, *between, hardest = map(str, section["levels"])
+    columns: list[Marked[str | TableColumn]] = [
+        TableColumn("Level", short_title="Arm"),
+        TableColumn(easiest, short_title="Easiest level"),
+        *map(PageOnly, between),
+        TableColumn(hardest, short_title="Hardest level"),
+        "Balanced set",
+        PageOnly("Its gain"),
+    ]
+    counts = (f"{count:,}" for count in (*section["problems"], section["balanced_problems"]))
+    rows: list[Row] = [
+        [
+            arm_name(report, name),
+            *map(Percentage, arm["accuracy"]),
+            Percentage(arm["balanced"]),
+            signed(arm["balanced_gain"]),
+        ]
+        for name, arm in section["arms"].items()
+    ]
+    return Table(columns, [PageOnly(["Problems", *counts, ""]), *rows])
+
+
+def _agreement_table(agreements: Sequence[dict[str, Any]]) -> Table:
+    rows: list[Row] = []
+    for each in agreements:
+        sources = [
+            " and ".join(each["sources"]).replace("_", " "),
+            tag("model-labelled") if each["model_labelled"] else "",
+        ]
+        correlation: Inline = "–"
+        if rank := each["rank_correlation"]:
+            interval = StyledText(f"[{rank['low']:.2f}, {rank['high']:.2f}]", "bounds")
+            correlation = [StyledText(f"{rank['value']:.2f}", "bold"), " ", interval]
+        rows.append([sources, f"{each['problems']:,}", Percentage(each["same_level"]), correlation])
+    return Table(["Sources", "Problems", "Same level", "Rank correlation"], rows)
+
+
+def _findings(report: Report) -> list[str]:
     section, lines = report["difficulty"], []
     for algorithm, found in section["algorithms"].items():
         title, transfer = algorithm_title(algorithm), found["transfer"]
@@ -50,35 +175,6 @@ def findings(report: Report) -> list[str]:
         if no_finding:
             lines.append(f"{title}: {no_finding}")
     return lines + source_line(section["published"], "had an LLM give the levels")
-
-
-def terminal(report: Report) -> tuple[str, Table]:
-    section = report["difficulty"]
-    heading = f"Difficulty, with levels from {SOURCES[section['source']]}"
-    specialists = [each for found in section["algorithms"].values() for each in found["specialists"]]
-    if not specialists:
-        table = numbers("Arm", "Easiest level", "Hardest level", "Balanced set")
-        for name, arm in section["arms"].items():
-            add_row(table, name, *map(with_bounds, (arm["accuracy"][0], arm["accuracy"][-1], arm["balanced"])))
-        return heading, table
-    published = section["published"]
-    table = numbers("Arm", "P_cross", *["Paper's"] * bool(published), "Base's", "Difference", "Balanced set")
-    for each in specialists:
-        cross, base = (percent(each[key] and each[key]["value"]) for key in ("p_cross", "base_p_cross"))
-        balanced = with_bounds(section["arms"][each["arm"]]["balanced"])
-        papers = [percent(published["values"][each["level"] - 1])] if published else []
-        add_row(table, each["arm"], cross, *papers, base, with_sign(each["p_cross_gain"]), balanced)
-    return heading, table
-
-
-SECTION = Section(
-    findings=findings,
-    terminal=terminal,
-    template=Path(__file__).with_name("section.html.jinja"),
-    constants={"sources": SOURCES},
-    figures={"difficulty_matrix": difficulty_matrix},
-    colours={"specialist": "#009e73"},
-)
 
 
 def difficulty_matrix(report: Report) -> Figure | None:
@@ -117,3 +213,8 @@ def difficulty_matrix(report: Report) -> Figure | None:
     if any(arm["gain"] for arm in profiles):
         in_per_cent(figure.colorbar(cells, label="Gain over base").ax.yaxis)
     return figure
+
+
+SECTION = SectionSpec(
+    build=build_section, figures={"difficulty_matrix": difficulty_matrix}, colours={"specialist": "#009e73"}
+)

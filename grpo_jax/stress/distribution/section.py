@@ -1,21 +1,110 @@
-"""The distribution test in words and tables, for the terminal and the page."""
+"""The distribution test's section of the report, and its figures."""
 
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
-from rich.table import Table
 
+from grpo_jax.reporting.blocks import (
+    Block,
+    Details,
+    Marked,
+    PageOnly,
+    Paragraph,
+    Percentage,
+    Row,
+    SavedFigure,
+    Section,
+    SectionSpec,
+    SideBySide,
+    Subheading,
+    Table,
+    TableColumn,
+    arm_name,
+    explanation,
+    fraction,
+    signed,
+)
 from grpo_jax.reporting.drawing import LEGEND, ROLE_COLOURS, WIDTH, band, in_per_cent, ramp, with_legend
 from grpo_jax.reporting.published import source_line
-from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import algorithm_title, in_points, percent, visible, with_sign
+from grpo_jax.reporting.text import algorithm_title, in_points, visible
 
 COLOURS = {"core": "#c2407f", "random": "#b8860b"}
 
 
-def findings(report: Report) -> list[str]:
+def build_section(report: Report) -> Section:
+    section = report["distribution"]
+    tested = {arms[role] for arms in section["algorithms"].values() for role in ("core", "random")}
+    space = "t-SNE coordinates" if section["space"] == "tsne" else "embedding space"
+    design = (
+        f"Test problems are binned by their distance from a core of {section['core_problems']:,} training problems, "
+        f"in {space} ({section['embeddings']})."
+    )
+    if tested:
+        design += " The core arm trained on those, and the random arm on as many drawn from the whole train split."
+    figures = [
+        [SavedFigure("gain_by_distance", "Gain over the base model, by distance from the core.")],
+        [
+            SavedFigure(
+                "embedding_map", "The problems on a flat map, which distorts distances. Large groups are thinned."
+            )
+        ],
+    ]
+    blocks: list[Marked[Block]] = [explanation(design), *map(Paragraph, _findings(report)), SideBySide(figures)]
+    if trends := section["trends"]:
+        blocks.append(_gains_table(report, [name for name in trends if name in tested or not tested]))
+    if section["accuracy"]:
+        tables = [_accuracy_table(report), *([_gains_table(report, trends)] if tested and trends else [])]
+        blocks.append(PageOnly(Details("Every arm, by bin", tables, is_open=not trends)))
+    if section["opg"]:
+        blocks += [Subheading("OPG by distance from the train split, near to far"), PageOnly(_opg_table(section))]
+    terminal_title = "Distribution: gain over the base model, by distance from the core"
+    return Section("distribution", blocks, title="Distribution", terminal_title=terminal_title, stacked=True)
+
+
+def _gains_table(report: Report, names: Iterable[str]) -> Table:
+    section = report["distribution"]
+    nearest, *between, farthest = _bin_numbers(section)
+    columns: list[Marked[str | TableColumn]] = [
+        TableColumn("Gain in bin", short_title="Arm"),
+        TableColumn(nearest, short_title="Nearest bin"),
+        *map(PageOnly, between),
+        TableColumn(farthest, short_title="Farthest bin"),
+        "Slope, a bin",
+    ]
+    rows: list[Marked[Row]] = [PageOnly([*row, ""]) for row in _bin_rows(section["bins"])]
+    for name in names:
+        trend = section["trends"][name]
+        rows.append([arm_name(report, name), *map(signed, trend["gain"]), signed(trend["slope"])])
+    if published := section["published"]:
+        rows.append(["Published", *(fraction(gain, signed=True, digits=2) for gain in published["values"]), ""])
+    return Table(columns, rows)
+
+
+def _accuracy_table(report: Report) -> Table:
+    section = report["distribution"]
+    rows: list[Row] = [[arm_name(report, name), *map(Percentage, bins)] for name, bins in section["accuracy"].items()]
+    return Table(["Accuracy in bin", *_bin_numbers(section)], rows)
+
+
+def _opg_table(section: dict[str, Any]) -> Table:
+    rows: list[Row] = [[algorithm_title(algorithm), *map(signed, gaps)] for algorithm, gaps in section["opg"].items()]
+    return Table(["Group", *_bin_numbers(section)], [*_bin_rows(section["train_bins"]), *rows])
+
+
+def _bin_numbers(section: dict[str, Any]) -> list[str]:
+    return [str(index + 1) for index in range(len(section["bins"]))]
+
+
+def _bin_rows(bins: Sequence[dict[str, Any]]) -> list[Row]:
+    return [
+        ["Problems", *(f"{each['problems']:,}" for each in bins)],
+        ["Mean distance", *(f"{each['distance']:.3g}" for each in bins)],
+    ]
+
+
+def _findings(report: Report) -> list[str]:
     section = report["distribution"]
     # Every other arm would be one more chance of a false inversion.
     tested = {name for name, arm in report["arms"].items() if arm["role"] in ("core", "random")}
@@ -41,27 +130,6 @@ def findings(report: Report) -> list[str]:
                 f"the slopes differ by {in_points(difference)} a bin."
             )
     return lines + source_line(section["published"], "took distance in t-SNE coordinates")
-
-
-def terminal(report: Report) -> tuple[str, Table]:
-    section = report["distribution"]
-    tested = {control[role] for control in section["algorithms"].values() for role in ("core", "random")}
-    table = numbers("Arm", "Nearest bin", "Farthest bin", "Slope, a bin")
-    for name, trend in section["trends"].items():
-        if name in tested or not tested:
-            add_row(table, name, *map(with_sign, (trend["gain"][0], trend["gain"][-1], trend["slope"])))
-    if published := section["published"]:
-        add_row(table, "published", *(percent(published["values"][end], signed=True) for end in (0, -1)), "")
-    return "Distribution: gain over the base model, by distance from the core", table
-
-
-SECTION = Section(
-    findings=findings,
-    terminal=terminal,
-    template=Path(__file__).with_name("section.html.jinja"),
-    figures={"gain_by_distance": gain_by_distance, "embedding_map": embedding_map},
-    colours=COLOURS,
-)
 
 
 def gain_by_distance(report: Report) -> Figure | None:
@@ -107,3 +175,8 @@ def embedding_map(report: Report) -> Figure | None:
     axes.set_axis_off()
     figure.legend(markerscale=2.2, handletextpad=0.1, **LEGEND)
     return figure
+
+
+SECTION = SectionSpec(
+    build=build_section, figures={"gain_by_distance": gain_by_distance, "embedding_map": embedding_map}, colours=COLOURS
+)

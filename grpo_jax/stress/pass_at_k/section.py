@@ -1,16 +1,27 @@
-"""The pass@k probe in words, a table and a figure."""
+"""The pass@k probe's section of the report, and its figure."""
 
 from itertools import cycle
-from pathlib import Path
 
 from matplotlib.figure import Figure
-from rich.table import Table
 
+from grpo_jax.reporting.blocks import (
+    Blocks,
+    Marked,
+    PageOnly,
+    Paragraph,
+    Percentage,
+    Row,
+    SavedFigure,
+    Section,
+    SectionSpec,
+    Table,
+    TableColumn,
+    explanation,
+    signed,
+)
 from grpo_jax.reporting.drawing import DEFAULT_COLOUR, SERIES_STYLES, WIDTH, band, in_per_cent, with_legend
-from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, visible, with_bounds, with_seeds, with_sign
+from grpo_jax.reporting.text import in_points, visible, with_seeds
 
 MEANINGS = {
     "crosses": "The curves cross by k = {crossing}: training made sampling sharper, and fewer problems are in reach.",
@@ -21,7 +32,36 @@ MEANINGS = {
 }
 
 
-def findings(report: Report) -> list[str]:
+def build_section(report: Report) -> Section:
+    probe = report["probes"]["pass_at_k"]
+    ks = probe["k"]
+    columns: list[Marked[str | TableColumn]] = [TableColumn("k", short_title="Arm")]
+    columns += [TableColumn(str(k), short_title=f"pass@{k}") if k in (1, ks[-1]) else PageOnly(str(k)) for k in ks]
+    rows: list[Row] = [[name, *map(Percentage, curve)] for name, curve in probe["curves"].items()]
+    rows += [[f"{name} less base", *map(signed, found["lead"])] for name, found in probe["against_base"].items()]
+    blocks: Blocks = [
+        explanation(
+            f"pass@k is the chance that k samples hold a right answer. Each of {probe['problems']:,} test problems "
+            f"was sampled {ks[-1]} times at a temperature of {probe['temperature']:g}."
+        ),
+        *map(Paragraph, _findings(report)),
+        SavedFigure(
+            "pass_at_k",
+            "pass@k as k grows. The leads in the table are paired by problem, so they are surer than the bands "
+            "suggest.",
+        ),
+        Table(columns, rows),
+    ]
+    return Section(
+        "pass_at_k",
+        blocks,
+        title="New ability, or sharper sampling?",
+        terminal_title=f"pass@k: new ability, or sharper sampling? On {probe['problems']:,} problems",
+        stacked=True,
+    )
+
+
+def _findings(report: Report) -> list[str]:
     section, lines = report["probes"]["pass_at_k"], []
     compared, k = section["against_base"], section["k"][-1]
     for name, found in compared.items():
@@ -36,16 +76,6 @@ def findings(report: Report) -> list[str]:
     if section["multiple_choice"]:
         lines.append("Among a few choices, guessing alone reaches a high pass@k.")
     return lines
-
-
-def terminal(report: Report) -> tuple[str, Table]:
-    section = report["probes"]["pass_at_k"]
-    k = section["k"][-1]
-    table = numbers("Arm", "pass@1", f"pass@{k}", f"Lead at {k}")
-    for name, curve in section["curves"].items():
-        found = section["against_base"].get(name)
-        add_row(table, name, with_bounds(curve[0]), with_bounds(curve[-1]), with_sign(found and found["lead"][-1]))
-    return f"pass@k: new ability, or sharper sampling? On {section['problems']:,} problems", table
 
 
 def pass_at_k_curves(report: Report) -> Figure | None:
@@ -64,9 +94,4 @@ def pass_at_k_curves(report: Report) -> Figure | None:
     return with_legend(figure)
 
 
-SECTION = Section(
-    findings=findings,
-    terminal=terminal,
-    template=Path(__file__).with_name("section.html.jinja"),
-    figures={"pass_at_k": pass_at_k_curves},
-)
+SECTION = SectionSpec(build=build_section, figures={"pass_at_k": pass_at_k_curves})

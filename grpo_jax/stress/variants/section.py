@@ -1,15 +1,24 @@
-"""The variants probe in words, a table and a figure."""
-
-from pathlib import Path
+"""The variants probe's section of the report, and its figure."""
 
 from matplotlib.figure import Figure
-from rich.table import Table
 
+from grpo_jax.reporting.blocks import (
+    Blocks,
+    Marked,
+    PageOnly,
+    Paragraph,
+    Percentage,
+    Row,
+    SavedFigure,
+    Section,
+    SectionSpec,
+    Table,
+    explanation,
+    signed,
+)
 from grpo_jax.reporting.drawing import estimates_by_row
-from grpo_jax.reporting.section import Section
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, with_bounds, with_seeds, with_sign
+from grpo_jax.reporting.text import in_points, with_seeds
 
 MEANINGS = {
     "memory": "{memory} of the lead is memory, and none is shown to be left with other numbers.",
@@ -20,7 +29,34 @@ MEANINGS = {
 }
 
 
-def findings(report: Report) -> list[str]:
+def build_section(report: Report) -> Section:
+    probe = report["probes"]["variants"]
+    source = f"from {probe['file']}" if probe["file"] else "with other numbers and computed answers"
+    rows: list[Marked[Row]] = [
+        [name, Percentage(arm["original"]), Percentage(arm["variant"]), signed(arm["drop"])]
+        for name, arm in probe["arms"].items()
+    ]
+    for lead in probe["leads"].values():
+        cells = (signed(lead[key]) for key in ("original", "variant", "memory"))
+        rows.append(PageOnly([f"{lead['oracle']} less {lead['standard']}", *cells]))
+    blocks: Blocks = [
+        explanation(
+            f"{probe['problems']:,} test problems have {probe['variants']:,} variants, {source}. "
+            "A problem counts once, however many variants it has."
+        ),
+        *map(Paragraph, _findings(report)),
+        Table(["Arm", "Originals", "Variants", "Drop"], rows),
+        SavedFigure("variants", "Accuracy on the test problems and on their variants."),
+    ]
+    return Section(
+        "variants",
+        blocks,
+        title="Skill, or memory?",
+        terminal_title=f"Variants: skill, or memory? On {probe['problems']:,} problems",
+    )
+
+
+def _findings(report: Report) -> list[str]:
     section, lines = report["probes"]["variants"], []
     for lead in section["leads"].values():
         meaning = "" if lead["no_finding"] else " " + MEANINGS[lead["label"]].format(memory=in_points(lead["memory"]))
@@ -43,22 +79,9 @@ def findings(report: Report) -> list[str]:
     return lines
 
 
-def terminal(report: Report) -> tuple[str, Table]:
-    section = report["probes"]["variants"]
-    table = numbers("Arm", "Originals", "Variants", "Drop")
-    for name, arm in section["arms"].items():
-        add_row(table, name, with_bounds(arm["original"]), with_bounds(arm["variant"]), with_sign(arm["drop"]))
-    return f"Variants: skill, or memory? On {section['problems']:,} problems", table
-
-
 def variant_accuracy(report: Report) -> Figure | None:
     rows = {name: (arm["original"], arm["variant"]) for name, arm in report["probes"]["variants"]["arms"].items()}
     return estimates_by_row(rows, ("originals", "variants"), "Accuracy")
 
 
-SECTION = Section(
-    findings=findings,
-    terminal=terminal,
-    template=Path(__file__).with_name("section.html.jinja"),
-    figures={"variants": variant_accuracy},
-)
+SECTION = SectionSpec(build=build_section, figures={"variants": variant_accuracy})

@@ -1,14 +1,12 @@
 """A whole stress test in one small folder: does accuracy last when a question opens with words that do not matter?"""
 
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.reporting.section import Section
-from grpo_jax.reporting.terminal_parts import add_row, numbers
-from grpo_jax.reporting.text import in_points, with_sign
+from grpo_jax.reporting.blocks import Paragraph, SavedFigure, Section, SectionSpec, Table, arm_name, signed
+from grpo_jax.reporting.text import in_points
 from grpo_jax.runs.problem_sets import ProblemSet
 from grpo_jax.runs.split_files import problem_rows
 from grpo_jax.stats.arms import load_set
@@ -58,15 +56,14 @@ def analyse(design, stored, config):
     return StressTestResult(section=section, answers={UNMOVED: answer(finding, stored.arms[arm])})
 
 
-def findings(report):
-    return [f"{name} drops by {in_points(drop)}." for name, drop in report["padding"]["drops"].items()]
-
-
-def terminal(report):
-    table = numbers("Arm", "Drop")
-    for name, drop in report["padding"]["drops"].items():
-        add_row(table, name, with_sign(drop))
-    return f"Padded with {report['padding']['words']}", table
+def build_section(report):
+    drops, title = report["padding"]["drops"], f"Padded with {report['padding']['words']}"
+    blocks = [
+        *(Paragraph(f"{name} drops by {in_points(drop)}.") for name, drop in drops.items()),
+        Table(["Arm", "Drop"], [[arm_name(report, name), signed(drop)] for name, drop in drops.items()]),
+        SavedFigure("padding_drops", "What padding costs each arm."),
+    ]
+    return Section("padding", blocks, title=title, terminal_title=title)
 
 
 def draw_drops(report):
@@ -81,13 +78,7 @@ TEST = StressTest(
     design=PaddingDesign,
     plan=plan,
     analyse=analyse,
-    section=Section(
-        findings=findings,
-        terminal=terminal,
-        template=Path(__file__).with_name("section.html.jinja"),
-        figures={"padding_drops": draw_drops},
-        colours={"hardened": "#123456"},
-    ),
+    section=SectionSpec(build=build_section, figures={"padding_drops": draw_drops}, colours={"hardened": "#123456"}),
     questions=(UNMOVED,),
     needs_standard=True,
     given_models=(GivenModels(key="hardened", role="hardened"),),
