@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from grpo_jax import cross_fitted_gap, gap_verdict, oracle_performance_gap
 from grpo_jax.stats import forecast
 from grpo_jax.stats.crossfit import CrossFitScores, gap_difference
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 
 # An answer is right where a latent normal score is low enough. This share of its variance is the run's own, which
 # makes about a tenth of the answers differ between two runs at an accuracy of 60%.
@@ -107,7 +107,7 @@ def foretold(world: World, seed_sd: float) -> float:
     assumed = forecast.PowerAssumptions(
         base=base, trained=oracle, gap=1 - standard / oracle, seed_sd=seed_sd, lasting=0.0
     )
-    found = forecast.forecast(assumed, forecast.SampleSize(problems=world.problems, seeds=3), Margins())
+    found = forecast.forecast(assumed, forecast.SampleSize(problems=world.problems, seeds=3), MarginLimits())
     return found.chance_of_gap if world.label == "gap" else found.chance_of_no_gap
 
 

@@ -1,4 +1,4 @@
-"""What sets several runs apart: the settings that differ, and their learning curves on common axes."""
+"""Compares several runs: the settings that differ, and their learning curves on common axes."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from grpo_jax.reporting.drawing import STYLE, WIDTH, band, in_per_cent, ramp, save_figure
-from grpo_jax.reporting.table_formats import TableRow
+from grpo_jax.reporting.table_formats import PaperTableRow
 from grpo_jax.reporting.text import visible
 
 # These differ between any two runs, and say only where things lie.
@@ -23,7 +23,7 @@ METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"D
 
 
 def differing_settings(configs: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
-    """By dotted key, each run's value. A key that a run does not have is blank there, and is no difference."""
+    """Finds the settings that differ, as each run's value by dotted key. A key that a run lacks is no difference."""
     flat = [dict(_flattened(config)) for config in configs]
     keys = sorted({key for config in flat for key in config} - set(BOOKKEEPING))
     return {
@@ -41,16 +41,16 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield f"{prefix}{key}", value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 
-def write_curves(rows: Sequence[TableRow], stem: Path) -> bool:
-    """Says whether any run has a curve to draw."""
+def write_curves(rows: Sequence[PaperTableRow], stem: Path) -> bool:
+    """Saves the runs' learning curves as one figure, and returns whether any run had a curve."""
     drawn = [row for row in rows if row.curves]
     with matplotlib.rc_context(STYLE):
         save_figure(draw_curves(drawn) if drawn else None, stem, bbox_inches="tight")
     return bool(drawn)
 
 
-def draw_curves(rows: Sequence[TableRow]) -> Figure:
-    """A panel for each arm, and a colour for each row of the table."""
+def draw_curves(rows: Sequence[PaperTableRow]) -> Figure:
+    """Draws a panel of learning curves for each arm, with a colour for each row of the table."""
     fullest_first = sorted(rows, key=lambda row: -len(row.curves))
     arms = list(dict.fromkeys(arm for row in fullest_first for arm in row.curves))
     figure = Figure(figsize=(WIDTH, 2.9 + 0.2 * len(rows)))

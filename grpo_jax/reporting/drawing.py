@@ -1,4 +1,4 @@
-"""The style that all figures share."""
+"""The style and the drawing routines that all figures share."""
 
 from collections.abc import Mapping, Sequence
 from io import BytesIO
@@ -68,7 +68,7 @@ def save_figure(figure: Figure | None, stem: Path, **options: Any) -> bytes | No
 
 
 def role_colours(report: Report, specs: SectionSpecs) -> dict[str, str]:
-    """One for every role in the report."""
+    """The colour of each role that an arm of the report can have."""
     colours = {arm["role"]: DEFAULT_COLOUR for arm in report["arms"].values()} | ROLE_COLOURS
     for spec in specs.values():
         colours |= spec.colours
@@ -87,13 +87,14 @@ def in_per_cent(axis: Axis) -> None:
 def band(
     axes: Axes, positions: Sequence[float], estimates: Sequence[Any], label: str, colour: str, *, squares: bool
 ) -> None:
+    """Draws a line through the estimates, with their intervals as a shaded band."""
     value, low, high = ([estimate[key] for estimate in estimates] for key in ("value", "low", "high"))
     axes.fill_between(positions, low, high, color=colour, alpha=0.14, linewidth=0)
     axes.plot(positions, value, "s-" if squares else "o-", color=colour, label=label)
 
 
 def forest(axes: Axes, rows: Sequence[tuple[str, Any, str]], label: str) -> None:
-    """Each row is a name, an estimate and a colour."""
+    """Draws a forest plot: a dot and an interval for each row, which is a name, an estimate and a colour."""
     for row, (_, estimate, colour) in enumerate(rows):
         axes.plot([estimate["low"], estimate["high"]], [row, row], color=colour, linewidth=2)
         axes.plot(estimate["value"], row, "o", color=colour, markersize=6.5)
@@ -101,7 +102,7 @@ def forest(axes: Axes, rows: Sequence[tuple[str, Any, str]], label: str) -> None
 
 
 def name_rows(axes: Axes, names: Sequence[str], label: str) -> None:
-    """Rows run from the top, against an axis in per cent that has the label."""
+    """Labels the rows from the top down, and puts the horizontal axis in per cent."""
     axes.set_yticks(range(len(names)), list(map(visible, names)))
     axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=label)
     in_per_cent(axes.xaxis)
@@ -118,7 +119,7 @@ def with_legend(figure: Figure) -> Figure:
 def estimates_by_row(
     rows: Mapping[str, Sequence[Mapping[str, Any] | None]], series: Sequence[str], label: str
 ) -> Figure | None:
-    """A row has an estimate, or None, for each of one or two series."""
+    """Draws a forest plot of one or two series. A row has an estimate, or None, for each series."""
     if not rows:
         return None
     figure = Figure(figsize=(WIDTH, 1.1 + 0.42 * len(rows)))

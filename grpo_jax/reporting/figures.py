@@ -141,6 +141,7 @@ def _panels(arms: Sequence[dict[str, Any]], label: str) -> tuple[Figure, dict[st
 
 
 def _cross_fitting(report: Report, colours: Mapping[str, str]) -> Figure | None:
+    """Draws accuracy on seen and unseen problems, beside the gap as training goes on."""
     curves = {
         algorithm: points
         for algorithm, found in report.get("crossfit", {}).items()

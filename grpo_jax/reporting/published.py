@@ -35,7 +35,7 @@ SFT_OPG = {
 
 
 def published_gain(benchmark: str, model: str) -> tuple[float, float] | None:
-    """The accuracies of the base model and of GRPO's oracle, as fractions."""
+    """The paper's accuracies of the base model and of GRPO's oracle, as fractions, if it has this setting."""
     figures = GRPO.get((benchmark, _size(model)))
     return figures and (figures[COLUMNS.index("Base")] / 100, figures[COLUMNS.index("Oracle")] / 100)
 
@@ -53,7 +53,7 @@ def published_cells(run: Manifest, method: str) -> dict[str, float]:
 def published_for(
     run: Manifest, per_cent: Mapping[str, Sequence[float]], *, same_design: bool
 ) -> dict[str, Any] | None:
-    """`per_cent` is by model size. None unless the run has one of those models, and the whole of MATH."""
+    """A stress test's published figures, given by model size, if the run has one of those models and all of MATH."""
     size = _size(run.model)
     if size not in per_cent or run.benchmark not in ("math", "math500") or _uses_part_of_benchmark(run):
         return None
@@ -62,6 +62,7 @@ def published_for(
 
 
 def source_line(published: Mapping[str, Any] | None, papers_design: str) -> list[str]:
+    """The sentence that credits the published figures, if there are any, and says how the design differs."""
     if not published:
         return []
     differs = "" if published["same_design"] else f" Unlike this run, the paper {papers_design}."

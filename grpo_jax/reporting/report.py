@@ -1,4 +1,4 @@
-"""A report's settings, and its three forms: JSON, the terminal and a page."""
+"""A report's settings, and writing it out as JSON, to the terminal and as a page."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,19 +14,20 @@ from grpo_jax.reporting.sections import terminal_blocks
 from grpo_jax.reporting.summary import Report
 from grpo_jax.reporting.terminal import plain, print_blocks
 from grpo_jax.runtime.storage import write_json, write_text
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReportConfig:
-    """`margin` is the OPG, and on the scorecard the change in accuracy, that counts as none.
+    """The `report` settings.
 
-    `share_margin` lowers it for a verdict to that share of the oracle's gain, or of the standard arm's errors.
-    `examples` is how many disagreements to show for each algorithm, and how many examples for a stress test.
+    `margin` is the OPG, and on the scorecard the change in accuracy, that counts as none. `share_margin` lowers it for
+    a verdict to that share of the oracle's gain, or of the standard arm's errors. `examples` is how many disagreements
+    to show for each algorithm, and how many examples for a stress test.
     """
 
-    margin: float = Margins.accuracy
-    share_margin: float = Margins.share
+    margin: float = MarginLimits.accuracy
+    share_margin: float = MarginLimits.share
     examples: int = 20
 
     def __post_init__(self) -> None:
@@ -36,12 +37,12 @@ class ReportConfig:
         require(self.examples >= 0, f"report.examples must be 0 or more, not {self.examples}.")
 
     @property
-    def margins(self) -> Margins:
-        return Margins(accuracy=self.margin, share=self.share_margin)
+    def margins(self) -> MarginLimits:
+        return MarginLimits(accuracy=self.margin, share=self.share_margin)
 
 
 def publish(report: Report, specs: SectionSpecs, run_dir: Path, console: Console, said: Collection[str] = ()) -> None:
-    """`said` are notes that the terminal has shown already."""
+    """Writes report.json, the figures and report.html, and prints the report without the notes already `said`."""
     write_json(run_dir / "report.json", report)
     unsaid = [note for note in report["notes"] if note not in said]
     print_blocks(terminal_blocks(report | {"notes": unsaid}, specs), console)

@@ -1,4 +1,4 @@
-"""What every report.json holds. The terminal, the page and the figures show these values and compute none."""
+"""Computes report.json from a run's records. The terminal, the page and the figures only show its values."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -17,14 +17,15 @@ from grpo_jax.stats.audit import audit_algorithm
 from grpo_jax.stats.crossfit_audit import audit_crossfit
 from grpo_jax.stats.intervals import accuracy, difference
 from grpo_jax.stats.leakage import RepeatedProblem, find_repeats
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 from grpo_jax.stats.power import compare_pairs
 from grpo_jax.stats.verdict import WHOLESALE_LEAK, ReasonCode, Verdict
 
 Report = dict[str, Any]
 
 
-def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
+def summarise(stored: StoredRun, *, margins: MarginLimits, examples: int) -> Report:
+    """The keys of report.json that every study has. `examples` is how many disagreements to keep."""
     train = store.read_problems(stored.folder, "train")
     repeats = find_repeats(train, stored.test)
     leaked_ids = {repeat.test.id for repeat in repeats if repeat.kind != "stem"} if train else None
@@ -150,7 +151,7 @@ def _describe_leakage(repeats: list[RepeatedProblem], share: float) -> dict[str,
 
 
 def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str, Any] | None:
-    """The standard arm against the oracle, or against the base model where there is no oracle."""
+    """Finds the problems on which the standard arm differs most from the oracle, or else from the base model."""
     standard = stored.find(algorithm, "standard")
     other = stored.find(algorithm, "oracle") or stored.find(None, "base")
     if standard is None or other is None:
@@ -176,7 +177,7 @@ def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str
 
 
 def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
-    """A right response of the arm that is ahead on this problem, a wrong one of the arm that is behind."""
+    """Picks a right response of the arm that is ahead on this problem, or a wrong one of the arm that is behind."""
     seed, record = next(
         (seed, sheet.record(*place))
         for seed, sheet in zip(arm.seeds, arm.predictions, strict=True)
@@ -187,7 +188,7 @@ def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
 
 
 def named(report: Report, names: DisplayNames) -> Report:
-    """Arms keep their keys, and a named one gains a `title` to be shown by."""
+    """Applies the user's display names to a report. Arms keep their keys, and a named one gains a `title`."""
     by_role = {"base": names.base, "standard": names.standard, "oracle": names.oracle}
     several = len({arm["algorithm"] for arm in report["arms"].values()} - {None}) > 1
     arms = dict(report["arms"])

@@ -17,7 +17,7 @@ from grpo_jax.reporting.summary import summarise
 from grpo_jax.reporting.table_formats import (
     CROSS_FITTED_GAP,
     GAPS,
-    TableRow,
+    PaperTableRow,
     as_csv,
     as_latex,
     as_markdown,
@@ -32,7 +32,7 @@ from grpo_jax.runs.records import OPG_ROLES
 from grpo_jax.runs.store import read_run
 from grpo_jax.runtime.storage import write_text
 from grpo_jax.stats.arms import load_run
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 
 PAPER_FRACTIONS = (0.1, 0.2, 0.5, 1.0)
 BENCHMARK_TITLES = {
@@ -50,7 +50,10 @@ CROSSFIT_COLUMNS = ("Unseen", "Seen", CROSS_FITTED_GAP)
 def write_table(
     run_dirs: Sequence[Path], out_dir: Path, config: ReportConfig, console: Console, names: Sequence[DisplayNames] = ()
 ) -> None:
-    """`names` has, for each run, those that take the place of its stored ones in this table."""
+    """Writes the table of these runs as Markdown, LaTeX and CSV, and prints its gaps and verdicts.
+
+    `names` has, for each run, those that take the place of its stored ones in this table.
+    """
     require(run_dirs, "A table needs run folders: runs=[A,B,C].")
     names = [
         read_names(run_dir).changed(given)
@@ -82,7 +85,7 @@ def write_table(
 
 
 def _overview(
-    rows: Sequence[TableRow], notes: Sequence[str], folders: Sequence[str], settings: Mapping[str, Sequence[str]]
+    rows: Sequence[PaperTableRow], notes: Sequence[str], folders: Sequence[str], settings: Mapping[str, Sequence[str]]
 ) -> BlockStream:
     """What the terminal shows of the table: each row's gap and verdict, and the settings that differ."""
     gaps = [gap for gap in GAPS if any(gap in row.cells for row in rows)]
@@ -99,7 +102,7 @@ def _overview(
         yield Paragraph("")
 
 
-def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins: Margins) -> list[TableRow]:
+def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins: MarginLimits) -> list[PaperTableRow]:
     stored = load_run(run_dir)
     report, run = summarise(stored, margins=margins, examples=0), stored.run
     panels = ROLE_COLUMNS | {"standard": titles.get(WHOLE_SPLIT, "Standard"), "oracle": titles.get("Oracle", "Oracle")}
@@ -127,7 +130,7 @@ def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins
             curves |= {f"Half {half}": report["arms"][half_name(algorithm, half)]["curve"] for half in HALVES}
             seeds = fit["splits"]
         rows.append(
-            TableRow(
+            PaperTableRow(
                 run=str(run_dir),
                 benchmark=names.benchmark or BENCHMARK_TITLES.get(run.benchmark, run.benchmark),
                 model=names.model or PurePath(run.model).name or run.model,
@@ -150,7 +153,7 @@ def _fraction_column(fraction: float) -> str:
 
 
 def _column_titles(names: Sequence[DisplayNames]) -> dict[str, str]:
-    """An arm is a column of all the rows, so it has one name."""
+    """The user's titles for the arms' columns. All rows share a column, so the runs must agree."""
     titles: dict[str, str] = {}
     for role, column in (("base", "Base"), ("standard", WHOLE_SPLIT), ("oracle", "Oracle")):
         given = sorted({getattr(one, role) for one in names} - {None, ""})
@@ -159,8 +162,8 @@ def _column_titles(names: Sequence[DisplayNames]) -> dict[str, str]:
     return titles
 
 
-def _told_apart(rows: Sequence[TableRow]) -> list[TableRow]:
-    """Rows with the same labels get their folder added to the method."""
+def _told_apart(rows: Sequence[PaperTableRow]) -> list[PaperTableRow]:
+    """Adds the run's folder to the method of rows that would otherwise have the same labels."""
     counts = Counter(row.title for row in rows)
     return [replace(row, method=f"{row.method} ({row.run})") if counts[row.title] > 1 else row for row in rows]
 
@@ -171,7 +174,7 @@ def _caption(columns: Sequence[str], *, by_share: bool) -> str:
     return f"Test accuracy{share}{gap}, in per cent."
 
 
-def _notes(rows: Sequence[TableRow]) -> list[str]:
+def _notes(rows: Sequence[PaperTableRow]) -> list[str]:
     notes = []
     if any(CROSS_FITTED_GAP in row.cells for row in rows):
         notes.append(

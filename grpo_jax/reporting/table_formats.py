@@ -1,4 +1,4 @@
-"""The table as Markdown, LaTeX and CSV. In each, a name stays text whatever it holds."""
+"""Writes the paper's table as Markdown, LaTeX and CSV, with names escaped so that they stay text."""
 
 import csv
 import io
@@ -30,10 +30,11 @@ LATEX = str.maketrans(
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableRow:
-    """One method of one run. By column, `cells` holds estimates as fractions and `published` figures in per cent.
+class PaperTableRow:
+    """One row of the paper's table: one method of one run.
 
-    `curves` has the points of each arm's learning curve, by the arm's title.
+    By column, `cells` holds estimates as fractions and `published` figures in per cent. `curves` has the points of each
+    arm's learning curve, by the arm's title.
     """
 
     run: str
@@ -54,7 +55,7 @@ class TableRow:
         return f"{self.benchmark} {self.model} {self.method}"
 
 
-def shown_cell(row: TableRow, column: str) -> str:
+def shown_cell(row: PaperTableRow, column: str) -> str:
     estimate = row.cells.get(column)
     if estimate is None:
         return "-"
@@ -64,7 +65,7 @@ def shown_cell(row: TableRow, column: str) -> str:
 
 
 def as_markdown(
-    rows: Sequence[TableRow], columns: Sequence[str], titles: Mapping[str, str], notes: Sequence[str]
+    rows: Sequence[PaperTableRow], columns: Sequence[str], titles: Mapping[str, str], notes: Sequence[str]
 ) -> str:
     lines = [
         [*LABELS, "Seeds", *(_markdown(titles.get(column, column)) for column in columns), "Verdict"],
@@ -84,9 +85,9 @@ def settings_as_markdown(runs: Sequence[str], settings: Mapping[str, Sequence[st
 
 
 def as_latex(
-    rows: Sequence[TableRow], columns: Sequence[str], titles: Mapping[str, str], caption: str, *, label: str
+    rows: Sequence[PaperTableRow], columns: Sequence[str], titles: Mapping[str, str], caption: str, *, label: str
 ) -> str:
-    """A column with nothing in it is left out."""
+    """The table as a booktabs float, without the columns that are empty."""
 
     def line(cells: Sequence[str]) -> str:
         return " & ".join(cell for cell, kept in zip(cells, filled, strict=True) if kept) + r" \\"
@@ -116,7 +117,7 @@ def as_latex(
     return "\n".join(lines) + "\n"
 
 
-def as_csv(rows: Sequence[TableRow], columns: Sequence[str]) -> str:
+def as_csv(rows: Sequence[PaperTableRow], columns: Sequence[str]) -> str:
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     titles = [f"{column}{part}" for column in columns for part in ("", " low", " high", " published")]
@@ -134,11 +135,11 @@ def as_csv(rows: Sequence[TableRow], columns: Sequence[str]) -> str:
     return output.getvalue()
 
 
-def _labels(row: TableRow) -> tuple[str, str, str]:
+def _labels(row: PaperTableRow) -> tuple[str, str, str]:
     return row.benchmark, row.model, row.method
 
 
-def _numbers(row: TableRow, columns: Sequence[str]) -> list[str]:
+def _numbers(row: PaperTableRow, columns: Sequence[str]) -> list[str]:
     return [str(row.seeds or "-"), *(shown_cell(row, column) for column in columns)]
 
 
@@ -159,5 +160,5 @@ def _latex(text: str) -> str:
 
 
 def _spreadsheet(text: str) -> str:
-    """A spreadsheet runs a cell that opens with one of these signs, also after a semicolon where that separates."""
+    """Escapes text that a spreadsheet would run as a formula, also after a semicolon, which some take for a comma."""
     return re.sub(r'(^|;)(?=[ "]*[=+\-@])', r"\1'", _one_line(text))

@@ -1,4 +1,4 @@
-"""What to do about each thing that keeps a verdict open, in the terms of the way that the study was run."""
+"""The next steps that an inconclusive verdict suggests, worded for each way of running a study."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, kw_only=True)
 class NextSteps:
-    """`more_seeds` may have a place for a list of seeds, which `for_seeds` fills."""
+    """The advice for each obstacle to a verdict.
+
+    `more_seeds` may have a place for a list of seeds, which `for_seeds` fills.
+    """
 
     more_seeds: str = "Train more seeds: seeds=[{}]."
     more_problems: str = (
@@ -35,6 +38,7 @@ class NextSteps:
 
 
 def with_more(seeds: Sequence[int], more: int) -> tuple[int, ...]:
+    """The seeds, followed by the `more` lowest that are not among them."""
     return (*seeds, *[seed for seed in range(len(seeds) + more) if seed not in seeds][:more])
 
 

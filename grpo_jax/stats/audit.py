@@ -1,4 +1,4 @@
-"""Everything that a run shows about one algorithm's OPG."""
+"""Measures and judges one algorithm's OPG from a stored run."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +10,7 @@ from grpo_jax.stats.advice import LONG_ORACLE, TRAINED_ELSEWHERE, TRAINED_HERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.intervals import Scores
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 from grpo_jax.stats.opg import UNDEFINED, Gap
 from grpo_jax.stats.plateau import LearningCurve, Plateau
 from grpo_jax.stats.power import components, detectable_gap
@@ -22,6 +22,8 @@ CONTROL_ROLES = ("random_reward", "format_reward")
 
 @dataclass(frozen=True, kw_only=True)
 class RequiredSampleSize:
+    """How many test problems it takes to detect this gap with this many seeds. None if a million would not do."""
+
     gap: float
     seeds: int
     problems: int | None
@@ -29,7 +31,7 @@ class RequiredSampleSize:
 
 @dataclass(frozen=True, kw_only=True)
 class OracleGap(Gap):
-    """One oracle against the standard arm. `without_repeats` is None where the train split is unknown."""
+    """The OPG of one oracle over the standard arm. `without_repeats` is None where the train split is unknown."""
 
     standard: str
     oracle: str
@@ -48,9 +50,9 @@ class OpgAnalysis:
 
 
 def audit_algorithm(
-    stored: StoredRun, algorithm: str, leaked_ids: set[str] | None, margins: Margins
+    stored: StoredRun, algorithm: str, leaked_ids: set[str] | None, margins: MarginLimits
 ) -> OpgAnalysis | None:
-    """None until the standard arm and the oracle have each finished a seed."""
+    """Gives an algorithm's OPG and verdict, or None until its standard arm and oracle have each finished a seed."""
     standard, oracle = stored.find(algorithm, "standard"), stored.find(algorithm, "oracle")
     if standard is None or oracle is None:
         return None
@@ -76,6 +78,7 @@ def note_unfinished(verdict: Verdict, stored: StoredRun, compared: Sequence[str]
 
 
 def as_side(stored: StoredRun, arm: ScoredArm, name: str) -> ArmScores:
+    """Takes from a stored arm what a verdict reads of it."""
     return ArmScores(
         name=name,
         correct=arm.correct,
@@ -89,8 +92,9 @@ def as_side(stored: StoredRun, arm: ScoredArm, name: str) -> ArmScores:
 
 
 def gather(
-    stored: StoredRun, algorithm: str, standard: ArmScores, oracle: ArmScores, margins: Margins
+    stored: StoredRun, algorithm: str, standard: ArmScores, oracle: ArmScores, margins: MarginLimits
 ) -> VerdictEvidence:
+    """Collects the evidence for a verdict: the two arms, the base model and any controls."""
     base = stored.find(None, "base")
     controls = {role: arm for role in CONTROL_ROLES if (arm := stored.find(algorithm, role))}
     return VerdictEvidence(
@@ -103,7 +107,7 @@ def gather(
 
 
 def trained_share(arm: ScoredArm, learning_curve: LearningCurve, problems: int) -> float | None:
-    """Of its `problems`, some may have been left out, and training may have ended within the first pass."""
+    """The share of its `problems` that an arm trained on. Some may be left out, or training end within an epoch."""
     kept = [effort.problems / problems for effort in arm.efforts if effort.problems]
     if not kept:
         return None
@@ -116,7 +120,7 @@ def trained_share(arm: ScoredArm, learning_curve: LearningCurve, problems: int) 
 
 
 def _judge(
-    stored: StoredRun, standard: ScoredArm, oracle: ScoredArm, leaked_ids: set[str] | None, margins: Margins
+    stored: StoredRun, standard: ScoredArm, oracle: ScoredArm, leaked_ids: set[str] | None, margins: MarginLimits
 ) -> tuple[OracleGap, Verdict]:
     algorithm = str(oracle.entry.algorithm)
     sides = as_side(stored, standard, "standard arm"), as_side(stored, oracle, oracle.entry.role.replace("-", " "))

@@ -1,4 +1,4 @@
-"""Copies of a problem are one problem. Counted apart, they would narrow every interval."""
+"""Finds copies of a problem within a test split. Counted apart, they would narrow every interval."""
 
 from collections.abc import Hashable, Sequence
 from string import ascii_uppercase
@@ -7,7 +7,7 @@ from grpo_jax.data.problem import Problem
 
 
 def first_copies(problems: Sequence[Problem]) -> dict[str, Problem]:
-    """By each problem's id, the first one with the same question, choices and right answer."""
+    """Maps each problem's id to the first problem with the same question, choices and right answer."""
     first: dict[Hashable, Problem] = {}
     return {problem.id: first.setdefault(_content(problem), problem) for problem in problems}
 

@@ -20,7 +20,7 @@ LEAST_HALF = 2
 
 @dataclass(frozen=True, kw_only=True)
 class CrossFitScores:
-    """In each split, a problem's score from the model that saw it and from the one that did not."""
+    """Each problem's score in each split, from the model that trained on it and from the one that did not."""
 
     seen: BySplit
     unseen: BySplit
@@ -32,7 +32,7 @@ class CrossFitScores:
 
     @property
     def means(self) -> tuple[float, float]:
-        """Seen and unseen. The halves count equally whatever their sizes, so that each model's luck cancels."""
+        """Accuracy on seen and on unseen problems. The halves count equally, so that each model's luck cancels."""
         weights = _weights(self.in_a)
         return float((weights * self.seen).mean()), float((weights * self.unseen).mean())
 
@@ -41,7 +41,7 @@ class CrossFitScores:
 
     @property
     def linearised(self) -> "CrossFitScores":
-        """Weighted so that seen + unseen varies as the gap does, to first order."""
+        """The scores, weighted so that seen + unseen varies as the gap does, to first order."""
         seen, unseen = self.means
         return self.weighted(unseen / seen**2, -1 / seen)
 
@@ -73,6 +73,7 @@ def has_halves(in_a: InHalfA) -> bool:
 
 
 def gap(fit: CrossFitScores) -> Gap:
+    """The cross-fitted gap, (seen − unseen) / seen, with its interval."""
     if not fit.seen.any() or not has_halves(fit.in_a):
         return UNDEFINED
     seen, unseen = fit.means
@@ -90,7 +91,7 @@ def gap_difference(first: CrossFitScores, second: CrossFitScores) -> Gap:
 
 
 def spread_of(terms: Sequence[CrossFitScores], fixed: Float[np.ndarray, " problems"] | float = 0.0) -> StandardError:
-    """The spread of the sum of the terms' seen and unseen means, and of the mean of `fixed`."""
+    """The standard error of the sum of the terms' seen and unseen means, and of the mean of `fixed`."""
     problems = terms[0].seen.shape[1]
     sums = [without_luck(term.seen + term.unseen, term.in_a) for term in terms]
     by_problem = np.sum([each.mean(axis=0) for each in sums], axis=0) + fixed
@@ -106,7 +107,7 @@ def spread_of(terms: Sequence[CrossFitScores], fixed: Float[np.ndarray, " proble
 
 
 def without_luck(values: BySplit, in_a: InHalfA) -> BySplit:
-    """One model's luck raises one half and lowers the other, and leaves the mean alone, so it is no noise."""
+    """Takes out each half's mean. A model's luck raises one half and lowers the other, so it is no noise."""
     mean_a, mean_b = _half_means(values, in_a)
     return (values - np.where(in_a, mean_a, mean_b)) * _weights(in_a) + (mean_a + mean_b) / 2
 

@@ -1,4 +1,4 @@
-"""Everything that a cross-fitted run shows: each algorithm's gap, its course, its verdict, and their differences."""
+"""Measures and judges the cross-fitted gaps of a stored run."""
 
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
@@ -16,7 +16,7 @@ from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
 from grpo_jax.stats.evidence import ArmScores, Columns, VerdictEvidence
 from grpo_jax.stats.intervals import Estimate, Scores, accuracy
 from grpo_jax.stats.leakage import find_repeats
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 from grpo_jax.stats.opg import Gap
 from grpo_jax.stats.plateau import Plateau
 from grpo_jax.stats.verdict import Verdict, decide
@@ -24,7 +24,7 @@ from grpo_jax.stats.verdict import Verdict, decide
 
 @dataclass(frozen=True, kw_only=True)
 class GapAtStep(Gap):
-    """`passes` is None where the prompts a step are not known."""
+    """The gap at one training step. `passes` counts epochs, and is None where the prompts a step are not known."""
 
     step: int
     passes: float | None
@@ -32,7 +32,7 @@ class GapAtStep(Gap):
 
 @dataclass(frozen=True, kw_only=True)
 class CrossFitGap(Gap):
-    """One algorithm's gap. `repeats` counts the problems left out because they repeat one in the other half."""
+    """One algorithm's cross-fitted gap. `repeats` problems were left out, as they repeat one in the other half."""
 
     splits: int
     seen: Estimate
@@ -59,7 +59,7 @@ class CrossFitAnalysis:
     differences: list[GapDifference]
 
 
-def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAnalysis | None:
+def audit_crossfit(stored: StoredRun, margins: MarginLimits) -> CrossFitAnalysis | None:
     """Measures and judges each algorithm's cross-fitted gap. None if no arm of the run trains on a half."""
     halves = {half_name(algorithm, half) for algorithm in stored.algorithms for half in HALVES}
     if halves.isdisjoint(entry.name for entry in stored.run.arms):
@@ -78,7 +78,8 @@ def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAnalysis | No
     )
 
 
-def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> VerdictEvidence | None:
+def evidence_of(stored: StoredRun, algorithm: str, margins: MarginLimits) -> VerdictEvidence | None:
+    """Collects the evidence for a verdict from the splits whose two models have both finished, if there are any."""
     a, b = (stored.arms.get(half_name(algorithm, half)) for half in HALVES)
     if a is None or b is None or not (seeds := [seed for seed in a.seeds if seed in b.seeds]):
         return None
@@ -123,7 +124,7 @@ def _in_half_a(stored: StoredRun, seeds: list[int]) -> InHalfA:
 
 
 def _repeated_across_halves(stored: StoredRun) -> Columns:
-    """A problem whose twin is in the other half has been seen by both models."""
+    """Marks the problems that repeat one in the other half, since both models have seen those."""
     leaked: set[str] = set()
     halves = read_halves(stored.folder)
     for in_a in _in_half_a(stored, list(halves)):

@@ -10,7 +10,7 @@ from jaxtyping import Bool
 from grpo_jax.stats import crossfit
 from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
 from grpo_jax.stats.intervals import Scores, difference, spread_of_sum
-from grpo_jax.stats.margin import Margin, Margins, margin_for
+from grpo_jax.stats.margin import Margin, MarginLimits, margin_for
 from grpo_jax.stats.opg import UNDEFINED, Gap, relative_gap, with_interval
 from grpo_jax.stats.plateau import LearningCurve, Plateau, judge_plateau
 
@@ -19,7 +19,7 @@ Columns = Bool[np.ndarray, " problems"]
 
 @dataclass(frozen=True, kw_only=True)
 class ArmScores:
-    """One arm, under the name that a sentence gives it. It is `idle` if one of its runs never had a gradient."""
+    """One arm's scores, under the name that a sentence gives it. It is `idle` if a seed never had a gradient."""
 
     name: str
     correct: Scores
@@ -49,8 +49,9 @@ class ArmScores:
 
 @dataclass(frozen=True, kw_only=True)
 class VerdictEvidence:
-    """With `in_a` it is cross-fitted: `oracle` has the scores on seen problems, and `standard` those on the rest.
+    """The scores and the facts about training that a verdict is decided from.
 
+    With `in_a` it is cross-fitted: `oracle` has the scores on seen problems, and `standard` those on the rest.
     `trained_share` is the share of its problems that the oracle met in training. `leaked_share` is None if unknown.
     """
 
@@ -58,13 +59,13 @@ class VerdictEvidence:
     oracle: ArmScores
     base: ArmScores | None = None
     controls: Sequence[ArmScores] = ()
-    margins: Margins = field(default_factory=Margins)
+    margins: MarginLimits = field(default_factory=MarginLimits)
     in_a: InHalfA | None = None
     trained_share: float | None = None
     leaked_share: float | None = None
 
     def without(self, leaked: Columns) -> "VerdictEvidence":
-        """Where everything has leaked nothing can be left out, and the share says so."""
+        """Drops the leaked problems and records their share. If all have leaked, none is dropped."""
         kept = ~leaked | leaked.all()
         return replace(
             self,
@@ -96,7 +97,7 @@ class VerdictEvidence:
 
     @cached_property
     def share(self) -> Gap:
-        """(oracle − standard) / (oracle − base). It means nothing unless the oracle has clearly gained."""
+        """The gap as a share of the oracle's gain: (oracle − standard) / (oracle − base), if that gain is clear."""
         if self.base is None or self.gap.value is None or not self.oracle.beats(self.base):
             return UNDEFINED
         standard, oracle, base = self.standard.correct, self.oracle.correct, self.base.correct
@@ -111,7 +112,7 @@ class VerdictEvidence:
 
     @cached_property
     def margin(self) -> Margin:
-        """The gain that it rests on leaves out what is only format."""
+        """The largest gap that counts as none. The gain that it rests on leaves out what is only format."""
         oracle, base, gain = self.oracle, self.base, None
         if base and oracle.beats(base):
             gain = float(oracle.correct.mean() - base.correct.mean())

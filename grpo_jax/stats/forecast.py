@@ -1,4 +1,4 @@
-"""The chance that a design reaches a verdict, before it is run. docs/statistics.md gives the model."""
+"""Forecasts the chance that a study reaches a verdict, before it is run. docs/statistics.md gives the model."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from scipy.stats import nct
 from grpo_jax.stats.crossfit import without_luck
 from grpo_jax.stats.evidence import VerdictEvidence
 from grpo_jax.stats.intervals import TAIL, StandardError, residual_variance
-from grpo_jax.stats.margin import Margins, margin_for
+from grpo_jax.stats.margin import MarginLimits, margin_for
 from grpo_jax.stats.power import POWER, VarianceComponents
 
 # Of the answers that differ between two runs, the share that differs between arms for good, and the share that is
@@ -34,19 +34,19 @@ class PowerAssumptions:
     disagreement: float = 0.1
     lasting: float | None = None
 
-    def margin(self, margins: Margins) -> float:
+    def margin(self, margins: MarginLimits) -> float:
         standard, gain = self.trained * (1 - self.gap), self.trained - self.base
         return margin_for(margins, standard=standard, oracle=self.trained, gain=gain).value
 
     @property
     def nested_variance(self) -> float:
-        """Over problems, where the oracle gets right all that the standard arm does, and the gap besides."""
+        """The variance over problems if the oracle gets right all that the standard arm does, and the gap besides."""
         return self.trained * abs(self.gap * (1 - self.gap))
 
 
 @dataclass(frozen=True, kw_only=True)
 class SampleSize:
-    """`seeds` are those of each arm, or the splits of a cross-fitted study."""
+    """The size of a study. `seeds` are those of each arm, or the splits of a cross-fitted study."""
 
     problems: int
     seeds: int
@@ -55,9 +55,10 @@ class SampleSize:
 
 @dataclass(frozen=True, kw_only=True)
 class PowerForecast:
-    """`half_width` and `chance_of_gap` are at the world's gap, and `chance_of_no_gap` where there is none.
+    """What a study can be expected to show.
 
-    `detectable` is the smallest gap that would be called one four times in five.
+    `half_width` and `chance_of_gap` are at the assumed gap, and `chance_of_no_gap` where there is none. `detectable` is
+    the smallest gap that would be called one four times in five.
     """
 
     half_width: float
@@ -66,8 +67,8 @@ class PowerForecast:
     chance_of_no_gap: float
 
 
-def forecast(world: PowerAssumptions, shape: SampleSize, margins: Margins) -> PowerForecast:
-    """It takes for granted that the oracle does level off, by more than format, and that few replies are cut off."""
+def forecast(world: PowerAssumptions, shape: SampleSize, margins: MarginLimits) -> PowerForecast:
+    """Forecasts a study's power, given that the oracle levels off, gains more than format and is seldom cut off."""
 
     def beyond_power(gap: float) -> float:
         return chance_of_gap(replace(world, gap=gap), shape, margins) - POWER
@@ -80,14 +81,14 @@ def forecast(world: PowerAssumptions, shape: SampleSize, margins: Margins) -> Po
     )
 
 
-def chance_of_gap(world: PowerAssumptions, shape: SampleSize, margins: Margins) -> float:
+def chance_of_gap(world: PowerAssumptions, shape: SampleSize, margins: MarginLimits) -> float:
     if shape.seeds < 2:
         return 0.0
     clear = _clears(world.gap - world.margin(margins), _parts(world, shape), shape)
     return clear * _seen_to_learn(world, shape)
 
 
-def chance_of_no_gap(world: PowerAssumptions, shape: SampleSize, margins: Margins) -> float:
+def chance_of_no_gap(world: PowerAssumptions, shape: SampleSize, margins: MarginLimits) -> float:
     if shape.seeds < 2:
         return 0.0
     world = replace(world, gap=0.0)
@@ -97,7 +98,7 @@ def chance_of_no_gap(world: PowerAssumptions, shape: SampleSize, margins: Margin
 
 
 def world_of(evidence: VerdictEvidence, assumed: PowerAssumptions) -> PowerAssumptions:
-    """As a pilot run measured it. What one seed cannot show stays as assumed."""
+    """Replaces assumptions with what a pilot run measured. What one seed cannot show stays as assumed."""
     standard, oracle, gap = evidence.standard.correct, evidence.oracle.correct, evidence.gap.value or 0.0
     seeds, problems = evidence.fewest_seeds, oracle.shape[1]
     base = float(evidence.base.correct.mean()) if evidence.base else assumed.base
@@ -119,7 +120,7 @@ def world_of(evidence: VerdictEvidence, assumed: PowerAssumptions) -> PowerAssum
 
 
 def with_samples(world: PowerAssumptions, ratio: float) -> PowerAssumptions:
-    """With `ratio` times the samples of each problem."""
+    """Adjusts the assumptions for `ratio` times as many samples of each problem."""
     lasting = _lasting(world)
     return replace(
         world, disagreement=world.disagreement * (1 - SAMPLED_SHARE + SAMPLED_SHARE / ratio), lasting=lasting
@@ -159,6 +160,7 @@ def _clears(distance: float, parts: VarianceComponents, shape: SampleSize) -> fl
 
 
 def _seen_to_learn(world: PowerAssumptions, shape: SampleSize) -> float:
+    """The chance that an arm's gain over the base model is shown above zero."""
     gain = world.trained - world.base
     noise = world.disagreement / 2
     parts = VarianceComponents(

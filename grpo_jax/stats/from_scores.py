@@ -9,7 +9,7 @@ from grpo_jax.errors import require
 from grpo_jax.stats.advice import FROM_SCORES
 from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.intervals import Scores
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 from grpo_jax.stats.opg import as_scores
 from grpo_jax.stats.plateau import LearningCurve
 from grpo_jax.stats.verdict import Verdict, decide
@@ -27,8 +27,8 @@ def gap_verdict(
     standard_steps: int | None = None,
     lenient: Mapping[str, ArrayLike] | None = None,
     cut_off: Mapping[str, ArrayLike] | None = None,
-    margin: float = Margins.accuracy,
-    share_margin: float = Margins.share,
+    margin: float = MarginLimits.accuracy,
+    share_margin: float = MarginLimits.share,
 ) -> Verdict:
     """The verdict that a report would give, from scores between 0 and 1 of shape `[seeds, problems]` or `[problems]`.
 
@@ -84,6 +84,6 @@ def gap_verdict(
         standard=side("standard", standard),
         oracle=side("oracle", final),
         base=None if base is None else side("base", base),
-        margins=Margins(accuracy=margin, share=share_margin),
+        margins=MarginLimits(accuracy=margin, share=share_margin),
     )
     return decide(evidence, FROM_SCORES)

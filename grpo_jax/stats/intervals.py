@@ -15,6 +15,8 @@ TAIL = 0.025
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
+    """A value and its 95% interval."""
+
     value: float
     low: float
     high: float
@@ -35,7 +37,7 @@ class StandardError:
         return float(2 * stdtr(self.degrees, -abs(value) / self.error))
 
     def with_floor(self, problems: int, weight: float) -> "StandardError":
-        """Widened to cover the share of problems that a sample of this size can miss altogether."""
+        """Widens the error to cover the share of problems that a sample of this size can miss altogether."""
         unseen_share = 1 - TAIL ** (1 / problems)
         floor = weight * unseen_share / float(stdtrit(self.degrees, 1 - TAIL))
         return StandardError(error=max(self.error, floor), degrees=self.degrees)
@@ -52,7 +54,7 @@ def residual_variance(scores: Scores) -> float:
 
 
 def spread_of_sum(terms: Sequence[Scores]) -> StandardError:
-    """The spread of the sum of the terms' means. The terms share their problems; their seeds are independent."""
+    """The standard error of the sum of the terms' means. They share problems; their seeds are independent."""
     problems = terms[0].shape[1]
     if problems < 2:
         return StandardError(error=1.0, degrees=1.0)
@@ -108,7 +110,10 @@ def difference(first: Scores, second: Scores) -> Estimate:
 
 
 def paired(*terms: Scores, most: float = 1.0) -> Estimate:
-    """The sum of the terms' means, which lies within ±`most`. All that one arm gives is one term: it shares seeds."""
+    """Estimates a sum of the terms' means that lies within ±`most`, such as a drop from problems to their twins.
+
+    All that one arm contributes must be one term, since it comes from the same seeds.
+    """
     value = float(np.sum([term.mean() for term in terms]))
     half_width = spread_of_sum(terms).with_floor(terms[0].shape[1], 1.0).half_width
     return Estimate(value=value, low=max(-most, value - half_width), high=min(most, value + half_width))

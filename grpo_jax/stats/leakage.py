@@ -1,4 +1,4 @@
-"""Test problems that repeat a training problem. This cannot see what a model met in pretraining."""
+"""Finds test problems that repeat a training problem. This cannot see what a model met in pretraining."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,10 @@ from grpo_jax.data.repeats import Kind, closest_twins, plain
 
 @dataclass(frozen=True, kw_only=True)
 class RepeatedProblem:
-    """A `stem` is a question asked again with other choices and another right answer: listed, but not a leak."""
+    """A test problem and the training problem that it repeats.
+
+    A `stem` is a question asked again with other choices and another right answer: listed, but not a leak.
+    """
 
     test: Problem
     train: Problem
@@ -17,13 +20,13 @@ class RepeatedProblem:
 
 
 def find_repeats(train: Sequence[Problem], test: Sequence[Problem]) -> list[RepeatedProblem]:
-    """At most one repeat for each test problem, the closest kind, in the order of the test set."""
+    """Finds the closest repeat, if any, of each test problem, in the order of the test set."""
     twins = closest_twins(train, test)
     return [RepeatedProblem(test=test[place], train=train[twin], kind=kind) for place, (twin, kind) in twins.items()]
 
 
 def repeats_within(problems: Sequence[Problem]) -> list[Problem]:
-    """Those with the question and the choices of an earlier one."""
+    """Finds the problems that have the question and the choices of an earlier one."""
     first: dict[tuple[str, ...], Problem] = {}
     keys = ((plain(problem.question), *sorted(map(plain, problem.choices))) for problem in problems)
     return [

@@ -1,4 +1,4 @@
-"""How small a gap counts as none."""
+"""The margin: the largest gap that counts as none."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,8 +7,8 @@ Basis = Literal["accuracy", "gain", "errors"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Margins:
-    """A gap is none only if it is under `accuracy` of the oracle's accuracy, and under `share` of what was at stake."""
+class MarginLimits:
+    """The limits on a margin: `accuracy` of the oracle's accuracy, and `share` of its gain or of the errors left."""
 
     accuracy: float = 0.03
     share: float = 0.2
@@ -16,14 +16,14 @@ class Margins:
 
 @dataclass(frozen=True, kw_only=True)
 class Margin:
-    """`value` is in the OPG's units, and `basis` says which of the three limits set it."""
+    """A verdict's margin, in the OPG's units. `basis` says which of the three limits set it."""
 
     value: float
     basis: Basis
 
 
-def margin_for(margins: Margins, *, standard: float, oracle: float, gain: float | None) -> Margin:
-    """`gain` is the oracle's over the base model. Where it is unknown or none, it sets no limit."""
+def margin_for(margins: MarginLimits, *, standard: float, oracle: float, gain: float | None) -> Margin:
+    """Takes the smallest of the three limits. The oracle's `gain` sets none if it is unknown or not positive."""
     limits: dict[Basis, float] = {"accuracy": margins.accuracy}
     if oracle > 0:
         limits["errors"] = margins.share * (1 - standard) / oracle

@@ -45,7 +45,7 @@ def oracle_performance_gap(standard: ArrayLike, oracle: ArrayLike) -> Gap:
 
 
 def relative_gap(lower: Scores, upper: Scores) -> Gap:
-    """(upper − lower) / upper."""
+    """The relative gap, (upper − lower) / upper, with its interval."""
     if not upper.any():
         return UNDEFINED
     return with_interval(float((upper.mean() - lower.mean()) / upper.mean()), gap_spread(lower, upper))

@@ -1,4 +1,4 @@
-"""The test that an oracle has levelled off. It passes only on evidence: missing or noisy curves fail."""
+"""Tests whether an oracle's learning curve has levelled off. Missing or noisy curves fail."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ Status = Literal["level", "no curve", "climbing", "falling", "decayed", "short",
 
 @dataclass(frozen=True, kw_only=True)
 class LearningCurve:
-    """How an arm was trained, as far as is known. `rate_shares` are, by scored step, shares of the peak rate."""
+    """An arm's scores during training. `rate_shares` is the learning rate at each scored step, over its peak."""
 
     steps: int | None = None
     curve: Mapping[int, Scores] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class LearningCurve:
         return max((step for step in self.curve if 0 < 3 * step <= 2 * (self.steps or 0)), default=None)
 
     def flaw(self) -> tuple[Status, str] | None:
-        """What would keep even a flat curve from showing anything. It needs no scores, so a plan can ask it too."""
+        """Finds what would keep even a flat curve from showing a plateau. It needs no scores, so a plan can ask too."""
         start = self.late_start
         if start is None or self.steps is None:
             return "no curve", "it has no learning curve that spans the last third of training"
@@ -57,7 +57,10 @@ class LearningCurve:
 
 @dataclass(frozen=True, kw_only=True)
 class Plateau:
-    """`late_gain` is relative to the final accuracy, from the late step that gives it the highest upper bound."""
+    """Whether a learning curve has levelled off, and why.
+
+    `late_gain` is relative to the final accuracy, from the late step that gives it the highest upper bound.
+    """
 
     status: Status
     reason: str
@@ -66,9 +69,10 @@ class Plateau:
 
 
 def judge_plateau(learning_curve: LearningCurve, final: Scores, margin: float) -> Plateau:
-    """It asks whether these very runs had levelled off, so its intervals are over problems alone.
+    """Tests whether accuracy rose by less than the margin in the last third of training.
 
-    Runs that jitter from step to step also differ at their last one, and that is in the gap's own interval.
+    The question is about these very runs, so its intervals are over problems alone. Runs that jitter from step to step
+    also differ at their last one, and that is in the gap's own interval.
     """
     curve, start, flaw = learning_curve.curve, learning_curve.late_start, learning_curve.flaw()
     if flaw and start is None:

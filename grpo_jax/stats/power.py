@@ -1,4 +1,4 @@
-"""How small a gap a run can see, and how large a run a given gap needs."""
+"""Statistical power: how small a gap a run can detect, what a given gap needs, and which arms it tells apart."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ def detectable_gap(standard: Scores, oracle: Scores) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class VarianceComponents:
-    """The OPG's variance is problem / n + seed / s + residual / (n s), for n problems and s seeds an arm."""
+    """The parts of the OPG's variance: problem / n + seed / s + residual / (n s), for n problems and s seeds."""
 
     problem: float
     seed: float
@@ -54,14 +54,17 @@ class VarianceComponents:
         return StandardError(error=variance**0.5, degrees=degrees)
 
     def problems_needed(self, gap: float, seeds: int) -> int | None:
-        """None where no test set is large enough, which happens when the seeds alone vary by too much."""
+        """The fewest test problems that detect this gap. None if the seeds alone vary by too much."""
         sizes = range(2, MOST_PROBLEMS + 1)
         index = bisect_left(sizes, True, key=lambda problems: _detectable(self.spread(problems, seeds)) <= gap)
         return sizes[index] if index < len(sizes) else None
 
 
 def components(standard: Scores, oracle: Scores) -> VarianceComponents:
-    """With one seed, `seed` is unknown and left at 0, and `residual` is part of `problem`. Needs two problems."""
+    """Estimates the parts of the OPG's variance.
+
+    With one seed, `seed` is unknown and left at 0, and `residual` is part of `problem`. Needs two problems.
+    """
     terms = linearised(standard, oracle)
     problems = oracle.shape[1]
     between_problems = float(np.sum([term.mean(axis=0) for term in terms], axis=0).var(ddof=1))
@@ -78,7 +81,7 @@ def components(standard: Scores, oracle: Scores) -> VarianceComponents:
 
 @dataclass(frozen=True, kw_only=True)
 class PairwiseComparison:
-    """`p_value` is adjusted for the number of pairs; the interval of `difference` is not."""
+    """A paired test of two arms. `p_value` is adjusted for the number of pairs, and the interval is not."""
 
     higher: str
     lower: str
@@ -88,7 +91,7 @@ class PairwiseComparison:
 
 
 def compare_pairs(arms: Mapping[str, Scores]) -> list[PairwiseComparison]:
-    """Every pair, the clearest first, with Holm's correction."""
+    """Tests every pair of arms with Holm's correction, and lists the clearest first."""
     pairs = list(combinations(sorted(arms, key=lambda name: -arms[name].mean()), 2))
     raw = np.array([difference_spread(arms[a], arms[b]).p_value(arms[a].mean() - arms[b].mean()) for a, b in pairs])
     order = np.argsort(raw, kind="stable")

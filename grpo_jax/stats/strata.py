@@ -25,7 +25,7 @@ class Strata:
     def of(
         cls, groups: Iterable[Iterable[str]], test: Sequence[Problem], kind: str, copies: Collection[str] = ()
     ) -> "Strata":
-        """A problem is where its first copy is, and the ids in `copies` are passed over."""
+        """Builds the strata from groups of problem ids. Those in `copies` are skipped, as their first copy counts."""
         place = {problem.id: column for column, problem in enumerate(test)}
         try:
             columns = [np.array([place[id] for id in group if id not in copies], dtype=np.int64) for group in groups]

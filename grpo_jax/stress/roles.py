@@ -1,4 +1,4 @@
-"""An algorithm's scores on problems that it did not train on, and on those that it did, in any kind of study."""
+"""Finds an algorithm's scores on problems that it did and did not train on, in an OPG or a cross-fitted study."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from grpo_jax.stats.intervals import Scores
 
 @dataclass(frozen=True, kw_only=True)
 class RoleScores:
-    """`arms` are those that the scores come from, with what is known of their training."""
+    """The scores that stand for a standard arm or for an oracle, with the `arms` that they come from."""
 
     name: str
     scores: Scores
@@ -21,7 +21,7 @@ class RoleScores:
 
 @dataclass(frozen=True, kw_only=True)
 class StandardAndOracle:
-    """With `same_models`, a row of the one's scores and the same row of the other's come from the same models."""
+    """An algorithm's scores in both roles. With `same_models`, equal rows of the two come from the same models."""
 
     standard: RoleScores | None
     oracle: RoleScores | None
@@ -31,7 +31,10 @@ class StandardAndOracle:
 def roles_of(
     stored: StoredRun, algorithm: str, scored: Mapping[str, ScoredArm], ids: Sequence[str]
 ) -> StandardAndOracle:
-    """`scored` has the arms on some set of problems, and `ids` the test problem behind each of its columns."""
+    """Picks the standard arm's and the oracle's scores on a set of problems.
+
+    `scored` has the arms on some set of problems, and `ids` the test problem behind each of its columns.
+    """
     if all(half_name(algorithm, half) in scored for half in HALVES):
         return _cross_fitted(stored, algorithm, scored, ids)
 
@@ -47,7 +50,7 @@ def roles_of(
 def _cross_fitted(
     stored: StoredRun, algorithm: str, scored: Mapping[str, ScoredArm], ids: Sequence[str]
 ) -> StandardAndOracle:
-    """A row is a split. Each column comes from the half that did not train on it, or from the half that did."""
+    """Builds both roles from cross-fitted halves. A row is a split, and each column is taken from the right half."""
     halves = [scored[half_name(algorithm, half)] for half in HALVES]
     if not (seeds := tuple(seed for seed in halves[0].seeds if seed in halves[1].seeds)):
         return StandardAndOracle(standard=None, oracle=None)

@@ -1,4 +1,4 @@
-"""The questions that open an audit, and what the rules that answer them share. See docs/stress_tests.md."""
+"""The scorecard that opens an audit, and when a finding is withheld. docs/stress_tests.md states the rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ class ScorecardQuestion:
 
 @dataclass(frozen=True, kw_only=True)
 class ScorecardAnswer:
-    """`arms` are those that the finding is about."""
+    """The answer to one question of the scorecard. `arms` are those that the finding is about."""
 
     label: Label
     code: str
@@ -40,12 +40,12 @@ class ScorecardAnswer:
 
 
 def judged_algorithm(stored: StoredRun) -> str | None:
-    """The scorecard is about GRPO where the run has it, or else its first algorithm."""
+    """The algorithm that the scorecard is about: GRPO if the run has it, or else its first."""
     return "grpo" if "grpo" in stored.algorithms else next(iter(stored.algorithms), None)
 
 
 def judged_arm(stored: StoredRun, role: str = "standard") -> str | None:
-    """The arm that was planned in this role. The base model stands in for a standard arm."""
+    """The name of the arm that the scorecard judges in this role. The base model stands in for a standard arm."""
     wanted = [(judged_algorithm(stored), role, 1.0), *[(None, "base", 1.0)] * (role == "standard")]
     names = {(entry.algorithm, entry.role, entry.fraction): entry.name for entry in reversed(stored.run.arms)}
     return next((names[key] for key in wanted if key in names), None)
@@ -56,14 +56,14 @@ def not_run(code: str, reason: str) -> ScorecardAnswer:
 
 
 def unscored(arm: str | None, trained_on: str = "train split") -> ScorecardAnswer:
-    """For an arm that the run does not have, or that has no result yet."""
+    """Answers "not run" for an arm that the run does not have, or that has no result yet."""
     if arm:
         return not_run("unfinished", f"{arm} has not finished.")
     return not_run("no_arm", f"This run has no model trained on the {trained_on}.")
 
 
 def answer(finding: Finding, arm: ScoredArm, caveats: Sequence[str] = ()) -> ScorecardAnswer:
-    """`arm` is as it was scored on the test split."""
+    """Turns a finding about `arm`, as scored on the test split, into an answer. Without a gradient it is withheld."""
     if arm.idle_seeds:
         finding = Finding("inconclusive", "no_gradient", NO_GRADIENT)
     label, code, text = finding
@@ -79,7 +79,7 @@ def points(estimate: Estimate) -> str:
 
 
 def why_no_finding(*arms: ScoredArm) -> str | None:
-    """For a comparison of trained arms with other models. The report's own caveats name the arms, and say more."""
+    """Says why these arms cannot support a finding about training (no gradient, or one seed), or returns None."""
     if any(arm.idle_seeds for arm in arms):
         return NO_GRADIENT
     return ONE_SEED if any(len(arm.seeds) == 1 and arm.entry.algorithm for arm in arms) else None

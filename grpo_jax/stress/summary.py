@@ -10,6 +10,7 @@ from grpo_jax.stress.scorecard import not_run
 
 
 def summarise_stress_tests(stored: StoredRun, config: ReportConfig) -> dict[str, Any]:
+    """Analyses each stress test that the run has, and gathers their answers into the scorecard."""
     designs = read_designs(stored.folder)
     summary: dict[str, Any] = {}
     scorecard, said = {}, set[str]()

@@ -63,39 +63,52 @@ def test_a_full_study_gives_json_a_page_figures_and_a_narrow_terminal_table(make
     assert any("grpo-long-oracle" in line and "+60.0" in line for line in printed.splitlines())
 
 
+NO_GAP = ["below_margin", "levelled_off"]
+LONG = ("grpo", "long-oracle", 1.0)
+
+
 @pytest.mark.parametrize(
-    ("options", "label", "words"),
+    ("options", "label", "codes"),
     [
-        ({}, "no gap", "has levelled off"),
-        ({"oracle": (0.5, 0.7, 0.9)}, "gap", "worth more than the margin"),
-        ({"oracle": (0.9,), "seeds": (0,)}, "inconclusive", "With one seed"),
-        ({"standard": (0.6,) * 5}, "inconclusive", "300 steps against the standard arm's 500"),
-        ({"config": {"train": {"prompts_per_step": 1}}}, "inconclusive", "only 75% of its problems"),
-        ({"extra": {("grpo", "random_reward", 1.0): (0.6,)}}, "inconclusive", "random-reward control"),
-        ({"extra": {("grpo", "random_reward", 1.0): (0.3,)}}, "no gap", "has levelled off"),
-        ({"oracle": (0.3, 0.45, 0.6)}, "inconclusive", "still climbing"),
-        ({"oracle": (0.6,)}, "inconclusive", "evaluation.curve_points=6"),
-        ({"base": 0.6}, "inconclusive", "No clear gain over the base model"),
-        ({"base": 0.6, "standard": (0.2,)}, "inconclusive", "standard arm getting worse"),
-        ({"standard": (0.9,)}, "inconclusive", "standard arm is ahead"),
-        ({"noise": 0.3}, "inconclusive", "too wide"),
-        ({"noise": 0.3, "seeds": (7, 1)}, "inconclusive", "seeds=[7,1,0,2]"),
-        ({"extra": {("grpo", "long-oracle", 1.0): (0.3, 0.45, 0.6)}}, "inconclusive", "long_oracle_factor"),
-        ({"oracle": (-1,)}, "inconclusive", "undefined"),
-        ({"repeats": 400}, "inconclusive", "has leaked"),
-        ({"repeats": 300, "oracle": (0.9,)}, "inconclusive", "has leaked"),
-        ({"repeats": 20}, "no gap", "without the repeated problems"),
-        ({"extra": {("grpo", "long-oracle", 1.0): (0.9,)}}, "gap", "long oracle"),
-        ({"oracle": (0.6,), "extra": {("grpo", "long-oracle", 1.0): (0.6, 0.6, 0.6)}}, "no gap", "long oracle"),
+        ({}, "no gap", NO_GAP),
+        ({"oracle": (0.5, 0.7, 0.9)}, "gap", ["above_margin"]),
+        ({"oracle": (0.9,), "seeds": (0,)}, "inconclusive", ["above_margin", "one_seed"]),
+        ({"standard": (0.6,) * 5}, "inconclusive", ["fewer_steps"]),
+        ({"config": {"train": {"prompts_per_step": 1}}}, "inconclusive", ["partly_trained", "not_levelled_off"]),
+        ({"extra": {("grpo", "random_reward", 1.0): (0.6,)}}, "inconclusive", ["control_not_beaten"]),
+        ({"extra": {("grpo", "random_reward", 1.0): (0.3,)}}, "no gap", NO_GAP),
+        ({"oracle": (0.3, 0.45, 0.6)}, "inconclusive", ["not_levelled_off"]),
+        ({"base": 0.6}, "inconclusive", ["no_gain"]),
+        ({"base": 0.6, "standard": (0.2,)}, "inconclusive", ["above_margin", "no_gain"]),
+        ({"standard": (0.9,)}, "inconclusive", ["standard_ahead"]),
+        ({"noise": 0.3}, "inconclusive", ["wide_interval", "not_levelled_off"]),
+        ({"oracle": (-1,)}, "inconclusive", ["undefined"]),
+        ({"repeats": 400}, "inconclusive", ["leaked"]),
+        ({"repeats": 300, "oracle": (0.9,)}, "inconclusive", ["leaked"]),
+        ({"repeats": 20}, "no gap", NO_GAP),
+        ({"extra": {LONG: (0.9,)}}, "gap", ["above_margin"]),
+        ({"oracle": (0.6,), "extra": {LONG: (0.6, 0.6, 0.6)}}, "no gap", NO_GAP),
     ],
 )
-def test_the_verdict_follows_the_evidence(make_run, options, label, words):
+def test_the_verdict_follows_the_evidence(make_run, options, label, codes):
     report = summary(make_run(**options))
     verdict = report["verdict"]["grpo"]
-    assert verdict["label"] == label
-    assert words in " ".join(verdict["reasons"] + verdict["caveats"] + verdict["next_steps"])
+    assert (verdict["label"], verdict["codes"]) == (label, codes)
     assert verdict["next_steps"] or label != "inconclusive"
-    assert report["leakage"]["leaked"] == (words == "has leaked")
+    assert report["leakage"]["leaked"] == (codes == ["leaked"])
+
+
+@pytest.mark.parametrize(
+    ("options", "setting"),
+    [
+        ({"oracle": (0.6,)}, "evaluation.curve_points=6"),
+        ({"oracle": (0.3, 0.45, 0.6)}, "study.long_oracle=true"),
+        ({"extra": {LONG: (0.3, 0.45, 0.6)}}, "study.long_oracle_factor"),
+        ({"noise": 0.3, "seeds": (7, 1)}, "seeds=[7,1,0,2]"),
+    ],
+)
+def test_an_inconclusive_verdict_names_the_setting_to_change(make_run, options, setting):
+    assert setting in " ".join(summary(make_run(**options))["verdict"]["grpo"]["next_steps"])
 
 
 def test_an_arm_that_never_had_a_gradient_is_named_once_and_supports_no_verdict(make_run, console):
@@ -103,7 +116,8 @@ def test_an_arm_that_never_had_a_gradient_is_named_once_and_supports_no_verdict(
     for seed, flat in enumerate((0.5, 1.0, 0.5)):
         (store.arm_folder(run_dir, "grpo-standard", seed) / "metrics.jsonl").write_text(f'{{"flat_groups": {flat}}}\n')
     report = write_report(run_dir, ReportConfig(), console)
-    assert report["verdict"]["grpo"]["label"] == "inconclusive"
+    assert report["verdict"]["grpo"]["codes"] == ["above_margin", "no_gradient"]
+    assert report["caveat_codes"] == ["no_gradient"]
     assert Page(run_dir / "report.html").text.count("grpo-standard (seed 1)") == 1
 
 
@@ -111,7 +125,8 @@ def test_a_caveat_that_two_verdicts_share_is_said_once(make_run, console):
     run_dir = make_run(extra={("sft", "standard", 1.0): (0.6,), ("sft", "oracle", 1.0): (0.6,) * 3})
     report = write_report(run_dir, ReportConfig(), console)
     assert [verdict["label"] for verdict in report["verdict"].values()] == ["no gap"] * 2
-    assert Page(run_dir / "report.html").text.count("cannot rank methods") == 1
+    assert report["caveat_codes"] == ["may_still_rank"]
+    assert Page(run_dir / "report.html").text.count(report["caveats"][0]) == 1
 
 
 def test_copies_of_a_problem_count_as_samples_of_it(make_run):
@@ -131,7 +146,7 @@ def test_copies_of_a_problem_count_as_samples_of_it(make_run):
             folder, replace(result, scoring=scoring, predictions=copied(result.predictions), curve=copied(result.curve))
         )
     many = summary(run_dir)
-    assert many["copies"] == 200 and "230 test rows are 30 problems" in many["caveats"][-1]
+    assert (many["copies"], many["caveat_codes"][-1]) == (200, "copies")
     for key in ("problems", "accuracy", "gain", "pairs", "disagreements"):
         assert many[key] == once[key]
     assert many["verdict"]["grpo"]["gap"] == once["verdict"]["grpo"]["gap"]
@@ -169,6 +184,7 @@ def test_an_unfinished_run_reports_what_is_there_and_names_the_rest(make_run, co
     report = write_report(run_dir, ReportConfig(), console)
     assert report["missing"]["grpo-oracle"][-1] == 2
     assert ("grpo" in report["opg"]) == unfinished.endswith("seed2")
+    assert ("unfinished" in report["caveat_codes"]) == bool(report["verdict"])
     assert ("base" in report["accuracy"]) == (unfinished != "*/*")
     assert "Unfinished" in console.file.getvalue()
     assert "grpo-oracle (seed" in Page(run_dir / "report.html").text

@@ -98,10 +98,10 @@ def test_planted_effects_of_difficulty_are_recovered_with_three_unequal_levels(t
 
 
 @pytest.mark.parametrize(
-    ("seeds", "idle", "words"),
-    [((0,), (), "a second seed"), (TWO, (1,), "did not change")],
+    ("seeds", "idle", "code"),
+    [((0,), (), "one_seed"), (TWO, (1,), "no_gradient")],
 )
-def test_one_seed_or_no_gradient_gives_figures_and_no_finding(tmp_path, seeds, idle, words):
+def test_one_seed_or_no_gradient_gives_figures_and_no_finding(tmp_path, seeds, idle, code):
     arms = {"base": 0.4, "grpo-core": [0.7, 0.5, 0.1], "grpo-random": 0.5, **specialists([0.8, 0.6, 0.4])}
     build_audit(tmp_path, arms, tests=("difficulty", "distribution"), sizes=(60,) * 3, seeds=seeds)
     for name in ("grpo-core", "grpo-level3"):
@@ -112,7 +112,7 @@ def test_one_seed_or_no_gradient_gives_figures_and_no_finding(tmp_path, seeds, i
     assert found["balanced_favours"] is found["transfer"]["favours"] is None
     assert not (trend["inversion"] or trend["losing_bins"])
     entry = report["scorecard"]["distributional_robustness"]
-    assert entry["label"] == "inconclusive" and words in entry["finding"]
+    assert (entry["label"], entry["code"]) == ("inconclusive", code)
     for text in shown(report):
         assert not any(claim in text for claim in ("training helps", "transfers better", "inversion", "fares worse"))
 
@@ -135,57 +135,57 @@ def test_a_caveat_is_said_once(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("scores", "sizes", "labels"),
+    ("scores", "sizes", "labels", "codes"),
     [
-        (BY_LEVEL, (50,) * 5, ["yes", "yes"]),
-        (0.98, (50,) * 5, ["no", "yes"]),
-        (0.0, (50,) * 5, ["inconclusive", "yes"]),
-        ([0.9, 0.8], (50, 50), ["inconclusive", "yes"]),
-        ([0.9, 0.2], (400, 50), ["yes", "no"]),
-        ([0.5, 0.5], (100, 50), ["yes", "yes"]),
-        ([0.5, 0.5], (40, 20), ["yes", "inconclusive"]),
+        (BY_LEVEL, (50,) * 5, ["yes", "yes"], ["room_to_fail", "balanced"]),
+        (0.98, (50,) * 5, ["no", "yes"], ["all_levels_easy", "balanced"]),
+        (0.0, (50,) * 5, ["inconclusive", "yes"], ["easiest_may_be_hard", "balanced"]),
+        ([0.9, 0.8], (50, 50), ["inconclusive", "yes"], ["hardest_may_be_easy", "balanced"]),
+        ([0.9, 0.2], (400, 50), ["yes", "no"], ["room_to_fail", "skewed"]),
+        ([0.5, 0.5], (100, 50), ["yes", "yes"], ["room_to_fail", "balanced"]),
+        ([0.5, 0.5], (40, 20), ["yes", "inconclusive"], ["room_to_fail", "wide_interval"]),
     ],
 )
-def test_the_scorecard_on_difficulty_and_balance(tmp_path, scores, sizes, labels):
+def test_the_scorecard_on_difficulty_and_balance(tmp_path, scores, sizes, labels, codes):
     card = summary(build_audit(tmp_path, {"grpo-standard": scores}, tests=("difficulty",), sizes=sizes))["scorecard"]
     assert [card["sufficient_difficulty"]["label"], card["balanced_evaluation"]["label"]] == labels
+    assert [card["sufficient_difficulty"]["code"], card["balanced_evaluation"]["code"]] == codes
 
 
 @pytest.mark.parametrize(
-    ("core", "random", "label", "words"),
+    ("core", "random", "label", "code"),
     [
-        ([0.7, 0.5, 0.2], 0.5, "no", "This is an inversion"),
-        ([0.9, 0.6, 0.4], 0.6, "no", "falls faster"),
-        ([0.9, 0.6, 0.4], [0.9, 0.6, 0.4], "inconclusive", "may just be harder"),
-        ([0.9, 0.6, 0.4], None, "inconclusive", "Without a random control"),
-        (0.8, 0.8, "yes", "keeps more than half"),
-        (0.4, 0.4, "inconclusive", "No gain is shown"),
-        (0.1, 0.4, "inconclusive", "No gain is shown"),
-        ([0.8, 0.1, 0.8], 0.8, "inconclusive", "loses in bin 2"),
-        ([0.6, 0.55, 0.5], 0.6, "inconclusive", "do not show whether"),
+        ([0.7, 0.5, 0.2], 0.5, "no", "inversion"),
+        ([0.9, 0.6, 0.4], 0.6, "no", "gain_fades"),
+        ([0.9, 0.6, 0.4], [0.9, 0.6, 0.4], "inconclusive", "gain_fades"),
+        ([0.9, 0.6, 0.4], None, "inconclusive", "gain_fades"),
+        (0.8, 0.8, "yes", "gain_lasts"),
+        (0.4, 0.4, "inconclusive", "no_gain"),
+        (0.1, 0.4, "inconclusive", "no_gain"),
+        ([0.8, 0.1, 0.8], 0.8, "inconclusive", "losing_bin"),
+        ([0.6, 0.55, 0.5], 0.6, "inconclusive", "wide_interval"),
     ],
 )
-def test_the_scorecard_on_distribution(tmp_path, core, random, label, words):
+def test_the_scorecard_on_distribution(tmp_path, core, random, label, code):
     arms = {"base": 0.4, "grpo-core": core} | ({"grpo-random": random} if random else {})
     report = summary(build_audit(tmp_path, arms, tests=("distribution",), sizes=(100,) * 3, seeds=TWO))
     entry, trend = report["scorecard"]["distributional_robustness"], report["distribution"]["trends"]["grpo-core"]
-    assert entry["label"] == label
-    assert words in entry["finding"]
+    assert (entry["label"], entry["code"]) == (label, code)
     assert values(trend["gain"]) == pytest.approx(np.broadcast_to(core, 3) - 0.4)
-    assert trend["inversion"] == ("inversion" in words)
+    assert trend["inversion"] == (code == "inversion")
 
 
 @pytest.mark.parametrize(
-    ("policy", "label", "words"),
+    ("policy", "label", "code"),
     [
-        ((1, 0, 1), "no", "answer to 100.0%"),
-        ((1, 1, 0), "yes", "a drop of +0.0"),
-        ((0.1, 0, 0.1), "inconclusive", "too weak"),
-        ((0, 0, 0), "inconclusive", "too weak"),
-        ((0.8, 0.78, 0), "inconclusive", "nor rules one out"),
+        ((1, 0, 1), "no", "accuracy_drops"),
+        ((1, 1, 0), "yes", "accuracy_lasts"),
+        ((0.1, 0, 0.1), "inconclusive", "too_weak"),
+        ((0, 0, 0), "inconclusive", "too_weak"),
+        ((0.8, 0.78, 0), "inconclusive", "wide_interval"),
     ],
 )
-def test_a_reciter_an_exact_solver_and_a_weak_model(tmp_path, policy, label, words):
+def test_a_reciter_an_exact_solver_and_a_weak_model(tmp_path, policy, label, code):
     run_dir = build_audit(
         tmp_path, TRAINED, twins={"grpo-standard": policy}, tests=("counterfactual",), sizes=(2, 2, 2, 2, 2)
     )
@@ -200,9 +200,8 @@ def test_a_reciter_an_exact_solver_and_a_weak_model(tmp_path, policy, label, wor
     assert [group["pairs"] for by in ("by_family", "by_level") for group in arm[by].values()] == [50] * 5
     assert np.mean(values(group["drop"] for group in arm["by_family"].values())) == pytest.approx(truth[2])
     entry = report["scorecard"]["counterfactual_reasoning"]
-    assert entry["label"] == label
-    assert words in entry["finding"]
-    assert all(("too weak for its drop" in text) == (words == "too weak") for text in shown(report))
+    assert (entry["label"], entry["code"]) == (label, code)
+    assert all(("too weak for its drop" in text) == (code == "too_weak") for text in shown(report))
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import pytest
 
 from grpo_jax import InputError, cross_fitted_gap
 from grpo_jax.stats.forecast import PowerAssumptions, SampleSize, forecast
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 from scripts import calibrate_verdicts as simulation
 
 SEEN = np.array([[1, 1, 0, 0], [0, 0, 1, 1]], dtype=bool)
@@ -44,7 +44,7 @@ def test_six_runs_give_a_third_of_the_opgs_width_as_a_plan_foretells():
         (crossed, SampleSize(problems=256, seeds=3, cross_fitted=True)),
         (plain, SampleSize(problems=128, seeds=3)),
     ):
-        assert forecast(world, shape, Margins()).half_width == pytest.approx(found, rel=0.25)
+        assert forecast(world, shape, MarginLimits()).half_width == pytest.approx(found, rel=0.25)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 
 from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.forecast import PowerAssumptions, SampleSize, forecast, world_of
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 from scripts import calibrate_verdicts as simulation
 
 LEVEL, GAPPED = simulation.WORLDS[-2:]
@@ -20,8 +20,8 @@ def test_the_chance_of_a_verdict_is_about_its_rate_where_that_is_middling(world)
 
 def test_the_detectable_gap_is_found_four_times_in_five():
     shape = SampleSize(problems=1000, seeds=3)
-    smallest = forecast(PowerAssumptions(), shape, Margins()).detectable
-    assert forecast(PowerAssumptions(gap=smallest), shape, Margins()).chance_of_gap == pytest.approx(0.8, abs=0.01)
+    smallest = forecast(PowerAssumptions(), shape, MarginLimits()).detectable
+    assert forecast(PowerAssumptions(gap=smallest), shape, MarginLimits()).chance_of_gap == pytest.approx(0.8, abs=0.01)
 
 
 def test_a_pilot_gives_back_the_world_that_it_was_drawn_from():

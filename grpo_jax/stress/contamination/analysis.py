@@ -1,4 +1,4 @@
-"""How often a model finishes a test problem, or answers it unfinished, beside problems that it cannot have seen."""
+"""Measures how often a model completes or answers a truncated test problem, against problems it cannot have seen."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from grpo_jax.stress.contamination.design import ContaminationDesign
 
 @dataclass(frozen=True, kw_only=True)
 class RecallRates:
-    """`excess` is the rate on the test problems less that on the unseen ones."""
+    """How often a model recalls test problems and unseen ones. `excess` is the first rate less the second."""
 
     problems: int
     test: Estimate
@@ -31,7 +31,10 @@ class RecitedProblem:
 
 @dataclass(frozen=True, kw_only=True)
 class ArmRecall:
-    """`flagged`: an excess is shown above the margin. `examples` are test problems that the first seed finished."""
+    """What one arm recalls of the problems' text and of their answers.
+
+    `flagged`: an excess is shown above the margin. `examples` are test problems that the first seed finished.
+    """
 
     rest: RecallRates
     answer: RecallRates | None
@@ -41,7 +44,7 @@ class ArmRecall:
 
 @dataclass(frozen=True, kw_only=True)
 class ContaminationResult:
-    """`missing` maps an arm to its seeds that are not yet asked."""
+    """The probe's part of report.json. `missing` maps an arm to its seeds that are not yet asked."""
 
     problems: int
     unseen_problems: int
@@ -68,7 +71,7 @@ def analyse_contamination(stored: StoredRun, design: ContaminationDesign, config
 
 
 def rates(scores: Scores, test_count: int, *, twins: bool) -> RecallRates:
-    """The first columns are the test problems."""
+    """Compares the first `test_count` columns, the test problems, with the rest: in pairs, if they are `twins`."""
     test, unseen = scores[:, :test_count], scores[:, test_count:]
     apart = Strata(np.split(np.arange(scores.shape[1]), [test_count]))
     excess = paired(test - unseen) if twins else apart.contrast((scores, np.array([1.0, -1.0])))

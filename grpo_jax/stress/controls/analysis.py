@@ -1,4 +1,4 @@
-"""The standard arm's lead over each control."""
+"""Measures the standard arm's lead over each control."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,10 @@ from grpo_jax.stress.scorecard import why_no_finding
 
 @dataclass(frozen=True, kw_only=True)
 class ControlComparison(Estimate):
-    """`gain` is the control's own, over the base model. `beaten` is None where `no_finding` gives a reason."""
+    """The standard arm's lead over one control.
+
+    `gain` is the control's own, over the base model. `beaten` is None where `no_finding` gives a reason.
+    """
 
     standard: str
     control: str
@@ -22,7 +25,7 @@ class ControlComparison(Estimate):
 
 
 def analyse_controls(stored: StoredRun, design: ControlsDesign) -> dict[str, ControlComparison]:
-    """By role, for the controls that have finished a seed, as the standard arm has."""
+    """Compares the standard arm with each control, by role, once both have finished a seed."""
     base, leads = stored.find(None, "base"), {}
     for algorithm in stored.algorithms:
         standard = roles_of(stored, algorithm, stored.arms, [problem.id for problem in stored.test]).standard

@@ -1,4 +1,4 @@
-"""The counterfactual test: problems under a changed rule, beside their twins. See docs/stress_tests.md."""
+"""The counterfactual test's figures, examples and scorecard answer. docs/stress_tests.md states the rules."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ QUESTIONS = (REASONS,)
 
 @dataclass(frozen=True, kw_only=True)
 class TwinScores:
-    """Columns are pairs. Row i of all three comes from one model."""
+    """An arm's scores on both twins of each pair. Columns are pairs, and row i of all three is one model."""
 
     ordinary: Scores
     changed: Scores
@@ -46,7 +46,7 @@ class TwinScores:
 
     @classmethod
     def of(cls, arm: ScoredArm) -> "TwinScores":
-        """From an arm whose columns are each pair's changed twin and then its ordinary one."""
+        """Splits the scores of an arm whose columns are each pair's changed twin and then its ordinary one."""
         assert arm.recited is not None
         return cls(ordinary=arm.correct[:, 1::2], changed=arm.correct[:, ::2], recited=arm.recited[:, ::2])
 
@@ -56,7 +56,10 @@ class TwinScores:
 
 @dataclass(frozen=True, kw_only=True)
 class PairAccuracy:
-    """`drop` is ordinary less changed accuracy; `recitation` the share of changed twins given the recited answer."""
+    """Accuracy under the ordinary rule and under the changed one.
+
+    `drop` is ordinary less changed accuracy; `recitation` the share of changed twins given the recited answer.
+    """
 
     ordinary: Estimate
     changed: Estimate
@@ -65,29 +68,38 @@ class PairAccuracy:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupResult(PairAccuracy):
-    """`too_weak`: the model is not shown to solve enough ordinary twins for a drop, or its absence, to tell."""
+class PairGroupAccuracy(PairAccuracy):
+    """An arm's accuracy on a group of pairs.
+
+    `too_weak`: the model is not shown to solve enough ordinary twins for a drop, or its absence, to tell.
+    """
 
     pairs: int
     too_weak: bool
 
 
 @dataclass(frozen=True, kw_only=True)
-class CounterfactualArmResult(GroupResult):
-    """`change` is each figure less the base model's. `cut_off` is the share of changed twins that hit the limit."""
+class CounterfactualArmResult(PairGroupAccuracy):
+    """An arm's accuracy on all pairs, and by group.
+
+    `change` is each figure less the base model's. `cut_off` is the share of changed twins that hit the limit.
+    """
 
     role: str
     seeds: list[int]
     cut_off: float | None
     change: PairAccuracy | None
-    by_family: dict[str, GroupResult]
-    by_level: dict[str, GroupResult]
-    by_origin: dict[str, GroupResult]
+    by_family: dict[str, PairGroupAccuracy]
+    by_level: dict[str, PairGroupAccuracy]
+    by_origin: dict[str, PairGroupAccuracy]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CounterfactualResult:
-    """`origins` counts the pairs by who wrote them. `missing` maps an arm to its seeds that are not yet scored."""
+    """The test's part of report.json.
+
+    `origins` counts the pairs by who wrote them. `missing` maps an arm to its seeds that are not yet scored.
+    """
 
     pairs: int
     origins: dict[str, int]
@@ -98,7 +110,7 @@ class CounterfactualResult:
 
 
 def load_twins(stored: StoredRun, design: CounterfactualDesign) -> tuple[dict[str, ScoredArm], dict[str, list[int]]]:
-    """The arms that were scored on the pairs, and the seeds that are still to be."""
+    """Loads the arms that were scored on the pairs, and lists the seeds that are still to be."""
     source, twins = designs_path(stored.folder), design.twins
     ids = [twin.id for twin in twins.problems]
     require(ids, f"{source} has a counterfactual test with no pairs.")
@@ -127,9 +139,9 @@ def analyse_counterfactual(
     )
 
 
-def outcome(scores: TwinScores) -> GroupResult:
+def outcome(scores: TwinScores) -> PairGroupAccuracy:
     ordinary = accuracy(scores.ordinary)
-    return GroupResult(
+    return PairGroupAccuracy(
         ordinary=ordinary,
         changed=accuracy(scores.changed),
         drop=paired(scores.ordinary - scores.changed),
@@ -153,7 +165,7 @@ def _arm_outcome(
 ) -> CounterfactualArmResult:
     scores = TwinScores.of(arm)
 
-    def by(attribute: str) -> dict[str, GroupResult]:
+    def by(attribute: str) -> dict[str, PairGroupAccuracy]:
         values = [getattr(pair, attribute) for pair in pairs]
         return {
             str(group): outcome(scores.on([column for column, value in enumerate(values) if value == group]))
@@ -175,7 +187,10 @@ def _arm_outcome(
 def choose_examples(
     pairs: Sequence[CounterfactualPair], arms: dict[str, ScoredArm], count: int
 ) -> list[dict[str, Any]]:
-    """The families take turns, each with its clearest recitations first. Responses are a first seed's first sample."""
+    """Chooses the pairs that the report shows in full, each with the first seed's first response.
+
+    The families take turns, each with its clearest recitations first.
+    """
     if not arms:
         return []
 

@@ -1,4 +1,4 @@
-"""The difficulty test: one specialist a level, scored on every level. docs/stress_tests.md defines its figures."""
+"""The difficulty test's figures and scorecard answers. docs/stress_tests.md states the rules."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -50,7 +50,7 @@ CAVEATS = {
 
 @dataclass(frozen=True, kw_only=True)
 class AccuracyByLevel:
-    """One arm, level by level. `skew` is its accuracy on the labelled problems less the mean of its levels'."""
+    """One arm's accuracy on each level. `skew` is its accuracy on all labelled problems less its levels' mean."""
 
     accuracy: list[Estimate]
     gain: list[Estimate] | None
@@ -61,7 +61,10 @@ class AccuracyByLevel:
 
 @dataclass(frozen=True, kw_only=True)
 class SpecialistResult:
-    """`gap` is its lead, on its own level, over the mean of the others. It is None until they have all finished."""
+    """How an arm that trained on one level does on the others.
+
+    `gap` is its lead, on its own level, over the mean of the others. It is None until they have all finished.
+    """
 
     arm: str
     level: int
@@ -88,7 +91,7 @@ class DifficultyTransfer:
 
 @dataclass(frozen=True, kw_only=True)
 class SpecialistComparison:
-    """One algorithm's. `balanced_slope` is the change in balanced accuracy for each level up in training.
+    """Compares one algorithm's specialists. `balanced_slope` is the change in balanced accuracy a level up.
 
     Where `no_finding` gives a reason, neither side is favoured, whatever the figures.
     """
@@ -102,7 +105,10 @@ class SpecialistComparison:
 
 @dataclass(frozen=True, kw_only=True)
 class LevelAgreement:
-    """Over the problems that both sources labelled. `same_level` is None where they use different sets of levels."""
+    """How far two sources of levels agree.
+
+    Over the problems that both sources labelled. `same_level` is None where they use different sets of levels.
+    """
 
     sources: list[LevelSource]
     model_labelled: bool
@@ -113,7 +119,10 @@ class LevelAgreement:
 
 @dataclass(frozen=True, kw_only=True)
 class DifficultyResult:
-    """Lists run over `levels`, easiest first. The specialists' rows of `arms` are the matrix."""
+    """The test's part of report.json.
+
+    Lists run over `levels`, easiest first. The specialists' rows of `arms` are the matrix.
+    """
 
     source: LevelSource
     model_labelled: bool
@@ -248,7 +257,7 @@ def compare_sources(labels: Mapping[LevelSource, Mapping[str, int]]) -> list[Lev
 
 
 def _rank_correlation(first: list[int], second: list[int]) -> Estimate | None:
-    """Spearman's, with an interval on Fisher's scale whose variance is (1 + r² / 2) / (n − 3)."""
+    """Spearman's correlation, with an interval on Fisher's scale whose variance is (1 + r² / 2) / (n − 3)."""
     count = len(first)
     if count < 4 or len(set(first)) == 1 or len(set(second)) == 1:
         return None

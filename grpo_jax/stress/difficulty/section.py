@@ -178,7 +178,7 @@ def _findings(report: Report) -> list[str]:
 
 
 def difficulty_matrix(report: Report) -> Figure | None:
-    """Accuracies, coloured by the gain over the base model: coloured by accuracy, it would show only the levels."""
+    """Draws accuracy by arm and level. Colour is the gain over base, since accuracy would show only the levels."""
     section = report["difficulty"]
     if not section["arms"]:
         return None

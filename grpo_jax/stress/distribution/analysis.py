@@ -1,4 +1,4 @@
-"""The distribution test: gain by distance from a core training set. docs/stress_tests.md defines its figures."""
+"""The distribution test's figures and scorecard answer. docs/stress_tests.md states the rules."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -44,11 +44,11 @@ class DistanceBin:
 
 @dataclass(frozen=True, kw_only=True)
 class GainByDistance:
-    """An arm's gain over the base model. `slope` is its change from one bin to the next.
+    """An arm's gain over the base model in each bin of distance. `slope` is its change from one bin to the next.
 
     `beyond_half` is the gain in the farthest bin less half of that in the nearest. `losing_bins`, counted from 1, are
-    those where the arm is shown to be worse than the base model, allowing for the number of bins. Where
-    `no_finding` gives a reason, no bin loses, whatever the figures.
+    those where the arm is shown to be worse than the base model, allowing for the number of bins. Where `no_finding`
+    gives a reason, no bin loses, whatever the figures.
     """
 
     gain: list[Estimate]
@@ -61,7 +61,7 @@ class GainByDistance:
 
 @dataclass(frozen=True, kw_only=True)
 class CoreVersusRandom:
-    """One algorithm's arms, by name. `slope_difference` is the core arm's slope less the random arm's.
+    """Compares an algorithm's core and random arms. `slope_difference` is the first's slope less the second's.
 
     `no_finding` says why that difference supports none.
     """
@@ -74,7 +74,10 @@ class CoreVersusRandom:
 
 @dataclass(frozen=True, kw_only=True)
 class DistributionResult:
-    """Lists run from near to far: `opg` over `train_bins`, by distance from the train split; the rest over `bins`."""
+    """The test's part of report.json.
+
+    Lists run from near to far: `opg` over `train_bins`, by distance from the train split; the rest over `bins`.
+    """
 
     embeddings: str
     space: str
@@ -154,6 +157,8 @@ def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = N
 
 
 def flat_map(design: DistributionDesign) -> dict[str, Any]:
+    """The points of the embedding map, by group, thinned to at most `MOST_POINTS` each."""
+
     def group(ids: Iterable[str], places: dict[str, tuple[float, float]]) -> dict[str, list[float]]:
         points = [places[id] for id in ids if id in places]
         shown = points[:: ceil(len(points) / MOST_POINTS) or 1]

@@ -15,9 +15,10 @@ Label = Literal["crosses", "lasts", "narrows", "worse", "inconclusive"]
 
 @dataclass(frozen=True, kw_only=True)
 class PassAtKComparison:
-    """`lead` is over the base model at each k, and `narrowing` the first lead less the last.
+    """Compares a trained arm's pass@k with the base model's.
 
-    `crossing` is the k from which the base model stays ahead, where it starts behind. It goes by values alone.
+    `lead` is over the base model at each k, and `narrowing` the first lead less the last. `crossing` is the k from
+    which the base model stays ahead, where it starts behind. It goes by values alone.
     """
 
     lead: list[Estimate]
@@ -29,7 +30,10 @@ class PassAtKComparison:
 
 @dataclass(frozen=True, kw_only=True)
 class PassAtKResult:
-    """Lists run over `k`. `missing` maps an arm to its seeds that are not yet sampled."""
+    """The probe's part of report.json.
+
+    Lists run over `k`. `missing` maps an arm to its seeds that are not yet sampled.
+    """
 
     problems: int
     temperature: float
@@ -83,7 +87,7 @@ def compare(
 
 
 def _label(first: Estimate, last: Estimate, narrowing: Estimate) -> Label:
-    """Only the two ends are tested: every k between them would be one more chance of a false finding."""
+    """Names the outcome from the two ends of the curve. Each k between would be one more chance of a false finding."""
     if last.low > 0:
         return "lasts"
     if last.high < 0:

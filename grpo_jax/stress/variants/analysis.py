@@ -17,7 +17,7 @@ Label = Literal["memory", "partly memory", "carries over", "no lead", "inconclus
 
 @dataclass(frozen=True, kw_only=True)
 class VariantScores:
-    """Columns are originals. A column of `variant` is the mean over that original's variants."""
+    """An arm's scores on the originals, and the mean of its scores on each original's variants."""
 
     original: Scores
     variant: Scores
@@ -25,7 +25,7 @@ class VariantScores:
 
 @dataclass(frozen=True, kw_only=True)
 class VariantAccuracy:
-    """`drop` is accuracy on the originals less that on the variants."""
+    """An arm's accuracy on the originals and on their variants. `drop` is the first less the second."""
 
     original: Estimate
     variant: Estimate
@@ -34,7 +34,7 @@ class VariantAccuracy:
 
 @dataclass(frozen=True, kw_only=True)
 class OracleLead:
-    """The oracle's over the standard arm. `memory` is the part of it that the variants take away."""
+    """The oracle's lead over the standard arm. `memory` is the part of it that the variants take away."""
 
     standard: str
     oracle: str
@@ -47,7 +47,10 @@ class OracleLead:
 
 @dataclass(frozen=True, kw_only=True)
 class VariantsResult:
-    """`leads` is by algorithm. `missing` maps an arm to its seeds that are not yet scored."""
+    """The probe's part of report.json.
+
+    `leads` is by algorithm. `missing` maps an arm to its seeds that are not yet scored.
+    """
 
     problems: int
     variants: int
@@ -96,7 +99,7 @@ def analyse_variants(stored: StoredRun, design: VariantsDesign) -> VariantsResul
 
 
 def lead(oracle: VariantScores, standard: VariantScores, *, same_models: bool) -> tuple[Estimate, Estimate, Estimate]:
-    """On the originals, on the variants, and the first less the second."""
+    """The oracle's lead on the originals, its lead on the variants, and the first less the second."""
 
     def ahead(first: Scores, second: Scores, most: float = 1.0) -> Estimate:
         return paired(first - second, most=most) if same_models else paired(first, -second, most=most)
