@@ -44,6 +44,7 @@ MOST_OPEN_PAIRS = 10
 
 
 def page_blocks(report: Report, specs: SectionSpecs) -> Blocks:
+    """The whole report, in the page's order."""
     opening = (warnings, scorecard, verdicts, caveats, cross_fitting, accuracy)
     closing = (training, power, leakage, disagreements, how_to_repeat)
     return [
@@ -54,6 +55,7 @@ def page_blocks(report: Report, specs: SectionSpecs) -> Blocks:
 
 
 def terminal_blocks(report: Report, specs: SectionSpecs) -> Blocks:
+    """The report in the terminal's order, without the sections that only the page has."""
     opening = (scorecard, accuracy, verdicts, cross_fitting)
     closing = (leakage, warnings, caveats, how_to_repeat)
     return [
@@ -80,6 +82,7 @@ def report_kind(report: Report, specs: SectionSpecs) -> str:
 
 
 def warnings(report: Report) -> BlockStream:
+    """What the report lacks, and whether the test split has leaked."""
     if report["missing"]:
         yield Remark("Unfinished", f"Not in this report: {with_seeds(report['missing'])}.")
     if (found := report["leakage"]) and found["leaked"]:
@@ -245,6 +248,7 @@ def _pass_at_k(report: Report) -> BlockStream:
 
 
 def training(report: Report) -> BlockStream:
+    """The learning curves, whether each oracle levelled off, and what each arm's training took."""
     rows: list[Row] = [
         [arm_name(report, name), *("–" if amount is None else f"{amount:,.0f}" for amount in arm["effort"].values())]
         for name, arm in report["arms"].items()
@@ -265,6 +269,7 @@ def training(report: Report) -> BlockStream:
 
 
 def power(report: Report) -> BlockStream:
+    """How many problems it takes to detect a gap, and which pairs of arms differ significantly."""
     if not (pairs := report["pairs"]):
         return
     rows: list[Row] = [
@@ -299,6 +304,7 @@ def _problems_needed(report: Report, opg: dict[str, Any]) -> Blocks:
 
 
 def leakage(report: Report) -> BlockStream:
+    """The test problems that repeat training ones. A cross-fitted run has no train split to check."""
     if "crossfit" in report:
         return
     if not (found := report["leakage"]):
@@ -345,6 +351,7 @@ def _repeated_problems(repeats: Sequence[dict[str, str]]) -> Details:
 
 
 def disagreements(report: Report) -> BlockStream:
+    """For each algorithm, the problems on which its arms differ most, with their responses."""
     for algorithm, found in report["disagreements"].items():
         if not found:
             continue

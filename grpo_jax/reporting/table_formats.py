@@ -56,6 +56,7 @@ class PaperTableRow:
 
 
 def shown_cell(row: PaperTableRow, column: str) -> str:
+    """A cell's text: our figure, its interval if it is a gap, and any published figure in parentheses."""
     estimate = row.cells.get(column)
     if estimate is None:
         return "-"

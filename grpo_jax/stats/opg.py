@@ -66,6 +66,7 @@ def gap_spread(lower: Scores, upper: Scores) -> StandardError:
 
 
 def as_scores(values: ArrayLike, arm: str) -> Scores:
+    """Checks a user's scores, and returns them as `[seeds, problems]`."""
     try:
         scores = np.atleast_2d(np.asarray(values, dtype=np.float64))
     except (TypeError, ValueError) as error:

@@ -29,7 +29,6 @@ from grpo_jax.stress.scorecard import (
 # Getting a seventh of the answers right takes no more than guessing a weekday.
 LEAST_ORDINARY_ACCURACY = 0.2
 
-
 REASONS = ScorecardQuestion(
     key="counterfactual_reasoning", title="Counterfactual reasoning", question="Does accuracy last when a rule changes?"
 )
@@ -152,6 +151,7 @@ def outcome(scores: TwinScores) -> PairGroupAccuracy:
 
 
 def change(scores: TwinScores, base: TwinScores) -> PairAccuracy:
+    """Each of an arm's figures less the base model's."""
     return PairAccuracy(
         ordinary=difference(scores.ordinary, base.ordinary),
         changed=difference(scores.changed, base.changed),
@@ -231,6 +231,7 @@ def choose_examples(
 def answers(
     found: CounterfactualResult, on_twins: dict[str, ScoredArm], stored: StoredRun, margin: float
 ) -> dict[ScorecardQuestion, ScorecardAnswer]:
+    """Answers the test's question on the scorecard."""
     arm = judged_arm(stored)
     if arm not in on_twins:
         return {REASONS: unscored(arm)}

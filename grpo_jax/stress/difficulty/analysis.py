@@ -187,6 +187,7 @@ def balanced_slope(balanced: Strata, specialists: Sequence[Scores]) -> Estimate:
 
 
 def transfer(levels: Strata, specialists: Sequence[Scores], base: Scores | None) -> DifficultyTransfer:
+    """Measures how training on one level carries over to easier and to harder ones."""
     count = len(specialists)
     upward = np.triu(np.ones((count, count)), 1) / (count * (count - 1) / 2)
     either_way = upward.T - upward
@@ -270,6 +271,7 @@ def _rank_correlation(first: list[int], second: list[int]) -> Estimate | None:
 
 
 def answers(found: DifficultyResult, stored: StoredRun, margin: float) -> dict[ScorecardQuestion, ScorecardAnswer]:
+    """Answers the test's two questions on the scorecard."""
     arm = judged_arm(stored)
     if arm not in stored.arms:
         return dict.fromkeys(QUESTIONS, unscored(arm))

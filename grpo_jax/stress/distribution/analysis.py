@@ -136,6 +136,7 @@ def slope(bins: Strata, scores: Scores, reference: Scores) -> Estimate:
 
 
 def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = None) -> GainByDistance:
+    """Measures how an arm's gain over the base model changes with distance."""
     gains, change = bins.gains(scores, base), slope(bins, scores, base)
     losing = [
         number
@@ -184,6 +185,7 @@ def _bin(ids: tuple[str, ...], distances: dict[str, float]) -> DistanceBin:
 
 
 def answers(found: DistributionResult, stored: StoredRun) -> dict[ScorecardQuestion, ScorecardAnswer]:
+    """Answers the test's question on the scorecard."""
     arm = judged_arm(stored, "core")
     if arm not in stored.arms:
         return {ROBUST: unscored(arm, "core set")}
