@@ -1,27 +1,42 @@
 """Training and auditing from Python. docs/python.md is the manual."""
 
+import json
 import os
 import weakref
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rich.console import Console
 
-from grpo_jax.data.files import Source
-from grpo_jax.data.splits import IN_MEMORY
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.sources import Source
+from grpo_jax.data.splits import IN_MEMORY, Splits
 from grpo_jax.errors import require
-from grpo_jax.grading.custom_grader import load_grader
+from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.rewards import Reward, load_rewards
-from grpo_jax.runs.records import CROSSFIT
+from grpo_jax.grading.verifier import Verifier, load_grader
+from grpo_jax.runs.identity import Identity, training_fingerprint
+from grpo_jax.runs.plan import Job, TrainingTask
+from grpo_jax.runs.records import CROSSFIT, TRAIN_ONLY, ArmEntry, Manifest
+from grpo_jax.runs.run_dir import RunDir
+from grpo_jax.runtime.hardware import find_hardware
+from grpo_jax.runtime.locks import holding
 from grpo_jax.runtime.storage import locate
 from grpo_jax.sampling.policy import Policy
-from grpo_jax.study.display import ProgressDisplay
-from grpo_jax.study.lone_arm import LoneArm
+from grpo_jax.sources.loader import ModelLoader
+from grpo_jax.sources.local import LocalModel
 from grpo_jax.study.presets import compose, flattened
 from grpo_jax.study.runner import run_study
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.task import Task
+from grpo_jax.study.task import READER_VERSION, Task, resumed_splits
+from grpo_jax.training import capacity, checks, identity
+from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.export import ExportType
+from grpo_jax.training.logs import stored_row
+from grpo_jax.training.trainer import ModelTrainer
 
 Location = str | os.PathLike[str]
 
@@ -77,8 +92,7 @@ class Trainer:
     ) -> None:
         keys = _keys(settings, model, run_dir)
         parsed, task = _read(keys, {"train": problems}, rewards, reward_weights, grader)
-        folder = locate(parsed.run_dir) if "run_dir" in keys else None
-        self._arm = LoneArm(parsed, task, folder, ProgressDisplay(_console()))
+        self._start(parsed, task, RunDir(locate(parsed.run_dir), flat=True) if "run_dir" in keys else None)
         self._loops: weakref.WeakSet[_Loop] = weakref.WeakSet()  # A loop that is dropped ends, and frees its lock.
 
     def steps(self) -> Iterator[dict[str, Any]]:
@@ -89,19 +103,102 @@ class Trainer:
         """
         for earlier in self._loops:
             earlier.close()
-        loop = _Loop(self._arm.steps)
+        loop = _Loop(self._steps)
         self._loops.add(loop)
         return loop
 
     @property
     def policy(self) -> Policy:
         """The model as it is now, also between steps."""
-        trainer, generator = self._arm.trainer, self._arm.generator
-        return Policy(lambda: trainer.decoder, generator.sampler, generator.tokenizer)
+        trainer = self._trainer
+        return Policy(lambda: trainer.decoder, trainer.model.sampler, trainer.model.tokenizer)
 
     def export(self, folder: Location, *, dtype: ExportType | None = None, adapter: bool = False) -> None:
         """Writes the model for transformers or, with `adapter`, its LoRA weights alone for PEFT."""
-        self._arm.trainer.export(locate(os.fspath(folder)), dtype=dtype, adapter=adapter)
+        self._trainer.export(locate(os.fspath(folder)), dtype=dtype, adapter=adapter)
+
+    def _start(self, settings: Settings, task: Task, run: RunDir | None) -> None:
+        require(settings.runs_arms, "dry_run and splits_only are for audit. A Trainer does nothing until steps().")
+        require(settings.model.path, "Name the model to train: model.path=<hub id or folder>.")
+        holds_study = run and run.exists and run.read_manifest().study != TRAIN_ONLY
+        require(not holds_study, f"{run} holds a study. Choose another run_dir.")
+        name, algorithm, seed = str(settings.model.path), settings.study.algorithms[0], settings.seeds[0]
+        checks.check_training_settings(settings, [algorithm])
+
+        splits, verifier, reader = _training_problems(settings, task, run)
+        config = replace(settings.hardware, dtype=settings.hardware.dtype or (run.stored_dtype() if run else None))
+        hardware = find_hardware(config, run.path if run else None)
+        loader = ModelLoader(
+            hardware=hardware,
+            replies_dir=run.replies_dir if run else None,
+            server=settings.server,
+            pinned=run.stored_revisions() if run else {},
+            longest=settings.longest,
+            template_arguments=tuple(settings.prompt.chat_template_kwargs or ()),
+        )
+        capacity.check_fit(loader.files(name), hardware, settings, [algorithm])
+        model = loader.local(name)
+        problems = checks.trainable(
+            splits.train, "train", algorithm, model=model, verifier=verifier, settings=settings, notes=splits.notes
+        )
+        problems = _as_begun(problems, run)
+        training = TrainingTask(algorithm=algorithm, problems=problems, steps=settings.train.steps_for(len(problems)))
+        entry = ArmEntry(name=f"{algorithm}-standard", algorithm=algorithm, role="standard", seeds=(seed,))
+        self._run, self._job = run, Job(entry=entry, seed=seed, model=name, training=training)
+
+        is_compared = run or settings.train.start_from  # Hashing the weights takes a while.
+        self._identity = _identity(self._job, settings, task, model, verifier) if is_compared else {}
+        identity.require_fitting_start(run.of(self._job) if run else None, self._identity)
+        display = ProgressDisplay(_console())
+        with self._own_folder():
+            if run:
+                changed = identity.changed_functions(run.arms_with_work(), problems, task.rewards, verifier)
+                identity.refuse_changed({} if settings.reward.accept_edits else changed, run)
+                if not run.arms_with_work():
+                    capacity.check_disk(run.path, [training.steps], model.files, settings)
+                manifest = Manifest(
+                    study=TRAIN_ONLY,
+                    model=name,
+                    benchmark=settings.data.name,
+                    arms=(entry,),
+                    command=(),
+                    config=settings.as_stored(),
+                    notes=tuple(splits.notes),
+                    steps={entry.name: training.steps},
+                    reader=reader,
+                )
+                run.of(self._job).write_identity(name, self._identity, model.revisions)
+                run.write_manifest(manifest, splits.train, [])
+            display.warn(splits.notes)
+            self._trainer = ModelTrainer(
+                self._job, settings, loader=loader, verifier=verifier, rewards=task.rewards, run=run, display=display
+            )
+
+    def _steps(self) -> Generator[dict[str, Any], None, None]:
+        run, trainer = self._run, self._trainer
+        with self._own_folder(), closing(trainer.steps()) as steps:
+            require(
+                run is None or run.of(self._job).last_saved_step == trainer.saved_step,
+                f"{run} has changed since this Trainer last wrote there. Make a new one to go on from there.",
+            )
+            for step in steps:
+                yield stored_row(step.number, step.metrics)
+
+    @contextmanager
+    def _own_folder(self) -> Iterator[None]:
+        """Holds the folder's lock, and refuses a folder that holds other training."""
+        run, job = self._run, self._job
+        if run is None:
+            yield
+            return
+        folder = run.of(job)
+        refusal = f"Another Trainer is working in {run}. Let its loop end, or choose another run_dir."
+        with holding(run.arm_lock(job.entry.name, job.seed), refusal=refusal):
+            if folder.has_work:
+                folder.require_identity(self._identity)
+            saved = folder.last_saved_step
+            require(saved <= job.steps, f"{run} has already trained for {saved} steps, not {job.steps}.")
+            yield
 
 
 def audit(
@@ -132,6 +229,44 @@ def audit(
     require(train is None or parsed.data.test, "audit needs test= as well as train=.")
     require(test is None or parsed.data.train or parsed.study.name == CROSSFIT, "audit needs train= as well as test=.")
     return run_study(parsed, task, console=_console())
+
+
+def _training_problems(settings: Settings, task: Task, run: RunDir | None) -> tuple[Splits, Verifier, int]:
+    """Returns a Trainer's problems, how they are asked and graded, and the version of their reader."""
+    grader = Grader()
+    read = partial(task.read, settings.data, grader, scored=False)
+    splits, reader = resumed_splits(run, settings, read) if run else (read(), READER_VERSION)
+    task.check(splits)
+    prompt = settings.prompt
+    # Rewards that come with whole prompts, or with no answers, have a format of their own in mind.
+    if task.rewards and (splits.whole_prompts or not any(problem.answer for problem in splits.train)):
+        prompt = prompt.settled(asks_for_box=False)
+    else:
+        splits.notes.extend(task.prompt_notes(splits, prompt))
+    return splits, Verifier(built_in=grader, custom=task.custom_grader, prompt_config=prompt), reader
+
+
+def _as_begun(problems: list[Problem], run: RunDir | None) -> list[Problem]:
+    """Drops the chat_template_kwargs of a training that began before that column was read, and stored no problems."""
+    if not (run and run.arms_with_work()):
+        return problems
+    plain = [replace(problem, chat_template_kwargs={}) for problem in problems]
+    stored = run.arms_with_work()[0].read_identity().identity
+    return plain if stored["training problems"] == training_fingerprint(plain) else problems
+
+
+def _identity(job: Job, settings: Settings, task: Task, model: LocalModel, verifier: Verifier) -> Identity:
+    """Returns a Trainer's identity. It has no test split, and its folder's name gives neither algorithm nor seed."""
+    assert job.training
+    own = {
+        "prompt": identity.prompt_identity(verifier, model),
+        "seed": job.seed,
+        "study": {"algorithms": [job.training.algorithm]},
+        "hardware": {"dtype": model.hardware.dtype},
+        "grader": identity.grader_identity(verifier),
+    }
+    trained = identity.training_identity(job.training, settings, task.rewards, verifier)
+    return json.loads(json.dumps(model.identity() | own | trained))
 
 
 def _keys(settings: Mapping[str, Any] | None, model: Location | None, run_dir: Location | None) -> dict[str, Any]:
@@ -173,5 +308,5 @@ def _read(
 
 
 def _console() -> Console:
-    """Plain lines: a live bar would take over sys.stdout, under the caller's own output."""
+    """Prints plain lines, since a live bar would take over sys.stdout, under the caller's own output."""
     return Console(force_jupyter=False, force_interactive=False)

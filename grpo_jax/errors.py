@@ -1,5 +1,31 @@
+"""The faults that end a launch with one message."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
 class InputError(ValueError):
     """Raised for any fault that the user can mend. The commands print its message alone, with no traceback."""
+
+
+class RepliesNeeded(InputError):
+    """A file of predictions has no reply to these prompts, so the user has to get them answered."""
+
+    def __init__(self, prompts: list[dict[str, Any]]) -> None:
+        super().__init__(prompts)
+        self.prompts = prompts
+
+    def __str__(self) -> str:
+        return f"A file of predictions lacks replies to {len(self.prompts):,} prompts."
+
+
+class Preempted(BaseException):
+    """Training has to stop for the signal whose number it holds.
+
+    It is no Exception, because after one Hydra would start a sweep's next job.
+    """
 
 
 def require(condition: object, message: str) -> None:
@@ -7,6 +33,18 @@ def require(condition: object, message: str) -> None:
         raise InputError(message)
 
 
-class Preempted(BaseException):
-    """Training has to stop for the signal whose number it holds. After a mere Exception, Hydra would start a sweep's
-    next job."""
+def listed(names: Sequence[str], most: int = 20) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def asking_at_once(actions: Iterable[Callable[[], Result]]) -> list[Result]:
+    """Runs every action, also after one has lacked replies, so that the user is asked for all of them in one round."""
+    results, prompts = [], []
+    for action in actions:
+        try:
+            results.append(action())
+        except RepliesNeeded as need:
+            prompts += need.prompts
+    if prompts:
+        raise RepliesNeeded(prompts)
+    return results

@@ -18,7 +18,8 @@ import numpy as np
 import sentence_transformers
 
 from grpo_jax import load_problems
-from grpo_jax.models.embedder.encoder import DEFAULT_MODEL, embed
+from grpo_jax.models.embedder import DEFAULT_MODEL
+from grpo_jax.models.embedder.encoder import embed
 
 GOLDEN = Path(__file__).parent.parent / "tests" / "golden" / "mpnet.json"
 BANDS = {"up to 128": range(129), "129 to 384": range(129, 385), "over 384": range(385, sys.maxsize)}

@@ -46,3 +46,8 @@ def trl_length(completions, nums, **kwargs):
 def parity_grader(responses, problems):
     """Right about half the time, by a column that the built-in grader knows nothing of."""
     return [(zlib.crc32(r.encode()) + p.columns["nums"][0]) % 2 == 0 for r, p in zip(responses, problems, strict=True)]
+
+
+def by_hash(responses, problems):
+    """Right about half the time, on any problem."""
+    return [zlib.crc32((r + p.question).encode()) % 2 == 0 for r, p in zip(responses, problems, strict=True)]

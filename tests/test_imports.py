@@ -18,6 +18,7 @@ LAYERS = [
     "reporting",
     "stats",
     "training",
+    "sources",
     "runs",
     "sampling",
     "grading",

@@ -63,7 +63,8 @@ def test_it_is_exported_and_trained_on(stored, command):
 
 
 @pytest.mark.parametrize("stored", ["f44348a/trainer"], indirect=True)
-def test_a_trainers_folder_is_trained_on(stored):
+def test_a_trainers_folder_is_read_and_trained_on(stored, command):
+    assert "step 2 to" in command("export", f"run_dir={stored}") and "2/?" in command("status", f"run_dir={stored}")
     rows = [{"prompt": f"Count to {n}.", "chat_template_kwargs": {"enable_thinking": False}} for n in range(4)]
     settings = {"train.steps": 3, "train.prompts_per_step": 2, "algo.group_size": 2, "sampling.max_new_tokens": 4}
     settings |= {"lora.rank": 2, "hardware.dtype": "float32", "hardware.devices": 1}

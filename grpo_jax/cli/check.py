@@ -11,15 +11,14 @@ from grpo_jax.data.bad_rows import UNGRADABLE, BadRows, name_rows
 from grpo_jax.data.files import ColumnReport
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
-from grpo_jax.errors import InputError, require
+from grpo_jax.errors import InputError, listed, require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.stats.leakage import find_repeats, repeats_within
-from grpo_jax.study.checks import named
-from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import Task
+from grpo_jax.training.display import ProgressDisplay
 
 SHOWN_PROBLEMS = 3
 SHOWN_CHARACTERS = 200
@@ -30,14 +29,15 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
     display, data, task = ProgressDisplay(console), settings.data, Task.named_by(settings)
     prompt = settings.prompt.settled(asks_for_box=task.custom_grader is None)
     source = ModelSource(str(settings.model.path), longest=settings.longest)
-    tokenizer, room = Tokenizer(source), source.architecture.context - settings.sampling.max_new_tokens
+    tokenizer, room = Tokenizer(source), source.context - settings.sampling.max_new_tokens
     tokenizer.require_template_reads(prompt.chat_template_kwargs or ())
     faults, refusals = [], []
     with Grader() as grader:
         # A run refuses a user's file for one bad row, drawn or not. Here the rest is shown first.
         own = data.name == "files"
         try:
-            splits = task.splits(replace(data, skip_bad_rows=own), grader, with_train=not own or bool(data.train))
+            splits = task.read(replace(data, skip_bad_rows=own), grader, with_train=not own or bool(data.train))
+            task.check(splits)
         except BadRows as error:
             raise InputError(_would_stop(_bad_rows(error.faults, str(error.split)), [str(error)])) from None
         for name, problems in (("train", splits.train), ("test", splits.test)):
@@ -63,7 +63,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
         display.say(f"Test problems that repeat a train problem: {_counted(leaked)}")
     display.say("The first test problem, as the model sees it:", "bold")
     display.say(tokenizer.render(as_chat(splits.test[0], prompt), **prompt.framing(splits.test[0])))
-    display.warn(splits.notes + task.grading_notes(splits, settings.prompt, grader))
+    display.warn(splits.notes + task.prompt_notes(splits, settings.prompt))
     require(not faults, _would_stop(faults, refusals))
 
 
@@ -110,4 +110,4 @@ def _findings(problems: Sequence[Problem], lengths: Sequence[int], limit: int) -
 
 
 def _counted(ids: Sequence[str]) -> str:
-    return f"{len(ids):,} ({named(ids)})" if ids else "0"
+    return f"{len(ids):,} ({listed(ids)})" if ids else "0"

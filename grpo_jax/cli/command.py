@@ -22,8 +22,8 @@ from rich.console import Console
 from grpo_jax.cli.process import prepare_process
 from grpo_jax.cli.sweeps import as_one_job
 from grpo_jax.errors import InputError, Preempted
-from grpo_jax.reporting.text import visible
 from grpo_jax.runtime import hosts, preemption
+from grpo_jax.runtime.terminal import visible
 from grpo_jax.stress.registry import stress_tests
 from grpo_jax.study.schema import CONF, Config, dotted_keys, parse_config, unknown_key
 

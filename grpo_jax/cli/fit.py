@@ -20,8 +20,8 @@ from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.machines import GIB, parse_machine
 from grpo_jax.runtime.sharding import TENSOR, make_mesh
 from grpo_jax.runtime.storage import locate, write_text
-from grpo_jax.study.display import ProgressDisplay
 from grpo_jax.study.settings import Settings
+from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.memory import footprint, size_update
 
 ADVICE = (

@@ -11,16 +11,15 @@ from rich.console import Console
 from grpo_jax.data.prompts import AnswerFormat, PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
-from grpo_jax.grading.custom_grader import GradingConfig, load_grader
+from grpo_jax.grading.verifier import GradingConfig, load_grader
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
 from grpo_jax.runs.imported import NO_FILES, import_predictions
 from grpo_jax.runs.imported_crossfit import import_crossfit
-from grpo_jax.runs.names import DisplayNames, change_names
 from grpo_jax.runs.prediction_curves import ReportedTraining
 from grpo_jax.runs.prediction_grading import PredictionGrader
-from grpo_jax.runs.records import CROSSFIT
-from grpo_jax.runs.store import read_run
+from grpo_jax.runs.records import CROSSFIT, DisplayNames
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import locate
 from grpo_jax.study.report import write_report
 
@@ -139,8 +138,8 @@ def rebuild(config: ReportCommandConfig, command: Sequence[str], console: Consol
         return
     if importing:
         _import(config, run_dir, command)
-    report = ReportConfig(**read_run(run_dir).config.get("report", {}) | changes)
-    change_names(run_dir, names[0])
+    report = ReportConfig(**RunDir(run_dir).read_manifest().config.get("report", {}) | changes)
+    RunDir(run_dir).change_names(names[0])
     write_report(run_dir, report, console)
 
 

@@ -11,12 +11,13 @@ from rich.table import Table
 from rich.text import Text
 
 from grpo_jax.errors import require
-from grpo_jax.reporting.text import duration, visible
-from grpo_jax.runs.checkpoint_files import CHECKPOINTS, DAMAGED
-from grpo_jax.runs.status import ArmStatus, arm_lock, read_statuses
-from grpo_jax.runs.store import read_run
+from grpo_jax.reporting.text import duration
+from grpo_jax.runs.arm_dir import CHECKPOINTS, DAMAGED
+from grpo_jax.runs.run_dir import RunDir
+from grpo_jax.runs.status import ArmStatus, read_statuses
 from grpo_jax.runtime.locks import holding
-from grpo_jax.runtime.storage import in_units, locate, remove_folder, size_of
+from grpo_jax.runtime.storage import in_units, remove_folder, size_of
+from grpo_jax.runtime.terminal import visible
 
 ALL_FINISHED = "finished"
 
@@ -30,8 +31,8 @@ class StatusConfig:
 
 
 def show_status(config: StatusConfig, _command: Sequence[str], console: Console) -> None:
-    given = locate(config.run_dir)
-    within = [] if (given / "run.json").exists() else sorted(path.parent for path in given.glob("*/run.json"))
+    given = RunDir.at(config.run_dir)
+    within = [] if given.exists else [run for path in sorted(given.path.glob("*")) if (run := RunDir.at(path)).exists]
     require(not (within and config.free), f"{given} holds several runs. Give free= with the run_dir of one.")
     for run_dir in within or [given]:
         if config.free:
@@ -39,8 +40,8 @@ def show_status(config: StatusConfig, _command: Sequence[str], console: Console)
         _show(run_dir, console)
 
 
-def _show(run_dir: Path, console: Console) -> None:
-    run, arms = read_run(run_dir), read_statuses(run_dir)
+def _show(run_dir: RunDir, console: Console) -> None:
+    run, arms = run_dir.read_manifest(), read_statuses(run_dir)
     table = Table("Arm", "State", box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("Steps", "To go", "Checkpoints"):
         table.add_column(heading, justify="right", no_wrap=True)
@@ -51,32 +52,33 @@ def _show(run_dir: Path, console: Console) -> None:
         table.add_row(Text(visible(arm.name)), arm.state, steps, to_go, in_units(size) if size else "")
     _say(console, f"{run_dir}: study={run.study} of {run.model}")
     console.print(table)
-    _say(console, _outlook(arms))
-    parts = {CHECKPOINTS: sum(sizes), "records and logs": size_of(run_dir / "arms") - sum(sizes)}
-    parts["exports"] = size_of(run_dir / "export")
-    parts["the rest"] = sum(size_of(path) for path in run_dir.iterdir() if path.name not in ("arms", "export"))
+    _say(console, _summary(arms))
+    exports = size_of(run_dir.path / "export")
+    of_arms = size_of(run_dir.path) - exports if run_dir.flat else size_of(run_dir.path / "arms")
+    parts = {CHECKPOINTS: sum(sizes), "records and logs": of_arms - sum(sizes), "exports": exports}
+    parts["the rest"] = size_of(run_dir.path) - sum(parts.values())
     listed = ", ".join(f"{name} {in_units(size)}" for name, size in parts.items() if size > 0)
     _say(console, f"Disk: {in_units(sum(parts.values()))} ({listed}).")
     if spare := sum(size for arm, size in zip(arms, sizes, strict=True) if arm.state == "finished"):
         _say(console, f"free=[{ALL_FINISHED}] deletes the finished arms' checkpoints, {in_units(spare)}.")
 
 
-def _outlook(arms: Sequence[ArmStatus]) -> str:
+def _summary(arms: Sequence[ArmStatus]) -> str:
     left = [arm.seconds_left for arm in arms if arm.state != "finished"]
     if not left:
         return "Every arm is finished."
     known = [seconds for seconds in left if seconds is not None]
-    outlook = f"{len(arms) - len(left)} of {len(arms)} finished."
+    summary = f"{len(arms) - len(left)} of {len(arms)} finished."
     if sum(known):
         bound = "about" if len(known) == len(left) else "over"
-        outlook += f" One after another, the rest need {bound} {duration(sum(known))} of training, and their scoring."
+        summary += f" One after another, the rest need {bound} {duration(sum(known))} of training, and their scoring."
     if not any(arm.state in ("running", "waiting") for arm in arms):
-        outlook += " No launch is at work: the command that began the run goes on with it."
-    return outlook
+        summary += " No launch is at work: the command that began the run goes on with it."
+    return summary
 
 
-def _free(run_dir: Path, names: Sequence[str]) -> int:
-    """All that are named, or none. Returns the bytes."""
+def _free(run_dir: RunDir, names: Sequence[str]) -> int:
+    """Deletes the checkpoints of all the named arms, or of none. Returns the bytes."""
     arms, chosen = read_statuses(run_dir), dict[str, ArmStatus]()
     for name in names:
         named = [arm for arm in arms if name in (arm.name, arm.entry.name)]
@@ -88,7 +90,7 @@ def _free(run_dir: Path, names: Sequence[str]) -> int:
     with ExitStack() as locks:
         for arm in chosen.values():
             refusal = f"A launch holds {arm.name}, and may need its checkpoint. Nothing was deleted."
-            locks.enter_context(holding(arm_lock(run_dir, arm.entry.name, arm.seed), refusal=refusal))
+            locks.enter_context(holding(run_dir.arm_lock(arm.entry.name, arm.seed), refusal=refusal))
         unfinished = [arm.name for arm in read_statuses(run_dir) if arm.name in chosen and arm.state != "finished"]
         require(not unfinished, f"{', '.join(unfinished)} would lose steps, being unfinished. Nothing was deleted.")
         folders = [folder for arm in chosen.values() for folder in _checkpoint_folders(arm)]
@@ -99,7 +101,7 @@ def _free(run_dir: Path, names: Sequence[str]) -> int:
 
 
 def _checkpoint_folders(arm: ArmStatus) -> list[Path]:
-    return [folder for name in (CHECKPOINTS, DAMAGED) if (folder := arm.folder / name).exists()]
+    return [folder for name in (CHECKPOINTS, DAMAGED) if (folder := arm.folder.path / name).exists()]
 
 
 def _say(console: Console, message: str) -> None:

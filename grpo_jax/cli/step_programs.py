@@ -71,9 +71,7 @@ def step_programs(
         )
     values = np.zeros(inputs.targets.shape, np.float32)
     targets = _placed(LossInputs._make([values, values, values.astype(np.int32), values, values]), mesh)
-    gradient = passes.add_gradient.trace(
-        weights, weights, frozen, inputs, targets, True, setup, settings.algo.objective
-    )
+    gradient = passes.add_gradient.trace(weights, weights, frozen, inputs, targets, True, setup, settings.algo.loss)
     yield TracedProgram(name="gradient", traced=gradient, live=(held, weights), attention=backend)
     rates = {"scale": 1.0, "learning_rate": 1.0, "weight_decay": 0.0}
     optimiser = update.apply_gradient.trace(state, weights, **rates, mesh=mesh)

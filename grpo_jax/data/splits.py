@@ -13,11 +13,12 @@ from grpo_jax.data.benchmarks import gsm8k_as_written, read_benchmark
 from grpo_jax.data.calculator import calculator_steps
 from grpo_jax.data.deepscaler import split_as_first_release, split_deepscaler
 from grpo_jax.data.draws import draw
-from grpo_jax.data.files import ColumnReport, Source, read_problems
+from grpo_jax.data.files import ColumnReport, read_problems
 from grpo_jax.data.layout import ColumnNames, FileLayout, FirstIndex, named_columns
 from grpo_jax.data.memorisation import generate_memorisation
 from grpo_jax.data.problem import AnswerCheck, Numbered, Problem
 from grpo_jax.data.rule import generate_rule
+from grpo_jax.data.sources import Source
 from grpo_jax.data.tables import MAX_ROWS
 from grpo_jax.errors import require
 

@@ -3,13 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.grading.grader import Grade
 
 
 class GradedReply(Protocol):
+    """What a control's reward may read of a rollout."""
+
     @property
     def problem(self) -> Problem: ...
 
@@ -22,8 +24,10 @@ class GradedReply(Protocol):
 
 @dataclass(frozen=True)
 class ControlReward(ABC):
-    """Its class's name and its fields are a part of the arm's identity."""
+    """A control arm's reward. Its `stored_name` and its fields are a part of the arm's identity."""
+
+    stored_name: ClassVar[str]
 
     @abstractmethod
     def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
-        """`rng_seed` is the group's own, and the same when a step is run again."""
+        """Returns a reward for each reply. `rng_seed` is the group's own, and the same when a step is run again."""

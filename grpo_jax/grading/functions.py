@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import os
 import threading
 import traceback
@@ -17,8 +18,8 @@ from typing import Any
 from grpo_jax.data.columns import whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, Preempted, require
+from grpo_jax.grading.behaviour import RecordedCall, problem_key
 from grpo_jax.grading.importing import import_function
-from grpo_jax.grading.source import source_fingerprint
 from grpo_jax.runtime.preemption import interruptible
 
 _TRL_NAMES = {"completions", "prompts", "completion_ids"}
@@ -35,8 +36,10 @@ class TrainerState:
 
 @dataclass(frozen=True, kw_only=True)
 class RewardInputs:
-    """`texts` begin with `reply_start`. `logged` gathers what rewards pass to TRL's log_metric, and `extras` what
-    they pass to its log_extra."""
+    """The replies that a reward or a grader is called with. `texts` begin with `reply_start`.
+
+    `logged` gathers what rewards pass to TRL's log_metric, and `extras` what they pass to its log_extra.
+    """
 
     texts: Sequence[str]
     problems: Sequence[Problem]
@@ -55,7 +58,7 @@ class RewardInputs:
 
 
 class UserFunction:
-    """`role` and `key` say, for messages, what it is and which setting names it."""
+    """A user's reward or grader. `role` and `key` say, for messages, what it is and which setting names it."""
 
     def __init__(self, given: str | Callable[..., Any], *, role: str, key: str) -> None:
         require(
@@ -70,7 +73,7 @@ class UserFunction:
         self.name = given.rpartition(":")[2] if isinstance(given, str) else own_name.strip("<>")
         self.origin = given if isinstance(given, str) else f"{getattr(inner, '__module__', None)}:{self.name}"
         self.title = f"The {role} {given if isinstance(given, str) else self.name}"
-        self.source = source_fingerprint(self._function)
+        self._last_call: tuple[RewardInputs, Sequence[float]] | None = None
         try:
             self._signature = _signature(self._function)
         except ValueError:  # Compiled functions may have none.
@@ -82,8 +85,12 @@ class UserFunction:
         by_keyword = _TRL_NAMES & set(parameters) or kinds == {inspect.Parameter.VAR_KEYWORD}
         self.is_trl = bool(by_keyword) and not {"responses", "problems"} & set(parameters)
 
+    def reads(self, *names: str) -> bool:
+        """Whether it has a parameter of any of these names."""
+        return not set(names).isdisjoint(self._signature.parameters)
+
     def check_arguments(self, problems: Sequence[Problem]) -> None:
-        """That the problems have the columns which it asks for."""
+        """Refuses problems that lack a column which it asks for."""
         one_of_each = list({tuple(problem.columns): problem for problem in problems}.values())
         positional, keywords = self._arguments(RewardInputs(texts=[""] * len(one_of_each), problems=one_of_each))
         try:
@@ -96,7 +103,7 @@ class UserFunction:
             ) from None
 
     def start(self, replies: RewardInputs) -> Callable[[], list[Any]]:
-        """What it returns waits for the values, so that several async functions can run at once."""
+        """Calls the function, and returns what waits for its values, so that async functions can run at once."""
         pending = self._call(replies)
 
         def values() -> list[Any]:
@@ -107,6 +114,27 @@ class UserFunction:
             raise InputError(f"{self.title} {_describe_error(error)}{place}.") from error
 
         return values
+
+    def remember(self, inputs: RewardInputs, values: Sequence[float]) -> None:
+        """Keeps this call for `take_call`, unless its values are all equal and those of the kept one are not."""
+        if values and (len(set(map(str, values))) > 1 or self._last_call is None):
+            self._last_call = inputs, values
+
+    def take_call(self, most: int | None = None) -> RecordedCall | None:
+        """Returns and forgets the call that was remembered, thinned to at most `most` replies."""
+        if self._last_call is None:
+            return None
+        (inputs, values), self._last_call = self._last_call, None
+        rows = slice(None, None, math.ceil(len(values) / (most or len(values))))
+        return RecordedCall(
+            texts=list(inputs.texts[rows]),
+            problems=list(map(problem_key, inputs.problems[rows])),
+            token_ids=[list(map(int, ids)) for ids in inputs.token_ids[rows]] if self.is_trl else [],
+            reply_start=inputs.reply_start,
+            global_step=inputs.state.global_step,
+            max_steps=inputs.state.max_steps,
+            values=[None if math.isnan(value) else value for value in values[rows]],
+        )
 
     def _call(self, replies: RewardInputs) -> Future[Any]:
         positional, keywords = self._arguments(replies)
@@ -175,7 +203,7 @@ def _trl_keywords(replies: RewardInputs, problems: Sequence[Problem], needed: Se
             [{"role": "assistant", "content": text}] if problem.messages else text
             for text, problem in zip(written, problems, strict=True)
         ],
-        "completion_ids": [list(ids) for ids in replies.token_ids],
+        "completion_ids": [list(ids) for ids in replies.token_ids or [()] * len(written)],
         "trainer_state": replies.state,
         "log_metric": lambda name, value: replies.logged[str(name)].append(float(value)),
         "log_extra": lambda column, values: replies.extras.update({str(column): list(map(str, values))}),

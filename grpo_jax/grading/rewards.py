@@ -20,9 +20,9 @@ _LARGEST_FLOAT32 = 3.4e38
 
 @dataclass(frozen=True, kw_only=True)
 class RewardConfig:
-    """Each function as module:name. With none, the grader's verdict is the reward. Weights are 1 unless given.
+    """The reward functions, each as module:name. With none, the grader's verdict is the reward.
 
-    `accept_edits` lets a run go on after a function's code was changed, as it must be to mend a fault.
+    Weights are 1 unless given. `accept_edits` lets a run go on with a reward or a grader that now gives other values.
     """
 
     function: str | tuple[str, ...] | None = None
@@ -32,6 +32,8 @@ class RewardConfig:
 
 @dataclass(frozen=True)
 class WeightedRewards:
+    """The user's reward functions by name, and their weights."""
+
     functions: dict[str, UserFunction]
     weights: tuple[float, ...]
 
@@ -40,12 +42,15 @@ class WeightedRewards:
             function.check_arguments(problems)
 
     def __call__(self, replies: RewardInputs) -> Float[np.ndarray, "replies rewards"]:
-        """NaN where a reward does not apply."""
+        """Returns each function's reward for each reply, with NaN where it does not apply."""
         started = [(function, function.start(replies)) for function in self.functions.values()]
         return np.array([self._numbers(function, values(), replies) for function, values in started]).T
 
+    def values_of(self, function: UserFunction, replies: RewardInputs) -> list[float]:
+        return self._numbers(function, function.start(replies)(), replies)
+
     def total(self, values: Float[np.ndarray, "*replies rewards"]) -> Float[np.ndarray, "*replies"]:
-        """NaN where none applies."""
+        """Returns the weighted sums, with NaN where no reward applies."""
         return np.where(np.isnan(values).all(axis=-1), np.nan, np.nansum(values * self.weights, axis=-1))
 
     def _numbers(self, function: UserFunction, values: list[Any], replies: RewardInputs) -> list[float]:
@@ -56,13 +61,15 @@ class WeightedRewards:
                     f"{function.title} returned {value!r:.80} for {replies.describe(row)}. Return a finite number"
                     + (", or None where it does not apply." if may_pass else ".")
                 )
-        return [math.nan if value is None else float(value) for value in values]
+        numbers = [math.nan if value is None else float(value) for value in values]
+        function.remember(replies, numbers)
+        return numbers
 
 
 def load_rewards(
     config: RewardConfig, given: Reward | Sequence[Reward] | None = None, weights: Sequence[float] | None = None
 ) -> WeightedRewards | None:
-    """From the settings, or from Python's arguments."""
+    """Returns the rewards that the settings or Python's arguments name, if either does."""
     require(not (given and config.function), "Give rewards= or the setting reward.function, not both.")
     require(weights is None or config.weights is None, "Give reward_weights= or the setting reward.weights, not both.")
     chosen, weights = given or config.function or (), config.weights if weights is None else weights

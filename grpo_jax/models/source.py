@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -102,6 +103,14 @@ class ModelSource:
         if self.config.get("quantization_config"):  # Merging an adapter often leaves one behind on plain weights.
             tensors.require_unquantised(self._tensor_types(), self.path)
         return architecture
+
+    @cached_property
+    def context(self) -> int:
+        """The most tokens in a sequence. It is known also of a model that cannot be run here."""
+        try:
+            return self.architecture.context
+        except InputError:
+            return (self.config.get("text_config") or self.config).get("max_position_embeddings", sys.maxsize)
 
     @cached_property
     def weights_architecture(self) -> Architecture:

@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import TemplateError
 
 from grpo_jax.errors import InputError, require
-from grpo_jax.models.families import family_of
+from grpo_jax.models.families import FAMILIES
 from grpo_jax.models.source import ModelSource, holds_tokenizer
 from grpo_jax.models.stream import Ids
 
@@ -40,8 +40,9 @@ class Tokenizer:
         self._tokenizer = _load(source)
         added = self._tokenizer.added_tokens_decoder
         self._control = re.compile("|".join(re.escape(one.content) for one in added.values() if one.special) or "(?!)")
-        self.size = min(len(self._tokenizer), source.architecture.vocab_size)
-        self._start = (self._tokenizer.bos_token or "") if family_of(source.config).needs_bos else ""
+        self.size = min(len(self._tokenizer), source.config.get("vocab_size") or len(self._tokenizer))
+        family = FAMILIES.get(source.config.get("model_type", ""))
+        self._start = (self._tokenizer.bos_token or "") if family and family.needs_bos else ""
         between_turns = self._between_turns()
         end_of_turn = between_turns[1][:1]  # A base model's stop ids often leave it out.
         ends = (self._tokenizer.eos_token_id, *source.stop_ids, *end_of_turn)

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from grpo_jax.reporting.drawing import STYLE, WIDTH, band, in_per_cent, ramp, save_figure
 from grpo_jax.reporting.table_formats import PaperTableRow
-from grpo_jax.reporting.text import visible
+from grpo_jax.runtime.terminal import visible
 
 # These differ between any two runs, and say only where things lie.
 BOOKKEEPING = (

@@ -15,8 +15,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from grpo_jax.reporting.blocks import SectionSpecs
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.text import visible
 from grpo_jax.runtime.storage import remove_file, write_bytes
+from grpo_jax.runtime.terminal import visible
 
 DEFAULT_COLOUR = "#6b7280"
 ROLE_COLOURS = {

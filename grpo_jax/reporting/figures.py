@@ -25,8 +25,9 @@ from grpo_jax.reporting.drawing import (
     with_legend,
 )
 from grpo_jax.reporting.summary import Report, has_key
-from grpo_jax.reporting.text import algorithm_title, visible
+from grpo_jax.reporting.text import algorithm_title
 from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
+from grpo_jax.runtime.terminal import visible
 
 
 def write_figures(report: Report, specs: SectionSpecs, folder: Path) -> dict[str, bytes]:

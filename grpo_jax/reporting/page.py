@@ -11,6 +11,7 @@ from grpo_jax.reporting.blocks import SUMMARY_LENGTH, PageOnly, SectionSpecs, se
 from grpo_jax.reporting.drawing import role_colours
 from grpo_jax.reporting.sections import page_blocks, report_kind
 from grpo_jax.reporting.summary import Report
+from grpo_jax.runtime.terminal import visible
 
 
 def render_page(report: Report, specs: SectionSpecs, figures: Mapping[str, bytes]) -> str:
@@ -23,7 +24,7 @@ def render_page(report: Report, specs: SectionSpecs, figures: Mapping[str, bytes
         colours=role_colours(report, specs),
         summary_length=SUMMARY_LENGTH,
     )
-    return text.visible(page)
+    return visible(page)
 
 
 @cache

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from grpo_jax.reporting.text import algorithm_title, with_seeds
-from grpo_jax.runs import store
-from grpo_jax.runs.names import DisplayNames
-from grpo_jax.runs.records import FORMAT_VERSION
+from grpo_jax.runs.records import FORMAT_VERSION, DisplayNames
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.audit import audit_algorithm
 from grpo_jax.stats.crossfit_audit import audit_crossfit
@@ -26,7 +24,7 @@ Report = dict[str, Any]
 
 def summarise(stored: StoredRun, *, margins: MarginLimits, examples: int) -> Report:
     """The keys of report.json that every study has. `examples` is how many disagreements to keep."""
-    train = store.read_problems(stored.folder, "train")
+    train = stored.folder.read_problems("train")
     repeats = find_repeats(train, stored.test)
     leaked_ids = {repeat.test.id for repeat in repeats if repeat.kind != "stem"} if train else None
     audits = {

@@ -26,10 +26,8 @@ from grpo_jax.reporting.table_formats import (
 )
 from grpo_jax.reporting.terminal import plain, print_blocks
 from grpo_jax.reporting.text import algorithm_title, with_seeds
-from grpo_jax.runs.folds import HALVES, half_name
-from grpo_jax.runs.names import DisplayNames, read_names
-from grpo_jax.runs.records import OPG_ROLES
-from grpo_jax.runs.store import read_run
+from grpo_jax.runs.records import HALVES, OPG_ROLES, DisplayNames, half_name
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import write_text
 from grpo_jax.stats.arms import load_run
 from grpo_jax.stats.margin import MarginLimits
@@ -56,14 +54,14 @@ def write_table(
     """
     require(run_dirs, "A table needs run folders: runs=[A,B,C].")
     names = [
-        read_names(run_dir).changed(given)
+        RunDir(run_dir).read_names().changed(given)
         for run_dir, given in zip(run_dirs, names or [DisplayNames()] * len(run_dirs), strict=True)
     ]
     titles = _column_titles(names)
     rows = _told_apart(
         [row for run, own in zip(run_dirs, names, strict=True) for row in _rows(run, own, titles, config.margins)]
     )
-    settings = differing_settings([read_run(run_dir).config for run_dir in run_dirs])
+    settings = differing_settings([RunDir(run_dir).read_manifest().config for run_dir in run_dirs])
     fractions = sorted({*PAPER_FRACTIONS, *(fraction for row in rows for fraction in row.fractions)})
     known = ["Base", *map(_fraction_column, fractions), "Oracle", "Long oracle", "OPG", *CROSSFIT_COLUMNS]
     filled = [column for column in known if any(column in row.cells for row in rows)]

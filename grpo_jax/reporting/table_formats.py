@@ -9,7 +9,8 @@ from itertools import compress
 from typing import Any
 
 from grpo_jax.reporting.published import SOURCE
-from grpo_jax.reporting.text import bounds, percent, visible
+from grpo_jax.reporting.text import bounds, percent
+from grpo_jax.runtime.terminal import visible
 
 LABELS = ("Benchmark", "Model", "Method")
 CROSS_FITTED_GAP = "Cross-fitted gap"

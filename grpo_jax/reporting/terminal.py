@@ -24,7 +24,8 @@ from grpo_jax.reporting.blocks import (
     VerdictCard,
     select,
 )
-from grpo_jax.reporting.text import percent, visible, with_bounds
+from grpo_jax.reporting.text import percent, with_bounds
+from grpo_jax.runtime.terminal import visible
 
 LABEL_STYLES = {
     "gap": "bold cyan",

@@ -10,13 +10,14 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
-from grpo_jax.runs import store
+from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.prediction_curves import Reader, ReportedTraining, efforts, with_training
 from grpo_jax.runs.prediction_files import read_predictions
 from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.prediction_problems import SampleLayout, described_problems, matched, require_comparable
 from grpo_jax.runs.prediction_rows import PredictionFile
 from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Manifest, ScoringSetup
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import fingerprint
 
 UNCHECKED = "The files do not all say how they were prompted{}, so that could not be compared."
@@ -152,10 +153,11 @@ def write_imported(
 ) -> None:
     """`training` is by the arm's name."""
     arms = imported.arms
-    _require_nothing_lost(run_dir, arms)
+    folder = RunDir(run_dir)
+    _require_nothing_lost(folder, arms)
     layout = SampleLayout.of(imported.test, next(iter(arms.values()))[0].counts)
     scoring = ScoringSetup(
-        problems=store.problems_fingerprint(layout.problems),
+        problems=problems_fingerprint(layout.problems),
         problem_count=len(layout.problems),
         samples=layout.samples,
         prompt={},
@@ -177,8 +179,8 @@ def write_imported(
     )
     for entry in arms:
         for seed in entry.seeds:
-            store.mark_unfinished(store.arm_folder(run_dir, entry.name, seed))
-    store.write_run(run_dir, run, imported.train, layout.problems)
+            folder.arm(entry.name, seed).mark_unfinished()
+    folder.write_manifest(run, imported.train, layout.problems)
     for entry, files in arms.items():
         of_arm = efforts(files, training.get(entry.name, ReportedTraining()))
         for seed, file, effort in zip(entry.seeds, files, of_arm, strict=True):
@@ -188,14 +190,14 @@ def write_imported(
                 predictions=layout.place(file),
                 curve=[record for step in file.earlier for record in layout.place(step)],
             )
-            store.write_result(store.arm_folder(run_dir, entry.name, seed), result)
+            folder.arm(entry.name, seed).write_result(result)
 
 
-def _require_nothing_lost(run_dir: Path, arms: Arms) -> None:
+def _require_nothing_lost(run_dir: RunDir, arms: Arms) -> None:
     """The same final predictions may be imported again, with more arms or seeds, or with more said about them."""
-    if not (run_dir / "run.json").exists():
+    if not run_dir.exists:
         return
-    stored = store.read_run(run_dir)
+    stored = run_dir.read_manifest()
     seeds = {entry.name: len(entry.seeds) for entry in stored.arms}
     kept = {entry: files[: seeds[entry.name]] for entry, files in arms.items() if entry.name in seeds}
     require(

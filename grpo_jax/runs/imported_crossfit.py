@@ -8,13 +8,12 @@ from pathlib import Path
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError, require
-from grpo_jax.runs.folds import HALVES, half_name, write_halves
 from grpo_jax.runs.imported import base_arm, gather, reader, write_imported
 from grpo_jax.runs.prediction_curves import ReportedTraining, with_training
 from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.prediction_problems import matched
-from grpo_jax.runs.records import CROSSFIT, EXTERNAL, ArmEntry
-from grpo_jax.runs.split_files import split_path
+from grpo_jax.runs.records import CROSSFIT, EXTERNAL, HALVES, ArmEntry, half_name
+from grpo_jax.runs.run_dir import RunDir
 
 
 def import_crossfit(
@@ -47,7 +46,7 @@ def import_crossfit(
         folder = halves[0] if halves else run_dir
         splits = _written_splits(folder, len(models) // 2, notes)
         if data.name == "files" and not data.test:
-            data = replace(data, test=str(split_path(folder, "test")))
+            data = replace(data, test=str(RunDir(folder).split_path("test")))
 
     read = reader(metric, filter)
     files = with_training(CROSSFIT, read(CROSSFIT, models), training, read, notes)
@@ -74,7 +73,7 @@ def import_crossfit(
         "filter": filter,
     }
     write_imported(run_dir, imported, said, study=CROSSFIT, data=data, command=command, config={"predictions": config})
-    write_halves(run_dir, half_a)
+    RunDir(run_dir).write_halves(half_a)
 
 
 def _written_splits(folder: Path, count: int, notes: list[str]) -> dict[int, tuple[Path, Path]]:
@@ -89,7 +88,7 @@ def _written_splits(folder: Path, count: int, notes: list[str]) -> dict[int, tup
     if len(seeds) > count:
         notes.append(f"The models were taken as those of the first {count} of the {len(seeds)} splits in {folder}.")
     return {
-        seed: (split_path(folder, f"{CROSSFIT}-{seed}-a"), split_path(folder, f"{CROSSFIT}-{seed}-b"))
+        seed: (RunDir(folder).split_path(f"{CROSSFIT}-{seed}-a"), RunDir(folder).split_path(f"{CROSSFIT}-{seed}-b"))
         for seed in seeds[:count]
     }
 

@@ -10,10 +10,13 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.tables import read_rows
 from grpo_jax.errors import InputError, require
 from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
 from grpo_jax.runs.harness_logs import is_harness_row, read_harness_log
+from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.prediction_rows import PredictionFile, as_series, numbered
 from grpo_jax.runs.prediction_tables import NEEDS, is_header, read_prediction_table
 from grpo_jax.runs.records import ScoringSetup
+from grpo_jax.runs.run_dir import RunDir
 
 # In a path, this stands for the number of each checkpoint's step.
 STEP = "STEP"
@@ -57,15 +60,15 @@ def _read_file(path: Path, metric: str | None, filter: str | None) -> Prediction
         metric is None and filter is None,
         f"{path} is not an lm-evaluation-harness log, so predictions.metric and predictions.filter do not apply to it.",
     )
-    if "format_version" in rows[0][1] and "question" not in rows[0][1] and path.suffix == ".jsonl":
+    if {"format_version", "set"} <= rows[0][1].keys() and "question" not in rows[0][1] and path.suffix == ".jsonl":
         return _from_records(path)
     return read_prediction_table(path, rows)
 
 
 def _from_records(path: Path) -> PredictionFile:
     """Records that still lie in their run bring its curve, its effort and its problems."""
-    in_run = path.name == "predictions.jsonl" and store.is_finished(path.parent)
-    result = store.read_result(path.parent) if in_run else None
+    in_run = path.name == "predictions.jsonl" and ResultDir(path.parent).is_finished
+    result = ResultDir(path.parent).read_result() if in_run else None
     by_step = defaultdict(list)
     for record in [*result.curve, *result.predictions] if result else store.read_records(path):
         by_step[record.step].append(record)
@@ -86,8 +89,8 @@ def _from_records(path: Path) -> PredictionFile:
 
 
 def _problems_of_run(path: Path, scoring: ScoringSetup) -> list[Problem]:
-    for run_dir in path.resolve().parents[3:4]:
-        if store.problems_path(run_dir, "test").is_file():
-            problems = store.read_problems(run_dir, "test")
-            return problems if store.problems_fingerprint(problems) == scoring.problems else []
+    for run in map(RunDir, path.resolve().parents[3:4]):
+        if run.problems_path("test").is_file():
+            problems = run.read_problems("test")
+            return problems if problems_fingerprint(problems) == scoring.problems else []
     return []

@@ -6,15 +6,11 @@ from dataclasses import dataclass, field, replace
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.errors import InputError, require
-from grpo_jax.grading.custom_grader import CustomGrader
-from grpo_jax.grading.functions import RewardInputs
 from grpo_jax.grading.grader import GRADER_VERSION, Grader
-from grpo_jax.grading.replies import grade_replies
+from grpo_jax.grading.verifier import CustomGrader, Verifier, begin_in_thinking
 from grpo_jax.runs.prediction_problems import answers_differ
 from grpo_jax.runs.prediction_rows import PredictionFile
 
-# Of the replies of a model whose template opens no <think>, at most so many close one all the same.
-STRAY_SHARE = 0.1
 NO_MARKED_ANSWER = (
     "No response has a right answer in the form of prompt.answer_format={form}, though some have one in another form. "
     "If the models were asked for another, set prompt.answer_format to it."
@@ -23,7 +19,7 @@ NO_MARKED_ANSWER = (
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionGrader:
-    """`regrade` sets aside the verdicts that the files came with.
+    """Grades the responses in prediction files. `regrade` sets aside the verdicts that the files came with.
 
     `in_thinking` says whether the replies began inside a <think>. With None, each file shows it.
     """
@@ -35,8 +31,7 @@ class PredictionGrader:
 
     @property
     def version(self) -> str:
-        own = self.custom_grader
-        return f"{own.function.name}, source {own.function.source}" if own else GRADER_VERSION
+        return self.custom_grader.function.name if self.custom_grader else GRADER_VERSION
 
     def applies_to(self, files: Sequence[PredictionFile]) -> bool:
         """Two graders are never mixed in one comparison, so where one file is graded here, all are."""
@@ -53,12 +48,9 @@ class PredictionGrader:
         return True
 
     def begins_in_thinking(self, file: PredictionFile) -> bool:
-        """The chat template is not known here, but one that opens a <think> leaves replies that only close it."""
         if self.in_thinking is not None:
             return self.in_thinking
-        thoughts = (record.response.partition("</think>") for record in file.records)
-        closing = sum(bool(end) and "<think>" not in thought for thought, end, _ in thoughts)
-        return closing > STRAY_SHARE * len(file.records)
+        return begin_in_thinking([record.response for record in file.records])
 
     def require_gradable(self, problems: Sequence[Problem], files: Sequence[PredictionFile], grader: Grader) -> None:
         if self.custom_grader:
@@ -80,12 +72,9 @@ class PredictionGrader:
     def grade(self, file: PredictionFile, test: Sequence[Problem], grader: Grader) -> PredictionFile:
         records, by_id = file.records, {problem.id: problem for problem in test}
         texts, problems = [record.response for record in records], [by_id[record.id] for record in records]
-        if self.custom_grader:
-            grades = self.custom_grader.grade(RewardInputs(texts=texts, problems=problems, token_ids=[[]] * len(texts)))
-        else:
-            finished = [not record.cut_off for record in records]
-            in_thinking = [self.begins_in_thinking(file)] * len(texts)
-            grades = grade_replies(grader, texts, problems, finished, self.prompt, in_thinking)
+        verifier = Verifier(built_in=grader, custom=self.custom_grader, prompt_config=self.prompt)
+        finished = [not record.cut_off for record in records]
+        grades = verifier.grade(texts, problems, finished, [self.begins_in_thinking(file)] * len(texts))
         graded = [
             replace(
                 record,

@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from grpo_jax.errors import InputError
 from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
 from grpo_jax.runs.records import Record
 
 FLAGS = ("correct", "lenient", "cut_off", "recited", "timed_out")
@@ -39,33 +40,34 @@ class RecordTable:
         return store.records_at(self.path, self.offsets.ravel().tolist())
 
 
-def read_record_tables(folder: Path, ids: Sequence[str]) -> tuple[RecordTable, dict[int, RecordTable]]:
-    """A finished arm's last step, and its earlier ones by step, with the problems in this order."""
-    samples, columns = store.read_scoring(folder).samples, {id: column for column, id in enumerate(ids)}
-    last = _read(folder / "predictions.jsonl", columns, samples, by_step=False)
-    curve = _read(folder / "curve.jsonl", columns, samples, by_step=True)
-    if not last or not set(store.read_curve_steps(folder)) <= set(curve):
-        _refuse(folder)
+def read_record_tables(folder: ResultDir, ids: Sequence[str]) -> tuple[RecordTable, dict[int, RecordTable]]:
+    """Reads a finished arm's last step, and its earlier ones by step, with the problems in this order."""
+    summary = folder.read_summary()
+    samples, columns = summary.scoring.samples, {id: column for column, id in enumerate(ids)}
+    last = _read(folder.path / "predictions.jsonl", columns, samples, by_step=False)
+    curve = _read(folder.path / "curve.jsonl", columns, samples, by_step=True)
+    if not last or not set(summary.curve_steps) <= set(curve):
+        _refuse(folder.path)
     return last[0], curve
 
 
 def _read(path: Path, columns: Mapping[str, int], samples: int, *, by_step: bool) -> dict[int, RecordTable]:
-    sheets: dict[int, RecordTable] = defaultdict(
+    tables: dict[int, RecordTable] = defaultdict(
         lambda: RecordTable(path=path, offsets=np.full((len(columns), samples), UNFILLED))
     )
     for _, offset, record in store.scan_lines(Record, path):
         if record.id not in columns:
             raise InputError(f"{path} holds other problems than the run's, such as id {record.id!r}.")
-        sheet, place = sheets[record.step * by_step], (columns[record.id], record.sample)
-        if not 0 <= record.sample < samples or sheet.offsets[place] != UNFILLED:
+        table, place = tables[record.step * by_step], (columns[record.id], record.sample)
+        if not 0 <= record.sample < samples or table.offsets[place] != UNFILLED:
             _refuse(path.parent)
-        sheet.offsets[place], sheet.step = offset, record.step
-        sheet.flags[place] = [getattr(record, name) for name in FLAGS]
-    if any((sheet.offsets == UNFILLED).any() for sheet in sheets.values()):
+        table.offsets[place], table.step = offset, record.step
+        table.flags[place] = [getattr(record, name) for name in FLAGS]
+    if any((table.offsets == UNFILLED).any() for table in tables.values()):
         _refuse(path.parent)
-    return dict(sheets)
+    return dict(tables)
 
 
 def _refuse(folder: Path) -> NoReturn:
-    store.read_result(folder)  # It says which record is repeated or missing.
+    ResultDir(folder).read_result()  # It says which record is repeated or missing.
     raise InputError(f"The records in {folder} do not match its result.json.")

@@ -1,6 +1,6 @@
-"""What a run stores. Every statistic is a function of these values."""
+"""The values that a run stores. Every statistic is a function of them."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,12 @@ FORMAT_VERSION = 1
 # The algorithm of an arm that was trained elsewhere.
 EXTERNAL = "external"
 
-# The cross-fitted study, and the role of its arms.
+# The cross-fitted study, and the role of its arms. Each seed divides the problems anew, and has an arm for each half.
 CROSSFIT = "crossfit"
+HALVES = ("a", "b")
+
+# The study of a Trainer's run, whose one arm is trained and never scored.
+TRAIN_ONLY = "train"
 
 # In an imported problem's columns, the id of the problem that it is a further copy of.
 COPY_OF = "copy_of"
@@ -45,7 +49,7 @@ class Record:
 
 @dataclass(frozen=True, kw_only=True)
 class ScoringSetup:
-    """How records were made. Arms can be compared only where all of it is equal."""
+    """The problems, prompt, decoding and grader behind some records. Arms are compared only where all are equal."""
 
     problems: str
     problem_count: int
@@ -57,7 +61,7 @@ class ScoringSetup:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingStats:
-    """What training an arm took. `learning_rates` holds the rate of the last update before each scored step.
+    """How much an arm was trained. `learning_rates` holds the rate of the last update before each scored step.
 
     Of a model trained elsewhere, what the user did not say is None, and unknown rates leave `learning_rates` empty.
     """
@@ -73,7 +77,7 @@ class TrainingStats:
 
 @dataclass(frozen=True, kw_only=True)
 class ArmResult:
-    """One finished seed of an arm. `curve` holds records from before the last step."""
+    """The records of one finished seed of an arm. `curve` holds those from before the last step."""
 
     scoring: ScoringSetup
     effort: TrainingStats | None
@@ -82,8 +86,26 @@ class ArmResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ResultSummary:
+    """The contents of result.json, which are enough to tell whether the records beside it are whole."""
+
+    scoring: ScoringSetup
+    effort: TrainingStats | None
+    curve_steps: list[int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ArmTiming:
+    """How long an arm took in one launch, from loading its model to its last record."""
+
+    seconds: float
+    scoring_seconds: float
+    responses: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class ArmEntry:
-    """An arm as the run lists it. `algorithm` is None for the base model; `fraction` is its share of its split.
+    """An arm as the manifest lists it. `algorithm` is None for the base model; `fraction` is its share of its split.
 
     `level` tells apart the arms of a role that has one for each level of problems.
     """
@@ -95,10 +117,18 @@ class ArmEntry:
     fraction: float = 1.0
     level: int | None = None
 
+    @property
+    def is_trained_here(self) -> bool:
+        return self.algorithm not in (None, EXTERNAL)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    """A run's table of contents. `notes` are things a reader should know, such as rows that were left out."""
+    """A run's table of contents, stored as run.json.
+
+    `notes` are things a reader should know, such as rows that were left out. `steps` are those planned for each
+    trained arm. `reader` is the version of the code that read the problems, and `columns` the map that it read them by.
+    """
 
     study: str
     model: str
@@ -107,6 +137,9 @@ class Manifest:
     command: tuple[str, ...]
     config: dict[str, Any]
     notes: tuple[str, ...] = ()
+    steps: dict[str, int] = field(default_factory=dict)
+    reader: int = 0
+    columns: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,6 +151,25 @@ class StressTestDesigns:
 
     by_test: dict[str, Any]
     not_run: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DisplayNames:
+    """What a run's benchmark, model and arms are called in a paper. None, or an empty name, keeps the run's own."""
+
+    benchmark: str | None = None
+    model: str | None = None
+    method: str | None = None
+    base: str | None = None
+    standard: str | None = None
+    oracle: str | None = None
+
+    def changed(self, changes: "DisplayNames") -> "DisplayNames":
+        return replace(self, **{key: name for key, name in asdict(changes).items() if name is not None})
+
+
+def half_name(algorithm: str, half: str) -> str:
+    return f"{algorithm}-half-{half}"
 
 
 def require_same_scoring(scoring: ScoringSetup, path: Path, reference: ScoringSetup, reference_path: Path) -> None:

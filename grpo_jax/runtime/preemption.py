@@ -10,10 +10,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from grpo_jax.errors import Preempted
 
@@ -27,7 +26,7 @@ Leave = Callable[[BaseException], NoReturn]
 
 @dataclass(kw_only=True)
 class _Deferral:
-    """Whoever holds `turn` decides who saves: the main thread by leaving the user's code, or a rescue."""
+    """A signal that is put off. Whoever holds `turn` saves: the main thread by leaving the user's code, or a rescue."""
 
     leave: Leave
     rescue: Callable[[], None]
@@ -38,6 +37,8 @@ class _Deferral:
     def handle(self, number: int, _frame: object) -> None:
         is_first, self.signal = self.signal is None, self.signal or number
         if is_first and self.in_users_code:
+            global _broken_off_by
+            _broken_off_by = number
             raise Preempted(number)
 
     def watch(self, signals: socket.socket) -> None:
@@ -56,13 +57,6 @@ class _Deferral:
         with self.turn:
             self.in_users_code = False
 
-    def leave_despite_threads(self, stop: Preempted) -> None:
-        """An exit waits for the threads that a user's function left behind, and they may hang as it did."""
-        while not getattr(threading, "_SHUTTING_DOWN", False):
-            time.sleep(1)
-        time.sleep(GRACE_SECONDS)
-        os._exit(128 + stop.args[0])
-
     def _rescue_if_stuck(self, number: int) -> None:
         time.sleep(GRACE_SECONDS)
         with self.turn:
@@ -77,10 +71,13 @@ class _Deferral:
 
 _leave: Leave | None = None
 _deferral: _Deferral | None = None
+# The signal that has broken off a user's function, if one has.
+_broken_off_by: int | None = None
 
 
 @contextmanager
 def owning_signals(leave: Leave) -> Iterator[None]:
+    """Lets `deferred` handle signals. It is for a command, whose process ends once it has been stopped."""
     global _leave
     _leave = leave
     os.register_at_fork(after_in_child=_forget_in_child)
@@ -88,11 +85,16 @@ def owning_signals(leave: Leave) -> Iterator[None]:
         yield
     finally:
         _leave = None
+        if _broken_off_by:
+            # An exit waits for the threads that the function left behind, and they may hang as it did.
+            deadline = threading.Timer(GRACE_SECONDS, os._exit, [128 + _broken_off_by])
+            deadline.daemon = True
+            deadline.start()
 
 
 @contextmanager
 def deferred(rescue: Callable[[], None]) -> Iterator[None]:
-    """Outside this, a signal acts at once. `rescue` saves from another thread, if a user's function never gives way."""
+    """Puts signals off until `check`. `rescue` saves from another thread, if a user's function never gives way."""
     global _deferral
     if _leave is None or not _on_main_thread():
         yield
@@ -118,13 +120,13 @@ def deferred(rescue: Callable[[], None]) -> Iterator[None]:
 
 
 def check() -> None:
-    """Call it within `hosts.on_each`, so that a signal to one host stops all."""
+    """Raises for a signal that has come. Call it within `hosts.on_each`, so that it stops all hosts."""
     if _deferral and _deferral.signal:
         raise Preempted(_deferral.signal)
 
 
 def interruptible(action: Callable[[], Result]) -> Result:
-    """For a user's function, which may never return. Like `check`, it belongs within `hosts.on_each`."""
+    """Runs a user's function so that a signal breaks it off. Like `check`, it belongs within `hosts.on_each`."""
     deferral = _deferral
     if deferral is None:
         return action()
@@ -136,19 +138,34 @@ def interruptible(action: Callable[[], Result]) -> Result:
         finally:
             deferral.come_back()
         check()  # A function that caught the stop may have made up its result.
-    except Preempted as stop:
+    except Preempted:
         deferral.come_back()  # The stop may have cut the first call short.
-        _in_background(deferral.leave_despite_threads, stop)
         raise
     return result
 
 
-def unbroken(action: Callable[[], Result]) -> Result:
-    """A KeyboardInterrupt, which only the main thread gets, is raised once `action` is done. A second does not wait."""
-    if _deferral or not _on_main_thread() or sys.is_finalizing():
-        return action()
-    with ThreadPoolExecutor(1, thread_name_prefix="grpo_jax step") as thread:
-        return thread.submit(action).result()
+@contextmanager
+def uninterrupted(once: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Holds a KeyboardInterrupt back until the block ends, from when `once` is true. A second one does not wait."""
+    previous, held = signal.getsignal(signal.SIGINT), list[Any]()
+    if _deferral or not _on_main_thread() or sys.is_finalizing() or not callable(previous):
+        yield
+        return
+
+    def hold(*interrupt: Any) -> None:
+        if held or not once():
+            held.clear()
+            previous(*interrupt)
+        else:
+            held.append(interrupt)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        for interrupt in held:
+            previous(*interrupt)
 
 
 def _forget_in_child() -> None:

@@ -1,14 +1,14 @@
-"""Problems in, graded responses out: the one path that training and scoring share."""
+"""Rollouts: problems go in, and graded replies with their tokens come out. Training and scoring share this path."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import PromptConfig, as_chat
-from grpo_jax.grading.custom_grader import CustomGrader
-from grpo_jax.grading.functions import RewardInputs, TrainerState
-from grpo_jax.grading.grader import Grade, Grader
-from grpo_jax.grading.replies import grade_replies
+import numpy as np
+
+from grpo_jax.data.problem import Chat, Problem
+from grpo_jax.data.prompts import as_chat
+from grpo_jax.grading.grader import Grade
+from grpo_jax.grading.verifier import Verifier
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.stream import Ids
 from grpo_jax.models.tokenizer import Tokenizer
@@ -17,102 +17,113 @@ from grpo_jax.sampling.queue import Completion, Finished, Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 
+RngSeed = tuple[int, ...]
+
 
 @dataclass(frozen=True, kw_only=True)
-class Response:
-    """`text` is the whole reply: the part written for the model, then its completion."""
+class Rollout:
+    """One attempt at a problem: the conversation, its tokens and its grade.
+
+    `completion_ids` are all the tokens after the prompt. `loss_mask` is true for those that the model sampled, and only
+    those are trained on or counted. `log_probs` are the sampler's, for each of `completion_ids`, and `entropy` is their
+    mean. `text` is the last reply, with the start that the prompt wrote for the model.
+    """
 
     problem: Problem
-    prompt: Ids
-    completion: Completion
-    text: str
+    messages: Chat
+    prompt_ids: Ids
+    completion_ids: Ids
+    loss_mask: Sequence[bool]
+    log_probs: Sequence[float]
+    entropy: float
+    cut_off: bool
     grade: Grade
 
     @property
-    def cut_off(self) -> bool:
-        return self.completion.finish_reason == "length"
+    def text(self) -> str:
+        return self.messages[-1]["content"]
+
+    @property
+    def tokens(self) -> int:
+        return int(np.count_nonzero(self.loss_mask))
 
 
 @dataclass(frozen=True, kw_only=True)
 class RolloutGenerator:
-    """The user's own grader, if there is one, takes the place of the built-in one."""
+    """Samples and grades one turn for each problem, from whichever weights it is given."""
 
     tokenizer: Tokenizer
     sampler: Sampler
-    grader: Grader
-    prompt: PromptConfig
-    custom_grader: CustomGrader | None = None
+    verifier: Verifier
 
-    def encode(self, problem: Problem) -> list[int]:
-        return self.tokenizer.encode_prompt(as_chat(problem, self.prompt), **self.prompt.framing(problem))
-
-    def opens_thinking(self, problem: Problem) -> bool:
-        return self.tokenizer.opens_thinking(as_chat(problem, self.prompt), **self.prompt.framing(problem))
-
-    def grade(self, texts: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool]) -> list[Grade]:
-        if self.custom_grader is None:
-            in_thinking = list(map(self.opens_thinking, problems))
-            return grade_replies(self.grader, texts, problems, finished, self.prompt, in_thinking)
-        start = self.prompt.reply_start
-        token_ids = [
-            self.tokenizer.encode_text(text.removeprefix(start)) for text in texts if self.custom_grader.function.is_trl
-        ]
-        return self.custom_grader.grade(
-            RewardInputs(texts=texts, problems=problems, token_ids=token_ids, reply_start=start)
-        )
-
-    def replies(self, responses: Sequence[Response], state: TrainerState) -> RewardInputs:
-        """As the user's rewards take them."""
-        return RewardInputs(
-            texts=[response.text for response in responses],
-            problems=[response.problem for response in responses],
-            token_ids=[response.completion.token_ids for response in responses],
-            reply_start=self.prompt.reply_start,
-            state=state,
-        )
-
-    def respond(
+    def generate(
         self,
         decoder: Decoder,
         problems: Sequence[Problem],
-        rng_seed: Sequence[tuple[int, ...]],
-        decoding: SamplingParams,
+        rng_seeds: Sequence[RngSeed],
+        params: SamplingParams,
         samples: int,
         advance: Callable[[int], None] = lambda count: None,
-    ) -> list[list[Response]]:
-        """A group of `samples` responses for each problem. Each host samples and grades its share, and gets all."""
+    ) -> list[list[Rollout]]:
+        """Returns a group of `samples` rollouts for each problem. Each host makes its share, and gets all."""
+        prompt = self.verifier.prompt
 
-        start = self.prompt.reply_start
-
-        def respond_to(share: range) -> list[list[Response]]:
-            requests = [Request(prompt=self.encode(problems[index]), rng_seed=rng_seed[index]) for index in share]
-            found: dict[tuple[int, int], Response] = {}
+        def roll_out(share: range) -> list[list[Rollout]]:
+            own = [problems[index] for index in share]
+            requests = [Request(prompt=self.encode(problems[index]), rng_seed=rng_seeds[index]) for index in share]
+            in_thinking, found = list(map(self.opens_thinking, own)), {}
 
             def add(batch: list[Finished]) -> None:
-                texts = [start + completion_text(one, self.tokenizer, decoding.stop) for _, _, one in batch]
-                asked = [problems[share[request]] for request, _, _ in batch]
-                grades = self.grade(texts, asked, [completion.finish_reason == "stop" for _, _, completion in batch])
-                for (request, sample, completion), problem, text, grade in zip(
-                    batch, asked, texts, grades, strict=True
-                ):
-                    found[request, sample] = Response(
-                        problem=problem, prompt=requests[request].prompt, completion=completion, text=text, grade=grade
+                texts = [prompt.reply_start + completion_text(one, self.tokenizer, params.stop) for _, _, one in batch]
+                finished = [completion.finish_reason == "stop" for _, _, completion in batch]
+                rows = [row for row, _, _ in batch]
+                grades = self.grade(texts, [own[row] for row in rows], finished, [in_thinking[row] for row in rows])
+                for (row, sample, completion), text, grade in zip(batch, texts, grades, strict=True):
+                    found[row, sample] = Rollout(
+                        problem=own[row],
+                        messages=(*as_chat(own[row], prompt), {"role": "assistant", "content": text}),
+                        prompt_ids=requests[row].prompt,
+                        completion_ids=completion.token_ids,
+                        loss_mask=[True] * len(completion.token_ids),
+                        log_probs=completion.log_probs,
+                        entropy=completion.entropy,
+                        cut_off=completion.finish_reason == "length",
+                        grade=grade,
                     )
 
             # The built-in grader works while the devices decode. The user's gets one call, in a fixed order.
             waiting: list[Finished] = []
-            for batch in self.sampler.stream(decoder, requests, decoding, samples):
+            for batch in self.sampler.stream(decoder, requests, params, samples):
                 preemption.check()
-                (waiting.extend if self.custom_grader else add)(batch)
+                (waiting.extend if self.verifier.custom else add)(batch)
                 advance(len(batch))
             add(sorted(waiting, key=lambda finished: finished[:2]))
-            return [[found[request, sample] for sample in range(samples)] for request in range(len(share))]
+            return [[found[row, sample] for sample in range(samples)] for row in range(len(share))]
 
-        return hosts.share_out(len(problems), respond_to)
+        return hosts.share_out(len(problems), roll_out)
+
+    def encode(self, problem: Problem) -> list[int]:
+        prompt = self.verifier.prompt
+        return self.tokenizer.encode_prompt(as_chat(problem, prompt), **prompt.framing(problem))
+
+    def opens_thinking(self, problem: Problem) -> bool:
+        prompt = self.verifier.prompt
+        return self.tokenizer.opens_thinking(as_chat(problem, prompt), **prompt.framing(problem))
+
+    def grade(
+        self, texts: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool], in_thinking: Sequence[bool]
+    ) -> list[Grade]:
+        custom, start = self.verifier.custom, self.verifier.prompt.reply_start
+        reads_ids = custom and custom.function.is_trl
+        token_ids = [self.tokenizer.encode_text(text.removeprefix(start)) for text in texts if reads_ids]
+        return self.verifier.grade(texts, problems, finished, in_thinking, token_ids)
 
 
 def completion_text(completion: Completion, tokenizer: Tokenizer, stops: Sequence[str] = ()) -> str:
-    """Without its stop token, and without what its last token holds past a stop string."""
+    """Decodes a completion, without its stop token and without what its last token holds past a stop string."""
     ids = completion.token_ids
-    text = tokenizer.decode(ids[:-1] if ids[-1] in tokenizer.stop_ids else ids)
+    return until_stop(tokenizer.decode(ids[:-1] if ids[-1] in tokenizer.stop_ids else ids), stops)
+
+
+def until_stop(text: str, stops: Sequence[str]) -> str:
     return text[: min((text.index(stop) + len(stop) for stop in stops if stop in text), default=None)]

@@ -10,11 +10,12 @@ from jaxtyping import Float, Int
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.runs import store
-from grpo_jax.runs.metrics import was_idle
-from grpo_jax.runs.problem_sets import ProblemSet, set_folder
+from grpo_jax.runs.arm_dir import ArmDir, ResultDir
+from grpo_jax.runs.identity import problems_fingerprint
+from grpo_jax.runs.plan import ProblemSet
 from grpo_jax.runs.record_tables import RecordTable, read_record_tables
-from grpo_jax.runs.records import ArmEntry, Manifest, ScoringSetup, TrainingStats, require_same_scoring
+from grpo_jax.runs.records import TRAIN_ONLY, ArmEntry, Manifest, ScoringSetup, TrainingStats, require_same_scoring
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stats.copies import first_copies
 from grpo_jax.stats.intervals import Scores
 
@@ -44,12 +45,12 @@ class ScoredArm:
 
 @dataclass(frozen=True, kw_only=True)
 class StoredRun:
-    """`missing` maps an arm to its unfinished seeds.
+    """A run's manifest, its test problems and its finished arms. `missing` maps an arm to its unfinished seeds.
 
     `test` has each problem once. `copies` maps the id of every further copy to that of the first.
     """
 
-    folder: Path
+    folder: RunDir
     run: Manifest
     test: list[Problem]
     copies: dict[str, str]
@@ -57,7 +58,7 @@ class StoredRun:
     missing: dict[str, list[int]]
 
     def find(self, algorithm: str | None, role: str) -> ScoredArm | None:
-        """The arm in this role that was trained on the whole of its split."""
+        """Returns the arm in this role that was trained on the whole of its split."""
         wanted = (algorithm, role, 1.0)
         matches = (a for a in self.arms.values() if (a.entry.algorithm, a.entry.role, a.entry.fraction) == wanted)
         return next(matches, None)
@@ -70,16 +71,18 @@ class StoredRun:
         return list(dict.fromkeys(entry.algorithm for entry in self.run.arms if entry.algorithm))
 
 
-def load_run(run_dir: Path) -> StoredRun:
-    run = store.read_run(run_dir)
-    listed = store.read_problems(run_dir, "test")
+def load_run(path: Path) -> StoredRun:
+    run_dir = RunDir.at(path)
+    run = run_dir.read_manifest()
+    require(run.study != TRAIN_ONLY, f"{path} holds a Trainer's run, which has no scores. Export it, and use evaluate.")
+    listed = run_dir.read_problems("test")
     copies = {id: first.id for id, first in first_copies(listed).items() if first.id != id}
-    folders = {entry: {seed: store.arm_folder(run_dir, entry.name, seed) for seed in entry.seeds} for entry in run.arms}
+    folders = {entry: {seed: run_dir.arm(entry.name, seed) for seed in entry.seeds} for entry in run.arms}
     finished = {
-        entry: {seed: folder for seed, folder in by_seed.items() if store.is_finished(folder)}
+        entry: {seed: folder for seed, folder in by_seed.items() if folder.is_finished}
         for entry, by_seed in folders.items()
     }
-    arms = _load_arms(finished, listed, copies, store.problems_path(run_dir, "test"))
+    arms = _load_arms(finished, listed, copies, run_dir.problems_path("test"))
     unfinished = {entry.name: [seed for seed in entry.seeds if seed not in finished[entry]] for entry in run.arms}
     missing = {name: seeds for name, seeds in unfinished.items() if seeds}
     test = [problem for problem in listed if problem.id not in copies]
@@ -87,25 +90,25 @@ def load_run(run_dir: Path) -> StoredRun:
 
 
 def load_set(stored: StoredRun, problem_set: ProblemSet) -> tuple[dict[str, ScoredArm], dict[str, list[int]]]:
-    """The arms as scored on another set than the test split, and the seeds that are still to be."""
+    """Returns the arms as scored on another set than the test split, and the seeds that are still to be."""
     finished, missing = {}, {}
     for entry in filter(problem_set.takes, stored.run.arms):
         # A seed that is being trained further may still hold the set's records from its earlier weights.
         folders = {
-            seed: set_folder(store.arm_folder(stored.folder, entry.name, seed), problem_set.name)
+            seed: stored.folder.arm(entry.name, seed).of_set(problem_set.name)
             for seed in entry.seeds
             if seed not in stored.missing.get(entry.name, ())
         }
-        finished[entry] = {seed: folder for seed, folder in folders.items() if store.is_finished(folder)}
+        finished[entry] = {seed: folder for seed, folder in folders.items() if folder.is_finished}
         if seeds := [seed for seed in entry.seeds if seed not in finished[entry]]:
             missing[entry.name] = seeds
-    arms = _load_arms(finished, problem_set.problems, {}, store.designs_path(stored.folder))
+    arms = _load_arms(finished, problem_set.problems, {}, stored.folder.designs_path)
     for name, arm in arms.items():
         on_test = dict(zip(stored.arms[name].seeds, stored.arms[name].predictions, strict=True))
-        for seed, sheet in zip(arm.seeds, arm.predictions, strict=True):
+        for seed, table in zip(arm.seeds, arm.predictions, strict=True):
             require(
-                sheet.step == on_test[seed].step,
-                f"{finished[arm.entry][seed]} was scored at step {sheet.step} and the test split at step "
+                table.step == on_test[seed].step,
+                f"{finished[arm.entry][seed]} was scored at step {table.step} and the test split at step "
                 f"{on_test[seed].step}. Remove that folder and run the study again.",
             )
     return arms, missing
@@ -119,9 +122,12 @@ def pass_at_k(correct: Scores, samples: int, k: int) -> Scores:
 
 
 def _load_arms(
-    folders: dict[ArmEntry, dict[int, Path]], problems: Sequence[Problem], copies: Mapping[str, str], source: Path
+    folders: Mapping[ArmEntry, Mapping[int, ResultDir]],
+    problems: Sequence[Problem],
+    copies: Mapping[str, str],
+    source: Path,
 ) -> dict[str, ScoredArm]:
-    """From each arm's finished folders, by seed. All must be scored alike, on the problems listed in `source`."""
+    """Loads each arm's finished folders, by seed. All must be scored alike, on the problems listed in `source`."""
     _require_comparable([folder for by_seed in folders.values() for folder in by_seed.values()], problems, source)
     columns = {problem.id: column for column, problem in enumerate(problems)}
     _, groups = np.unique([columns[copies.get(id, id)] for id in columns], return_inverse=True)
@@ -130,14 +136,14 @@ def _load_arms(
     }
 
 
-def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], source: Path) -> None:
+def _require_comparable(folders: Sequence[ResultDir], problems: Sequence[Problem], source: Path) -> None:
     if not folders:
         return
-    scorings = [(store.read_scoring(folder), folder / "result.json") for folder in folders]
+    scorings = [(folder.read_summary().scoring, folder.path / "result.json") for folder in folders]
     for scoring, path in scorings[1:]:
         require_same_scoring(scoring, path, *scorings[0])
     first, first_path = scorings[0]
-    listed = replace(first, problem_count=len(problems), problems=store.problems_fingerprint(problems))
+    listed = replace(first, problem_count=len(problems), problems=problems_fingerprint(problems))
     require(
         first == listed,
         f"{first_path} was scored on other problems than those in {source} "
@@ -146,19 +152,19 @@ def _require_comparable(folders: Sequence[Path], problems: Sequence[Problem], so
 
 
 def _load_arm(
-    entry: ArmEntry, folders: dict[int, Path], ids: list[str], groups: Int[np.ndarray, " listed"]
+    entry: ArmEntry, folders: Mapping[int, ResultDir], ids: list[str], groups: Int[np.ndarray, " listed"]
 ) -> ScoredArm:
     predictions, curve = [], defaultdict(list)
     for folder in folders.values():
         last, earlier = read_record_tables(folder, ids)
         predictions.append(last)
-        for step, sheet in earlier.items():
-            curve[step].append(sheet.flag("correct").mean(axis=1))
-    scoring = store.read_scoring(next(iter(folders.values())))
-    efforts = [effort for folder in folders.values() if (effort := store.read_effort(folder))]
+        for step, table in earlier.items():
+            curve[step].append(table.flag("correct").mean(axis=1))
+    summaries = [folder.read_summary() for folder in folders.values()]
+    scoring, efforts = summaries[0].scoring, [summary.effort for summary in summaries if summary.effort]
 
     def shares(field: str) -> Scores:
-        return np.array([sheet.flag(field).mean(axis=1) for sheet in predictions])
+        return np.array([table.flag(field).mean(axis=1) for table in predictions])
 
     def merged(scores: Scores) -> Scores:
         return np.array([np.bincount(groups, row) for row in scores]) / np.bincount(groups)
@@ -179,5 +185,5 @@ def _load_arm(
         predictions=predictions,
         groups=groups,
         pass_at={k: merged(pass_at_k(correct, samples, k)) for k in ks},
-        idle_seeds=tuple(seed for seed, folder in folders.items() if was_idle(folder)),
+        idle_seeds=tuple(seed for seed, folder in folders.items() if ArmDir(folder.path).was_idle),
     )

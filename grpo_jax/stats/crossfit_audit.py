@@ -6,8 +6,7 @@ from itertools import combinations
 import numpy as np
 
 from grpo_jax.errors import require
-from grpo_jax.runs.folds import HALVES, half_name, read_halves
-from grpo_jax.runs.records import EXTERNAL
+from grpo_jax.runs.records import EXTERNAL, HALVES, half_name
 from grpo_jax.stats import crossfit
 from grpo_jax.stats.advice import CROSS_FITTED, TRAINED_ELSEWHERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
@@ -114,11 +113,11 @@ def _verdict(stored: StoredRun, algorithm: str, evidence: VerdictEvidence) -> Ve
 
 
 def _in_half_a(stored: StoredRun, seeds: list[int]) -> InHalfA:
-    halves, ids = read_halves(stored.folder), [problem.id for problem in stored.test]
+    halves, ids = stored.folder.read_halves(), [problem.id for problem in stored.test]
     for seed in seeds:
         require(
             seed in halves and set(halves[seed]) <= {*ids, *stored.copies},
-            f"{stored.folder / 'halves.json'} does not say how seed {seed} divided these problems.",
+            f"{stored.folder.halves_path} does not say how seed {seed} divided these problems.",
         )
     return np.array([np.isin(ids, halves[seed]) for seed in seeds])
 
@@ -126,7 +125,7 @@ def _in_half_a(stored: StoredRun, seeds: list[int]) -> InHalfA:
 def _repeated_across_halves(stored: StoredRun) -> Columns:
     """Marks the problems that repeat one in the other half, since both models have seen those."""
     leaked: set[str] = set()
-    halves = read_halves(stored.folder)
+    halves = stored.folder.read_halves()
     for in_a in _in_half_a(stored, list(halves)):
         a, b = (
             [one for one, inside in zip(stored.test, in_a, strict=True) if inside == side] for side in (True, False)

@@ -6,8 +6,9 @@ from typing import Any, Generic, Literal, TypeVar
 
 from grpo_jax.reporting.blocks import SectionSpec
 from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.runs.plan import Plan
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stress.planning import Design, Draft, PlanInputs, StressPlan
+from grpo_jax.stress.planning import Design, PlanInputs
 from grpo_jax.stress.scorecard import ScorecardAnswer, ScorecardQuestion
 
 Config = TypeVar("Config")
@@ -44,7 +45,7 @@ class StressTest(Generic[Config, Design]):
     name: str
     settings: type[Config]
     design: type[Design]
-    plan: Callable[[Config, PlanInputs[Design]], StressPlan[Design] | Draft[Design]]
+    plan: Callable[[Config, PlanInputs[Design]], Plan]
     analyse: Callable[[Design, StoredRun, ReportConfig], StressTestResult]
     section: SectionSpec
     questions: tuple[ScorecardQuestion, ...] = ()

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from importlib import import_module
-from pathlib import Path
 
 from grpo_jax.errors import require
-from grpo_jax.runs import store
 from grpo_jax.runs.records import StressTestDesigns
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stress.interface import StressTest
 
 # In the order in which a study runs and reports them.
@@ -45,5 +44,5 @@ def asked_for(controls: Sequence[str], probes: Sequence[str]) -> list[StressTest
     return [test for test in tests if test.name in names]
 
 
-def read_designs(run_dir: Path) -> StressTestDesigns:
-    return store.read_designs(run_dir, {name: test.design for name, test in every_test().items()})
+def read_designs(run: RunDir) -> StressTestDesigns:
+    return run.read_designs({name: test.design for name, test in every_test().items()})

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from grpo_jax.runs.folds import HALVES, half_name, read_halves
+from grpo_jax.runs.records import HALVES, half_name
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.intervals import Scores
 
@@ -54,7 +54,7 @@ def _cross_fitted(
     halves = [scored[half_name(algorithm, half)] for half in HALVES]
     if not (seeds := tuple(seed for seed in halves[0].seeds if seed in halves[1].seeds)):
         return StandardAndOracle(standard=None, oracle=None)
-    half_a = read_halves(stored.folder)
+    half_a = stored.folder.read_halves()
     in_a = np.array([np.isin(ids, half_a[seed]) for seed in seeds])
     a, b = (arm.correct[[arm.seeds.index(seed) for seed in seeds]] for arm in halves)
     arms = [replace(stored.arms[arm.entry.name], seeds=seeds) for arm in halves]

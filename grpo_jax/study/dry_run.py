@@ -1,50 +1,84 @@
-"""A plan before paying: what a study will take in time, disk and money, and whether it can reach a verdict."""
+"""A plan before paying: its jobs, what they will take in time, disk and money, and whether they can reach a verdict."""
 
+from collections.abc import Sequence
 from itertools import takewhile
 from statistics import fmean
 
+from rich import box
+from rich.table import Table
+
+from grpo_jax.data.problem import Problem
 from grpo_jax.reporting.text import duration
-from grpo_jax.runtime.storage import in_units, locate
+from grpo_jax.runs.plan import Job, Plan
+from grpo_jax.runs.run_dir import RunDir
+from grpo_jax.runtime.storage import in_units
 from grpo_jax.stats.arms import load_run
-from grpo_jax.study import capacity, power_forecast
-from grpo_jax.study.display import ProgressDisplay
-from grpo_jax.study.estimate import scored_responses
-from grpo_jax.study.plan import Plan
-from grpo_jax.study.scoring import Evaluator
+from grpo_jax.study import power_forecast
+from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import Task
-from grpo_jax.study.time_estimate import SecondsRange, reckoned_pace, timed_pace
+from grpo_jax.study.time_estimate import SecondsRange, estimate_from_flops, estimate_from_run
+from grpo_jax.training import capacity
+from grpo_jax.training.sft import written_targets
 
+CAPTION = "Problems and steps are for one seed. Tokens are the most that all seeds can complete, prompts left out."
 PROMPTS_MEASURED = 200
 # A record's fields, and a token of its response. A trained arm stores each record twice.
 RECORD_BYTES, TOKEN_BYTES = 200, 4
 
 
-def print_plan(plan: Plan, settings: Settings, task: Task, evaluator: Evaluator, display: ProgressDisplay) -> None:
-    model, loader, test = plan.arms[0].model, evaluator.loader, plan.splits.test
-    generator = loader.generator(model)
+def print_jobs(
+    plan: Plan, jobs: Sequence[Job], test: Sequence[Problem], settings: Settings, evaluator: Evaluator
+) -> None:
+    """Prints a table of the arms, their problems and steps, and the most tokens that they can need."""
+    display, table = evaluator.display, Table("Arm", box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in ("Seeds", "Problems", "Steps", "Training\ntokens", "Scoring\ntokens"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    steps, training, scoring = 0, 0, 0
+    for entry, job in {job.entry: job for job in jobs}.items():
+        seeds, problems = len(entry.seeds), len(job.training.problems) if job.training else 0
+        trained = seeds * _training_tokens(job, settings, evaluator)
+        scored = seeds * _scored_responses(job, plan, test, settings) * settings.sampling.max_new_tokens
+        table.add_row(entry.name, *_cells(seeds, problems, job.steps, trained, scored))
+        steps, training, scoring = steps + seeds * job.steps, training + trained, scoring + scored
+    table.add_section()
+    table.add_row("all seeds", *_cells(len(jobs), 0, steps, training, scoring))
+    display.console.print(table)
+    display.say(CAPTION, "dim")
+    sets = "".join(f", and {len(each.problems):,} more in the {each.title}" for each in plan.sets)
+    display.say(f"Scoring is on {len(test):,} test problems{sets}.")
+    for line in plan.pending:
+        display.say(line)
+
+
+def print_forecast(
+    plan: Plan, jobs: Sequence[Job], test: Sequence[Problem], settings: Settings, task: Task, evaluator: Evaluator
+) -> None:
+    """Prints the time, cost and disk that the jobs will take on these devices, and their chance of a verdict."""
+    display, model = evaluator.display, evaluator.local
+    if model is None:
+        return
+    generator = model.generator(evaluator.verifier)
     prompts = [generator.encode(problem) for problem in test[:: 1 + len(test) // PROMPTS_MEASURED]]
     # What all prompts begin with is computed once.
     shared = list(takewhile(lambda tokens: len(set(tokens)) == 1 < len(tokens), zip(*prompts, strict=False)))
     prompt_tokens = fmean(map(len, prompts)) - len(shared)
-    pace = reckoned_pace(settings, loader.hardware, loader.source(model).architecture.matrix_parameters, prompt_tokens)
-    pilot, earlier = None, locate(settings.plan.pilot or settings.run_dir)
-    if settings.plan.pilot:
-        pilot = load_run(earlier)
-    if (earlier / "run.json").exists():
-        pace = timed_pace(pace, settings, earlier)
+    pace = estimate_from_flops(settings, model.hardware, model.files.architecture.matrix_parameters, prompt_tokens)
+    earlier = RunDir.at(settings.plan.pilot or settings.run_dir)
+    pilot = load_run(earlier.path) if settings.plan.pilot else None
+    if earlier.exists:
+        pace = estimate_from_run(pace, settings, earlier)
 
     seconds, responses = SecondsRange(), 0
-    for arm in plan.arms:
-        scored = scored_responses(arm, plan, settings.evaluation.curve_points, evaluator.samples)
-        trained = arm.training
-        seconds += pace.arm(trained.algorithm, trained.steps, scored) if trained else pace.response * scored
+    for job in jobs:
+        scored = _scored_responses(job, plan, test, settings)
+        seconds += pace.arm(job.training.algorithm, job.steps, scored) if job.training else pace.response * scored
         responses += scored
-    steps = [arm.training.steps for arm in plan.arms if arm.training]
-    checkpoints = capacity.checkpoint_bytes(steps, model, loader, settings)
+    steps = [job.steps for job in jobs if job.training]
+    checkpoints = capacity.checkpoint_bytes(steps, model.files, settings)
     records = 2 * responses * (RECORD_BYTES + TOKEN_BYTES * settings.sampling.max_new_tokens)
 
-    source = f"from the steps timed in {pace.timed_in}" if pace.timed_in else f"for {loader.hardware}"
+    source = f"from the steps timed in {pace.timed_in}" if pace.timed_in else f"for {model.hardware}"
     estimate = "" if seconds.low == seconds.high else "an estimate, "
     display.say(f"Time: {_between(duration(seconds.low), duration(seconds.high))} ({estimate}{source}).")
     if price := settings.plan.price:
@@ -56,10 +90,37 @@ def print_plan(plan: Plan, settings: Settings, task: Task, evaluator: Evaluator,
         larger = (
             [times * size for times in (2, 4, 8) if task.has_test_problems(settings.data, times * size)] if size else []
         )
-        for line in power_forecast.lines(plan, settings, pilot, pace, larger):
+        for line in power_forecast.lines(jobs, test, settings, pilot, pace, larger):
             display.say(line)
-        if (locate(settings.run_dir) / "run.json").exists():
+        if RunDir.at(settings.run_dir).exists:
             display.say(f"{settings.run_dir} holds a run. Any change but more seeds or steps needs a new run_dir.")
+
+
+def _training_tokens(job: Job, settings: Settings, evaluator: Evaluator) -> int:
+    if job.training is None or evaluator.local is None:
+        return 0
+    settings, problems = settings.overridden(job.training.overrides), job.training.problems
+    prompts, longest = job.steps * settings.train.prompts_per_step, settings.sampling.max_new_tokens
+    if job.training.algorithm == "grpo":
+        return prompts * settings.algo.group_size * (1 + settings.algo.resampling_rounds) * longest
+    if settings.sft.targets == "sampled":
+        return (len(problems) * settings.sft.samples + prompts) * longest
+    generator = evaluator.local.generator(evaluator.verifier)
+    targets = written_targets(problems, settings.sft, generator).values()
+    lengths = sorted((len(generator.tokenizer.encode_text(target)) + 1 for target in targets), reverse=True)
+    epochs, rest = divmod(prompts, len(lengths))
+    return epochs * sum(lengths) + sum(lengths[:rest])
+
+
+def _scored_responses(job: Job, plan: Plan, test: Sequence[Problem], settings: Settings) -> int:
+    config = settings.overridden(job.training.overrides if job.training else {}).evaluation
+    sets = [each for each in plan.sets if each.takes(job.entry)]
+    on_sets = sum(len(each.problems) * (each.generation.samples or config.samples) for each in sets)
+    return min(config.curve_points, job.steps or 1) * len(test) * config.samples + on_sets
+
+
+def _cells(*counts: int) -> list[str]:
+    return [f"{count:,}" if count else "" for count in counts]
 
 
 def _between(low: str, high: str) -> str:

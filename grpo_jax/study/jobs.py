@@ -1,32 +1,120 @@
-"""A study as separate jobs: which arms one launch takes, and whether the others have finished."""
+"""Cutting a plan into jobs, one for each seed of each arm, and choosing those that one launch takes."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
+import math
+import random
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.runs.problem_sets import ProblemSet
-from grpo_jax.runs.store import arm_folder, is_finished, read_effort
-from grpo_jax.study.plan import Arm
-from grpo_jax.study.settings import OnlyConfig, Settings
+from grpo_jax.runs.plan import Arm, Job, Plan, TrainingTask
+from grpo_jax.runs.records import CROSSFIT, EXTERNAL, OWN_ROLES, ArmEntry
+from grpo_jax.stress.interface import StressTest
+from grpo_jax.stress.planning import require_support
+from grpo_jax.stress.registry import every_test, stress_tests
+from grpo_jax.study.settings import EvaluateSettings, ExternalModels, OnlyConfig, Settings
 
-# These say which process does the work, and not what the work is.
-LAUNCH_KEYS = (
-    "only.",
-    "hardware.hosts=",
-    "hardware.host=",
-    "hardware.coordinator=",
-    "hydra/",
-    "hydra.",
-)
+# Takes an algorithm and the name of a split, and returns the problems of that split which the algorithm can train on.
+Usable = Callable[[str, str], Sequence[Problem]]
 
 
-def choose_arms(arms: Sequence[Arm], only: OnlyConfig) -> list[Arm]:
-    names, seeds = list(dict.fromkeys(arm.entry.name for arm in arms)), sorted({arm.seed for arm in arms})
+def base_job(settings: Settings) -> list[Job]:
+    if settings.model.path is None:
+        return []
+    entry = ArmEntry(name="base", algorithm=None, role="base", seeds=settings.seeds[:1])
+    return [Job(entry=entry, seed=settings.seeds[0], model=settings.model.path)]
+
+
+def training_jobs(
+    plan: Plan, settings: Settings, usable: Usable, overrides: Mapping[str, Mapping[str, Any]]
+) -> list[Job]:
+    """Cuts a plan into jobs that train, seed by seed, so that a study cut short can compare its arms.
+
+    `overrides` are, by algorithm, the settings in which all its arms differ from the study.
+    """
+    own = settings.study.algorithms
+    algorithms = dict.fromkeys([*own, *(arm.algorithm for arm in plan.arms if arm.algorithm)])
+    jobs: dict[tuple[str, int], Job] = {}
+    for seed in settings.seeds:
+        for algorithm in algorithms:
+            for arm in plan.arms:
+                if algorithm == arm.algorithm or (arm.algorithm is None and algorithm in own):
+                    task = _task(arm, algorithm, _splits(plan, seed, algorithm, usable), settings, overrides)
+                    entry = _entry(arm, algorithm, settings.seeds)
+                    # Where a stress test asks for an arm that the study has anyway, the first stands.
+                    jobs.setdefault(
+                        (entry.name, seed), Job(entry=entry, seed=seed, model=str(settings.model.path), training=task)
+                    )
+    return list(jobs.values())
+
+
+def external_jobs(plan: Plan, settings: EvaluateSettings) -> list[Job]:
+    """Cuts a plan into jobs that score the models which the user trained for its arms."""
+    models = settings.models
+    jobs = [job for role in ("standard", "oracle") for job in _given(Arm(role=role, name=role), getattr(models, role))]
+    for side, arm in enumerate(arm for arm in plan.arms if arm.role == CROSSFIT):
+        jobs += _given(arm, models.crossfit[side::2], settings.seeds)
+    for wanted in (wanted for test in settings.study.every_test for wanted in test.given_models):
+        in_role, given = [arm for arm in plan.arms if arm.role == wanted.role], models.given(wanted)
+        if not (in_role and given):
+            continue
+        by_arm = given if wanted.by_level else [given]
+        require(
+            len(by_arm) == len(in_role),
+            f"models.{wanted.key} has {len(given)} entries, but the levels are {[arm.level for arm in in_role]}. "
+            "Give a model, or a list of one a seed, for each in order.",
+        )
+        for arm, names in zip(in_role, by_arm, strict=True):
+            jobs += _given(arm, [names] if isinstance(names, str) else names)
+    return jobs
+
+
+def check_models(settings: EvaluateSettings) -> None:
+    """Refuses `models` that do not make up the study."""
+    models, study = settings.models, settings.study
+    require(models.standard or not models.oracle, "models.oracle needs models.standard, to be compared with.")
+    require(
+        not models.crossfit or (study.name == CROSSFIT and len(models.crossfit) == 2 * len(settings.seeds)),
+        "models.crossfit needs study=crossfit, and for each of seeds the models of both halves, as in [a0,b0,a1,b1].",
+    )
+    for test in every_test().values():
+        for wanted in test.given_models:
+            key, given, needed = f"models.{wanted.key}", models.given(wanted), test.given_models[0]
+            require(all(given), f"{key} has a {'level' if wanted.by_level else 'seed'} with no model.")
+            if test.kind == "control":
+                require(not given or wanted.role in study.controls, f"{key} needs study.controls=[{wanted.role}].")
+                cure = f"Nothing is trained here: give the control's models, {key}=[M]."
+                require(given or wanted.role not in study.controls, cure)
+            elif given:
+                require(models.given(needed), f"{key} needs models.{needed.key}, to be compared with.")
+                require(study.name in (test.name, "audit"), f"{key} needs study={test.name} or study=audit.")
+                require(settings.model.path, f"{key} needs the base model to compare with: model.path=BASE.")
+    compared = models.standard or models.crossfit
+    require(compared or not study.controls, "study.controls needs models.standard, to be compared with.")
+    require(settings.model.path or compared, "Name the model to score: model.path=<hub id or folder>.")
+
+
+def has_stress_models(models: ExternalModels) -> bool:
+    return any(models.given(wanted) for test in stress_tests().values() for wanted in test.given_models)
+
+
+def require_models_for(test: StressTest, models: ExternalModels, *, has_train: bool) -> None:
+    """Refuses a test that has arms of its own, unless the user has trained models as those would be trained."""
+    if test.kind != "study" or not test.given_models:
+        return
+    examples = ", and ".join(
+        f"models.{wanted.key}=" + ("[M1,M2,...], the easiest level's first" if wanted.by_level else "[M]")
+        for wanted in test.given_models
+    )
+    require_support(models.given(test.given_models[0]), f"No models were given for its arms: {examples}.")
+    require_support(has_train, "Its design is drawn from the train split: add data.train=FILE.")
+
+
+def choose_jobs(jobs: Sequence[Job], only: OnlyConfig) -> list[Job]:
+    names, seeds = list(dict.fromkeys(job.entry.name for job in jobs)), sorted({job.seed for job in jobs})
     for key, wanted, known in (("arms", only.arms, names), ("seeds", only.seeds, seeds)):
         require(set(wanted) <= set(known), f"only.{key}={list(wanted)} names what this study lacks. It has {known}.")
-    chosen = [arm for arm in arms if arm.entry.name in (only.arms or names) and arm.seed in (only.seeds or seeds)]
+    chosen = [job for job in jobs if job.entry.name in (only.arms or names) and job.seed in (only.seeds or seeds)]
     require(chosen, "only.arms and only.seeds leave no arm. The base model has only the first seed.")
     if only.job is None:
         return chosen
@@ -34,36 +122,46 @@ def choose_arms(arms: Sequence[Arm], only: OnlyConfig) -> list[Arm]:
     return [chosen[only.job]]
 
 
-def unfinished_arms(run_dir: Path, arms: Sequence[Arm], sets: Sequence[ProblemSet]) -> list[Arm]:
-    """Those with no result, with one of another number of steps, or with one on other problems than a set now has."""
-
-    def is_done(arm: Arm) -> bool:
-        folder = arm_folder(run_dir, arm.entry.name, arm.seed)
-        if not is_finished(folder) or any(each.has_any_result(folder) and not each.has_result(folder) for each in sets):
-            return False
-        effort = read_effort(folder)
-        return (effort and effort.steps) == (arm.training and arm.training.steps)
-
-    return [arm for arm in arms if not is_done(arm)]
+def curve_steps(steps: int, points: int) -> set[int]:
+    """Returns the steps before the last at which an arm is scored."""
+    return {-(-steps * point // points) for point in range(1, points)} - {steps}
 
 
-def outgrown_folders(run_dir: Path, arms: Sequence[Arm]) -> list[Path]:
-    """Those whose result is of fewer steps than are now asked for."""
-    steps = {arm_folder(run_dir, arm.entry.name, arm.seed): arm.training.steps for arm in arms if arm.training}
-    efforts = {folder: read_effort(folder) for folder in steps if is_finished(folder)}
-    return [folder for folder, effort in efforts.items() if effort and effort.steps < steps[folder]]
+def _splits(plan: Plan, seed: int, algorithm: str, usable: Usable) -> Callable[[str], Sequence[Problem]]:
+    if not plan.half_a:
+        return lambda split: usable(algorithm, split)
+    in_a = set(plan.half_a[seed])
+    return lambda split: [one for one in usable(algorithm, "test") if (one.id in in_a) == (split == "train")]
 
 
-def whole_command(command: Sequence[str]) -> tuple[str, ...]:
-    """The command that would run the whole study in one process."""
-    python_m_module, arguments = command[:3], command[3:]
-    kept = [word for word in arguments if word not in ("-m", "--multirun") and not word.startswith(LAUNCH_KEYS)]
-    return (*python_m_module, *kept)
+def _task(
+    arm: Arm,
+    algorithm: str,
+    splits: Callable[[str], Sequence[Problem]],
+    settings: Settings,
+    overrides: Mapping[str, Mapping[str, Any]],
+) -> TrainingTask:
+    problems = splits(arm.problems) if isinstance(arm.problems, str) else arm.problems
+    if arm.fraction < 1:  # A smaller share lies inside a larger one.
+        shuffled = random.Random(f"fractions {settings.data.seed}").sample(list(problems), len(problems))
+        problems = shuffled[: math.ceil(arm.fraction * len(problems))]
+    budget = splits("train") if arm.equal_steps or settings.study.budget == "steps" else problems
+    changes = {**overrides.get(algorithm, {}), **arm.overrides}
+    if arm.role not in OWN_ROLES:
+        changes["stop_early"] = False  # That a specialist or a control is stuck is a finding.
+        if settings.study.name == "audit":
+            changes["evaluation.curve_points"] = 1  # A curve would double what a stress test's short runs cost.
+    steps = math.ceil(settings.train.steps_for(len(budget)) * arm.steps_factor)
+    return TrainingTask(algorithm=algorithm, problems=problems, steps=steps, overrides=changes, reward=arm.reward)
 
 
-def whole_config(settings: Settings) -> dict[str, Any]:
-    config = asdict(settings)
-    del config["only"]
-    for key in ("hosts", "host", "coordinator"):
-        del config["hardware"][key]
-    return config
+def _entry(arm: Arm, algorithm: str, seeds: Sequence[int]) -> ArmEntry:
+    name = f"{algorithm}-{arm.name}"
+    return ArmEntry(
+        name=name, algorithm=algorithm, role=arm.role, seeds=tuple(seeds), fraction=arm.fraction, level=arm.level
+    )
+
+
+def _given(arm: Arm, models: Sequence[str], seeds: Sequence[int] | None = None) -> Iterator[Job]:
+    entry = _entry(arm, EXTERNAL, seeds or range(len(models)))
+    return (Job(entry=entry, seed=seed, model=model) for seed, model in zip(entry.seeds, models, strict=False))

@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.reporting.published import published_gain
+from grpo_jax.runs.plan import Job
 from grpo_jax.runs.records import CROSSFIT, EXTERNAL
 from grpo_jax.stats import audit, crossfit_audit
 from grpo_jax.stats.advice import with_more
@@ -13,7 +15,6 @@ from grpo_jax.stats.copies import distinct
 from grpo_jax.stats.evidence import VerdictEvidence
 from grpo_jax.stats.forecast import PowerAssumptions, chance_of_gap, chance_of_no_gap, forecast, with_samples, world_of
 from grpo_jax.stats.power import POWER
-from grpo_jax.study.plan import Plan
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.size import StudySize
 from grpo_jax.study.time_estimate import TimeEstimate
@@ -24,17 +25,22 @@ MARGINS_IN_A_GAP = 3
 
 
 def lines(
-    plan: Plan, settings: Settings, pilot: StoredRun | None, pace: TimeEstimate, larger_sizes: Sequence[int]
+    jobs: Sequence[Job],
+    test: Sequence[Problem],
+    settings: Settings,
+    pilot: StoredRun | None,
+    pace: TimeEstimate,
+    larger_sizes: Sequence[int],
 ) -> Iterator[str]:
-    """For each algorithm of a study that ends in a verdict. `larger_sizes` are values that data.test_size can take."""
-    margins, problems = settings.report.margins, len(distinct(plan.splits.test))
+    """Yields the forecast for each algorithm. `larger_sizes` are values that data.test_size can take."""
+    margins, problems = settings.report.margins, len(distinct(test))
     if problems < FEWEST_PROBLEMS:
         yield "There are too few test problems for any verdict."
         return
     for algorithm in settings.study.algorithms:
         world, source = _world(settings, pilot, algorithm)
-        standard = next((arm.training for arm in plan.arms if arm.entry.name == f"{algorithm}-standard"), None)
-        train, copies = len(standard.problems) if standard else 0, len(plan.splits.test) / problems
+        standard = next((job.training for job in jobs if job.entry.name == f"{algorithm}-standard"), None)
+        train, copies = len(standard.problems) if standard else 0, len(test) / problems
         design = StudySize(settings=settings, train=train, test=problems, copies=copies)
         found, (mended, flaws) = forecast(world, design.shape, margins), design.mended()
         yield (

@@ -8,7 +8,7 @@ from rich.console import Console
 from grpo_jax.reporting.blocks import SectionSpecs
 from grpo_jax.reporting.report import ReportConfig, publish
 from grpo_jax.reporting.summary import Report, named, summarise
-from grpo_jax.runs.names import read_names
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stats.arms import load_run
 from grpo_jax.stress.registry import every_test
 from grpo_jax.stress.summary import summarise_stress_tests
@@ -24,6 +24,6 @@ def report_sections() -> SectionSpecs:
 
 
 def write_report(run_dir: Path, config: ReportConfig, console: Console, said: Collection[str] = ()) -> Report:
-    report = named(make_report(run_dir, config), read_names(run_dir))
+    report = named(make_report(run_dir, config), RunDir(run_dir).read_names())
     publish(report, report_sections(), run_dir, console, said)
     return report

@@ -1,237 +1,324 @@
-"""The one runner: plan a study, train and score the arms that are not finished, and report."""
+"""The one runner: plan a study, do the jobs that are not finished, and report."""
 
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 from rich.console import Console
 
-from grpo_jax.errors import require
+from grpo_jax.errors import RepliesNeeded, require
 from grpo_jax.grading.grader import Grader
+from grpo_jax.grading.verifier import Verifier
+from grpo_jax.models.source import ModelSource
 from grpo_jax.reporting.summary import Report
-from grpo_jax.runs import split_files
-from grpo_jax.runs.budgets import write_budgets
-from grpo_jax.runs.folds import HALVES, write_halves
-from grpo_jax.runs.identity import write_identity
-from grpo_jax.runs.metrics import ArmTiming, write_timing
-from grpo_jax.runs.problem_sets import forget_set_results
-from grpo_jax.runs.records import CROSSFIT, OWN_ROLES, Manifest
-from grpo_jax.runs.status import arm_lock
-from grpo_jax.runs.store import arm_folder, mark_unfinished, write_designs, write_run
+from grpo_jax.runs import store
+from grpo_jax.runs.plan import Job, Plan
+from grpo_jax.runs.records import OWN_ROLES, ArmTiming, Manifest, StressTestDesigns
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime import hosts
+from grpo_jax.runtime.compile_only import abstract_hardware
+from grpo_jax.runtime.hardware import Hardware, find_hardware
 from grpo_jax.runtime.locks import holding
-from grpo_jax.runtime.storage import locate
-from grpo_jax.study import capacity, checks, external
-from grpo_jax.study.arms import Worker
-from grpo_jax.study.devices import study_hardware
-from grpo_jax.study.display import ProgressDisplay
-from grpo_jax.study.dry_run import print_plan
-from grpo_jax.study.estimate import print_estimate
-from grpo_jax.study.folder import (
-    Identities,
-    Job,
-    find_job,
-    has_stored_work,
-    identify_arms,
-    is_retraining,
-    require_own_folder,
-)
-from grpo_jax.study.jobs import choose_arms, outgrown_folders, unfinished_arms, whole_command, whole_config
-from grpo_jax.study.loader import ModelLoader
-from grpo_jax.study.plan import Arm, Plan
-from grpo_jax.study.pool import halves
-from grpo_jax.study.prepare import plan_study
+from grpo_jax.runtime.machines import parse_machine
+from grpo_jax.runtime.storage import remove_file
+from grpo_jax.sources.loader import ModelLoader, is_local
+from grpo_jax.stress.registry import stress_tests
+from grpo_jax.study import resuming
+from grpo_jax.study.dry_run import print_forecast, print_jobs
+from grpo_jax.study.evaluator import Evaluator
+from grpo_jax.study.jobs import check_models, choose_jobs
+from grpo_jax.study.planning import Planner
 from grpo_jax.study.report import write_report
-from grpo_jax.study.revisions import pinned_revisions
-from grpo_jax.study.scoring import Evaluator
+from grpo_jax.study.resuming import Identities, RemainingWork
 from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
 from grpo_jax.study.task import BUILT_IN_SCORES, Task
+from grpo_jax.study.worker import JobRunner
+from grpo_jax.training import capacity
+from grpo_jax.training.checks import check_training_settings
+from grpo_jax.training.display import ProgressDisplay
+from grpo_jax.training.identity import GRADER, changed_functions, refuse_changed
+
+# These say which process does the work, and not what the work is.
+LAUNCH_KEYS = ("only.", "hardware.hosts=", "hardware.host=", "hardware.coordinator=", "hydra/", "hydra.")
+UNCHECKED = "The chat templates and the precision of models that ran elsewhere are not known, and were not compared."
 
 
 def run_study(settings: Settings, task: Task, *, console: Console, command: Sequence[str] = ()) -> Report | None:
-    """Returns what report.json holds, or None if this launch was not the one to finish the study.
+    """Runs a study, or with `EvaluateSettings` only scores one.
 
-    With `EvaluateSettings` it trains nothing.
+    Returns what report.json holds, or None if this launch was not the one to finish the study.
     """
-    if isinstance(settings, EvaluateSettings):
-        external.check_models(settings)
-    else:
-        checks.check_training_settings(settings)
-    display = ProgressDisplay(console)
-    hardware = study_hardware(settings, display)
     with Grader() as grader:
-        pinned = {} if settings.dry_run else hosts.on_first(lambda: pinned_revisions(locate(settings.run_dir)))
-        loader = ModelLoader(
-            hardware=hardware,
-            grader=grader,
-            custom_grader=task.custom_grader,
-            prompt=settings.prompt,
-            longest=settings.longest,
-            pinned=pinned,
-        )
-        evaluator = Evaluator(
-            loader=loader, decoding=settings.scoring_decoding, samples=settings.evaluation.samples, display=display
-        )
-        plan = plan_study(settings, task, evaluator)
-        chosen = choose_arms(plan.arms, settings.only)
-        launch = _Launch(settings=settings, task=task, command=command, evaluator=evaluator, display=display)
-        if settings.dry_run or plan.study == "audit":
-            print_estimate(plan, evaluator, settings.evaluation.curve_points, display)
+        launch = Launch(settings, task, grader, ProgressDisplay(console), command)
         if settings.dry_run:
-            print_plan(plan, settings, task, evaluator, display)
-            jobs = choose_arms(plan.arms, replace(settings.only, job=None))
-            display.say(f"As separate jobs: only.job=0 to {len(jobs) - 1}")
-            display.warn(plan.splits.notes)
+            launch.dry_run()
             return None
-        if settings.splits_only:
-            launch.save_splits(plan)
-            return None
-        launch.check_ahead(plan, chosen)
-        worker = Worker(
-            settings=settings,
-            test=plan.splits.test,
-            loader=loader,
-            evaluator=evaluator,
-            display=display,
-            rewards=task.rewards,
-        )
-        return launch.run(plan, worker)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Launch:
-    """One process's dealings with a run folder, which other launches may share."""
-
-    settings: Settings
-    task: Task
-    command: Sequence[str]
-    evaluator: Evaluator
-    display: ProgressDisplay
-
-    @cached_property
-    def run_dir(self) -> Path:
-        return locate(self.settings.run_dir)
-
-    def save_splits(self, plan: Plan) -> None:
-        require(
-            not (self.run_dir / "run.json").exists(), f"{self.run_dir} already holds a run. Choose another run_dir."
-        )
-        with self._whole_folder():
-            hosts.on_first(partial(self._write_designs, plan.finished()))
-        self.display.warn(plan.splits.notes)
-        self.display.say(f"Splits: {self.run_dir / 'splits'}")
-
-    def check_ahead(self, plan: Plan, chosen: Sequence[Arm]) -> None:
-        """Finishing a plan can take hours, so what would stop the run in any case stops it first."""
-        model, loader, count = plan.arms[0].model, self.evaluator.loader, len(plan.splits.test)
-        self.display.say(f"{model} on {loader.hardware}; {count:,} test problems; writing to {self.run_dir}")
-        for each in dict.fromkeys(arm.model for arm in plan.arms):
-            self.evaluator.require_room(each, plan.splits.test)
-        own = [arm for arm in plan.arms if arm.entry.role in OWN_ROLES]
-        require_own_folder(
-            self.run_dir, own, identify_arms(own, plan.splits.test, self.evaluator, self.settings, self.task)
-        )
-        untrained = [arm for arm in chosen if not has_stored_work(arm_folder(self.run_dir, arm.entry.name, arm.seed))]
-        to_train = hosts.on_first(lambda: [arm.training.steps for arm in untrained if arm.training])
-        capacity.check_disk(self.run_dir, to_train, model, loader, self.settings)
-
-    def run(self, plan: Plan, worker: Worker) -> Report | None:
-        with ExitStack() as arm_locks:
-            with self._whole_folder():
-                plan = plan.finished()
-                identities = self._check(plan)
-                jobs = self._take_jobs(plan, arm_locks)
-                self.display.warn(plan.splits.notes)
-                hosts.on_first(lambda: self._begin(plan, jobs, identities))
-            for job in jobs:
-                self._do_and_time(job, worker, plan)
-        with self._whole_folder():
-            if self.settings.only != OnlyConfig():
-                require_own_folder(self.run_dir, plan.arms, identities)  # Another job may have had other settings.
-            if left := hosts.on_first(
-                lambda: [arm.label for arm in unfinished_arms(self.run_dir, plan.arms, plan.sets)]
-            ):
-                self.display.say(f"Left to other jobs: {', '.join(left)}. The last to finish writes the report.")
+        try:
+            if settings.splits_only:
+                launch.save_splits()
                 return None
-            return hosts.on_first(
-                lambda: write_report(self.run_dir, self.settings.report, self.display.console, said=[BUILT_IN_SCORES])
-            )
+            launch.check_ahead()
+            return launch.run_jobs()
+        except RepliesNeeded as need:  # Of the base model, while planning.
+            launch.ask_for_replies("planning", str(settings.model.path), need)
+            return None
 
-    def _do_and_time(self, job: Job, worker: Worker, plan: Plan) -> None:
-        """A dry run reads the time of an arm that was done from its start in one launch."""
-        whole, started = hosts.on_first(lambda: not has_stored_work(job.folder)), time.perf_counter()
-        self.evaluator.timings.clear()
-        worker.do(job, partial(outgrown_folders, self.run_dir, plan.arms))
-        if whole:
-            scoring, responses = map(sum, zip(*self.evaluator.timings, strict=True))
-            timing = ArmTiming(seconds=time.perf_counter() - started, scoring_seconds=scoring, responses=responses)
-            hosts.on_first(partial(write_timing, job.folder, timing))
+
+class Launch:
+    """One process's work on a run folder, which other launches may share. Making one writes nothing."""
+
+    def __init__(
+        self, settings: Settings, task: Task, grader: Grader, display: ProgressDisplay, command: Sequence[str]
+    ) -> None:
+        self._settings, self._task, self._display, self._command = settings, task, display, command
+        self._run = run = RunDir.at(settings.run_dir)
+        self._trains, self._changed = not isinstance(settings, EvaluateSettings), dict[str, str]()
+        self._check_settings()
+        local = [name for name in settings.model_names if is_local(name)]
+        self._loader = loader = ModelLoader(
+            hardware=self._find_hardware(local) if local else None,
+            replies_dir=run.replies_dir,
+            server=settings.server,
+            pinned={} if settings.dry_run else hosts.on_first(run.stored_revisions),
+            longest=settings.longest,
+            template_arguments=tuple(settings.prompt.chat_template_kwargs or ()),
+        )
+        if loader.hardware and settings.runs_arms:
+            for name in local:
+                capacity.check_fit(loader.files(name), loader.hardware, settings, self._algorithms)
+        if settings.sft.teacher and self._trains:
+            loader.open(settings.sft.teacher)  # A wrong name fails now, and not after hours of other arms.
+        self._evaluator = Evaluator(
+            verifier=Verifier(built_in=grader, custom=task.custom_grader, prompt_config=settings.prompt),
+            params=settings.scoring_params,
+            samples=settings.evaluation.samples,
+            local=loader.local(local[0]) if local else None,
+            display=display,
+        )
+        self._planner = Planner(settings, task, loader, self._evaluator, run)
+        self._splits, self._notes = self._planner.splits, self._planner.splits.notes
+        self._draft = self._planner.plan(draft=True)
+        self._draft_jobs = self._planner.jobs(self._draft)
+        self._check_sets(self._draft, self._draft_jobs[:1])
+        choose_jobs(self._draft_jobs, settings.only)
+        if settings.dry_run or settings.study.name == "audit":
+            print_jobs(self._draft, self._draft_jobs, self._splits.test, settings, self._evaluator)
+
+    def dry_run(self) -> None:
+        settings = self._settings
+        print_forecast(self._draft, self._draft_jobs, self._splits.test, settings, self._task, self._evaluator)
+        count = len(choose_jobs(self._draft_jobs, replace(settings.only, job=None)))
+        self._display.say(f"As separate jobs: only.job=0 to {count - 1}")
+        self._display.warn(self._notes)
+
+    def save_splits(self) -> None:
+        require(not self._run.exists, f"{self._run} already holds a run. Choose another run_dir.")
+        with self._whole_folder():
+            hosts.on_first(partial(self._write_plan, self._finish_plan()))
+        self._display.warn(self._notes)
+        self._display.say(f"Splits: {self._run.path / 'splits'}")
+
+    def check_ahead(self) -> None:
+        """Refuses what would stop the run in any case, before finishing the plan, which can take hours."""
+        run, jobs, test, hardware = self._run, self._draft_jobs, self._splits.test, self._loader.hardware
+        where = f" on {hardware}" if hardware else ""
+        self._display.say(f"{jobs[0].model}{where}; {len(test):,} test problems; writing to {run}")
+        for name in dict.fromkeys(job.model for job in jobs):
+            self._evaluator.check(self._loader.open(name), test)
+        if own := [job for job in jobs if job.entry.role in OWN_ROLES]:
+            resuming.require_own_folder(run, self._draft, own, self._identify(own))
+        self._check_functions(in_every_arm=False)
+        chosen = choose_jobs(jobs, self._settings.only)
+        if steps := hosts.on_first(lambda: [job.steps for job in chosen if job.training and not run.of(job).has_work]):
+            capacity.check_disk(run.path, steps, self._loader.files(jobs[0].model), self._settings)
+
+    def run_jobs(self) -> Report | None:
+        run, only = self._run, self._settings.only
+        with ExitStack() as job_locks:
+            with self._whole_folder():
+                plan = self._finish_plan()
+                jobs = self._planner.jobs(plan)
+                identities = self._check(plan, jobs)
+                works = [self._take(job, plan, job_locks) for job in choose_jobs(jobs, only)]
+                self._notes += hosts.on_first(partial(self._regrade, plan, jobs))
+                self._display.warn(self._notes)
+                hosts.on_first(partial(self._begin, plan, jobs, works, identities))
+            done = [self._do(work, jobs) for work in works]
+            if not all(done):
+                return None
+        with self._whole_folder():
+            if only != OnlyConfig():  # Another job may have had other settings.
+                resuming.require_own_folder(run, plan, jobs, identities)
+            if left := hosts.on_first(lambda: [j.label for j in jobs if not resuming.is_done(run.of(j), j, plan.sets)]):
+                self._display.say(f"Left to other jobs: {', '.join(left)}. The last to finish writes the report.")
+                return None
+            if only != OnlyConfig():
+                self._check_functions(in_every_arm=True)
+            report, console = self._settings.report, self._display.console
+            return hosts.on_first(lambda: write_report(run.path, report, console, said=[BUILT_IN_SCORES]))
+
+    def ask_for_replies(self, name: str, model: str, need: RepliesNeeded) -> None:
+        path = self._run.prompts_path(name)
+        hosts.on_first(partial(store.write_lines, path, need.prompts))
+        self._display.say(
+            f"{model} lacks {len(need.prompts):,} replies. Have its model answer {path}, put those rows into {model} "
+            "with a response and a finish_reason, and run the same command again.",
+            "yellow",
+        )
+
+    @property
+    def _algorithms(self) -> tuple[str, ...]:
+        return self._settings.study.algorithms if self._trains else ()
+
+    def _check_settings(self) -> None:
+        settings, run = self._settings, self._run
+        if isinstance(settings, EvaluateSettings):
+            check_models(settings)
+            trained = run.exists and any(arm.is_trained_here for arm in run.read_manifest().arms)
+            require(not trained, f"{run} holds a training run. Choose another run_dir.")
+            return
+        require(settings.model.path, "Name the model to train: model.path=<hub id or folder>.")
+        require(
+            is_local(str(settings.model.path)) or settings.splits_only,
+            "A served model or a file of predictions can be scored, but not trained. Use the evaluate command.",
+        )
+        check_training_settings(settings, settings.study.algorithms)
+
+    def _find_hardware(self, models: Sequence[str]) -> Hardware:
+        """Returns the devices, and the type that the study computes in."""
+        config = self._settings.hardware
+        if self._settings.dry_run:
+            if config.machine:
+                return abstract_hardware(config, parse_machine(config.machine))
+            return find_hardware(replace(config, hosts=1, host=None, coordinator=None))
+        dtype = config.dtype or hosts.on_first(self._run.stored_dtype)
+        hardware = find_hardware(replace(config, dtype=dtype), self._run.path)
+        if dtype is None and hardware.dtype == "bfloat16" and not self._trains:
+            for source in map(ModelSource, models):
+                # The config is asked first, so that a model is not fetched before it is known to fit.
+                if (source.base or source.stored_type != "bfloat16") and source.finer_than_bfloat16:
+                    self._display.say(
+                        f"Scoring in float32, as bfloat16 could round away the training of {source.path}."
+                    )
+                    return find_hardware(replace(config, dtype="float32"), self._run.path)
+        return hardware
 
     def _whole_folder(self) -> AbstractContextManager[None]:
-        """Launches take turns at the files that their arms share."""
-        waiting = partial(self.display.say, "Waiting for another launch to finish planning or reporting.")
-        return holding(self.run_dir / "locks" / "run.lock", on_wait=waiting)
+        """Holds the lock on the files that all arms share."""
+        waiting = partial(self._display.say, "Waiting for another launch to finish planning or reporting.")
+        return holding(self._run.run_lock, on_wait=waiting)
 
-    def _check(self, plan: Plan) -> Identities:
-        if not any(arm.training for arm in plan.arms):
-            for test, part in plan.stress.by_test.items():
-                for extra in part.arms:
-                    if extra.problems is not None:
-                        split_files.require_same_split(self.run_dir, f"{test}-{extra.name}", extra.problems)
-        for model in dict.fromkeys(arm.model for arm in plan.arms):
+    def _finish_plan(self) -> Plan:
+        plan = self._planner.plan(draft=False)
+        hosts.on_first(partial(remove_file, self._run.prompts_path("planning")))
+        return plan
+
+    def _identify(self, jobs: Sequence[Job]) -> Identities:
+        return resuming.identify(jobs, self._splits.test, self._settings, self._task, self._loader, self._evaluator)
+
+    def _check_sets(self, plan: Plan, jobs: Sequence[Job]) -> None:
+        for name in dict.fromkeys(job.model for job in jobs):
             for each in plan.sets:
-                self.evaluator.for_set(each).require_room(model, each.problems)
-        identities = identify_arms(plan.arms, plan.splits.test, self.evaluator, self.settings, self.task)
-        require_own_folder(self.run_dir, plan.arms, identities)
+                self._evaluator.for_set(each).check(self._loader.open(name), each.problems)
+
+    def _check_functions(self, *, in_every_arm: bool) -> None:
+        problems, verifier = [*self._splits.train, *self._splits.test], self._evaluator.verifier
+        self._changed = hosts.on_first(
+            lambda: changed_functions(
+                self._run.arms_with_work(), problems, self._task.rewards, verifier, in_every_arm=in_every_arm
+            )
+        )
+        if not self._settings.reward.accept_edits:
+            refuse_changed(self._changed, self._run)
+
+    def _check(self, plan: Plan, jobs: Sequence[Job]) -> Identities:
+        if not self._trains and len(jobs) > 1:
+            resuming.require_saved_splits(self._run, plan, self._splits.test)
+        self._check_sets(plan, jobs)
+        identities = self._identify(jobs)
+        resuming.require_own_folder(self._run, plan, jobs, identities)
+        if not all(is_local(job.model) for job in jobs):
+            self._notes.append(UNCHECKED)
+        if self._trains and self._settings.train.start_from:
+            self._notes.append(
+                f"The trained arms start from {self._settings.train.start_from}. The base model does not, so a gain "
+                "over it includes that earlier training."
+            )
         return identities
 
-    def _take_jobs(self, plan: Plan, locks: ExitStack) -> list[Job]:
-        run_dir, chosen = self.run_dir, choose_arms(plan.arms, self.settings.only)
-        for arm in chosen:
-            refusal = f"Another launch is working on {arm.label} in {run_dir}. Wait for it, or choose other only.arms."
-            locks.enter_context(holding(arm_lock(run_dir, arm.entry.name, arm.seed), refusal=refusal))
-        return [find_job(run_dir, arm, plan.sets, plan.splits.notes) for arm in chosen]
+    def _take(self, job: Job, plan: Plan, locks: ExitStack) -> RemainingWork:
+        refusal = f"Another launch is working on {job.label} in {self._run}. Wait for it, or choose other only.arms."
+        locks.enter_context(holding(self._run.arm_lock(job.entry.name, job.seed), refusal=refusal))
+        return resuming.find_work(self._run.of(job), job, plan.sets, self._notes)
 
-    def _begin(self, plan: Plan, jobs: Sequence[Job], identities: Identities) -> None:
-        """Outdated results go now, or after an interruption a report would mix them with new ones."""
-        for job in jobs:
-            keeps_results = job.unfinished and is_retraining(job.folder)
-            for problem_set in job.sets:
-                if not (keeps_results and problem_set.has_result(job.folder)):
-                    problem_set.forget_result(job.folder)
-            if job.unfinished and not keeps_results:
-                forget_set_results(job.folder)
-                mark_unfinished(job.folder)
-            revisions = self.evaluator.loader.source(job.arm.model).revisions
-            write_identity(job.folder, job.arm.model, identities[job.arm.label], revisions)
-        for folder in outgrown_folders(self.run_dir, plan.arms):  # Those left to other jobs.
-            if not is_retraining(folder):
-                mark_unfinished(folder)
-        self._write_designs(plan)
-        write_budgets(self.run_dir, {arm.entry.name: arm.training.steps for arm in plan.arms if arm.training})
-        run = Manifest(
-            study=plan.study,
-            model=plan.arms[0].model,
-            benchmark=self.settings.data.name,
-            arms=tuple(dict.fromkeys(arm.entry for arm in plan.arms)),
-            command=whole_command(self.command),
-            config=whole_config(self.settings),
-            notes=tuple(dict.fromkeys(plan.splits.notes)),
+    def _regrade(self, plan: Plan, jobs: Sequence[Job]) -> list[str]:
+        test, changed = self._splits.test, GRADER in self._changed
+        return resuming.regrade_stored(
+            self._run, jobs, test, plan.sets, self._loader, self._evaluator, custom_changed=changed
         )
-        write_run(self.run_dir, run, plan.splits.train, plan.splits.test)
 
-    def _write_designs(self, plan: Plan) -> None:
-        write_designs(self.run_dir, plan.stress.designs)
-        seeds = self.settings.seeds if plan.study == CROSSFIT else ()
-        divided = {seed: halves(plan.splits.test, self.settings, seed) for seed in seeds}
-        if divided:
-            write_halves(self.run_dir, {seed: [problem.id for problem in a] for seed, (a, _) in divided.items()})
-        if self.settings.study.every_test or self.settings.splits_only:
-            whole = {"train": plan.splits.train, "test": plan.splits.test}
-            for seed, parts in divided.items():
-                whole |= {f"{CROSSFIT}-{seed}-{half}": part for half, part in zip(HALVES, parts, strict=True)}
-            files = {name: split_files.problem_rows(problems) for name, problems in whole.items() if problems}
-            split_files.write_splits(self.run_dir, files | plan.stress.files)
+    def _begin(self, plan: Plan, jobs: Sequence[Job], works: Sequence[RemainingWork], identities: Identities) -> None:
+        """Writes the plan, and drops outdated results, which a report could otherwise mix with new ones."""
+        run, settings = self._run, self._settings
+        for work in works:
+            folder = run.of(work.job)
+            keeps_results = work.unfinished and resuming.is_retraining(folder)
+            for problem_set in work.sets:
+                if not (keeps_results and folder.has_result_on(problem_set)):
+                    folder.of_set(problem_set.name).mark_unfinished()
+            if work.unfinished and not keeps_results:
+                folder.forget_results()
+            revisions = self._loader.open(work.job.model).revisions
+            folder.write_identity(work.job.model, identities[work.job.label], revisions)
+        for folder in resuming.outgrown_folders(run, jobs):  # Those left to other launches.
+            if not resuming.is_retraining(folder):
+                folder.mark_unfinished()
+        self._write_plan(plan)
+        arguments = [word for word in self._command[3:] if word not in ("-m", "--multirun")]
+        manifest = Manifest(
+            study=settings.study.name if self._trains or settings.study.stress_tests or plan.half_a else "evaluate",
+            model=jobs[0].model,
+            benchmark=settings.data.name,
+            arms=tuple(dict.fromkeys(job.entry for job in jobs)),
+            command=(*self._command[:3], *(word for word in arguments if not word.startswith(LAUNCH_KEYS))),
+            config=settings.as_stored(),
+            notes=tuple(dict.fromkeys(self._notes)),
+            steps={job.entry.name: job.steps for job in jobs if job.training},
+            reader=self._planner.reader,
+        )
+        run.write_manifest(manifest, self._splits.train, self._splits.test)
+
+    def _write_plan(self, plan: Plan) -> None:
+        by_test = dict.fromkeys(stress_tests()) | dict(plan.designs)
+        self._run.write_designs(StressTestDesigns(by_test=by_test, not_run=dict(plan.not_run)))
+        if plan.half_a:
+            self._run.write_halves(plan.half_a)
+        self._run.write_splits(plan.files)
+
+    def _do(self, work: RemainingWork, jobs: Sequence[Job]) -> bool:
+        """Does one job, and says whether it is done or waits for the user's replies."""
+        job, folder, evaluator = work.job, self._run.of(work.job), self._evaluator
+        is_whole, started = hosts.on_first(lambda: not folder.has_work), time.perf_counter()
+        evaluator.timings.clear()
+        runner = JobRunner(
+            settings=self._settings,
+            run=self._run,
+            test=self._splits.test,
+            loader=self._loader,
+            evaluator=evaluator,
+            rewards=self._task.rewards,
+        )
+        name = f"{job.entry.name}-seed{job.seed}"
+        try:
+            runner.do(work, partial(resuming.outgrown_folders, self._run, jobs))
+        except RepliesNeeded as need:
+            self.ask_for_replies(name, (self._settings.sft.teacher if job.training else None) or job.model, need)
+            return False
+        hosts.on_first(partial(remove_file, self._run.prompts_path(name)))
+        if is_whole:  # A dry run reads the time of a job that was done from its start in one launch.
+            scoring, responses = map(sum, zip(*evaluator.timings, strict=True))
+            timing = ArmTiming(seconds=time.perf_counter() - started, scoring_seconds=scoring, responses=responses)
+            hosts.on_first(partial(folder.write_timing, timing))
+        return True

@@ -1,51 +1,34 @@
 """Everything that a run can be told. The defaults here are the commands' defaults."""
 
 import math
-from dataclasses import dataclass, field, make_dataclass
+from dataclasses import asdict, dataclass, field, make_dataclass
 from functools import cache
 from typing import Any, Literal, TypeVar
 
-from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
-from grpo_jax.grading.custom_grader import GradingConfig
-from grpo_jax.grading.judge.client import JudgeConfig
+from grpo_jax.grading.judge import JudgeConfig
 from grpo_jax.grading.rewards import RewardConfig
-from grpo_jax.models.lora import LoraConfig
+from grpo_jax.grading.verifier import GradingConfig
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs.records import CROSSFIT
-from grpo_jax.runtime import storage
-from grpo_jax.runtime.hardware import HardwareConfig
 from grpo_jax.sampling.tokens import SamplingParams
+from grpo_jax.sources.remote import ServerConfig
 from grpo_jax.stress.interface import GivenModels, StressTest
 from grpo_jax.stress.registry import asked_for, every_test, stress_tests
-from grpo_jax.training.checkpoints import CheckpointConfig
-from grpo_jax.training.grpo import AlgoConfig
-from grpo_jax.training.learner import TrainConfig
-from grpo_jax.training.logs import LogConfig
-from grpo_jax.training.sft import SFTConfig
-from grpo_jax.training.tracking import WandbConfig
+from grpo_jax.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
+    """`path` is a hub id or a folder. Where nothing is trained, it may also be NAME@URL or a file of predictions."""
+
     path: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class SamplingConfig(SamplingParams):
-    """Training rollouts. A training problem with a longer prompt is left out and named; a test problem never is."""
-
-    max_prompt_tokens: int = 1024
-
-    @property
-    def prompt_room(self) -> int:
-        return self.max_prompt_tokens
-
-
-@dataclass(frozen=True, kw_only=True)
 class EvaluationConfig:
-    """`curve_points` counts the times that an arm is scored in training, the last step included."""
+    """How arms are scored. `curve_points` counts the times that one is scored in training, the last step included."""
 
     samples: int = 1
     temperature: float = 0.0
@@ -64,7 +47,7 @@ class EvaluationConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyConfig:
-    """`name` is single, opg, crossfit, audit or that of a stress test. `pool` is what crossfit divides."""
+    """Which arms are trained. `name` is single, opg, crossfit, audit or a stress test, and crossfit divides `pool`."""
 
     name: str = "opg"
     algorithms: tuple[Literal["grpo", "sft"], ...] = ("grpo",)
@@ -111,7 +94,7 @@ class StudyConfig:
 
     @property
     def every_test(self) -> list[StressTest]:
-        """With the controls and probes."""
+        """Its stress tests, controls and probes."""
         return [*self.stress_tests, *asked_for(self.controls, self.probes)]
 
 
@@ -148,56 +131,51 @@ class OnlyConfig:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    run_dir: str = "runs/default"
+class Settings(TrainingSettings):
+    """Everything that decides a study."""
+
     dry_run: bool = False
     splits_only: bool = False
-    stop_early: bool = True
     seeds: tuple[int, ...] = (0,)
     only: OnlyConfig = field(default_factory=OnlyConfig)
     plan: PlanConfig = field(default_factory=PlanConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     data: DataConfig = field(default_factory=lambda: DataConfig(name="arithmetic"))
-    prompt: PromptConfig = field(default_factory=PromptConfig)
     reward: RewardConfig = field(default_factory=RewardConfig)
     grading: GradingConfig = field(default_factory=GradingConfig)
     study: StudyConfig = field(default_factory=StudyConfig)
-    judge: JudgeConfig = field(default_factory=JudgeConfig)
-    algo: AlgoConfig = field(default_factory=AlgoConfig)
-    sft: SFTConfig = field(default_factory=SFTConfig)
-    lora: LoraConfig = field(default_factory=LoraConfig)
-    train: TrainConfig = field(default_factory=TrainConfig)
-    sampling: SamplingConfig = field(default_factory=SamplingConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
-    checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
-    hardware: HardwareConfig = field(default_factory=HardwareConfig)
-    log: LogConfig = field(default_factory=LogConfig)
-    wandb: WandbConfig = field(default_factory=WandbConfig)
+    judge: JudgeConfig = field(default_factory=JudgeConfig)
+    server: ServerConfig = field(default_factory=ServerConfig)
     report: ReportConfig = field(default_factory=ReportConfig)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require(0 < len(self.seeds) == len(set(self.seeds)), "seeds must list one or more seeds, each once.")
         require(all(0 <= seed < 2**32 for seed in self.seeds), "seeds must lie between 0 and 2^32 - 1.")
-        require(
-            "://" not in self.run_dir or self.run_dir.startswith(storage.BUCKETS),
-            "run_dir must be a folder or a gs:// bucket, not a URL of another kind.",
-        )
 
     @property
-    def longest(self) -> int:
-        """The most tokens in a sampled sequence that is trained on."""
-        return self.sampling.max_prompt_tokens + self.sampling.max_new_tokens
+    def model_names(self) -> list[str]:
+        return [self.model.path] if self.model.path else []
+
+    def as_stored(self) -> dict[str, Any]:
+        """Returns the settings as a run stores them, without those that only say which process does the work."""
+        config = asdict(self)
+        del config["only"]
+        for key in ("hosts", "host", "coordinator"):
+            del config["hardware"][key]
+        return config
 
     @property
     def runs_arms(self) -> bool:
         return not (self.dry_run or self.splits_only)
 
     def of_test(self, test: StressTest) -> Any:
-        """A stress test's own group, which only `with_stress_tests` makes room for."""
+        """Returns a stress test's own group, which only `with_stress_tests` makes room for."""
         return getattr(self, test.name, None) or test.settings()
 
     @property
-    def scoring_decoding(self) -> SamplingParams:
+    def scoring_params(self) -> SamplingParams:
         return SamplingParams(
             max_new_tokens=self.sampling.max_new_tokens,
             temperature=self.evaluation.temperature,
@@ -208,24 +186,25 @@ class Settings:
 
 @dataclass(frozen=True, kw_only=True)
 class ExternalModels:
-    """Models trained elsewhere, one for each seed."""
+    """Models trained elsewhere, one for each seed. `crossfit` has two, of half a and of half b."""
 
     standard: tuple[str, ...] = ()
     oracle: tuple[str, ...] = ()
+    crossfit: tuple[str, ...] = ()
 
     def given(self, wanted: GivenModels) -> tuple[Any, ...]:
-        """Those of a stress test, which only `with_stress_tests` makes room for."""
+        """Returns those of a stress test, which only `with_stress_tests` makes room for."""
         return getattr(self, wanted.key, ())
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings(Settings):
-    """A study's own settings are accepted, so that a preset scores a model just as it scores its arms."""
+    """The evaluate command's settings. It accepts a study's, so a preset scores a model just as it scores its arms."""
 
     models: ExternalModels = field(default_factory=ExternalModels)
 
     @property
-    def model_paths(self) -> list[str]:
+    def model_names(self) -> list[str]:
         groups = (self.model.path or (), *(group for groups in vars(self.models).values() for group in groups))
         return [path for group in groups for path in ([group] if isinstance(group, str) else group)]
 

@@ -9,7 +9,7 @@ from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.stats.forecast import SampleSize
 from grpo_jax.stats.plateau import LearningCurve
 from grpo_jax.stats.verdict import NEARLY_ALL
-from grpo_jax.study.plan import curve_steps
+from grpo_jax.study.jobs import curve_steps
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.time_estimate import TimeEstimate
 

@@ -1,29 +1,40 @@
 """What a user brings to a study besides its settings: rows, rewards and a grader."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from grpo_jax.data.files import Source
+from grpo_jax.data.columns import whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, form_warnings
-from grpo_jax.data.splits import DataConfig, Splits, load_splits
+from grpo_jax.data.sources import Source
+from grpo_jax.data.splits import IN_MEMORY, DataConfig, Splits, load_splits
 from grpo_jax.errors import InputError
-from grpo_jax.grading.custom_grader import CustomGrader, load_grader
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.rewards import WeightedRewards, load_rewards
-from grpo_jax.runs.store import problems_path, read_problem_file
+from grpo_jax.grading.verifier import CustomGrader, load_grader
+from grpo_jax.runs.identity import columns_fingerprint
+from grpo_jax.runs.records import CROSSFIT
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.study.settings import EvaluateSettings, Settings
 
+# Raise it whenever a release reads the same data as other problems.
+READER_VERSION = 1
 BUILT_IN_SCORES = (
     "Your reward trains the model, but accuracy is still the built-in grader's, which compares the final answer with "
     "the answer column. To score by your own rule, give a grader: grader= in Python, or grading.function=module:name."
+)
+READ_OTHERWISE = (
+    "This run goes on with the problems that it stored, which an earlier release read. A new run_dir would read the "
+    "same data otherwise."
 )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """`rows` has, by split, those in memory that stand in for the files of the settings."""
+    """The user's rewards and grader. `rows` has, by split, those in memory that stand in for the settings' files."""
 
     rewards: WeightedRewards | None = None
     custom_grader: CustomGrader | None = None
@@ -34,12 +45,10 @@ class Task:
         rewards = None if isinstance(settings, EvaluateSettings) else load_rewards(settings.reward)
         return cls(rewards=rewards, custom_grader=load_grader(settings.grading))
 
-    def splits(
-        self, data: DataConfig, grader: Grader | None, *, with_train: bool = True, scored: bool = True
-    ) -> Splits:
-        """A task that is not `scored` has no test split, and with rewards of its own it needs no answers."""
+    def read(self, data: DataConfig, grader: Grader | None, *, with_train: bool = True, scored: bool = True) -> Splits:
+        """Reads the problems. A task that is not `scored` has no test split, and with rewards it needs no answers."""
         built_in = self.custom_grader is None and (scored or self.rewards is None)
-        splits = load_splits(
+        return load_splits(
             data,
             grader if built_in else None,
             with_train=with_train,
@@ -47,48 +56,80 @@ class Task:
             needs_answers=built_in,
             given=self.rows,
         )
-        trained_on = splits.train or splits.test  # A cross-fitted study may have only the second.
+
+    def check(self, splits: Splits) -> None:
+        """Refuses problems that lack a column which the rewards or the grader ask for."""
+        trained_on = splits.train or splits.test  # A cross-fitted study has only the second.
         if self.rewards and trained_on:
             self.rewards.check_arguments(trained_on)
         if self.custom_grader:
-            self.custom_grader.function.check_arguments(splits.test if scored else splits.train)
+            self.custom_grader.function.check_arguments(splits.test or splits.train)
         elif self.rewards and any(problem.answer for problem in trained_on):
             splits.notes.append(BUILT_IN_SCORES)
-        return splits
 
     def has_test_problems(self, data: DataConfig, count: int) -> bool:
         try:
-            self.splits(replace(data, test_size=count), None, with_train=data.name != "files" or bool(data.train))
+            self.read(replace(data, test_size=count), None, with_train=data.name != "files" or bool(data.train))
         except InputError:
             return False
         return True
 
-    def grading_notes(self, splits: Splits, prompt: PromptConfig, grader: Grader) -> list[str]:
+    def prompt_notes(self, splits: Splits, prompt: PromptConfig) -> list[str]:
         return [] if self.custom_grader else form_warnings([*splits.train, *splits.test], prompt)
 
 
-def as_begun(splits: Splits, run_dir: Path) -> Splits:
-    """The problems as a stored run asks them, where an earlier release read their rows in another way.
+def resumed_splits(run: RunDir, settings: Settings, read: Callable[[], Splits]) -> tuple[Splits, int]:
+    """Returns a launch's problems, and the version of the reader that made them.
 
-    Such a release may have put a chat's system message into the user's, or passed over `chat_template_kwargs`.
+    A run goes on with its stored problems where its files are gone, or where only a newer reader makes other problems
+    of them. Data that has changed is returned as it is now, and the arms' identities then refuse it.
     """
+    if not (run.problems_path("test").exists() and run.arms_with_work() and _has_same_data(run, settings)):
+        return read(), READER_VERSION
+    version, data = run.read_manifest().reader, settings.data
+    stored = Splits(run.read_problems("train"), run.read_problems("test"), [])
+    try:
+        today = read()
+    except InputError:
+        files = [name for name in (data.train, data.test) if name and name not in IN_MEMORY.values()]
+        if gone := [name for name in files if not Path(name).expanduser().exists() and "://" not in name]:
+            return replace(stored, notes=[f"{gone[0]} is gone, so the run goes on with its stored problems."]), version
+        if version >= READER_VERSION:
+            raise
+        return replace(stored, notes=[READ_OTHERWISE]), version
+    both = [name for name in ("train", "test") if getattr(stored, name) and getattr(today, name)]
+    pairs = [(getattr(stored, name), getattr(today, name)) for name in both]
+    if version >= READER_VERSION or all(a == b and columns_fingerprint(a) == columns_fingerprint(b) for a, b in pairs):
+        return today, READER_VERSION
+    if data.name == "files" and not all(_are_of_the_same_rows(old, new) for old, new in pairs):
+        return today, READER_VERSION
+    kept = {name: getattr(stored, name) for name in both}
+    return replace(today, **kept, notes=[*today.notes, READ_OTHERWISE]), version
 
-    def kept(split: str) -> list[Problem]:
-        problems, path = getattr(splits, split), problems_path(run_dir, split)
-        if not (any(len(one.messages) == 2 or one.chat_template_kwargs for one in problems) and path.exists()):
-            return problems
-        stored = {(problem.id, problem.question): problem for problem in read_problem_file(path)}
-        return [as_asked(one, stored.get((one.id, one.question), one)) for one in problems]
 
-    def as_asked(problem: Problem, stored: Problem) -> Problem:
-        if stored.columns.get("chat_template_kwargs") and not stored.chat_template_kwargs:
-            problem = replace(problem, chat_template_kwargs={})
-        return problem if stored.messages else replace(problem, messages=())
+def _has_same_data(run: RunDir, settings: Settings) -> bool:
+    stored = run.read_manifest().config
 
-    begun = replace(splits, train=kept("train"), test=kept("test"))
-    if begun != splits:
-        splits.notes.append(
-            "This run began with each system message as a part of the user's, or without its rows' "
-            "chat_template_kwargs, and goes on so."
-        )
-    return begun
+    def pool(study: Mapping[str, object]) -> object:
+        return study.get("name") == CROSSFIT and study.get("pool")
+
+    data, old = json.loads(json.dumps(asdict(settings.data))), stored.get("data", {})
+    same_pool = pool(stored.get("study", {})) == pool(asdict(settings.study))
+    return same_pool and all(
+        data[key] == old[key] for key in data.keys() & old.keys() if not isinstance(data[key], dict)
+    )
+
+
+def _are_of_the_same_rows(stored: Sequence[Problem], today: Sequence[Problem]) -> bool:
+    """Whether today's rows hold every word of the stored ones. A reader may lose a part of a row, but invents none."""
+
+    def words(problem: Problem, *, with_answer: bool) -> set[str]:
+        row = whole_row(problem) | {"solution": "", "answer": problem.answer * with_answer}
+        text = json.dumps([problem.question, problem.choices, *row.values()], ensure_ascii=False, default=str)
+        return set(re.findall(r"\w+", re.sub(r"\\[nrt]", " ", text)))
+
+    # A letter that stands for a choice is the reader's own.
+    return len(stored) == len(today) and all(
+        words(old, with_answer=not old.choices) <= words(new, with_answer=True) | set(re.findall(r"\w+", new.solution))
+        for old, new in zip(stored, today, strict=True)
+    )

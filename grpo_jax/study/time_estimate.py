@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median_low
 
-from grpo_jax.runs import store
-from grpo_jax.runs.metrics import read_metrics, read_timing
 from grpo_jax.runs.records import Manifest
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.meter import hardware_flops
@@ -36,7 +35,10 @@ class SecondsRange:
 
 @dataclass(frozen=True, kw_only=True)
 class TimeEstimate:
-    """`steps` are by algorithm. `overhead` is a trained arm's time for loading, compiling and saving."""
+    """The seconds of a step, by algorithm, and of a scored response.
+
+    `overhead` is a trained arm's time for loading, compiling and saving.
+    """
 
     steps: Mapping[str, SecondsRange]
     response: SecondsRange
@@ -47,8 +49,8 @@ class TimeEstimate:
         return self.steps[algorithm] * steps + self.overhead + self.response * responses
 
 
-def reckoned_pace(settings: Settings, hardware: Hardware, parameters: int, prompt_tokens: float) -> TimeEstimate:
-    """A token costs 2 FLOPs a parameter in a forward pass, and 6 with its gradient."""
+def estimate_from_flops(settings: Settings, hardware: Hardware, parameters: int, prompt_tokens: float) -> TimeEstimate:
+    """Estimates from arithmetic: a token costs 2 FLOPs a parameter in a forward pass, and 6 with its gradient."""
     shares, longest = CPU_SHARES if hardware.on_cpu else ACCELERATOR_SHARES, settings.sampling.max_new_tokens
     token = 2 * parameters / hardware_flops(hardware)
 
@@ -69,25 +71,25 @@ def reckoned_pace(settings: Settings, hardware: Hardware, parameters: int, promp
     )
 
 
-def timed_pace(reckoned: TimeEstimate, settings: Settings, run_dir: Path) -> TimeEstimate:
-    """What the folder has timed for this model takes the place of what was reckoned.
+def estimate_from_run(reckoned: TimeEstimate, settings: Settings, run_dir: RunDir) -> TimeEstimate:
+    """Returns the estimate with what the folder has timed for this model in the place of what was reckoned.
 
     Each figure is the lower median over arms, since the first arm also pays for compilation.
     """
-    run = store.read_run(run_dir)
+    run = run_dir.read_manifest()
     if run.model != settings.model.path:
         return reckoned
     steps: dict[str, list[float]] = {}
     responses, overheads, sampled = [], [], []
-    folders = {store.arm_folder(run_dir, entry.name, seed): entry for entry in run.arms for seed in entry.seeds}
+    folders = {run_dir.arm(entry.name, seed): entry for entry in run.arms for seed in entry.seeds}
     for folder, entry in folders.items():
-        rows = [row for row in read_metrics(folder) if "step_seconds" in row]
+        rows = [row for row in folder.read_log() if "step_seconds" in row]
         seconds = [row["step_seconds"] for row in rows]
         usual = fmean(seconds[1:] or seconds or [0.0])
         if rows and entry.algorithm:
             steps.setdefault(entry.algorithm, []).append(usual * _step_scale(run, settings, entry.algorithm))
         sampled += [row["sample_seconds"] / _sequences(run.config, "grpo") for row in rows if "sample_seconds" in row]
-        if timing := read_timing(folder):
+        if timing := folder.read_timing():
             responses.append(timing.scoring_seconds / timing.responses)
             overheads += [max(0.0, timing.seconds - timing.scoring_seconds - usual * len(rows))] * bool(rows)
     if not (steps or responses):
@@ -97,7 +99,7 @@ def timed_pace(reckoned: TimeEstimate, settings: Settings, run_dir: Path) -> Tim
         steps={**reckoned.steps, **{algorithm: _exactly(times) for algorithm, times in steps.items()}},
         response=_exactly(responses or sampled) if responses or sampled else reckoned.response,
         overhead=_exactly(overheads or [0.0]),
-        timed_in=run_dir,
+        timed_in=run_dir.path,
     )
 
 

@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.lora import Trainable
-from grpo_jax.runs.checkpoint_files import CHECKPOINTS, DAMAGED, saved_steps
+from grpo_jax.runs.arm_dir import CHECKPOINTS, DAMAGED, ArmDir
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
 from grpo_jax.runtime.storage import fingerprint, in_bucket, move_folder, unwritable
@@ -98,7 +98,7 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(
             str(self._folder), options=options, item_handlers={**handlers, "progress": ocp.JsonCheckpointHandler()}
         )
-        self._steps = saved_steps(self._arm_folder)
+        self._steps = ArmDir(self._arm_folder).saved_steps
 
     def progress(self) -> TrainingProgress | None:
         """That of the latest checkpoint."""

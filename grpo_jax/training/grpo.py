@@ -1,34 +1,29 @@
-"""One GRPO step: sample groups, reward them, and make its updates."""
+"""GRPO: sample groups of completions, reward them, compare each with its group, and update the policy."""
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.grading.control_reward import ControlReward
-from grpo_jax.grading.functions import TrainerState
-from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.sampling.rollouts import Response, RolloutGenerator
+from grpo_jax.sampling.rollouts import RngSeed, Rollout
 from grpo_jax.sampling.tokens import SamplingParams
-from grpo_jax.training.advantages import Advantage, Rewards, group_advantages, varies
+from grpo_jax.training.advantages import Advantage, Rewards, varies
 from grpo_jax.training.early_stopping import StepRewards
 from grpo_jax.training.learner import Batch, Learner, LogProbs
 from grpo_jax.training.losses import LARGEST_LOG_RATIO, Aggregation, LossConfig, token_weights
-from grpo_jax.training.order import draw
 from grpo_jax.training.packing import Example
-from grpo_jax.training.rewarding import RewardedGroup, reward_groups, reward_metrics, sample_rows, totals
-from grpo_jax.training.step import StepResult
+from grpo_jax.training.rewarding import RewardedGroup, reward_metrics, sample_rows, totals
+from grpo_jax.training.step import StepResult, draw
 
 
 @dataclass(frozen=True, kw_only=True)
 class AlgoConfig(LossConfig):
-    """The papers are presets over these independent settings; `name` labels the preset in reports."""
+    """The settings of GRPO and its relatives. Each paper is a preset of them, which `name` labels in reports."""
 
     name: str = "grpo"
     group_size: int = 8
@@ -54,121 +49,137 @@ class AlgoConfig(LossConfig):
         return self.minibatches * self.passes
 
     @property
-    def objective(self) -> LossConfig:
+    def loss(self) -> LossConfig:
         return LossConfig(**{field.name: getattr(self, field.name) for field in fields(LossConfig)})
 
 
 @dataclass(frozen=True, kw_only=True)
 class GRPO:
-    """With no rewards, a right answer earns 1. With no KL penalty there is no reference."""
+    """The algorithm, given its source of rollouts, its rewards, its advantage function and its loss.
 
-    config: AlgoConfig
-    decoding: SamplingParams
-    generator: RolloutGenerator
-    rewards: WeightedRewards | ControlReward | None
+    `reference` is the model that the KL penalty is measured from, if there is a penalty. `all_graded` says that a
+    problem needs no answer to count towards accuracy.
+    """
+
+    sample: Callable[[Decoder, Sequence[Problem], Sequence[RngSeed]], list[list[Rollout]]]
+    reward: Callable[[list[list[Rollout]], int, Sequence[RngSeed]], list[RewardedGroup]]
+    advantage: Callable[[Rewards], Rewards]
+    loss: LossConfig
     reference: Decoder | None
+    config: AlgoConfig
+    sampling: SamplingParams
     problems: Sequence[Problem]
     prompts_per_step: int
-    steps: int
     seed: int
+    all_graded: bool = False
 
-    def prepare(self, learner: Learner, step: int, cursor: int) -> Callable[[], StepResult]:
+    def step(self, learner: Learner, number: int, cursor: int) -> StepResult:
+        """One step of GRPO: sample → reward → advantages → update."""
         started = time.perf_counter()
-        return partial(self._finish, learner, self._roll_out(learner.decoder, step, cursor), started)
 
-    def _finish(self, learner: Learner, groups: list[RewardedGroup], started: float) -> StepResult:
-        rewards = totals(groups)
-        sampled = time.perf_counter()
-        # A stable sort: dynamic sampling keeps the first groups that vary, and without it all are kept.
-        kept = np.sort(np.argsort(~varies(rewards), kind="stable")[: self.prompts_per_step])
-        update_metrics = self._learn(learner, [groups[index].responses for index in kept], rewards[kept])
-        responses = [response for group in groups for response in group.responses]
-        graded = [one.grade.correct for one in responses if one.problem.answer or self.generator.custom_grader]
-        lengths = [len(response.completion.token_ids) for response in responses]
-        cut_off = np.reshape([response.cut_off for response in responses], rewards.shape)
-        metrics: dict[str, Any] = {
-            **reward_metrics(groups),
-            "accuracy": float(np.mean(graded)) if graded else None,
-            "entropy": float(np.average([one.completion.entropy for one in responses], weights=lengths)),
-            **update_metrics,
-            "flat_groups": float(np.mean(~varies(rewards))),
-            "cut_off": float(cut_off.mean()),
-            "grader_timeouts": sum(response.grade.timed_out for response in responses),
-            "completion_tokens": sum(lengths),
-            "completion_length": float(np.mean(lengths)),
-            "sample_seconds": sampled - started,
-            "update_seconds": time.perf_counter() - sampled,
-        }
-        rollout = StepRewards(rewards=rewards, cut_off=cut_off, masked=self.config.mask_cut_off)
-        return StepResult(drawn=len(groups), metrics=metrics, samples=sample_rows(groups[0]), rollout=rollout)
-
-    def _roll_out(self, decoder: Decoder, step: int, cursor: int) -> list[RewardedGroup]:
-        """Groups for a step's prompts and, with dynamic sampling, for more until enough of them vary in reward."""
+        # Sample a group of rollouts for each prompt, and reward them. DAPO samples on until enough groups vary.
         groups: list[RewardedGroup] = []
         for _ in range(1 + self.config.resampling_rounds):
-            start = cursor + len(groups)
-            indices = draw(self.prompts_per_step, cursor=start, size=len(self.problems), seed=self.seed)
-            # The place in the data order names the problem, since a small set can repeat one within a step.
-            rng_seed = [(self.seed, step, start + offset) for offset in range(len(indices))]
-            problems = [self.problems[index] for index in indices]
-            new = self.generator.respond(decoder, problems, rng_seed, self.decoding, self.config.group_size)
-            groups += reward_groups(new, self.rewards, self.generator, TrainerState(step - 1, self.steps), rng_seed)
+            problems, rng_seeds = self._next_problems(number, cursor + len(groups))
+            rollouts = self.sample(learner.decoder, problems, rng_seeds)
+            groups += self.reward(rollouts, number, rng_seeds)
             if varies(totals(groups)).sum() >= self.prompts_per_step:
                 break
-        return groups
+        sampled = time.perf_counter()
 
-    def _learn(self, learner: Learner, groups: list[list[Response]], rewards: Rewards) -> dict[str, Any]:
-        temperature, parts = self.decoding.temperature, self.config.minibatches
-        responses = [response for group in groups for response in group]
-        advantages = group_advantages(rewards, self.config.advantage).ravel()
-        shares = [share.ravel() for share in np.array_split(np.arange(len(responses)).reshape(rewards.shape), parts)]
-        weights = np.concatenate([self._token_weights([responses[n] for n in share]) for share in shares])
-        matters = (weights > 0) & ((advantages != 0) | bool(self.config.kl_coef))
-        # The rest cannot change the gradient. One stays in any case, so that the log-prob gap is always measured.
-        shares = [share[matters[share]] if matters[share].any() else share[:1] for share in shares]
-        batches = [
-            self._batch(learner, [responses[n] for n in share], weights[share], advantages[share]) for share in shares
-        ]
-        # Old log-probs are the trainer's own, from before any update. The first gradient yields its share of them.
-        batches[1:] = [
-            replace(batch, old_log_probs=learner.log_probs(learner.decoder, batch.examples, temperature))
-            for batch in batches[1:]
-        ]
-        updates, clipped = [], 0
+        # A rollout's advantage is its reward against the others of its group.
+        kept = _varying_first(groups, self.prompts_per_step)
+        advantages = self.advantage(totals(kept))
+
+        # Update the policy once for each minibatch of each pass.
+        batches, trained_on = self._minibatches(learner, kept, advantages)
+        updates = []
         for _ in range(self.config.passes):
             for index, batch in enumerate(batches):
-                gradient = learner.gradient(batch, self.config.objective, temperature)
-                if batch.old_log_probs is None:
+                gradient = learner.gradient(batch, self.loss, self.sampling.temperature)
+                if batch.old_log_probs is None:  # The first gradient is taken at the weights that sampled.
                     batches[index] = replace(batch, old_log_probs=gradient.log_probs)
-                updates.append(learner.apply(gradient))
-                clipped += gradient.clipped
-                del gradient  # As large as the weights: freed before the next is made.
+                updates.append(learner.apply(gradient) | {"clipped": gradient.clipped})
+                del gradient  # It is as large as the weights, so it is freed before the next is made.
 
-        old = _joined([batch.old_log_probs for batch in batches])
-        sampler = np.concatenate([responses[n].completion.log_probs for share in shares for n in share])
-        kl = None
+        seconds = {"sample_seconds": sampled - started, "update_seconds": time.perf_counter() - sampled}
+        return self._result(groups, self._update_metrics(kept, trained_on, batches, updates) | seconds)
+
+    def _next_problems(self, step: int, cursor: int) -> tuple[list[Problem], list[RngSeed]]:
+        """Each problem's seed is its place in the data order, since a small set can repeat one within a step."""
+        indices = draw(self.prompts_per_step, cursor=cursor, size=len(self.problems), seed=self.seed)
+        return [self.problems[n] for n in indices], [(self.seed, step, cursor + n) for n in range(len(indices))]
+
+    def _minibatches(
+        self, learner: Learner, groups: list[RewardedGroup], advantages: Rewards
+    ) -> tuple[list[Batch], list[Rollout]]:
+        """Returns the batches, and their rollouts in order. Those that cannot change the gradient are left out."""
+        batches, trained_on, temperature = list[Batch](), list[Rollout](), self.sampling.temperature
+        for share in np.array_split(np.arange(len(groups)), self.config.minibatches):
+            rollouts, own = [one for index in share for one in groups[index].rollouts], advantages[share].ravel()
+            lengths = np.array([0 if self.config.mask_cut_off and one.cut_off else one.tokens for one in rollouts])
+            weights = token_weights(lengths, self.config.aggregation, self.sampling.max_new_tokens)
+            # One stays in any case, so that the log-prob gap is always measured.
+            rows = np.flatnonzero((weights > 0) & ((own != 0) | bool(self.loss.kl_coef))).tolist() or [0]
+            examples = [Example(rollouts[row].prompt_ids, rollouts[row].completion_ids) for row in rows]
+            reference = None if self.reference is None else learner.log_probs(self.reference, examples, temperature)
+            batch = Batch(
+                examples=examples,
+                weights=[weights[row] * np.asarray(rollouts[row].loss_mask) for row in rows],
+                advantages=own[rows],
+                # These are the trainer's own, from before any update. The first batch's come with its gradient.
+                old_log_probs=learner.log_probs(learner.decoder, examples, temperature) if batches else None,
+                reference_log_probs=reference,
+            )
+            batches.append(batch)
+            trained_on += [rollouts[row] for row in rows]
+        return batches, trained_on
+
+    def _update_metrics(
+        self,
+        kept: list[RewardedGroup],
+        trained_on: list[Rollout],
+        batches: list[Batch],
+        updates: list[dict[str, float]],
+    ) -> dict[str, Any]:
+        mask = np.concatenate([one.loss_mask for one in trained_on])
+        old, kl = _joined([batch.old_log_probs for batch in batches])[mask], None
         if self.reference is not None:
-            to_reference = _joined([batch.reference_log_probs for batch in batches]) - old
+            to_reference = _joined([batch.reference_log_probs for batch in batches])[mask] - old
             kl = float(np.mean(np.expm1(np.minimum(to_reference, LARGEST_LOG_RATIO)) - to_reference))
+        tokens = sum(one.tokens for group in kept for one in group.rollouts)
         return {
             "kl": kl,
-            "logprob_gap": float(np.abs(sampler - old).mean()),
+            "logprob_gap": float(np.abs(np.concatenate([one.log_probs for one in trained_on])[mask] - old).mean()),
             "loss": float(np.mean([update["loss"] for update in updates])),
             "grad_norm": float(np.mean([update["grad_norm"] for update in updates])),
             "learning_rate": updates[-1]["learning_rate"],
-            "clipped": clipped / (sum(len(one.completion.token_ids) for one in responses) * self.config.passes),
+            "clipped": sum(update["clipped"] for update in updates) / (tokens * self.config.passes),
         }
 
-    def _token_weights(self, responses: list[Response]) -> np.ndarray:
-        masked = [self.config.mask_cut_off and response.cut_off for response in responses]
-        lengths = np.where(masked, 0, [len(response.completion.token_ids) for response in responses])
-        return token_weights(lengths, self.config.aggregation, self.decoding.max_new_tokens)
+    def _result(self, groups: list[RewardedGroup], update_metrics: dict[str, Any]) -> StepResult:
+        rewards, rollouts = totals(groups), [one for group in groups for one in group.rollouts]
+        graded = [one.grade.correct for one in rollouts if one.problem.answer or self.all_graded]
+        lengths = [one.tokens for one in rollouts]
+        cut_off = np.reshape([one.cut_off for one in rollouts], rewards.shape)
+        metrics: dict[str, Any] = {
+            **reward_metrics(groups),
+            "accuracy": float(np.mean(graded)) if graded else None,
+            "entropy": float(np.average([one.entropy for one in rollouts], weights=lengths)),
+            "flat_groups": float(np.mean(~varies(rewards))),
+            "cut_off": float(cut_off.mean()),
+            "grader_timeouts": sum(one.grade.timed_out for one in rollouts),
+            "completion_tokens": sum(lengths),
+            "completion_length": float(np.mean(lengths)),
+            **update_metrics,
+        }
+        history = StepRewards(rewards=rewards, cut_off=cut_off, masked=self.config.mask_cut_off)
+        return StepResult(drawn=len(groups), metrics=metrics, samples=sample_rows(groups[0]), rewards=history)
 
-    def _batch(self, learner: Learner, responses: list[Response], weights: np.ndarray, advantages: np.ndarray) -> Batch:
-        examples = [Example(response.prompt, response.completion.token_ids) for response in responses]
-        temperature = self.decoding.temperature
-        reference = None if self.reference is None else learner.log_probs(self.reference, examples, temperature)
-        return Batch(examples=examples, weights=weights, advantages=advantages, reference_log_probs=reference)
+
+def _varying_first(groups: list[RewardedGroup], count: int) -> list[RewardedGroup]:
+    """Returns `count` groups in their order: the first whose rewards vary, and then as many others as are needed."""
+    return [groups[index] for index in np.sort(np.argsort(~varies(totals(groups)), kind="stable")[:count])]
 
 
 def _joined(parts: Sequence[LogProbs | None]) -> np.ndarray:

@@ -35,7 +35,10 @@ class Diverged(InputError):
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig:
-    """`steps`, when set, takes the place of `epochs`. `start_from` is a checkpoint of another run."""
+    """The length of training and the optimiser.
+
+    `steps`, when set, takes the place of `epochs`. `start_from` is a checkpoint of another run.
+    """
 
     steps: int | None = None
     epochs: float = 1.0
@@ -71,10 +74,13 @@ class TrainConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Batch:
-    """The examples of one update. With no old log-probs, they were sampled from the present weights."""
+    """The examples of one update. With no old log-probs, they were sampled from the present weights.
+
+    `weights` holds, for each example, the weight in the loss of each of its tokens, or one for them all.
+    """
 
     examples: Sequence[Example]
-    weights: Float[np.ndarray, " examples"]
+    weights: Sequence[Float[np.ndarray, " length"]] | Float[np.ndarray, " examples"]
     advantages: Float[np.ndarray, " examples"]
     old_log_probs: LogProbs | None = None
     reference_log_probs: LogProbs | None = None
@@ -82,7 +88,7 @@ class Batch:
 
 @dataclass(frozen=True, kw_only=True)
 class Gradient:
-    """`log_probs` are the policy's for each example, and `clipped` counts tokens."""
+    """The gradient of one batch. `log_probs` are the policy's for each example, and `clipped` counts tokens."""
 
     value: Trainable
     loss: float
@@ -91,8 +97,9 @@ class Gradient:
 
 
 class Learner:
-    """With `frozen` weights, the state's are adapters over them. Few examples should have over `longest` tokens.
+    """Holds the weights and the optimiser's state, computes gradients and applies them.
 
+    With `frozen` weights, the state's are adapters over them. Few examples should have over `longest` tokens.
     `updates` counts this run's. Adam's own count also has those of a run that this one started from.
     """
 

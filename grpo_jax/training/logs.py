@@ -16,12 +16,12 @@ from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.summary import scalar, text
 
 from grpo_jax.errors import require
+from grpo_jax.runs.arm_dir import METRICS, SAMPLES
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import in_bucket, unwritable, write_bytes
 from grpo_jax.training.step import StepLog
 
 FORMAT_VERSION = 1
-METRICS, SAMPLES = "metrics.jsonl", "samples.jsonl"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ def stored_row(step: int, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class LogWriter:
-    """A bucket cannot be appended to, so its logs grow in a temporary folder until `publish` copies them."""
+    """Appends each step to the logs. In a bucket they grow in a temporary folder, until `publish` copies them."""
 
     def __init__(self, folder: Path, resumed_step: int) -> None:
         self._folder, self._open = folder, ExitStack()

@@ -9,18 +9,21 @@ import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.grading.control_reward import ControlReward
-from grpo_jax.grading.functions import TrainerState
+from grpo_jax.grading.functions import RewardInputs, TrainerState
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.runtime import hosts
-from grpo_jax.sampling.rollouts import Response, RolloutGenerator
+from grpo_jax.sampling.rollouts import RngSeed, Rollout
 from grpo_jax.training.advantages import Rewards
 
 
 @dataclass(frozen=True, kw_only=True)
 class RewardedGroup:
-    """A reward that does not apply is NaN. `logged` and `extras` are what the functions asked to have logged."""
+    """One prompt's rollouts and their rewards. A reward that does not apply is NaN.
 
-    responses: list[Response]
+    `parts` are the rewards before their weights, and `logged` and `extras` what the functions asked to have logged.
+    """
+
+    rollouts: list[Rollout]
     total: Float[np.ndarray, " samples"]
     parts: dict[str, Float[np.ndarray, " samples"]] = field(default_factory=dict)
     logged: dict[str, list[float]] = field(default_factory=dict)
@@ -28,29 +31,33 @@ class RewardedGroup:
 
 
 def reward_groups(
-    groups: list[list[Response]],
+    groups: list[list[Rollout]],
+    step: int,
+    rng_seeds: Sequence[RngSeed],
+    *,
     rewards: WeightedRewards | ControlReward | None,
-    generator: RolloutGenerator,
-    state: TrainerState,
-    rng_seed: Sequence[tuple[int, ...]],
+    reply_start: str,
+    steps: int,
 ) -> list[RewardedGroup]:
+    """Rewards the rollouts of step `step` of `steps`. With no `rewards`, a right answer earns 1."""
     if isinstance(rewards, ControlReward):
-        return [
-            RewardedGroup(responses=group, total=np.array(rewards(group, own)))
-            for group, own in zip(groups, rng_seed, strict=True)
-        ]
+        seeded = zip(groups, rng_seeds, strict=True)
+        return [RewardedGroup(rollouts=group, total=np.array(rewards(group, seed))) for group, seed in seeded]
     if rewards is None:
-        return [
-            RewardedGroup(responses=group, total=np.array([one.grade.correct for one in group], float))
-            for group in groups
-        ]
+        return [RewardedGroup(rollouts=g, total=np.array([one.grade.correct for one in g], float)) for g in groups]
     size = len(groups[0])
 
     def reward(share: range) -> list[dict[str, Any]]:
         if not share:
             return []
-        responses = [response for index in share for response in groups[index]]
-        replies = generator.replies(responses, state)
+        rollouts = [rollout for index in share for rollout in groups[index]]
+        replies = RewardInputs(
+            texts=[one.text for one in rollouts],
+            problems=[one.problem for one in rollouts],
+            token_ids=[one.completion_ids for one in rollouts],
+            reply_start=reply_start,
+            state=TrainerState(global_step=step - 1, max_steps=steps),
+        )
         return [
             {
                 "total": rewards.total(values),
@@ -62,7 +69,7 @@ def reward_groups(
         ]
 
     found = hosts.share_out(len(groups), reward)
-    return [RewardedGroup(responses=group, **fields) for group, fields in zip(groups, found, strict=True)]
+    return [RewardedGroup(rollouts=group, **fields) for group, fields in zip(groups, found, strict=True)]
 
 
 def totals(groups: Sequence[RewardedGroup]) -> Rewards:
@@ -70,7 +77,7 @@ def totals(groups: Sequence[RewardedGroup]) -> Rewards:
 
 
 def reward_metrics(groups: Sequence[RewardedGroup]) -> dict[str, float | None]:
-    """Means of the rewards that apply, before their weights. `reward_std` is over the whole rollout."""
+    """Returns the means of the rewards that apply, before their weights. `reward_std` is over all groups."""
     total = _applying(totals(groups))
     logged = defaultdict[str, list[float]](list)
     for group in groups:
@@ -85,13 +92,13 @@ def reward_metrics(groups: Sequence[RewardedGroup]) -> dict[str, float | None]:
 
 
 def sample_rows(group: RewardedGroup) -> list[dict[str, Any]]:
-    problem = group.responses[0].problem
+    problem = group.rollouts[0].problem
     return [
         {"id": problem.id, "question": problem.question, "gold": problem.answer, "response": response.text}
         | {"reward": _mean(group.total[index])}
         | {f"reward/{name}": _mean(values[index]) for name, values in group.parts.items()}
         | {f"logged/{name}": values[index] for name, values in group.extras.items() if index < len(values)}
-        for index, response in enumerate(group.responses)
+        for index, response in enumerate(group.rollouts)
     ]
 
 

@@ -1,23 +1,21 @@
 """Supervised fine-tuning: its examples, and one step on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 import numpy as np
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.grading.replies import answer_text, solution_text
-from grpo_jax.models.decoder import Decoder
+from grpo_jax.grading.verifier import Verifier, answer_text, solution_text
 from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.sampling.tokens import SamplingParams
+from grpo_jax.sources.source import ArmSource, GenerationRequest
 from grpo_jax.training.learner import Batch, Learner
 from grpo_jax.training.losses import LossConfig, token_weights
-from grpo_jax.training.order import draw
 from grpo_jax.training.packing import Example
-from grpo_jax.training.step import StepResult
+from grpo_jax.training.step import StepResult, draw
 
 # With every advantage 1, REINFORCE's −A log π is the cross-entropy.
 CROSS_ENTROPY = LossConfig(surrogate="reinforce", kl_coef=0.0)
@@ -25,7 +23,10 @@ CROSS_ENTROPY = LossConfig(surrogate="reinforce", kl_coef=0.0)
 
 @dataclass(frozen=True, kw_only=True)
 class SFTConfig:
-    """`teacher` and `samples` are for sampled targets; None means the base model, or train.learning_rate."""
+    """What SFT teaches. `teacher` and `samples` are for sampled targets.
+
+    None means the base model as the teacher, and train.learning_rate as the rate.
+    """
 
     targets: Literal["solutions", "answers", "sampled"] = "solutions"
     teacher: str | None = None
@@ -39,11 +40,11 @@ class SFTConfig:
 
 
 def written_targets(problems: Sequence[Problem], config: SFTConfig, generator: RolloutGenerator) -> dict[str, str]:
-    """By problem id, what the model should write after the reply's start."""
+    """Returns, by problem id, what the model should write after the reply's start."""
     write = answer_text if config.targets == "answers" else solution_text
 
     def target(problem: Problem) -> str:
-        text = write(problem, generator.prompt)
+        text = write(problem, generator.verifier.prompt)
         # An answer inside a thought is none, so a thought that the prompt opened is closed first.
         return f"\n</think>\n\n{text}" if "</think>" not in text and generator.opens_thinking(problem) else text
 
@@ -51,25 +52,23 @@ def written_targets(problems: Sequence[Problem], config: SFTConfig, generator: R
 
 
 def sampled_targets(
-    problems: Sequence[Problem],
-    teacher: RolloutGenerator,
-    decoder: Decoder,
-    decoding: SamplingParams,
-    samples: int,
-    seed: int,
+    problems: Sequence[Problem], teacher: ArmSource, verifier: Verifier, params: SamplingParams, samples: int, seed: int
 ) -> dict[str, str]:
-    """The first right and finished sample of each problem that has one."""
-    groups = teacher.respond(decoder, problems, [(seed, index) for index in range(len(problems))], decoding, samples)
+    """Returns the teacher's first right and finished sample, for each problem that has one."""
+    rng_seeds = [(seed, index) for index in range(len(problems))]
+    request = GenerationRequest(
+        name="targets", problems=problems, rng_seeds=rng_seeds, params=params, samples=samples, verifier=verifier
+    )
     return {
-        response.problem.id: response.text.removeprefix(teacher.prompt.reply_start)
-        for group in groups
+        problem.id: response.text.removeprefix(verifier.prompt.reply_start)
+        for problem, group in zip(problems, teacher.generate(request, lambda count: None), strict=True)
         for response in reversed(group)
         if response.grade.correct and not response.cut_off
     }
 
 
 def encode_examples(problems: Sequence[Problem], targets: dict[str, str], generator: RolloutGenerator) -> list[Example]:
-    """Each ends in the stop token, or the model would not learn to stop."""
+    """Tokenises each prompt and target. A target ends in the stop token, or the model would not learn to stop."""
     tokenizer = generator.tokenizer
     return [
         Example(generator.encode(problem), [*tokenizer.encode_text(targets[problem.id]), *tokenizer.stop_ids[:1]])
@@ -80,15 +79,15 @@ def encode_examples(problems: Sequence[Problem], targets: dict[str, str], genera
 
 @dataclass(frozen=True, kw_only=True)
 class SFT:
+    """Supervised fine-tuning: a step is one update on the cross-entropy of the next examples."""
+
     examples: Sequence[Example]
     prompts_per_step: int
     seed: int
 
-    def prepare(self, learner: Learner, step: int, cursor: int) -> Callable[[], StepResult]:
+    def step(self, learner: Learner, number: int, cursor: int) -> StepResult:
         indices = draw(self.prompts_per_step, cursor=cursor, size=len(self.examples), seed=self.seed)
-        return partial(self._learn, learner, [self.examples[index] for index in indices])
-
-    def _learn(self, learner: Learner, examples: list[Example]) -> StepResult:
+        examples = [self.examples[index] for index in indices]
         lengths = np.array([len(example.completion) for example in examples])
         weights = token_weights(lengths, "token_mean", lengths.max())
         batch = Batch(examples=examples, weights=weights, advantages=np.ones(len(examples)))

@@ -9,7 +9,7 @@ from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, Trainable, abstract_trainable, new_adapters
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.weights import load_decoder, warn_of_rounding
-from grpo_jax.runs.checkpoint_files import find_start
+from grpo_jax.runs.arm_dir import find_checkpoint
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig
 from grpo_jax.training.checkpoints import Checkpoints, TrainingProgress
 from grpo_jax.training.early_stopping import RewardHistory
@@ -44,8 +44,8 @@ def start_learner(
             hardware = replace(hardware, micro_batch_tokens=tokens)
         progress = replace(progress, micro_batch_tokens=hardware.micro_batch_tokens)
     elif train.start_from:
-        folder, step = find_start(train.start_from)
-        state, earlier = Checkpoints(folder).at(step, abstract_trainable(model, lora), mesh)
+        folder, step = find_checkpoint(train.start_from)
+        state, earlier = Checkpoints(folder.path).at(step, abstract_trainable(model, lora), mesh)
         progress = TrainingProgress(
             micro_batch_tokens=hardware.micro_batch_tokens,
             offset_seed=earlier.offset_seed,

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from grpo_jax.errors import InputError, require
-from grpo_jax.runs.identity import read_identity
+from grpo_jax.runs.arm_dir import ArmDir
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import fingerprint, write_json
 from grpo_jax.training.step import StepLog
@@ -32,9 +31,9 @@ class WandbConfig:
 
 @contextmanager
 def tracking(
-    config: WandbConfig, *, group: str, name: str, folder: Path | None, settings: Mapping[str, Any]
+    config: WandbConfig, *, group: str, name: str, folder: ArmDir | None, settings: Mapping[str, Any]
 ) -> Iterator[Callable[[StepLog], None]]:
-    """An arm that is resumed in its `folder` goes on in the same run."""
+    """Yields what sends a step to W&B. An arm that is resumed in its `folder` goes on in the same run."""
     if not config.project or not hosts.is_first():
         yield lambda step: None
         return
@@ -46,7 +45,7 @@ def tracking(
     try:
         run = wandb.init(project=config.project, resume="allow", settings=quiet, **options)
     except wandb.Error as error:
-        renew = f" If you deleted this arm's run there, delete {folder / ID_FILE} too." if folder else ""
+        renew = f" If you deleted this arm's run there, delete {folder.path / ID_FILE} too." if folder else ""
         raise InputError(
             f"W&B did not start ({error}). Run `wandb login`, or set WANDB_MODE=offline.{renew}"
         ) from error
@@ -70,12 +69,15 @@ def tracking(
         run.finish(exit_code=int(failed))
 
 
-def _run_id(folder: Path) -> str:
-    """Random, since W&B never takes the id of a deleted run again. An arm with other settings gets another."""
-    path, arm = folder / ID_FILE, read_identity(folder)["key"]
+def _run_id(folder: ArmDir) -> str:
+    """Returns the id of its W&B run. An arm with other settings gets another.
+
+    It is random, since W&B never takes the id of a deleted run again.
+    """
+    path, arm = folder.path / ID_FILE, fingerprint(folder.read_identity().identity)
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         stored = json.loads(path.read_bytes())
-        if (stored["format_version"], stored["arm"]) == (FORMAT_VERSION, arm):
+        if stored["format_version"] == FORMAT_VERSION and (stored["arm"] == arm or folder.has_work):
             return stored["id"]
     run_id = secrets.token_hex(8)
     write_json(path, {"format_version": FORMAT_VERSION, "arm": arm, "id": run_id})

@@ -1,214 +1,305 @@
-"""The training of one model, a step at a time. A study's arms and the public Trainer both run on it."""
+"""The training loop of one model. A study's arms and the public Trainer both run on it."""
 
 import sys
-import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
 import jax
 
-from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, Preempted, require
-from grpo_jax.grading.control_reward import ControlReward
+from grpo_jax.grading.behaviour import RecordedCall
 from grpo_jax.grading.rewards import WeightedRewards
+from grpo_jax.grading.verifier import Verifier
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.source import ModelSource
-from grpo_jax.models.weights import load_decoder
+from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import METRICS, SAMPLED_TARGETS, ArmDir
+from grpo_jax.runs.plan import Job
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime import hosts, preemption
-from grpo_jax.sampling.rollouts import RolloutGenerator
-from grpo_jax.training.checkpoints import Checkpoints, TrainingProgress
+from grpo_jax.sources.loader import ModelLoader
+from grpo_jax.training import sft
+from grpo_jax.training.advantages import group_advantages
+from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
+from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.export import ExportType, export_weights, host_copy
 from grpo_jax.training.grpo import GRPO
-from grpo_jax.training.keeping import CheckpointWriter
+from grpo_jax.training.identity import take_calls
 from grpo_jax.training.learner import Diverged
 from grpo_jax.training.logs import LogWriter
+from grpo_jax.training.rewarding import reward_groups
 from grpo_jax.training.settings import TrainingSettings
-from grpo_jax.training.sft import SFT, encode_examples
 from grpo_jax.training.starting import start_learner
 from grpo_jax.training.step import Algorithm, StepLog, StepResult
-
-
-class Stalled(InputError):
-    """Nothing can be learnt, and training stopped early."""
+from grpo_jax.training.tracking import tracking
+from grpo_jax.training.update import TrainState
 
 
 class ModelTrainer:
-    """SFT on `targets`, which are by problem id, or without them GRPO.
-
-    It begins at the last whole checkpoint in `folder`, and `damaged` says where later ones were moved. With no folder
-    it writes nothing.
-    """
+    """Trains one job's model with GRPO or SFT, from its last whole checkpoint. With no `run` it writes nothing."""
 
     def __init__(
         self,
-        source: ModelSource,
-        generator: RolloutGenerator,
-        problems: Sequence[Problem],
+        job: Job,
         settings: TrainingSettings,
         *,
-        rewards: WeightedRewards | ControlReward | None = None,
-        targets: dict[str, str] | None = None,
-        folder: Path | None = None,
+        loader: ModelLoader,
+        verifier: Verifier,
+        rewards: WeightedRewards | None,
+        run: RunDir | None,
+        display: ProgressDisplay,
     ) -> None:
-        self.settings, self._source, self._folder = settings, source, folder
-        hardware = self._hardware = generator.sampler.hardware
-        needs_base = settings.lora.rank or (targets is None and settings.algo.kl_coef)
-        base = load_decoder(source, hardware.mesh, hardware.dtype) if needs_base else None
+        assert job.training
+        self.job, self._task, self._run, self._folder = job, job.training, run, run.of(job) if run else None
+        self.settings = settings = settings.overridden(self._task.overrides).for_algorithm(self._task.algorithm)
+        self.model, self._verifier, self._rewards, self._display = loader.local(job.model), verifier, rewards, display
+        self._updates_per_step = settings.algo.updates_per_step if self._task.algorithm == "grpo" else 1
+
         self._algorithm: Algorithm
-        if targets is None:
-            self.problem_count, self._updates_per_step = len(problems), settings.algo.updates_per_step
-            longest = settings.longest
-            self._algorithm = GRPO(
-                config=settings.algo,
-                decoding=settings.sampling,
-                generator=generator,
-                rewards=rewards,
-                reference=base if settings.algo.kl_coef else None,
-                problems=problems,
-                prompts_per_step=settings.train.prompts_per_step,
-                steps=settings.steps,
-                seed=settings.seed,
-            )
+        if self._task.algorithm == "sft":
+            self._algorithm = supervised = self._sft(loader)
+            self.problem_count = len(supervised.examples)
+            longest = max(len(prompt) + len(completion) for prompt, completion in supervised.examples)
+            base = self.model.load_weights() if settings.lora.rank else None
         else:
-            examples = encode_examples(problems, targets, generator)
-            self.problem_count, self._updates_per_step = len(examples), 1
-            longest = max(len(example.prompt) + len(example.completion) for example in examples)
-            self._algorithm = SFT(
-                examples=examples, prompts_per_step=settings.train.prompts_per_step, seed=settings.seed
-            )
-        checkpoints = Checkpoints(folder) if folder else None
+            base = self.model.load_weights() if settings.lora.rank or settings.algo.kl_coef else None
+            self._algorithm = self._grpo(reference=base if settings.algo.kl_coef else None)
+            self.problem_count, longest = len(self._task.problems), settings.longest
+
+        checkpoints = Checkpoints(self._folder.path) if self._folder else None
         self._learner, self.progress = start_learner(
-            source,
+            self.model.files,
             checkpoints,
-            hardware=hardware,
+            hardware=self.model.hardware,
             hardware_config=settings.hardware,
             train=settings.train,
             lora=settings.lora,
             frozen=base if settings.lora.rank else None,
             longest=longest,
-            vocabulary=generator.tokenizer.size,
+            vocabulary=self.model.tokenizer.size,
             total_updates=self.total_updates,
-            seed=settings.seed,
+            seed=job.rng_seed,
         )
-        self.saved_step, self._changing = self.progress.step, threading.Lock()
-        self.damaged = checkpoints.set_aside_after(self.saved_step) if checkpoints else []
+        self.saved_step = self.progress.step
+        damaged = checkpoints.set_aside_after(self.saved_step) if checkpoints else []
+        display.warn(f"{job.label}: a damaged checkpoint is passed over, and was moved to {to}" for to in damaged)
+        if self.saved_step:
+            display.say(f"{job.label}: resuming from step {self.saved_step}")
+        take_calls(rewards, verifier.custom)  # Those so far are not this job's.
 
     @property
     def decoder(self) -> Decoder:
-        """The next update uses up its arrays."""
+        """The model as it is now. The next update uses up its arrays."""
         return self._learner.decoder
 
     @property
     def total_updates(self) -> int:
-        return self.settings.steps * self._updates_per_step
-
-    @property
-    def stall(self) -> str | None:
-        """Why nothing can be learnt, if that is so."""
-        return self.progress.tally.stall() if self.progress.tally else None
+        return self.job.steps * self._updates_per_step
 
     def steps(self) -> Generator[StepLog, None, None]:
-        """The steps that are left. Each is yielded ahead of its checkpoint, so a kill cannot skip the caller's part.
+        """Runs the steps that are left. Each is yielded before its checkpoint, so no kill skips the caller's part.
 
-        However the loop ends, the last whole step is saved. A signal or a KeyboardInterrupt drops a rollout that is
-        under way, and lets an update finish. A caller that meets a fault which all hosts share throws it in.
+        However the loop ends, the last whole step is saved. A signal or a KeyboardInterrupt drops a step that has not
+        changed the weights, and lets any other finish. A caller that meets a fault which all hosts share throws it in.
         """
         require(
-            self._is_whole(),
-            "Training broke off amid a step's updates. Make a new Trainer to go on from a checkpoint.",
+            self._is_whole, "Training broke off amid a step's updates. Make a new Trainer to go on from a checkpoint."
         )
-        writer = self._open_folder()
-        with preemption.deferred(rescue=partial(self._rescue, writer)):
-            try:
-                yield from self._loop(writer)
-            except BaseException as stop:
-                # Saving needs the other hosts, which may not be leaving, and threads, which an exit has ended.
-                shared = hosts.count() == 1 or isinstance(stop, InputError | Preempted)
-                if shared and not sys.is_finalizing() and not isinstance(stop, Diverged):
-                    self._save(writer)
-                raise
-            finally:
+        job, settings, warned = self.job, self.settings, False
+        with (
+            tracking(
+                settings.wandb, group=settings.run_dir, name=job.label, folder=self._folder, settings=asdict(settings)
+            ) as track,
+            self._display.training(job.label, self.progress.step, job.steps) as show,
+            self._saving_on_exit() as writer,
+        ):
+            while self.progress.step < job.steps:
+                stall = self.progress.tally and self.progress.tally.stall()
+                if stall and settings.stop_early:
+                    raise InputError(self._stall_message(stall))
+                if stall and not warned:
+                    warned = True
+                    self._display.warn([f"{job.label} trains on, but {stall}."])
+                step = self._step(writer)
+                show(step)
+                track(step)
+                yield step
                 if writer:
-                    preemption.unbroken(writer.close)
-            hosts.on_each(preemption.check)  # It may have come during the last save.
+                    writer.check()
+                hosts.on_each(preemption.check)
+                if step.number % settings.checkpoint.every == 0:
+                    self._save(writer)
+            self._save(writer)
 
     def export(self, out: Path, *, dtype: ExportType | None, adapter: bool) -> None:
         export_weights(
             lambda: host_copy(self._learner.state.weights),
             self.progress,
-            self._source,
+            self.model.files,
             out,
             lora=self.settings.lora,
-            scored_as=self._hardware.dtype,
+            scored_as=self.model.hardware.dtype,
             dtype=dtype,
             adapter=adapter,
         )
 
-    def _open_folder(self) -> CheckpointWriter | None:
-        if self._folder is None:
-            return None
-        return CheckpointWriter(
-            LogWriter(self._folder, self.progress.step), Checkpoints(self._folder, self.settings.checkpoint)
+    def _grpo(self, reference: Decoder | None) -> GRPO:
+        algo, sampling, verifier = self.settings.algo, self.settings.sampling, self._verifier
+        rewards = self._task.reward or self._rewards
+        return GRPO(
+            sample=partial(self.model.generator(verifier).generate, params=sampling, samples=algo.group_size),
+            reward=partial(
+                reward_groups, rewards=rewards, reply_start=verifier.prompt.reply_start, steps=self.job.steps
+            ),
+            advantage=partial(group_advantages, kind=algo.advantage),
+            loss=algo.loss,
+            reference=reference,
+            config=algo,
+            sampling=sampling,
+            problems=self._task.problems,
+            prompts_per_step=self.settings.train.prompts_per_step,
+            seed=self.job.rng_seed,
+            all_graded=verifier.custom is not None,
         )
 
-    def _loop(self, writer: CheckpointWriter | None) -> Iterator[StepLog]:
-        while self.progress.step < self.settings.steps:
-            if self.settings.stop_early and self.stall:
-                raise Stalled(self.stall)
-            step = self._step(writer)
-            yield step
-            if writer:
-                writer.check()
-            hosts.on_each(preemption.check)
-            if step.number % self.settings.checkpoint.every == 0:
-                self._save(writer)
-        self._save(writer)
+    def _sft(self, loader: ModelLoader) -> sft.SFT:
+        problems, config, generator = self._task.problems, self.settings.sft, self.model.generator(self._verifier)
+        sampled = config.targets == "sampled"
+        targets = self._sampled_targets(loader) if sampled else sft.written_targets(problems, config, generator)
+        examples = sft.encode_examples(problems, targets, generator)
+        return sft.SFT(examples=examples, prompts_per_step=self.settings.train.prompts_per_step, seed=self.job.rng_seed)
 
-    def _step(self, writer: CheckpointWriter | None) -> StepLog:
-        number, started = self.progress.step + 1, time.perf_counter()
+    def _sampled_targets(self, loader: ModelLoader) -> dict[str, str]:
+        path = self._folder.path / SAMPLED_TARGETS if self._folder else None
+        if path and path.exists():
+            return store.read_value(dict, path)["targets"]
+        job, problems, config = self.job, self._task.problems, self.settings.sft
+        teacher = loader.open(config.teacher or job.model)
+        self._display.say(f"{job.label}: sampling targets from {teacher.name}")
+        targets = sft.sampled_targets(
+            problems, teacher, self._verifier, self.settings.sampling, config.samples, job.rng_seed
+        )
+        require(
+            targets, f"{teacher.name} answered none of {job.label}'s problems. Raise sft.samples, or set sft.teacher."
+        )
+        self._display.say(f"{job.label}: {len(targets)} of {len(problems)} problems have a right sample")
+        if path:
+            hosts.on_first(lambda: store.write_value(path, {"targets": targets}))
+        return targets
 
-        def finish(learn: Callable[[], StepResult]) -> StepLog:
-            with self._changing:
-                result = learn()
-                seconds, tokens = time.perf_counter() - started, result.metrics["completion_tokens"]
-                speed = {"step_seconds": seconds, "tokens_per_second": tokens / seconds}
-                metrics = result.metrics | self._learner.meter.read() | speed
-                self.progress = _advanced(self.progress, result, metrics)
-                shown = result.samples if self.settings.log.shows_completions(number, self.settings.steps) else []
-                step = StepLog(number=number, metrics=metrics, samples=result.samples, shown=shown)
-                if writer:
-                    writer.log(step)
-                return step
-
+    def _step(self, writer: "CheckpointWriter | None") -> StepLog:
+        number, started, updates = self.progress.step + 1, time.perf_counter(), self._learner.updates
         profiled = self._folder and number == self.settings.hardware.profile_step
-        with jax.profiler.trace(f"{self._folder}/profile") if profiled else nullcontext():
-            learn = self._algorithm.prepare(self._learner, number, self.progress.cursor)
-            return preemption.unbroken(partial(finish, learn))
+        with (
+            jax.profiler.trace(f"{self._folder}/profile") if profiled else nullcontext(),
+            preemption.uninterrupted(once=lambda: self._learner.updates > updates),
+        ):
+            result = self._algorithm.step(self._learner, number, self.progress.cursor)
+            seconds, tokens = time.perf_counter() - started, result.metrics["completion_tokens"]
+            speed = {"step_seconds": seconds, "tokens_per_second": tokens / seconds}
+            metrics = result.metrics | self._learner.meter.read() | speed
+            shown = result.samples if self.settings.log.shows_completions(number, self.job.steps) else []
+            step = StepLog(number=number, metrics=metrics, samples=result.samples, shown=shown)
+            if writer:
+                writer.log(step)
+            self.progress = _advanced(self.progress, result, metrics)
+        return step
 
-    def _save(self, writer: CheckpointWriter | None) -> None:
-        def save(writer: CheckpointWriter) -> None:
-            with self._changing:
-                writer.save(self._learner.state, self.progress)
+    @contextmanager
+    def _saving_on_exit(self) -> Iterator["CheckpointWriter | None"]:
+        writer = CheckpointWriter(self._folder, self.progress.step, self.settings.checkpoint) if self._folder else None
+        with preemption.deferred(rescue=partial(self._rescue, writer)):
+            try:
+                yield writer
+            except Diverged as fault:
+                raise InputError(self._divergence_message(fault)) from None
+            except BaseException as stop:
+                # Saving needs the other hosts, which may not be leaving, and threads, which an exit has ended.
+                if (hosts.count() == 1 or isinstance(stop, InputError | Preempted)) and not sys.is_finalizing():
+                    self._save(writer)
+                raise
+            finally:
+                if writer:
+                    with preemption.uninterrupted():
+                        writer.close()
+            hosts.on_each(preemption.check)  # It may have come during the last save.
+
+    def _save(self, writer: "CheckpointWriter | None") -> None:
+        if writer and not writer.failed and self.progress.step > self.saved_step and self._is_whole:
+            with preemption.uninterrupted():
+                calls = take_calls(self._rewards, self._verifier.custom)
+                writer.save(self._learner.state, self.progress, calls)
                 self.saved_step = self.progress.step
 
-        if writer and not writer.failed and self.progress.step > self.saved_step and self._is_whole():
-            preemption.unbroken(partial(save, writer))
-
-    def _rescue(self, writer: CheckpointWriter | None) -> None:
-        """The main thread is stuck in a user's function, and the other hosts are waiting to hear of its result."""
+    def _rescue(self, writer: "CheckpointWriter | None") -> None:
+        """Saves while the main thread is stuck in a user's function, of whose result the other hosts wait to hear."""
         with suppress(Preempted):
             hosts.on_each(preemption.check)
         self._save(writer)
         if writer:
             writer.close()
 
+    @property
     def _is_whole(self) -> bool:
-        """After a second KeyboardInterrupt, an update or a save may still be going on."""
-        return not self._changing.locked() and self._learner.updates == self.progress.step * self._updates_per_step
+        """Whether the weights are those of the last logged step. A second KeyboardInterrupt can leave them between."""
+        return self._learner.updates == self.progress.step * self._updates_per_step
+
+    def _stall_message(self, stall: str) -> str:
+        saved, where = (", which is saved", "; for that, choose another run_dir") if self._run else ("", "")
+        return (
+            f"{self.job.label} stopped at step {self.progress.step}{saved}: {stall}{where}. "
+            "To go on regardless, set stop_early=false."
+        )
+
+    def _divergence_message(self, fault: Diverged) -> str:
+        settings, is_sft = self.settings, self._task.algorithm == "sft"
+        hint = f"Lower {'sft' if is_sft and settings.sft.learning_rate else 'train'}.learning_rate"
+        if settings.train.weight_decay:
+            hint += " or train.weight_decay"
+        if not is_sft and settings.algo.advantage != "standardised":
+            hint += ", or the size of the rewards"
+        if self._run and any((folder.path / METRICS).exists() for folder in self._run.arms_with_work()):
+            hint += f", and choose another run_dir: {self._run} holds work that was done with the present settings"
+        step = self.progress.step + 1
+        return f"{self.job.label} diverged in step {step}: {fault}. Those weights were not saved. {hint}."
+
+
+class CheckpointWriter:
+    """Writes an arm's logs and checkpoints. Once a write has `failed`, the logs may lack a step, so none is saved."""
+
+    def __init__(self, folder: ArmDir, resumed_step: int, config: CheckpointConfig) -> None:
+        self._folder, self._logs = folder, LogWriter(folder.path, resumed_step)
+        self._checkpoints, self.failed = Checkpoints(folder.path, config), False
+
+    def log(self, step: StepLog) -> None:
+        with self._writing():
+            self._logs.write(step)
+
+    def save(self, state: TrainState, progress: TrainingProgress, calls: dict[str, RecordedCall]) -> None:
+        with self._writing():
+            self._logs.publish()
+            hosts.on_first(partial(self._folder.write_calls, calls))
+            self._checkpoints.save(state, progress)
+
+    def check(self) -> None:
+        """Raises the fault of a save that has failed in the background."""
+        with self._writing():
+            hosts.on_each(self._checkpoints.check)
+
+    def close(self) -> None:
+        with closing(self._logs):
+            self._checkpoints.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError:
+            self.failed = True
+            raise
 
 
 def _advanced(progress: TrainingProgress, result: StepResult, metrics: dict[str, float]) -> TrainingProgress:
@@ -219,5 +310,5 @@ def _advanced(progress: TrainingProgress, result: StepResult, metrics: dict[str,
         tokens=progress.tokens + int(metrics["completion_tokens"]),
         seconds=progress.seconds + metrics["step_seconds"],
         learning_rates=[*progress.learning_rates, metrics["learning_rate"]],
-        tally=progress.tally.after(result.rollout) if progress.tally and result.rollout else None,
+        tally=progress.tally.after(result.rewards) if progress.tally and result.rewards else None,
     )

@@ -6,6 +6,7 @@ import shutil
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.rewards import RewardConfig, load_rewards
+from grpo_jax.grading.verifier import Verifier
 from grpo_jax.kernels.backends import PLAIN
 from grpo_jax.kernels.choice import preferred_backend
 from grpo_jax.models.lora import LoraConfig
@@ -35,11 +37,13 @@ from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
+from grpo_jax.training.advantages import group_advantages
 from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
 from grpo_jax.training.grpo import GRPO, AlgoConfig
 from grpo_jax.training.learner import Batch, Learner, TrainConfig
 from grpo_jax.training.losses import LossConfig
 from grpo_jax.training.packing import Example
+from grpo_jax.training.rewarding import reward_groups
 from grpo_jax.training.starting import start_learner
 
 # By type: the most that a log-prob may differ on average, and a gradient as a share of its norm.
@@ -184,22 +188,26 @@ def steps(found: Findings) -> None:
     sampler = Sampler(hardware=hardware, vocabulary=size.vocabulary, stop_ids=stop_ids)
     questions = ["".join(chr(ord("a") + token % 26) for token in ids) for ids in size.prompts(3 * size.step_rows)]
     with Grader() as grader, closing(Checkpoints(found.folder / "arm", CheckpointConfig())) as checkpoints:
+        algo, sampling = AlgoConfig(group_size=SAMPLES), SamplingParams(max_new_tokens=size.max_new_tokens)
+        verifier = Verifier(built_in=grader, prompt_config=PromptConfig(instruction=""))
+        generator = RolloutGenerator(tokenizer=tokenizer, sampler=sampler, verifier=verifier)
         algorithm = GRPO(
-            config=AlgoConfig(group_size=SAMPLES),
-            decoding=SamplingParams(max_new_tokens=size.max_new_tokens),
-            generator=RolloutGenerator(
-                tokenizer=tokenizer, sampler=sampler, grader=grader, prompt=PromptConfig(instruction="")
+            sample=partial(generator.generate, params=sampling, samples=SAMPLES),
+            reward=partial(
+                reward_groups, rewards=load_rewards(RewardConfig(), varying_reward), reply_start="", steps=3
             ),
-            rewards=load_rewards(RewardConfig(), varying_reward),
+            advantage=partial(group_advantages, kind=algo.advantage),
+            loss=algo.loss,
+            config=algo,
+            sampling=sampling,
             reference=load_decoder(source, hardware.mesh, hardware.dtype),
             problems=[Problem(id=str(index), question=text, answer="0") for index, text in enumerate(questions)],
             prompts_per_step=size.step_rows // SAMPLES,
-            steps=3,
             seed=0,
         )
         learner, progress = _start(source, hardware, config, 2 * size.max_new_tokens, checkpoints)
         for step in range(progress.step + 1, 4):
-            result = algorithm.prepare(learner, step, progress.cursor)()
+            result = algorithm.step(learner, step, progress.cursor)
             progress = replace(progress, step=step, cursor=progress.cursor + result.drawn)
             weights = hashlib.sha256(np.asarray(learner.decoder.layers.self_attn.k_proj.weight[...])).hexdigest()[:16]
             found.add(**{f"{found.part} {step}": result.metrics | learner.meter.read() | {"weights": weights}})

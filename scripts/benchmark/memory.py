@@ -17,8 +17,8 @@ from grpo_jax.cli.command import run_command
 from grpo_jax.cli.study import launch_study
 from grpo_jax.models.source import ModelSource
 from grpo_jax.runtime.hardware import find_hardware
-from grpo_jax.study.capacity import peak_bytes
 from grpo_jax.study.settings import Settings, with_stress_tests
+from grpo_jax.training.capacity import peak_bytes
 
 SECONDS_BETWEEN_READINGS = 0.05
 
@@ -36,7 +36,10 @@ def measure(settings: Settings, command: Sequence[str], console: Console) -> Non
     threading.Thread(target=watch, daemon=True).start()
     launch_study(settings, command, console)
     hardware, architecture = find_hardware(settings.hardware), ModelSource(str(settings.model.path)).architecture
-    estimate, found = peak_bytes(architecture, hardware, settings, training=True), peak_device_bytes() or peak
+    estimate, found = (
+        peak_bytes(architecture, hardware, settings, settings.study.algorithms),
+        peak_device_bytes() or peak,
+    )
     print(f"Peak {found / 1e9:.1f} GB, estimate {estimate / 1e9:.1f} GB ({found / estimate:.0%}), on {hardware}.")
 
 

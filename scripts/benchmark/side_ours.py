@@ -1,29 +1,36 @@
 """The training of `python -m grpo_jax.train`, with no scoring and no checkpoint. Options are its config keys."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
+from io import StringIO
 from unittest.mock import patch
 
 from jax_meters import CompileClock, peak_device_bytes
 from rich.console import Console
 from workload import Step, read_workload, varying_reward, write_result
 
+from grpo_jax import Trainer
 from grpo_jax.cli.command import run_command
 from grpo_jax.data.problem import Problem
-from grpo_jax.grading.rewards import load_rewards
 from grpo_jax.runtime.start import start_runtime
-from grpo_jax.study.display import ProgressDisplay
-from grpo_jax.study.lone_arm import LoneArm
+from grpo_jax.study.presets import flattened
 from grpo_jax.study.settings import Settings, with_stress_tests
-from grpo_jax.study.task import Task
 
 
-def train(settings: Settings, _command: Sequence[str], console: Console) -> None:
+def train(settings: Settings, _command: Sequence[str], _console: Console) -> None:
     start_runtime(settings.hardware)
     problems = [Problem(id=str(index), question=question, answer="0") for index, question in enumerate(work.questions)]
-    task = Task(rewards=load_rewards(settings.reward, varying_reward), rows={"train": problems})
-    console.quiet = True
-    for metrics in LoneArm(settings, task, None, ProgressDisplay(console)).steps():
+    given = {
+        key: value for key, value in flattened(settings.as_stored()).items() if not key.startswith(("data.", "run_dir"))
+    }
+    with redirect_stdout(StringIO()):
+        logged = Trainer(problems=problems, rewards=varying_reward, settings=given).steps()
+        record(logged)
+
+
+def record(logged: Iterable[Step]) -> None:
+    for metrics in logged:
         # The metrics hold no longest length. Where nothing was cut off, the mean is a floor for it.
         longest = work.max_new_tokens if metrics["cut_off"] else metrics["completion_length"]
         compilation = clock.within(metrics["step_seconds"], metrics["sample_seconds"])

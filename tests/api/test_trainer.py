@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -74,6 +75,17 @@ def test_a_loop_left_early_loses_nothing_and_holds_no_lock(trainer, tmp_path):
         next(first.steps())
 
 
+def test_its_folder_is_a_run_that_the_commands_read(trainer, command, refusal, tmp_path):
+    training, run = trainer(run_dir=tmp_path / "run"), f"run_dir={tmp_path / 'run'}"
+    next(steps := training.steps())
+    assert re.search(r"grpo-standard/seed0 +running +1/2", command("status", run))
+    list(steps)
+    assert "Every arm is finished" in command("status", run) and "no scores" in refusal("report", run)
+    command("export", run, f"out={tmp_path / 'model'}")
+    exported, trained = (one.log_probs([1, 2], [3, 4]) for one in (load_policy(tmp_path / "model"), training.policy))
+    np.testing.assert_allclose(exported, trained, atol=1e-5)
+
+
 def test_after_a_rewards_error_the_same_trainer_goes_on(trainer, tmp_path):
     broken = []
 
@@ -100,7 +112,7 @@ def test_a_folder_refuses_other_settings_data_or_rewards_by_name(trainer, rows, 
         ({"settings": {"train.steps": 1}}, "already trained for 2"),
         ({"problems": rows[:9]}, "training problems"),
         ({"problems": [row | {"nums": []} for row in rows[:10]]}, "training columns"),
-        ({"rewards": partial(scaled, by=2)}, "rewards.scaled.source"),
+        ({"rewards": partial(scaled, by=2)}, "scaled has changed"),
         ({"reward_weights": [2]}, "rewards.scaled.weight"),
     ]:
         with pytest.raises(InputError, match=name):

@@ -2,13 +2,13 @@ import pytest
 from hydra import compose, initialize_config_dir
 from omegaconf import OmegaConf
 
-from grpo_jax.cli.command import CONF, register_defaults
+from grpo_jax.cli.command import register_defaults
 from grpo_jax.models.source import ModelSource
 from grpo_jax.study import presets
-from grpo_jax.study.checks import check_training_settings
-from grpo_jax.study.schema import parse_config
+from grpo_jax.study.schema import CONF, parse_config
 from grpo_jax.study.settings import Settings, with_stress_tests
 from grpo_jax.training.checkpoints import CheckpointConfig
+from grpo_jax.training.checks import check_training_settings
 from tests import runs
 
 

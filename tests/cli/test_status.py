@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from grpo_jax.runs.budgets import write_budgets
-from grpo_jax.runs.status import arm_lock
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.locks import holding
 from tests import runs
 
@@ -23,8 +22,7 @@ def run(tmp_path):
 @pytest.fixture
 def interrupted(run):
     """The standard arm has logged 10 of 100 steps and saved 2, and the oracle has not begun."""
-    write_budgets(run, {"grpo-standard": 100, "grpo-oracle": 20})
-    stored = json.loads((run / "run.json").read_text())
+    stored = json.loads((run / "run.json").read_text()) | {"steps": {"grpo-standard": 100, "grpo-oracle": 20}}
     stored["arms"].append(stored["arms"][-1] | {"name": "grpo-oracle", "role": "oracle"})
     (run / "run.json").write_text(json.dumps(stored))
     (runs.folder(run) / "result.json").unlink()
@@ -42,7 +40,10 @@ def test_it_says_what_is_done_running_and_left(interrupted, command):
     assert re.search(r"grpo-standard/seed0 +stopped +2/100 +98.0 minutes +[\d.]+ KiB", output)
     assert re.search(r"grpo-oracle/seed0 +not begun +0/20 +20.0 minutes", output)
     assert "about 118.0 minutes" in output and "No launch is at work" in output
-    with holding(arm_lock(interrupted, "grpo-standard", 0)), holding(arm_lock(interrupted, "grpo-oracle", 0)):
+    with (
+        holding(RunDir(interrupted).arm_lock("grpo-standard", 0)),
+        holding(RunDir(interrupted).arm_lock("grpo-oracle", 0)),
+    ):
         output = command("status", f"run_dir={interrupted.parent}")
     assert re.search(r"running +10/100 +90.0 minutes", output) and "waiting" in output and "No launch" not in output
 
@@ -59,7 +60,7 @@ def test_it_frees_nothing_that_is_still_needed(interrupted, refusal):
     before = files(interrupted)
     assert "would lose steps" in refusal("status", f"run_dir={interrupted}", "free=[finished,grpo-standard]")
     assert "has no arm ../run" in refusal("status", f"run_dir={interrupted}", "free=[../run]")
-    with holding(arm_lock(interrupted, "base", 0)):
+    with holding(RunDir(interrupted).arm_lock("base", 0)):
         assert "A launch holds base/seed0" in refusal("status", f"run_dir={interrupted}", "free=[finished]")
     assert files(interrupted) == before
 

@@ -9,7 +9,8 @@ import pytest
 from grpo_jax import InputError, Problem, load_problems
 from grpo_jax.data.files import read_problems
 from grpo_jax.data.prompts import PromptConfig, as_chat
-from grpo_jax.runs.split_files import problem_rows, split_path, write_splits
+from grpo_jax.runs.plan import problem_rows
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stats.leakage import find_repeats
 
 CHAT = [
@@ -61,8 +62,8 @@ def test_a_file_with_no_answer_column_loads_unless_the_built_in_grader_needs_one
 
 def test_a_split_file_gives_back_its_problems_whole(tmp_path):
     problems = read([{"prompt": CHAT, "nums": [1, 2.5]}, {"prompt": "q ", "nums": None}])
-    write_splits(tmp_path, {"train": problem_rows(problems)})
-    again = load_problems(split_path(tmp_path, "train"))
+    RunDir(tmp_path).write_splits({"train": problem_rows(problems)})
+    again = load_problems(RunDir(tmp_path).split_path("train"))
     assert again == problems and [one.columns for one in again] == [one.columns for one in problems]
 
 

@@ -5,7 +5,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.errors import InputError
 from grpo_jax.grading.grader import grade
-from grpo_jax.grading.replies import answer_text, grade_replies, solution_text
+from grpo_jax.grading.verifier import answer_text, grade_replies, solution_text
 
 PROBLEM = Problem(id="1", question="20 + 4?", answer="24", solution="Adding gives \\boxed{24}.")
 

@@ -1,7 +1,6 @@
-"""Rewards and graders in both signatures, and the fingerprint of their source."""
+"""Rewards and graders in both signatures."""
 
 import asyncio
-import runpy
 import sys
 from functools import partial
 
@@ -9,10 +8,9 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError, Problem
-from grpo_jax.grading.custom_grader import GradingConfig, load_grader
 from grpo_jax.grading.functions import RewardInputs, TrainerState
 from grpo_jax.grading.rewards import RewardConfig, load_rewards
-from grpo_jax.grading.source import source_fingerprint
+from grpo_jax.grading.verifier import GradingConfig, load_grader
 from grpo_jax.training.advantages import group_advantages
 
 CHAT = ({"role": "user", "content": "q"},)
@@ -132,59 +130,3 @@ def test_a_module_in_the_current_directory_is_found_without_touching_the_path(wr
     grades = load_grader(GradingConfig(function="nearby:right")).grade(REPLIES)
     del sys.modules["nearby"]
     assert [grade.correct for grade in grades] == [True, False] and sys.path == before
-
-
-SOURCE = """
-import functools, re
-PENALTY, PATTERN, LOG, calls = 0.1, re.compile("a+"), [], 0
-
-def helper(text):
-    return len(PATTERN.findall(text))
-
-class Scorer:
-    def __init__(self, scale):
-        self.scale, self.calls = scale, 0
-
-    def __call__(self, responses, problems, shift):
-        global calls
-        calls, self.calls = calls + 1, self.calls + 1
-        LOG.append(responses)
-        return [self.scale * helper(text) - PENALTY + shift for text in responses]  # Why.
-
-def closed(floor):
-    return lambda responses, problems: [max(floor, value) for value in inner(responses, problems)]
-
-inner = functools.partial(Scorer(2), shift=3)
-reward = closed(-5)
-"""
-
-
-@pytest.mark.parametrize("from_file", [True, False], ids=["a file", "typed in"])
-def test_an_edit_changes_the_fingerprint_and_use_or_a_comment_does_not(write, from_file):
-    def fingerprint(old="", new=""):
-        names = {"__name__": "__main__"}
-        source = SOURCE.replace(old, new)
-        if from_file:
-            names = runpy.run_path(str(write(f"edit{len(found)}.py", source)))
-        else:
-            exec(source, names)
-        found.append(source_fingerprint(names["reward"]))
-        names["reward"](["aa"], [])
-        assert source_fingerprint(names["reward"]) == found[-1]
-
-    found = []
-    fingerprint()
-    fingerprint("  # Why.", "\n\n")
-    assert found[0] == found[1]
-    edits = [
-        ("0.1", "0.2"),
-        ("a+", "b+"),
-        ("len(", "bool("),
-        ("(2)", "(4)"),
-        ("=3", "=4"),
-        ("-5", "-6"),
-        ("max", "min"),
-    ]
-    for old, new in edits:
-        fingerprint(old, new)
-    assert len(set(found)) == 1 + len(edits)

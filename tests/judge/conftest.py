@@ -5,7 +5,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from grpo_jax.grading.judge.client import Judge, JudgeConfig
+from grpo_jax.grading.judge import Judge, JudgeConfig
+
+NAMED_KEY = {"api_key_variable": "OPENAI_API_KEY"}
 
 
 class Endpoint(ThreadingHTTPServer):
@@ -35,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             self.send_response(status)
             self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After-Ms", "1")
+            self.send_header("Retry-After", "0")
             self.end_headers()
             self.wfile.write(body.encode())
 
@@ -62,4 +64,4 @@ def endpoint():
 
 @pytest.fixture
 def new_judge(endpoint, tmp_path):
-    return lambda **settings: Judge(JudgeConfig(**{"url": endpoint.url, "model": "m"} | settings), tmp_path)
+    return lambda **settings: Judge(JudgeConfig(**{"url": endpoint.url, "model": "m"} | NAMED_KEY | settings), tmp_path)

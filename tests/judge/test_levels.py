@@ -12,7 +12,7 @@ import pytest
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
-from grpo_jax.grading.judge.client import Judge, JudgeConfig
+from grpo_jax.grading.judge import Judge, JudgeConfig
 from grpo_jax.stress.difficulty.judged import judge_levels, read_level
 
 PROBLEMS = [Problem(id=f"p{n}", question=f"Question {n}?", answer="gold") for n in range(10)]
@@ -165,7 +165,7 @@ def test_a_silent_or_absent_server_gives_one_error(endpoint, new_judge):
 def test_a_killed_process_loses_no_finished_label(endpoint, new_judge, tmp_path):
     program = f"""
 from pathlib import Path
-from grpo_jax.grading.judge.client import Judge, JudgeConfig, Problem
+from grpo_jax.grading.judge import Judge, JudgeConfig, Problem
 from grpo_jax.stress.difficulty.judged import judge_levels
 judge_levels({PROBLEMS}, Judge(JudgeConfig(url={endpoint.url!r}, model="m", concurrency=1), Path({str(tmp_path)!r})))
 """
@@ -242,11 +242,24 @@ def test_a_key_in_a_setting_is_refused_unrepeated(settings, key):
     assert "4fQ9zR2m" not in str(caught.value)
 
 
+def test_a_key_goes_only_to_openai_unless_it_is_named(endpoint, new_judge, key):
+    endpoint.script = honest
+    judge_levels(PROBLEMS[:1], new_judge(api_key_variable=None))
+    assert endpoint.requests[0]["authorization"] is None
+    for url, sent in [("https://api.openai.com/v1", f"Bearer {key}"), ("https://api.openai.com.example/v1", None)]:
+        assert new_judge(url=url, api_key_variable=None)._endpoint._client.headers.get("Authorization") == sent
+
+
+def test_a_model_that_refuses_max_tokens_gets_max_completion_tokens(endpoint, new_judge):
+    refusal = (400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+    endpoint.script = lambda request: refusal if "max_tokens" in request else honest(request)
+    assert judge_levels(PROBLEMS, new_judge(concurrency=1)) == LEVELS
+    assert [request.get("max_completion_tokens") for request in endpoint.requests] == [None, *[2048] * 10]
+
+
 def test_keys_as_users_export_them(endpoint, new_judge, monkeypatch):
     endpoint.script = honest
-    for problem, (value, sent) in zip(
-        PROBLEMS, [("", "none"), ("2", "2"), ("abcd-1234\r\n", "abcd-1234")], strict=False
-    ):
+    for problem, (value, sent) in zip(PROBLEMS, [("2", "2"), ("abcd-1234\r\n", "abcd-1234")], strict=False):
         monkeypatch.setenv("OPENAI_API_KEY", value)
         assert judge_levels([problem], new_judge()) == [LEVELS[PROBLEMS.index(problem)]]
         assert endpoint.requests[-1]["authorization"] == f"Bearer {sent}"

@@ -3,9 +3,10 @@
 import numpy as np
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.runs import store
-from grpo_jax.runs.problem_sets import set_folder
+from grpo_jax.runs.arm_dir import ArmDir, ResultDir
+from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.records import ArmEntry, ArmResult, Manifest, Record, ScoringSetup, StressTestDesigns, TrainingStats
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import write_jsonl
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign
 from grpo_jax.stress.counterfactual.pair import CounterfactualPair
@@ -44,7 +45,7 @@ def result(problems, correct, recited=None, *, trained=False, text=""):
         ]
 
     scoring = ScoringSetup(
-        problems=store.problems_fingerprint(problems),
+        problems=problems_fingerprint(problems),
         problem_count=len(problems),
         samples=1,
         prompt={},
@@ -128,18 +129,18 @@ def build_audit(
     for each in entries:
         correct = [*(hardness < np.broadcast_to(arms[each.name], len(sizes))[group]), False]
         for seed in each.seeds:
-            folder, trained = store.arm_folder(run_dir, each.name, seed), each.algorithm in ("grpo", "sft")
-            store.write_result(folder, result(test, correct, trained=trained))
+            folder, trained = RunDir(run_dir).arm(each.name, seed).path, each.algorithm in ("grpo", "sft")
+            ResultDir(folder).write_result(result(test, correct, trained=trained))
             if "counterfactual" in tests and each.role in ("base", "standard"):
                 ordinary, changed, recited = (twins or {}).get(each.name, (0.8, 0.4, 0.3))
                 right = np.stack([place < ordinary, place < changed], axis=1).ravel()
                 recites = [flag for at in place for flag in (None, bool(changed < at < changed + recited))]
                 scored = result(both, right, recites, trained=trained, text=text)
-                store.write_result(set_folder(folder, "counterfactual"), scored)
+                ArmDir(folder).of_set("counterfactual").write_result(scored)
     run = Manifest(study=study, model="tiny", benchmark="arithmetic", arms=entries, command=("python",), config={})
-    store.write_run(run_dir, run, train, test)
-    store.write_designs(
-        run_dir, StressTestDesigns(by_test={test: designs[test] for test in tests}, not_run=not_run or {})
+    RunDir(run_dir).write_manifest(run, train, test)
+    RunDir(run_dir).write_designs(
+        StressTestDesigns(by_test={test: designs[test] for test in tests}, not_run=not_run or {})
     )
     return run_dir
 
@@ -147,7 +148,7 @@ def build_audit(
 def without_gradient(run_dir, arm, seeds):
     for seed in seeds:
         rows = [{"step": step, "flat_groups": 1.0} for step in range(1, 21)]
-        write_jsonl(store.arm_folder(run_dir, arm, seed) / "metrics.jsonl", rows)
+        write_jsonl(RunDir(run_dir).arm(arm, seed).path / "metrics.jsonl", rows)
 
 
 def specialists(rows):

@@ -7,8 +7,9 @@ import pytest
 from rich.console import Console
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.runs import store
+from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.records import ArmEntry, ArmResult, Manifest, Record, ScoringSetup, TrainingStats
+from grpo_jax.runs.run_dir import RunDir
 
 STEPS_BETWEEN_SCORES = 100
 
@@ -24,7 +25,7 @@ def build_run(run_dir, arms, *, problems=400, seeds=(0, 1, 2), repeats=0, sample
     train = sums("train", range(problems - repeats, 2 * problems))
     difficulty = (rng.permutation(problems) + 0.5) / problems
     scoring = ScoringSetup(
-        problems=store.problems_fingerprint(test),
+        problems=problems_fingerprint(test),
         problem_count=problems,
         samples=samples,
         prompt={"system": "Be brief."},
@@ -71,7 +72,7 @@ def build_run(run_dir, arms, *, problems=400, seeds=(0, 1, 2), repeats=0, sample
             *earlier, final = map(score, steps, accuracies)
             curve = [record for records in earlier for record in records]
             result = ArmResult(scoring=scoring, effort=effort if algorithm else None, predictions=final, curve=curve)
-            store.write_result(store.arm_folder(run_dir, name, seed), result)
+            RunDir(run_dir).arm(name, seed).write_result(result)
     config = {
         "algo": {"name": "grpo"},
         "data": {"train_size": None, "test_size": None},
@@ -84,7 +85,7 @@ def build_run(run_dir, arms, *, problems=400, seeds=(0, 1, 2), repeats=0, sample
         "command": ("python", "a b"),
         "config": config,
     }
-    store.write_run(run_dir, Manifest(arms=tuple(entries), **defaults | run), train, test)
+    RunDir(run_dir).write_manifest(Manifest(arms=tuple(entries), **defaults | run), train, test)
     return run_dir
 
 

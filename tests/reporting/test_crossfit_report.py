@@ -5,9 +5,8 @@ import pytest
 
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.runs import store
-from grpo_jax.runs.folds import half_name, write_halves
-from grpo_jax.runs.records import ArmEntry
+from grpo_jax.runs.records import ArmEntry, half_name
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.study.report import make_report, write_report
 
 SEEDS = (0, 1, 2)
@@ -17,22 +16,22 @@ SEEDS = (0, 1, 2)
 def crossed(make_run):
     """SFT gets every problem right that it has seen, and GRPO is no better on those than on others."""
     run_dir = make_run()
-    run, pool = store.read_run(run_dir), store.read_problems(run_dir, "test")
+    run, pool = RunDir(run_dir).read_manifest(), RunDir(run_dir).read_problems("test")
     halves = {seed: {pool[n].id for n in np.random.default_rng(seed).permutation(400)[:200]} for seed in SEEDS}
-    write_halves(run_dir, {seed: sorted(ids) for seed, ids in halves.items()})
+    RunDir(run_dir).write_halves({seed: sorted(ids) for seed, ids in halves.items()})
     entries = []
     for algorithm, half in [(algorithm, half) for algorithm in ("grpo", "sft") for half in "ab"]:
         entries.append(ArmEntry(name=half_name(algorithm, half), algorithm=algorithm, role="crossfit", seeds=SEEDS))
         for seed in SEEDS:
-            result = store.read_result(store.arm_folder(run_dir, "grpo-oracle", seed))
+            result = RunDir(run_dir).arm("grpo-oracle", seed).read_result()
             recalled = [
                 replace(one, correct=True, lenient=True) if (one.id in halves[seed]) == (half == "a") else one
                 for one in result.predictions
             ]
             result = replace(result, effort=replace(result.effort, problems=200))
             result = replace(result, predictions=recalled) if algorithm == "sft" else result
-            store.write_result(store.arm_folder(run_dir, entries[-1].name, seed), result)
-    store.write_run(run_dir, replace(run, study="crossfit", arms=(run.arms[0], *entries)), [], pool)
+            RunDir(run_dir).arm(entries[-1].name, seed).write_result(result)
+    RunDir(run_dir).write_manifest(replace(run, study="crossfit", arms=(run.arms[0], *entries)), [], pool)
     return run_dir
 
 
@@ -47,14 +46,14 @@ def test_each_algorithm_has_its_gap_its_course_and_its_verdict(crossed, console)
 
 
 def test_only_splits_with_both_models_count(crossed):
-    store.mark_unfinished(store.arm_folder(crossed, "sft-half-a", 0))
-    store.mark_unfinished(store.arm_folder(crossed, "sft-half-b", 2))
+    RunDir(crossed).arm("sft-half-a", 0).mark_unfinished()
+    RunDir(crossed).arm("sft-half-b", 2).mark_unfinished()
     report = make_report(crossed, ReportConfig())
     assert (report["crossfit"]["sft"]["splits"], report["verdict"]["sft"]["label"]) == (1, "inconclusive")
     assert report["crossfit"]["sft"]["value"] == pytest.approx(0.4, abs=0.01)
 
 
 def test_halves_of_other_problems_are_refused(crossed):
-    write_halves(crossed, {seed: ["stray"] for seed in SEEDS})
+    RunDir(crossed).write_halves({seed: ["stray"] for seed in SEEDS})
     with pytest.raises(InputError, match=r"halves\.json does not say"):
         make_report(crossed, ReportConfig())

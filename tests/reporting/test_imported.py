@@ -5,7 +5,7 @@ import pytest
 
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
 from grpo_jax.runs.imported import import_predictions
 from grpo_jax.runs.prediction_files import read_predictions
 from grpo_jax.study.report import write_report
@@ -74,8 +74,8 @@ def test_our_own_records_give_the_same_figures_as_their_run(make_run, console, t
     assert imported["opg"]["external"]["low"] == original["opg"]["grpo"]["low"]
     assert imported["gain"]["external-oracle"] == original["gain"]["grpo-oracle"]
 
-    result = store.read_result(files["oracle"][1].parent)
-    store.write_result(files["oracle"][1].parent, replace(result, scoring=replace(result.scoring, grader="choice")))
+    result = ResultDir(files["oracle"][1].parent).read_result()
+    ResultDir(files["oracle"][1].parent).write_result(replace(result, scoring=replace(result.scoring, grader="choice")))
     with pytest.raises(InputError, match=r"seed1/predictions\.jsonl .* differ in grader"):
         import_predictions(tmp_path / "other", **files | {"base": None}, command=[])
 

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from grpo_jax import cross_fitted_gap, load_problems
-from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
 from grpo_jax.runs.records import TrainingStats
+from grpo_jax.runs.run_dir import RunDir
 from tests.runs import report
 
 BOTH = ("predictions.standard=standard.csv", "predictions.oracle=oracle.csv")
@@ -55,7 +56,7 @@ def curve_of(found, arm="external-oracle"):
 
 
 def result_of(arm="external-oracle"):
-    return store.read_result(store.arm_folder(Path("out"), arm, 0))
+    return RunDir(Path("out")).arm(arm, 0).read_result()
 
 
 def test_checkpoints_predictions_can_end_in_no_gap(audit):
@@ -208,7 +209,7 @@ def test_the_models_own_answers_are_not_taken_for_gold(refusal, audit):
         save(f"{name}.csv", marks(4, answer=answer, response=f"\\boxed{{{answer}}}"))
     assert "not the gold ones" in refusal("report", "run_dir=out", *BOTH, "predictions.regrade=true")
     audit(*BOTH)
-    assert {problem.answer for problem in store.read_problems(Path("out"), "test")} == {""}
+    assert {problem.answer for problem in RunDir(Path("out")).read_problems("test")} == {""}
 
 
 def test_a_number_among_choices_is_not_guessed_to_be_text_or_place(refusal):
@@ -263,11 +264,11 @@ def test_a_shared_stem_or_template_makes_no_copies(audit, columns):
 
 def test_a_runs_own_records_bring_their_curve_effort_and_questions(audit, make_run):
     run_dir = make_run(problems=10, seeds=(0,))
-    folders = {role: store.arm_folder(run_dir, f"grpo-{role}", 0) for role in ("standard", "oracle")}
+    folders = {role: RunDir(run_dir).arm(f"grpo-{role}", 0).path for role in ("standard", "oracle")}
     audit(*(f"predictions.{role}={folder}/predictions.jsonl" for role, folder in folders.items()))
-    original = store.read_result(folders["oracle"])
+    original = ResultDir(folders["oracle"]).read_result()
     assert replace(result_of(), scoring=original.scoring) == original
-    assert store.read_problems(Path("out"), "test") == store.read_problems(run_dir, "test")
+    assert RunDir(Path("out")).read_problems("test") == RunDir(run_dir).read_problems("test")
 
 
 def test_more_can_be_said_of_predictions_that_were_imported_before(audit, refusal):

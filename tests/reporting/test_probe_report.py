@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.runs import store
-from grpo_jax.runs.folds import write_halves
+from grpo_jax.runs.arm_dir import ResultDir
+from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.records import CROSSFIT, ArmResult, Record, ScoringSetup, StressTestDesigns
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stats.arms import pass_at_k
 from grpo_jax.stress.contamination.analysis import rates
 from grpo_jax.stress.contamination.design import ContaminationDesign, TruncatedProblem
@@ -35,7 +36,7 @@ def begin(run_dir, arms=ARMS, seeds=TWO):
 
 
 def add_design(run_dir, name, design):
-    store.write_designs(run_dir, StressTestDesigns(by_test=read_designs(run_dir).by_test | {name: design}))
+    RunDir(run_dir).write_designs(StressTestDesigns(by_test=read_designs(RunDir(run_dir)).by_test | {name: design}))
 
 
 def add_scores(run_dir, arm, problem_set, right, responses=None):
@@ -54,7 +55,7 @@ def add_scores(run_dir, arm, problem_set, right, responses=None):
         for column, each in enumerate(problems)
         for sample in range(samples)
     ]
-    listed = {"problems": store.problems_fingerprint(problems), "problem_count": len(problems), "samples": samples}
+    listed = {"problems": problems_fingerprint(problems), "problem_count": len(problems), "samples": samples}
     scored = ArmResult(
         scoring=ScoringSetup(**listed, prompt={}, decoding={}, grader=""), effort=None, predictions=records
     )
@@ -210,20 +211,20 @@ def test_cross_fitted_halves_stand_in_for_the_standard_arm_and_the_oracle(tmp_pa
     """Each half is right on what it trained on, and on the first third of the other problems and of the variants."""
     add_controls(begin(tmp_path, {"grpo-half-a": 0, "grpo-half-b": 0, "grpo-random_reward": 0}))
     add_variants(tmp_path, {})
-    run, pool = store.read_run(tmp_path), store.read_problems(tmp_path, "test")
+    run, pool = RunDir(tmp_path).read_manifest(), RunDir(tmp_path).read_problems("test")
     arms = tuple(replace(arm, role=CROSSFIT) if "half" in arm.name else arm for arm in run.arms)
-    store.write_run(tmp_path, replace(run, study=CROSSFIT, arms=arms), [], pool)
+    RunDir(tmp_path).write_manifest(replace(run, study=CROSSFIT, arms=arms), [], pool)
     half_a = {seed: [each.id for each in pool[seed::2]] for seed in TWO}
-    write_halves(tmp_path, half_a)
-    varied = read_designs(tmp_path).by_test["variants"].scored
+    RunDir(tmp_path).write_halves(half_a)
+    varied = read_designs(RunDir(tmp_path)).by_test["variants"].scored
     for seed, half in product(TWO, "ab"):
         seen = {each.id for each in pool if (each.id in half_a[seed]) == (half == "a")}
         on_test, on_set = (
             [each.id in seen or int(each.answer) - 38 < SIZE / 3 for each in problems]
             for problems in (pool, varied.problems)
         )
-        folder = store.arm_folder(tmp_path, f"grpo-half-{half}", seed)
-        store.write_result(folder, result(pool, on_test, trained=True))
+        folder = RunDir(tmp_path).arm(f"grpo-half-{half}", seed).path
+        ResultDir(folder).write_result(result(pool, on_test, trained=True))
         varied.write_result(folder, result(varied.problems, on_set, trained=True))
     report = summary(tmp_path)
     control, found = report["controls"]["random_reward"], report["probes"]["variants"]["leads"]["grpo"]

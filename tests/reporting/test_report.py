@@ -9,7 +9,9 @@ from rich.console import Console
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.summary import summarise
-from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
+from grpo_jax.runs.identity import problems_fingerprint
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stats.arms import load_run
 from grpo_jax.study.report import write_report
 
@@ -35,8 +37,8 @@ def summary(run_dir):
 
 
 def rewrite(run_dir, change):
-    folder = store.arm_folder(run_dir, "grpo-oracle", 1)
-    store.write_result(folder, change(store.read_result(folder)))
+    folder = RunDir(run_dir).arm("grpo-oracle", 1).path
+    ResultDir(folder).write_result(change(ResultDir(folder).read_result()))
 
 
 def test_a_full_study_gives_json_a_page_figures_and_a_narrow_terminal_table(make_run, console):
@@ -114,7 +116,7 @@ def test_an_inconclusive_verdict_names_the_setting_to_change(make_run, options, 
 def test_an_arm_that_never_had_a_gradient_is_named_once_and_supports_no_verdict(make_run, console):
     run_dir = make_run(oracle=(0.9,))
     for seed, flat in enumerate((0.5, 1.0, 0.5)):
-        (store.arm_folder(run_dir, "grpo-standard", seed) / "metrics.jsonl").write_text(f'{{"flat_groups": {flat}}}\n')
+        (RunDir(run_dir).arm("grpo-standard", seed).path / "metrics.jsonl").write_text(f'{{"flat_groups": {flat}}}\n')
     report = write_report(run_dir, ReportConfig(), console)
     assert report["verdict"]["grpo"]["codes"] == ["above_margin", "no_gradient"]
     assert report["caveat_codes"] == ["no_gradient"]
@@ -131,19 +133,19 @@ def test_a_caveat_that_two_verdicts_share_is_said_once(make_run, console):
 
 def test_copies_of_a_problem_count_as_samples_of_it(make_run):
     run_dir = make_run(oracle=(0.5, 0.7, 0.7), problems=30, noise=0.2)
-    once, test = summary(run_dir), store.read_problems(run_dir, "test")
+    once, test = summary(run_dir), RunDir(run_dir).read_problems("test")
 
     def copied(items):
         return [replace(item, id=f"{item.id}/{n}" if n else item.id) for item in items for n in range(1 + len(item.id))]
 
-    store.write_run(run_dir, store.read_run(run_dir), store.read_problems(run_dir, "train"), copied(test))
+    RunDir(run_dir).write_manifest(
+        RunDir(run_dir).read_manifest(), RunDir(run_dir).read_problems("train"), copied(test)
+    )
     for folder in run_dir.glob("arms/*/*"):
-        result = store.read_result(folder)
-        scoring = replace(
-            result.scoring, problems=store.problems_fingerprint(copied(test)), problem_count=len(copied(test))
-        )
-        store.write_result(
-            folder, replace(result, scoring=scoring, predictions=copied(result.predictions), curve=copied(result.curve))
+        result = ResultDir(folder).read_result()
+        scoring = replace(result.scoring, problems=problems_fingerprint(copied(test)), problem_count=len(copied(test)))
+        ResultDir(folder).write_result(
+            replace(result, scoring=scoring, predictions=copied(result.predictions), curve=copied(result.curve))
         )
     many = summary(run_dir)
     assert (many["copies"], many["caveat_codes"][-1]) == (200, "copies")
@@ -155,7 +157,7 @@ def test_copies_of_a_problem_count_as_samples_of_it(make_run):
 def test_the_gap_without_repeats_leaves_out_just_those_problems(make_run):
     run_dir = make_run(oracle=(0.9,), repeats=100, seeds=(0,))
     standard, oracle = (
-        sum(record.correct for record in store.read_result(store.arm_folder(run_dir, arm, 0)).predictions[:300])
+        sum(record.correct for record in RunDir(run_dir).arm(arm, 0).read_result().predictions[:300])
         for arm in ("grpo-standard", "grpo-oracle")
     )
     assert summary(run_dir)["opg"]["grpo"]["without_repeats"]["value"] == pytest.approx(1 - standard / oracle)
@@ -209,7 +211,7 @@ def test_records_of_an_unknown_problem_are_refused(make_run):
 
 def test_a_changed_test_set_is_refused(make_run):
     run_dir = make_run(problems=10)
-    store.write_run(run_dir, store.read_run(run_dir), [], store.read_problems(run_dir, "train"))
+    RunDir(run_dir).write_manifest(RunDir(run_dir).read_manifest(), [], RunDir(run_dir).read_problems("train"))
     with pytest.raises(InputError, match=r"other problems than those in .*test\.jsonl"):
         summary(run_dir)
 

@@ -12,8 +12,8 @@ from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.sections import terminal_blocks
 from grpo_jax.reporting.table import write_table
 from grpo_jax.reporting.terminal import print_blocks
-from grpo_jax.runs import store
-from grpo_jax.runs.problem_sets import set_folder
+from grpo_jax.runs.arm_dir import ResultDir
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stress.registry import read_designs
 from grpo_jax.study.report import make_report, report_sections, write_report
 from tests.reporting.audits import BY_LEVEL, FULL, build_audit, specialists, without_gradient
@@ -39,7 +39,7 @@ def values(estimates):
 
 
 def twins_folder(run_dir):
-    return set_folder(store.arm_folder(run_dir, "grpo-standard", 0), "counterfactual")
+    return RunDir(run_dir).arm("grpo-standard", 0).of_set("counterfactual").path
 
 
 def test_an_audit_opens_with_its_scorecard_and_keeps_the_other_sections_right(tmp_path, console):
@@ -237,8 +237,10 @@ def test_runs_with_no_opg_no_base_or_only_a_base(tmp_path, console, names, figur
     run_dir = build_audit(tmp_path, dict.fromkeys(names, 0.5), study="evaluate", sizes=(10, 10), pair_count=12)
     if "learning_curves" in figures:
         for folder in run_dir.glob("arms/*/seed0"):
-            result = store.read_result(folder)
-            store.write_result(folder, replace(result, curve=result.curve + [replace(r, step=5) for r in result.curve]))
+            result = ResultDir(folder).read_result()
+            ResultDir(folder).write_result(
+                replace(result, curve=result.curve + [replace(r, step=5) for r in result.curve])
+            )
     report = write_report(run_dir, ReportConfig(), console)
     assert not report["opg"]
     assert list(report["difficulty"]["arms"]) == list(report["distribution"]["accuracy"]) == names
@@ -269,7 +271,7 @@ def test_a_test_that_was_not_run_gives_its_reason(tmp_path, study):
 )
 def test_counterfactual_records_that_were_scored_otherwise_are_refused(tmp_path, change, words):
     folder = twins_folder(build_audit(tmp_path, TRAINED, **SMALL))
-    store.write_result(folder, change(store.read_result(folder)))
+    ResultDir(folder).write_result(change(ResultDir(folder).read_result()))
     with pytest.raises(InputError, match=words):
         summary(tmp_path)
 
@@ -285,8 +287,8 @@ def test_counterfactual_records_that_were_scored_otherwise_are_refused(tmp_path,
     ],
 )
 def test_a_design_that_does_not_fit_the_records_is_refused(tmp_path, test, change, words):
-    designs = read_designs(build_audit(tmp_path, TRAINED, **SMALL))
-    store.write_designs(tmp_path, replace(designs, by_test=designs.by_test | {test: change(designs.by_test[test])}))
+    designs = read_designs(RunDir(build_audit(tmp_path, TRAINED, **SMALL)))
+    RunDir(tmp_path).write_designs(replace(designs, by_test=designs.by_test | {test: change(designs.by_test[test])}))
     with pytest.raises(InputError, match=words):
         summary(tmp_path)
 
@@ -311,8 +313,8 @@ def test_markup_in_pairs_responses_and_names_stays_text(tmp_path):
     ],
 )
 def test_the_papers_figures_stand_beside_a_run_of_its_model_on_math(tmp_path, changes, figures):
-    run = replace(store.read_run(build_audit(tmp_path, FULL, **SMALL)), benchmark="math", **changes)
-    store.write_run(tmp_path, run, *(store.read_problems(tmp_path, split) for split in ("train", "test")))
+    run = replace(RunDir(build_audit(tmp_path, FULL, **SMALL)).read_manifest(), benchmark="math", **changes)
+    RunDir(tmp_path).write_manifest(run, *(RunDir(tmp_path).read_problems(split) for split in ("train", "test")))
     report = summary(tmp_path)
     published = [report[test]["published"] for test in ("difficulty", "distribution", "counterfactual")]
     assert sum(map(bool, published)) == len(figures)

@@ -11,7 +11,7 @@ from grpo_jax.errors import InputError
 from grpo_jax.reporting import comparison
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
-from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
 
 PAPER = {"model": "Qwen/Qwen2.5-3B-Instruct", "benchmark": "gsm8k"}
 
@@ -144,8 +144,8 @@ def test_runs_that_two_versions_of_the_grader_scored_are_named(make_run, console
     folders = {version: make_run(name=f"run{version}", problems=10) for version in "12"}
     for version, folder in folders.items():
         for arm in folder.glob("arms/*/*"):
-            result = store.read_result(arm)
-            store.write_result(arm, replace(result, scoring=replace(result.scoring, grader=version)))
+            result = ResultDir(arm).read_result()
+            ResultDir(arm).write_result(replace(result, scoring=replace(result.scoring, grader=version)))
     for chosen, is_said in (("12", True), ("2", False)):
         write_table([folders[version] for version in chosen], tmp_path, ReportConfig(), console)
         assert ("run2 by version 2" in (tmp_path / "table.md").read_text()) == is_said

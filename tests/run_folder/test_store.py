@@ -8,7 +8,10 @@ from hypothesis import strategies as st
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
 from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
+from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.records import FORMAT_VERSION, ArmEntry, ArmResult, Manifest, Record, ScoringSetup, TrainingStats
+from grpo_jax.runs.run_dir import RunDir
 
 PROBLEMS = [Problem(id=f"00{i}", question=f"Line\u2028{i}?", answer="B", choices=("x", "y")) for i in range(3)]
 RUN = Manifest(
@@ -40,25 +43,25 @@ RESULT = ArmResult(
 
 
 def test_a_run_and_its_problems_read_back_as_written(tmp_path):
-    store.write_run(tmp_path, RUN, [], PROBLEMS)
-    assert store.read_run(tmp_path) == RUN
-    assert store.read_problems(tmp_path, "test") == PROBLEMS
-    assert store.read_problems(tmp_path, "train") == []
+    RunDir(tmp_path).write_manifest(RUN, [], PROBLEMS)
+    assert RunDir(tmp_path).read_manifest() == RUN
+    assert RunDir(tmp_path).read_problems("test") == PROBLEMS
+    assert RunDir(tmp_path).read_problems("train") == []
 
 
 def test_a_seed_is_finished_once_its_result_is_written(tmp_path):
-    folder = store.arm_folder(tmp_path, "grpo-oracle", 1)
+    folder = RunDir(tmp_path).arm("grpo-oracle", 1).path
     assert folder == tmp_path / "arms/grpo-oracle/seed1"
-    assert not store.is_finished(folder)
-    store.write_result(folder, RESULT)
-    assert store.is_finished(folder)
-    assert store.read_result(folder) == RESULT
+    assert not ResultDir(folder).is_finished
+    ResultDir(folder).write_result(RESULT)
+    assert ResultDir(folder).is_finished
+    assert ResultDir(folder).read_result() == RESULT
 
 
 @given(st.text(st.characters()))
 def test_any_response_reads_back_unchanged(tmp_path_factory, response):
     path = tmp_path_factory.getbasetemp() / "records.jsonl"
-    store.write_records(path, records(0, response))
+    store.write_lines(path, records(0, response))
     assert store.read_records(path) == records(0, response)
 
 
@@ -75,25 +78,25 @@ def test_any_response_reads_back_unchanged(tmp_path_factory, response):
     ],
 )
 def test_damaged_files_are_named_with_the_cause(tmp_path, name, damage, cause):
-    store.write_result(tmp_path, RESULT)
+    ResultDir(tmp_path).write_result(RESULT)
     path = tmp_path / name
     path.write_text("\n".join(damage(path.read_text().splitlines())))
     with pytest.raises(InputError, match=f"{name}.*{cause}"):
-        store.read_result(tmp_path)
+        ResultDir(tmp_path).read_result()
 
 
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format_version": FORMAT_VERSION + 1}))
     with pytest.raises(InputError, match=r"run\.json has format version.*Upgrade"):
-        store.read_run(tmp_path)
+        RunDir(tmp_path).read_manifest()
 
 
 def test_a_folder_with_no_run_is_refused(tmp_path):
     with pytest.raises(InputError, match="not a run folder"):
-        store.read_run(tmp_path)
+        RunDir(tmp_path).read_manifest()
 
 
 def test_the_fingerprint_follows_the_problems_but_not_their_order():
-    assert store.problems_fingerprint(PROBLEMS) == store.problems_fingerprint(PROBLEMS[::-1])
+    assert problems_fingerprint(PROBLEMS) == problems_fingerprint(PROBLEMS[::-1])
     changed = [replace(PROBLEMS[0], answer="A"), *PROBLEMS[1:]]
-    assert store.problems_fingerprint(PROBLEMS) != store.problems_fingerprint(changed)
+    assert problems_fingerprint(PROBLEMS) != problems_fingerprint(changed)

@@ -13,9 +13,10 @@ import grpo_jax
 from grpo_jax import InputError, Problem, load_policy
 from grpo_jax.data.files import load_problems
 from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.grading.verifier import Verifier
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
-from grpo_jax.study.loader import ModelLoader
+from grpo_jax.sources.loader import ModelLoader
 from grpo_jax.training.sft import SFTConfig, written_targets
 from tests import runs, tiny
 from tests.checkpoints import CONFIGS, TEMPLATE, random_tensors, write_checkpoint
@@ -182,11 +183,15 @@ def test_a_turn_token_can_be_a_stop_string(model, one_device, tmp_path):
 
 def test_sft_closes_a_thought_that_the_template_opened(model, grader):
     prompt = PromptConfig(chat_template_kwargs={"enable_thinking": True})
-    generator = ModelLoader(hardware=tiny.hardware(), grader=grader, prompt=prompt).generator(str(model))
+    loaded, verifier = (
+        ModelLoader(hardware=tiny.hardware()).local(str(model)),
+        Verifier(built_in=grader, prompt_config=prompt),
+    )
+    generator = loaded.generator(verifier)
     problem = Problem(id="1", question="A?", answer="7", solution="So \\boxed{7}.")
     for targets in ("answers", "solutions"):
         (target,) = written_targets([problem], SFTConfig(targets=targets), generator).values()
-        assert generator.grade([target], [problem], [True])[0].correct
+        assert loaded.grade(verifier, [target], [problem], [True])[0].correct
 
 
 def test_a_bare_answer_that_could_only_lie_inside_a_thought_is_refused(model, refused):

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 import grpo_jax
-from grpo_jax.runs.problem_sets import set_folder
-from grpo_jax.runs.store import read_result
+from grpo_jax.runs.arm_dir import ArmDir
 from grpo_jax.stress import registry
 from tests import runs
 from tests.stress import padding
@@ -33,7 +32,7 @@ def test_it_runs_alone_and_in_an_audit_and_reaches_every_form_of_the_report(one_
     assert "figures/padding_drops.pdf" in page and "#123456" in page and (run / "figures/padding_drops.pdf").exists()
     trained_on = grpo_jax.load_problems(run / "splits/padding-hardened.jsonl")
     assert len(trained_on) == 10 and all(problem.question.startswith("<Hm> ") for problem in trained_on)
-    records = read_result(set_folder(runs.folder(run, "grpo-hardened"), "padded")).predictions
+    records = ArmDir(runs.folder(run, "grpo-hardened")).of_set("padded").read_result().predictions
     assert [(record.set, record.step) for record in records] == [("padded", 2)] * 4
 
     others = ["counterfactual.pairs=2", "counterfactual.sft_control=false"]

@@ -58,7 +58,7 @@ def judge(monkeypatch):
     """Makes the judge reply with `script(system, user)`, and returns the arguments that name it."""
 
     def use(script):
-        monkeypatch.setattr("grpo_jax.grading.judge.client.Judge.ask", lambda _, system, user: script(system, user))
+        monkeypatch.setattr("grpo_jax.grading.judge.Judge.ask", lambda _, system, user: script(system, user))
         return ["judge.url=http://127.0.0.1/v1", "judge.model=stand-in"]
 
     return use

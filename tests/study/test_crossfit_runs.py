@@ -5,8 +5,8 @@ import pytest
 
 from grpo_jax import cross_fitted_gap, load_problems
 from grpo_jax.reporting.published import published_gain
-from grpo_jax.runs.folds import read_halves
-from grpo_jax.runs.store import read_problems, read_result
+from grpo_jax.runs.arm_dir import ResultDir
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stats.forecast import PowerAssumptions, forecast
 from grpo_jax.study.presets import compose
 from grpo_jax.study.size import StudySize
@@ -28,13 +28,13 @@ def test_each_split_trains_on_its_halves_and_the_report_is_their_gap(audited, sa
         "evaluation.curve_points=2",
     ]
     printed, run = audited(*arguments, "seeds=[0,1]"), tmp_path / "run"
-    report, halves, pool = runs.report(run), read_halves(run), read_problems(run, "test")
+    report, halves, pool = runs.report(run), RunDir(run).read_halves(), RunDir(run).read_problems("test")
     assert report["problems"] == 9 and "3 further copies" in printed and halves[0] != halves[1]
 
     scores, seen = [], []
     for seed in (0, 1):
         for half in "ab":
-            result = read_result(runs.folder(run, f"grpo-half-{half}", seed))
+            result = ResultDir(runs.folder(run, f"grpo-half-{half}", seed)).read_result()
             scores.append([record.correct for record in result.predictions])
             seen.append([(problem.id in halves[seed]) == (half == "a") for problem in pool])
             trained_on = {row["id"] for row in runs.rows(run, "samples", f"grpo-half-{half}", seed)}
@@ -52,7 +52,11 @@ def test_the_halves_are_written_for_other_trainers(audited, tmp_path):
     audited(*CROSSFIT, "splits_only=true")
     splits = {path.stem: {one.id for one in load_problems(path)} for path in (tmp_path / "run/splits").iterdir()}
     assert sorted(splits) == ["crossfit-0-a", "crossfit-0-b", "crossfit-1-a", "crossfit-1-b", "test"]
-    assert splits["crossfit-1-a"] == set(read_halves(tmp_path / "run")[1]) == splits["test"] - splits["crossfit-1-b"]
+    assert (
+        splits["crossfit-1-a"]
+        == set(RunDir(tmp_path / "run").read_halves()[1])
+        == splits["test"] - splits["crossfit-1-b"]
+    )
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from grpo_jax import load_problems
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stress.counterfactual.pair_files import read_pairs
 from grpo_jax.stress.counterfactual.rewrites import WRITER
 from grpo_jax.stress.difficulty.levels import pass_rate_level
@@ -28,7 +29,7 @@ def levelled(split, counts):
 def design(audited, tmp_path):
     def plan(study, *arguments, folder="run"):
         audited(f"study={study}", "splits_only=true", f"run_dir={tmp_path / folder}", *arguments)
-        designs = read_designs(tmp_path / folder)
+        designs = read_designs(RunDir(tmp_path / folder))
         return designs if study in ("audit", "opg") else designs.by_test[study]
 
     return plan
@@ -131,7 +132,7 @@ def test_the_judges_levels_leave_out_what_it_did_not_label_and_hold_on_resuming(
     settings = [*data, "difficulty.source=judge", *judge(by_parity)]
     output = audited("study=difficulty", "splits_only=true", *settings)
     assert "1 test problems have no level from the judge" in output
-    found = read_designs(tmp_path / "run").by_test["difficulty"]
+    found = read_designs(RunDir(tmp_path / "run")).by_test["difficulty"]
     assert (found.labels, found.judge_model) == ({"judge": {"b2": 1, "b4": 1, "b1": 2, "b3": 2}}, "stand-in")
     row = json.loads((tmp_path / "run/splits/difficulty-level2.jsonl").read_text().splitlines()[0])
     assert (row["id"], row["level"], row["level_source"]) == ("a1", 2, "model-labelled")

@@ -2,7 +2,7 @@ import io
 
 from rich.console import Console
 
-from grpo_jax.study.display import ProgressDisplay
+from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.step import StepLog
 
 METRICS = {"reward": 0.25, "kl": 0.125, "tokens_per_second": 57.0, "step_seconds": 6.0}
@@ -40,7 +40,7 @@ def test_the_best_and_worst_completions_are_shown_as_one_line_of_text_each():
 
 def test_long_scoring_writes_a_line_a_minute_to_a_log_file(monkeypatch):
     log, clock = io.StringIO(), [0]
-    monkeypatch.setattr("grpo_jax.study.display.time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("grpo_jax.training.display.time.monotonic", lambda: clock[0])
     with ProgressDisplay(Console(file=log)).scoring("base", 150) as advance:
         for clock[0], count in ((30, 0), (61, 0), (90, 5), (125, 7)):
             advance(count)

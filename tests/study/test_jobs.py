@@ -9,7 +9,7 @@ from upath import UPath
 from grpo_jax import InputError
 from grpo_jax.runtime import locks
 from grpo_jax.runtime.storage import fingerprint
-from grpo_jax.study.arms import Worker
+from grpo_jax.study.worker import JobRunner
 from grpo_jax.training.checkpoints import Checkpoints
 from tests import runs
 
@@ -49,12 +49,12 @@ def test_more_steps_for_one_job_outdate_the_other_arms(audited, command, tmp_pat
 
 def test_jobs_with_different_settings_get_no_report(audited, refused, tmp_path, monkeypatch):
     def after_a_rival(*arguments):
-        monkeypatch.setattr(Worker, "do", do)
+        monkeypatch.setattr(JobRunner, "do", do)
         audited("study=opg", "only.arms=[grpo-oracle]", "train.learning_rate=0.5")
         do(*arguments)
 
-    do = Worker.do
-    monkeypatch.setattr(Worker, "do", after_a_rival)
+    do = JobRunner.do
+    monkeypatch.setattr(JobRunner, "do", after_a_rival)
     assert "learning_rate was 0.5" in refused("study=opg", "only.arms=[base,grpo-standard]")
     assert not (tmp_path / "run" / "report.json").exists()
 

@@ -1,8 +1,11 @@
+import json
+from dataclasses import asdict
+
 from grpo_jax import Problem
-from grpo_jax.data.splits import Splits
-from grpo_jax.stress.planning import ExtraArm
-from grpo_jax.study.plan import plan_training
+from grpo_jax.runs.plan import Arm, Plan
+from grpo_jax.study.jobs import training_jobs
 from grpo_jax.study.settings import ModelConfig, Settings, StudyConfig
+from grpo_jax.study.studies import plan_crossfit, plan_opg
 from grpo_jax.training.learner import TrainConfig
 
 TRAIN, TEST = (
@@ -10,14 +13,21 @@ TRAIN, TEST = (
 )
 
 
-def planned(**study):
+def settings_of(**study):
     train = TrainConfig(epochs=5, prompts_per_step=8)
-    settings = Settings(model=ModelConfig(path="m"), seeds=(0, 1), train=train, study=StudyConfig(**study))
-    return plan_training(settings, dict.fromkeys(settings.study.algorithms, Splits(TRAIN, TEST, [])))
+    return Settings(model=ModelConfig(path="m"), seeds=(0, 1), train=train, study=StudyConfig(**study))
+
+
+def cut(plan, settings):
+    return training_jobs(plan, settings, lambda algorithm, split: {"train": TRAIN, "test": TEST}[split], {})
+
+
+def planned(*arms, **study):
+    return cut(plan_opg(settings_of(**study)) + Plan(arms=arms), settings_of(**study))
 
 
 def trainings(**study):
-    return {arm.entry.name: arm.training for arm in planned(**study)}
+    return {job.entry.name: job.training for job in planned(**study)}
 
 
 def test_budgets_are_equal_in_epochs_or_in_steps():
@@ -34,22 +44,30 @@ def test_fractions_of_train_are_nested():
 
 def test_the_long_oracle_has_twenty_epochs_and_a_weaker_kl_penalty():
     long = trainings(long_oracle=True)["grpo-long-oracle"]
-    assert (long.problems, long.steps * 8 / len(TEST), long.algo.kl_coef) == (TEST, 20, 0.001)
+    kl_coef = Settings().overridden(long.overrides).algo.kl_coef
+    assert (long.problems, long.steps * 8 / len(TEST), kl_coef) == (TEST, 20, 0.001)
 
 
-def test_no_two_runs_share_their_noise():
-    arms = planned(algorithms=("grpo", "sft"), long_oracle=True)
-    assert len({arm.rng_seed for arm in arms}) == len(arms) == 12
+def test_no_two_jobs_share_their_random_numbers():
+    jobs = planned(algorithms=("grpo", "sft"), long_oracle=True)
+    assert len({job.rng_seed for job in jobs}) == len(jobs) == 12
 
 
 def test_an_audit_trains_sft_only_as_a_control_unless_it_is_asked_for():
-    extras = [ExtraArm(role="specialist", level=level, problems=TRAIN[:16]) for level in (1, 2)]
-    extras.append(ExtraArm(role="standard", algorithm="sft"))
-    usable = dict.fromkeys(("grpo", "sft"), Splits(TRAIN, TEST, []))
+    arms = [Arm(role="specialist", name=f"level{level}", level=level, problems=TRAIN[:16]) for level in (1, 2)]
+    arms.append(Arm(role="standard", name="standard", algorithm="sft"))
 
     def sft_arms(*algorithms):
-        settings = Settings(model=ModelConfig(path="m"), study=StudyConfig(name="audit", algorithms=algorithms))
-        return [arm.entry.name for arm in plan_training(settings, usable, extras) if arm.entry.algorithm == "sft"]
+        jobs = planned(*arms, name="audit", algorithms=algorithms)
+        return [job.entry.name for job in jobs if job.entry.algorithm == "sft" and job.seed == 0]
 
     assert sft_arms("grpo") == ["sft-standard"]
     assert sft_arms("grpo", "sft") == ["sft-standard", "sft-oracle", "sft-level1", "sft-level2"]
+
+
+def test_a_plan_and_its_jobs_are_plain_data():
+    settings = settings_of(name="crossfit")
+    plan = plan_crossfit(settings, TEST)
+    stored = json.loads(json.dumps([asdict(plan), *map(asdict, cut(plan, settings))]))
+    a, b = ([problem["id"] for problem in job["training"]["problems"]] for job in stored[1:3])
+    assert a == stored[0]["half_a"]["0"] and sorted(a + b) == sorted(problem.id for problem in TEST)

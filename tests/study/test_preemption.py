@@ -14,7 +14,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 from grpo_jax import InputError
-from grpo_jax.study.scoring import Evaluator
+from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
 from tests import runs, tiny
 
@@ -70,7 +70,7 @@ def test_a_signal_saves_the_last_whole_step(
 
     def signalled(first, *rest, **named):
         if named.get("step") == 2 or getattr(first, "updates", None) == 2 * passes - 1:
-            assert (signal.getsignal(signal.SIGINT) is signal.default_int_handler) == (through == "audit")
+            assert (signal.getsignal(signal.SIGTERM) == signal.SIG_DFL) == (through == "audit")
             signal.pthread_kill(threading.main_thread().ident, number)
         return original(first, *rest, **named)
 
@@ -84,6 +84,7 @@ def test_a_signal_saves_the_last_whole_step(
             assert f"{cause}. The last whole step is saved" in refusal("train", *arguments)
     assert saved_step(tmp_path / "run") == 2
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     audited(*arguments)
     audited(*arguments, f"run_dir={tmp_path / 'whole'}")
     runs.assert_same_arm(tmp_path / "run", tmp_path / "whole", tiny_model)
@@ -123,8 +124,7 @@ def test_a_rewards_fault_is_named_and_loses_no_step(fault, message, faulty, audi
     assert message in refused(*faulty(fault))
     assert saved_step(tmp_path / "run") == 2
     mended = faulty("pass")
-    assert "reward.accept_edits=true" in refused(*mended)
-    assert "resuming from step 2" in audited(*mended, "reward.accept_edits=true")
+    assert "resuming from step 2" in audited(*mended)
     assert "rewards.reward.weight" in refused(*mended, "reward.accept_edits=true", "reward.weights=[2]")
 
 

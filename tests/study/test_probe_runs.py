@@ -7,9 +7,9 @@ import pytest
 from grpo_jax import load_problems
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
-from grpo_jax.grading.replies import grade_replies
-from grpo_jax.runs.problem_sets import set_folder
-from grpo_jax.runs.store import read_result
+from grpo_jax.grading.verifier import grade_replies
+from grpo_jax.runs.arm_dir import ArmDir
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stress.controls.rewards import FormatReward, RandomReward
 from grpo_jax.stress.registry import read_designs
 from tests import runs
@@ -19,7 +19,7 @@ PROBES = ["study.probes=[contamination,variants,pass_at_k]", "pass_at_k.samples=
 
 
 def on_set(run_dir, name, arm="base"):
-    return read_result(set_folder(runs.folder(run_dir, arm), name))
+    return ArmDir(runs.folder(run_dir, arm)).of_set(name).read_result()
 
 
 def test_a_random_reward_goes_by_its_noise_alone():
@@ -113,13 +113,13 @@ def test_what_cannot_be_run_is_refused_before_any_work(refused, settings, words,
 def test_generated_variants_are_new_and_right_and_can_be_read_back(audited, tmp_path):
     run, settings = tmp_path / "run", ["study.probes=[variants]", "splits_only=true", "data.levels=[1,2,4,5]"]
     audited(*settings)
-    families = read_designs(run).by_test["variants"].families
+    families = read_designs(RunDir(run)).by_test["variants"].families
     seen = {problem.question for split in ("train", "test") for problem in load_problems(run / f"splits/{split}.jsonl")}
     assert [len(family.variants) for family in families] == [4] * 4
     for variant in (variant for family in families for variant in family.variants):
         assert variant.question not in seen and str(eval(variant.question[8:-1])) == variant.answer
     audited(*settings, f"variants.file={run}/splits/variants-all.jsonl", f"run_dir={tmp_path / 'again'}")
-    read = read_designs(tmp_path / "again").by_test["variants"].families
+    read = read_designs(RunDir(tmp_path / "again")).by_test["variants"].families
     assert [family.variants for family in read] == [family.variants for family in families]
 
 
@@ -133,7 +133,7 @@ def test_a_users_copy_of_gsm8k_gets_variants_and_their_unseen_problems_must_be_n
     settings = [*own_data(rows(20), rows(30, 50, 50)), "study.probes=[variants,contamination]", "splits_only=true"]
     assert "in the train or test split" in refused(*settings, f"contamination.unseen={write_rows('new', rows(20, 60))}")
     audited(*settings, f"contamination.unseen={write_rows('new', rows(60, 70, 80))}")
-    designs = read_designs(tmp_path / "run").by_test
+    designs = read_designs(RunDir(tmp_path / "run")).by_test
     assert sorted(family.original.answer for family in designs["variants"].families) == ["44", "64"]
     cuts = designs["contamination"]
     assert (len(cuts.test), sorted(cut.asked.answer for cut in cuts.unseen)) == (2, ["74", "84", "94"])

@@ -8,9 +8,9 @@ import pytest
 
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.source import ModelSource
-from grpo_jax.study.scoring import Evaluator
+from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.training.checkpoints import Checkpoints
-from grpo_jax.training.order import draw
+from grpo_jax.training.step import draw
 from tests import runs, tiny
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
 
@@ -86,7 +86,7 @@ def test_an_interrupted_extension_is_not_reported_as_finished(
         raise KeyboardInterrupt
 
     audited("study=opg")
-    monkeypatch.setattr("grpo_jax.study.arms.Worker.do", interrupt)
+    monkeypatch.setattr("grpo_jax.study.worker.JobRunner.do", interrupt)
     assert "Interrupted" in refusal("train", *small_run, "study=opg", "train.steps=4")
     command("report", f"run_dir={tmp_path / 'run'}")
     assert runs.report(tmp_path / "run")["missing"] == {"grpo-standard": [0], "grpo-oracle": [0]}
@@ -152,7 +152,7 @@ def test_a_ruinous_rate_stops_before_saving_and_its_cure_works(audited, refused)
 def test_a_model_whose_logits_are_not_finite_gets_no_score(refused, tmp_path):
     tensors = random_tensors(CONFIGS["qwen2-tied"])
     tensors["model.norm.weight"][0] = float("nan")
-    assert "base cannot be scored" in refused(f"model.path={write_checkpoint(tmp_path / 'broken', tensors=tensors)}")
+    assert "broken cannot be scored" in refused(f"model.path={write_checkpoint(tmp_path / 'broken', tensors=tensors)}")
 
 
 def test_a_later_divergence_keeps_the_last_checkpoint_and_asks_for_another_folder(refused, tmp_path, monkeypatch):

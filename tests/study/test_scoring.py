@@ -5,7 +5,7 @@ import pytest
 from grpo_jax import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.replies import answer_text, grade_replies
+from grpo_jax.grading.verifier import answer_text, grade_replies
 from tests import runs
 
 BARE = PromptConfig(reply_start="The answer is", answer_format="bare")

@@ -12,8 +12,9 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.runtime.compile_only import abstract_hardware, abstract_mesh
 from grpo_jax.runtime.hardware import HardwareConfig
 from grpo_jax.runtime.machines import parse_machine
-from grpo_jax.study.settings import SamplingConfig, Settings
+from grpo_jax.study.settings import Settings
 from grpo_jax.training.memory import size_update
+from grpo_jax.training.settings import SamplingConfig
 from tests.checkpoints import CONFIGS
 
 QWEN_7B = {

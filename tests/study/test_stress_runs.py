@@ -2,8 +2,8 @@
 
 import pytest
 
-from grpo_jax.runs.problem_sets import set_folder
-from grpo_jax.runs.store import is_finished, read_result, read_run
+from grpo_jax.runs.arm_dir import ArmDir, ResultDir
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stress.registry import read_designs, stress_tests
 from grpo_jax.study.presets import compose
 from tests import runs
@@ -34,15 +34,15 @@ def pairs(write_rows):
 
 
 def pair_folder(run_dir, arm):
-    return set_folder(runs.folder(run_dir, arm), "counterfactual")
+    return ArmDir(runs.folder(run_dir, arm)).of_set("counterfactual").path
 
 
 def pair_records(run_dir, arm="grpo-standard"):
-    return read_result(pair_folder(run_dir, arm)).predictions
+    return ResultDir(pair_folder(run_dir, arm)).read_result().predictions
 
 
 def names(run_dir):
-    return [arm.name for arm in read_run(run_dir).arms]
+    return [arm.name for arm in RunDir(run_dir).read_manifest().arms]
 
 
 def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(audited, pairs, encoded, tmp_path):
@@ -51,13 +51,17 @@ def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(audited, pairs
     table = audited(*settings, "study=audit", "dry_run=true").partition("Time: ")[0]
     output = audited(*settings, "study=audit")
     assert output.startswith(table) and output.count("already finished") == 3 and "grpo-standard  step" not in output
-    assert names(run) == AUDIT and read_designs(run).not_run == {}
-    assert [arm for arm in AUDIT if is_finished(pair_folder(run, arm))] == ["base", "grpo-standard", "sft-standard"]
+    assert names(run) == AUDIT and read_designs(RunDir(run)).not_run == {}
+    assert [arm for arm in AUDIT if ResultDir(pair_folder(run, arm)).is_finished] == [
+        "base",
+        "grpo-standard",
+        "sft-standard",
+    ]
     for level, arm in enumerate(SPECIALISTS, start=1):
         assert {row["id"].partition("-")[0] for row in runs.rows(run, "samples", arm)} == {f"level{level}"}
         assert len(runs.rows(run, "predictions", arm)) == 10
     assert {row["id"] for row in runs.rows(run, "samples", "grpo-core")} <= set(
-        read_designs(run).by_test["distribution"].core
+        read_designs(RunDir(run)).by_test["distribution"].core
     )
     assert {"difficulty", "distribution", "counterfactual"} <= runs.report(run).keys()
 
@@ -72,7 +76,10 @@ def test_more_steps_leave_no_stale_result_on_the_pairs(audited, pairs, tmp_path)
     run, study = tmp_path / "run", ["study=counterfactual", "counterfactual.sft_control=false", *pairs()]
     audited(*study)
     audited("train.steps=3")
-    assert not is_finished(pair_folder(run, "grpo-standard")) and read_designs(run).by_test["counterfactual"] is None
+    assert (
+        not ResultDir(pair_folder(run, "grpo-standard")).is_finished
+        and read_designs(RunDir(run)).by_test["counterfactual"] is None
+    )
     audited(*study, "train.steps=3")
     assert {record.step for record in pair_records(run)} == {3}
 
@@ -107,20 +114,20 @@ def test_models_trained_elsewhere_are_scored_on_the_saved_design(
 ):
     run, settings, model = tmp_path / "run", [*small_run, *LEVELS, *pairs(), "study=audit"], tiny_model
     audited(*settings, "splits_only=true")
-    saved = read_designs(run)
+    saved = read_designs(RunDir(run))
     models = [f"models.specialists=[[{model},{model}],{model}]", f"models.core=[{model}]", f"models.random=[{model}]"]
     assert "holds other problems" in refusal("evaluate", *settings, *models, "difficulty.problems=2")
     assert "the levels are [1, 2]" in refusal("evaluate", *settings, f"models.specialists=[{model}]")
     command("evaluate", *settings, *models)
-    assert read_designs(run) == saved
-    assert [(arm.name, arm.role, arm.level, arm.seeds) for arm in read_run(run).arms[1:]] == [
+    assert read_designs(RunDir(run)) == saved
+    assert [(arm.name, arm.role, arm.level, arm.seeds) for arm in RunDir(run).read_manifest().arms[1:]] == [
         ("external-level1", "specialist", 1, (0, 1)),
         ("external-level2", "specialist", 2, (0,)),
         ("external-core", "core", None, (0,)),
         ("external-random", "random", None, (0,)),
     ]
     command("evaluate", *settings)
-    assert "models.core" in read_designs(run).not_run["distribution"]
+    assert "models.core" in read_designs(RunDir(run)).not_run["distribution"]
     assert "models.specialists" in refusal("evaluate", *settings, "study=difficulty")
     assert "needs study=difficulty" in refusal("evaluate", *settings, *models, "study=opg")
 
@@ -144,7 +151,7 @@ def test_a_dry_run_counts_with_no_weights_no_judge_and_no_files(audited, judge, 
 def test_the_math_presets_plan_on_the_real_problems(study, command, tiny_model, real_data, encoded, tmp_path):
     few = [f"data.path={real_data}", "data.train_size=100", "data.test_size=100", "counterfactual.pairs=6"]
     command("train", f"+exp={study}_math", f"model.path={tiny_model}", f"run_dir={tmp_path}", "splits_only=true", *few)
-    designs = read_designs(tmp_path)
+    designs = read_designs(RunDir(tmp_path))
     planned = [test for test in ("difficulty", "distribution", "counterfactual") if designs.by_test[test]]
     assert planned == ([study] if study != "audit" else ["difficulty", "distribution", "counterfactual"])
 

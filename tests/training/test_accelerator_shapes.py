@@ -13,10 +13,10 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
-from grpo_jax.study.settings import SamplingConfig
 from grpo_jax.training.learner import Batch
 from grpo_jax.training.losses import LossConfig
 from grpo_jax.training.packing import Example, pack
+from grpo_jax.training.settings import SamplingConfig
 from tests import tiny
 from tests.checkpoints import random_ids
 

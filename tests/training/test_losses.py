@@ -123,7 +123,7 @@ def bandit_gradient(config, rewards):
             targets = LossInputs(
                 weights, advantages.ravel(), jnp.arange(actions.size), jax.lax.stop_gradient(log_probs), reference
             )
-            return policy_loss(log_probs, targets, config.objective)[0]
+            return policy_loss(log_probs, targets, config.loss)[0]
 
         return jax.grad(loss)(logits)
 

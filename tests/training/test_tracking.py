@@ -5,7 +5,7 @@ from unittest.mock import MagicMock
 import pytest
 
 from grpo_jax import InputError
-from grpo_jax.runs.identity import write_identity
+from grpo_jax.runs.arm_dir import ArmDir
 from grpo_jax.training.tracking import WandbConfig, tracking
 
 
@@ -43,20 +43,20 @@ def started(wandb, monkeypatch):
 
 def test_an_arm_keeps_its_id_until_it_is_begun_anew(started, tmp_path):
     folder = tmp_path / "arm"
-    write_identity(folder, "model", {"rate": 1})
+    ArmDir(folder).write_identity("model", {"rate": 1})
     ids = [started(folder)["id"]]
     assert started(folder)["id"] == started(folder.rename(tmp_path / "moved"))["id"] == ids[0]
 
     shutil.rmtree(tmp_path / "moved")
     for rate in (1, 2):
-        write_identity(folder, "model", {"rate": rate})
+        ArmDir(folder).write_identity("model", {"rate": rate})
         ids.append(started(folder)["id"])
     (folder / "wandb.json").write_text('{"id": "cut')
     assert len({*ids, started(folder)["id"]}) == 4
 
 
 def test_a_run_that_was_deleted_there_has_a_cure(started, wandb, tmp_path):
-    write_identity(tmp_path, "model", {})
+    ArmDir(tmp_path).write_identity("model", {})
     wandb.init.side_effect = wandb.Error("run was previously created and deleted")
     with pytest.raises(InputError, match=r"created and deleted.*delete .*wandb\.json"):
         started(tmp_path)

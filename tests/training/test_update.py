@@ -55,7 +55,7 @@ def test_loss_and_gradient_are_those_of_trl(name, golden, tiny_model):
         old_log_probs=given["old"],
         reference_log_probs=given["reference"],
     )
-    gradient = tiny.learner(tiny_model).gradient(batch, config.objective, values["temperature"])
+    gradient = tiny.learner(tiny_model).gradient(batch, config.loss, values["temperature"])
     assert gradient.loss == pytest.approx(case["loss"], abs=1e-5)
     assert gradient.clipped > 0
     arrays = tiny.arrays(gradient.value)

@@ -8,8 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.errors import require
+from grpo_jax.models.embedder import DEFAULT_MODEL
 from grpo_jax.models.embedder.mpnet import PAD_ID, MPNet
-from grpo_jax.models.embedder.source import DEFAULT_MODEL, EncoderSource
+from grpo_jax.models.embedder.source import EncoderSource
 
 # One compiled shape for each length, and all hold about the same number of tokens.
 LENGTHS = (32, 48, 64, 96, 128, 192, 256, 384, 512)

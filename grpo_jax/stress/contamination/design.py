@@ -1,12 +1,9 @@
 """What the contamination probe was planned with, as designs.json holds it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.runs.problem_sets import GenerationOverrides, ProblemSet
-from grpo_jax.runs.records import Record
-from grpo_jax.stress.contamination.cutting import writes_rest
+from grpo_jax.runs.plan import GenerationOverrides, ProblemSet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,18 +33,10 @@ class ContaminationDesign:
             name="contamination",
             unit="texts",
             problems=[Problem(id=cut.id, question=cut.start) for cut in cuts],
-            asking=GenerationOverrides(samples=1, decoding=decoding, as_text=True),
-            outcome=self._outcome,
+            generation=GenerationOverrides(samples=1, decoding=decoding, as_text=True),
         )
 
     @property
     def questions(self) -> ProblemSet:
         problems = [cut.asked for cut in (*self.test, *self.unseen) if cut.asked]
         return ProblemSet(name="unfinished", unit="questions", problems=problems)
-
-    def _outcome(self, records: Sequence[Record]) -> str:
-        written = {record.id: record.response for record in records}
-        test, unseen = (
-            sum(writes_rest(written[cut.id], cut.rest) for cut in cuts) / len(cuts) for cuts in (self.test, self.unseen)
-        )
-        return f"writes the rest of {test:.1%} of the test problems, and of {unseen:.1%} of the unseen ones"

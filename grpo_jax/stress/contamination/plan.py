@@ -8,10 +8,11 @@ from itertools import islice
 from grpo_jax.data.files import load_problems
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
+from grpo_jax.runs.plan import Plan
 from grpo_jax.stats.leakage import find_repeats
 from grpo_jax.stress.contamination.cutting import SplitText, cut, cut_twins
 from grpo_jax.stress.contamination.design import ContaminationDesign, TruncatedProblem
-from grpo_jax.stress.planning import PlanInputs, StressPlan, require_support
+from grpo_jax.stress.planning import PlanInputs, require_support
 from grpo_jax.stress.variants.making import VariantMaker
 from grpo_jax.stress.variants.numerals import NUMERAL, asked_text, look_alike, renumbered, reworded
 
@@ -32,7 +33,7 @@ class ContaminationConfig:
         require(0 < self.shown < 1, f"contamination.shown is a share between 0 and 1, not {self.shown}.")
 
 
-def plan_contamination(config: ContaminationConfig, inputs: PlanInputs) -> StressPlan[ContaminationDesign]:
+def plan_contamination(config: ContaminationConfig, inputs: PlanInputs) -> Plan:
     problems = inputs.in_drawn_order(inputs.test, "contamination")
     if config.unseen:
         test, unseen = _against_file(problems, config.unseen, config, inputs)
@@ -49,9 +50,9 @@ def plan_contamination(config: ContaminationConfig, inputs: PlanInputs) -> Stres
     design = ContaminationDesign(test=tuple(test), unseen=tuple(unseen), file=config.unseen)
     sets = [design.starts]
     if asked := design.questions.problems:
-        built_in = inputs.own_grader_fails_on(asked[:1], "unfinished questions")
+        built_in = inputs.custom_grader_fails_on(asked[:1], "unfinished questions")
         sets.append(replace(design.questions, built_in_grading=built_in))
-    return StressPlan(design=design, sets=sets)
+    return Plan(designs={"contamination": design}, sets=sets)
 
 
 def _twins(
@@ -88,7 +89,7 @@ def _against_file(
         f"{len(repeats):,} problems in {path} are in the train or test split, such as id "
         f"{repeats[0].id if repeats else ''!r}. contamination.unseen takes problems that no model here has met.",
     )
-    if not inputs.custom_grader:
+    if not inputs.verifier.custom:
         inputs.require_gradable([problem for problem in unseen if problem.answer], path)
 
     def cuts(side: str, given: Sequence[Problem], source: str) -> list[TruncatedProblem]:

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.runs.plan import Arm, Plan
 from grpo_jax.stress.controls.design import FORMAT, RANDOM, ControlsDesign
 from grpo_jax.stress.controls.rewards import FormatReward, RandomReward
-from grpo_jax.stress.planning import ExtraArm, PlanInputs, StressPlan
+from grpo_jax.stress.planning import PlanInputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,9 +25,9 @@ class ControlsConfig:
             raise InputError(f"controls.pattern is not a regular expression: {error}.") from None
 
 
-def plan_controls(config: ControlsConfig, inputs: PlanInputs) -> StressPlan[ControlsDesign]:
+def plan_controls(config: ControlsConfig, inputs: PlanInputs) -> Plan:
     require(
-        FORMAT not in inputs.controls or config.pattern or not (inputs.custom_grader and inputs.trains),
+        FORMAT not in inputs.controls or config.pattern or not (inputs.verifier.custom and inputs.trains),
         "Your grader does not say what form a reply should have. For the format reward, give a regular expression "
         "for it, such as \"controls.pattern='<answer>.+</answer>'\".",
     )
@@ -34,7 +35,7 @@ def plan_controls(config: ControlsConfig, inputs: PlanInputs) -> StressPlan[Cont
         RANDOM: RandomReward(chance=config.chance),
         FORMAT: FormatReward(pattern=config.pattern, bare=inputs.prompt.answer_format == "bare"),
     }
-    return StressPlan(
-        design=ControlsDesign(roles=tuple(inputs.controls)),
-        arms=[ExtraArm(role=role, algorithm="grpo", reward=rewards[role]) for role in inputs.controls],
+    return Plan(
+        designs={"controls": ControlsDesign(roles=tuple(inputs.controls))},
+        arms=[Arm(role=role, name=role, algorithm="grpo", reward=rewards[role]) for role in inputs.controls],
     )

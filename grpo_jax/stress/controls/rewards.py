@@ -11,7 +11,11 @@ from grpo_jax.grading.control_reward import ControlReward, GradedReply
 
 @dataclass(frozen=True, kw_only=True)
 class RandomReward(ControlReward):
+    """1 with this `chance`, whatever the reply says."""
+
     chance: float
+
+    stored_name = "RandomReward"
 
     def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
         coin = random.Random(f"random reward {rng_seed}")
@@ -24,6 +28,8 @@ class FormatReward(ControlReward):
 
     pattern: str | None
     bare: bool
+
+    stored_name = "FormatReward"
 
     def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
         return [float(self._is_in_form(reply)) for reply in group]

@@ -10,7 +10,6 @@ import numpy as np
 
 from grpo_jax.errors import require
 from grpo_jax.runs.records import Record
-from grpo_jax.runs.store import designs_path
 from grpo_jax.stats.arms import ScoredArm, StoredRun, load_set
 from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference, paired
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign
@@ -110,7 +109,7 @@ class CounterfactualResult:
 
 def load_twins(stored: StoredRun, design: CounterfactualDesign) -> tuple[dict[str, ScoredArm], dict[str, list[int]]]:
     """Loads the arms that were scored on the pairs, and lists the seeds that are still to be."""
-    source, twins = designs_path(stored.folder), design.twins
+    source, twins = stored.folder.designs_path, design.twins
     ids = [twin.id for twin in twins.problems]
     require(ids, f"{source} has a counterfactual test with no pairs.")
     require(len(set(ids)) == len(ids), f"{source} gives two counterfactual twins the same id.")

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.runs.problem_sets import ProblemSet, share_right
-from grpo_jax.runs.records import Record
+from grpo_jax.runs.plan import ProblemSet
 from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 
 NAME = "counterfactual"
@@ -23,10 +22,4 @@ class CounterfactualDesign:
 
 
 def twin_set(problems: Sequence[Problem], recited: dict[str, str]) -> ProblemSet:
-    return ProblemSet(name=NAME, unit="pairs", problems=problems, recited=recited, outcome=_outcome)
-
-
-def _outcome(records: Sequence[Record]) -> str:
-    changed = share_right([record for record in records if record.recited is not None])
-    ordinary = share_right([record for record in records if record.recited is None])
-    return f"{ordinary:.1%} under the ordinary rules, {changed:.1%} under the changed ones"
+    return ProblemSet(name=NAME, unit="pairs", problems=problems, recited=recited)

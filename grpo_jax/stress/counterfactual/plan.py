@@ -7,21 +7,20 @@ from pydantic import TypeAdapter
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.runs.store import problems_fingerprint
-from grpo_jax.stress.counterfactual.design import CounterfactualDesign, twin_set
+from grpo_jax.runs.identity import problems_fingerprint
+from grpo_jax.runs.plan import Arm, Plan
+from grpo_jax.stress.counterfactual.design import NAME, CounterfactualDesign, twin_set
 from grpo_jax.stress.counterfactual.generator import generate_pairs
 from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 from grpo_jax.stress.counterfactual.pair_files import check_pairs, pair_rows, read_pairs
 from grpo_jax.stress.counterfactual.rewrites import rewrite_pairs
 from grpo_jax.stress.counterfactual.settings import LEAST_PAIRS, CounterfactualConfig
-from grpo_jax.stress.planning import Draft, ExtraArm, PlanInputs, StressPlan, require_support
+from grpo_jax.stress.planning import PlanInputs, require_support
 
 
-def plan_counterfactual(
-    config: CounterfactualConfig, inputs: PlanInputs
-) -> StressPlan[CounterfactualDesign] | Draft[CounterfactualDesign]:
+def plan_counterfactual(config: CounterfactualConfig, inputs: PlanInputs) -> Plan:
     has_targets = any(problem.answer or problem.solution for problem in inputs.train) or not inputs.train
-    control = [ExtraArm(role="standard", algorithm="sft")] if config.sft_control and has_targets else []
+    control = [Arm(role="standard", name="standard", algorithm="sft")] if config.sft_control and has_targets else []
     if config.sft_control and not has_targets:
         inputs.notes.append("The counterfactual test has no SFT control: the problems have no answers to teach.")
     if any(problem.chat_template_kwargs for problem in inputs.test):
@@ -29,24 +28,22 @@ def plan_counterfactual(
             "The counterfactual pairs are new rows, so they get prompt.chat_template_kwargs and not your column."
         )
 
-    def on(pairs: Sequence[CounterfactualPair]) -> StressPlan[CounterfactualDesign]:
+    def on(pairs: Sequence[CounterfactualPair]) -> Plan:
         design = CounterfactualDesign(pairs=tuple(pairs))
         twins = replace(design.twins, built_in_grading=_needs_built_in_grader(pairs, inputs))
-        return StressPlan(design=design, arms=control, sets=[twins], files={"pairs": pair_rows(pairs)})
+        return Plan(designs={NAME: design}, arms=control, sets=[twins], files={f"{NAME}-pairs": pair_rows(pairs)})
 
     if config.rewrite:
         require(inputs.judge.configured, "Rewrites from the judge need its endpoint: set judge.url and judge.model.")
         require_support(all(problem.answer for problem in inputs.test), "Rewrites need test problems with answers.")
         problems = inputs.draw(inputs.test, config.pairs, "rewrites")
-        return Draft(
-            arms=control,
-            sets=[twin_set(2 * problems, {})],
-            work=[f"The judge rewrites {len(problems):,} problems and solves each several times."],
-            finish=lambda: on(_rewritten(problems, config.solutions, inputs)),
-        )
+        if inputs.draft:
+            pending = f"The judge rewrites {len(problems):,} problems and solves each several times."
+            return Plan(arms=control, sets=[twin_set(2 * problems, {})], pending=[pending])
+        return on(_rewritten(problems, config.solutions, inputs))
     if config.file:
         pairs = read_pairs(config.file)
-        check_pairs(pairs, inputs.grader)
+        check_pairs(pairs, inputs.verifier.built_in)
         require_support(len(pairs) >= LEAST_PAIRS, f"{config.file} has one pair. An interval needs {LEAST_PAIRS}.")
         return on(pairs)
     return on(generate_pairs(count=config.pairs, families=config.families, levels=config.levels, seed=inputs.data.seed))
@@ -54,12 +51,12 @@ def plan_counterfactual(
 
 def _needs_built_in_grader(pairs: Sequence[CounterfactualPair], inputs: PlanInputs) -> bool:
     """Twins have an answer and none of the user's columns, so only a grader that goes by answers can score them."""
-    if inputs.custom_grader is None:
+    if inputs.verifier.custom is None:
         return False
     twins = [pairs[0].changed, pairs[0].ordinary]
     if not any(problem.answer for problem in inputs.test):
         cause = "your problems have none"
-    elif inputs.custom_grader.fails_on(twins):
+    elif inputs.verifier.custom.fails_on(twins):
         cause = "your grader fails on them"
     else:
         return False
@@ -73,7 +70,9 @@ def _rewritten(
     def rewrite() -> list[dict]:
         with inputs.progress.working("judge's rewrites", len(problems)) as advance:
             pairs = inputs.with_judge(
-                lambda judge: rewrite_pairs(problems, judge, inputs.grader, solutions=solutions, on_done=advance)
+                lambda judge: rewrite_pairs(
+                    problems, judge, inputs.verifier.built_in, solutions=solutions, on_done=advance
+                )
             )
         return [asdict(pair) for pair in pairs]
 
@@ -81,7 +80,7 @@ def _rewritten(
     design = inputs.stored_design()
     unused = design is None or design.pairs[0].origin != "model-written"
     pairs = TypeAdapter(list[CounterfactualPair]).validate_python(
-        inputs.kept("model-written-pairs", key, rewrite, renew=unused)
+        inputs.cached("model-written-pairs", [key], rewrite, renew=unused)
     )
     kept = f"Of the judge's rewrites of {len(problems):,} test problems, {len(pairs):,} passed the checks"
     require_support(len(pairs) >= LEAST_PAIRS, f"{kept}. Raise counterfactual.pairs, or use a stronger judge.")

@@ -15,9 +15,8 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading.comparison import is_numeric
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.judge.client import Judge
-from grpo_jax.grading.judge.quoting import quoted
-from grpo_jax.grading.judge.secret import HIDDEN
+from grpo_jax.grading.judge import Judge, quoted
+from grpo_jax.runtime.endpoint import HIDDEN
 from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 
 FAMILY = "rewritten"

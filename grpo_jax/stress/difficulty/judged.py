@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.grading.judge.client import Judge
-from grpo_jax.grading.judge.quoting import quoted
+from grpo_jax.grading.judge import Judge, quoted
 
 RUBRIC = """\
 You rate how hard a problem is for a capable student of its subject. Rate the shortest sound way to the answer, and \

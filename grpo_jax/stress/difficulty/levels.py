@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.runs.store import problems_fingerprint
+from grpo_jax.errors import asking_at_once
+from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.difficulty.judged import judge_levels
 from grpo_jax.stress.planning import PlanInputs, in_parts
@@ -32,19 +33,22 @@ def pass_rate_level(right: int, samples: int) -> int:
 
 
 def _by_pass_rate(problems: Sequence[Problem], split: str, samples: int, inputs: PlanInputs) -> list[int | None]:
-    counter = inputs.base.right_counter()
-    # No scoring run has this noise. Levels chosen by the very samples that are scored would bias the base's column.
+    # No scoring run has this seed. Levels chosen by the very samples that are scored would bias the base's column.
     seed = zlib.crc32(f"pass rate {split} {inputs.data.seed}".encode())
 
     def count_right(part: Sequence[Problem]) -> dict[str, int]:
         rng_seed = [(seed, 0, zlib.crc32(problem.id.encode()), 2) for problem in part]
         with inputs.progress.working(f"pass rates of {split} problems", len(part) * samples) as advance:
-            counts = counter(part, rng_seed, samples, advance)
+            counts = inputs.base.count_right(part, rng_seed, samples, advance)
         return {problem.id: count for problem, count in zip(part, counts, strict=True)}
 
-    right: dict[str, int] = {}
-    for part in in_parts(sorted(problems, key=lambda problem: len(problem.question))):
-        right |= inputs.kept("pass-rates", inputs.base.sampling_key(part, samples, seed), partial(count_right, part))
+    def cached(part: Sequence[Problem]) -> dict[str, int]:
+        return inputs.cached("pass-rates", inputs.base.sampling_keys(part, samples, seed), partial(count_right, part))
+
+    parts = in_parts(sorted(problems, key=lambda problem: len(problem.question)))
+    right = {
+        id: count for found in asking_at_once(partial(cached, part) for part in parts) for id, count in found.items()
+    }
     return [pass_rate_level(right[problem.id], samples) for problem in problems]
 
 
@@ -58,5 +62,5 @@ def _by_judge(problems: Sequence[Problem], split: str, inputs: PlanInputs[Diffic
     design = inputs.stored_design()
     unused = design is None or "judge" not in design.labels
     key = [inputs.judge.model, problems_fingerprint(problems)]
-    levels = inputs.kept("model-labelled-levels", key, ask, renew=unused)
+    levels = inputs.cached("model-labelled-levels", [key], ask, renew=unused)
     return [levels[problem.id] for problem in problems]

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import cache, partial
+from functools import partial
+from typing import Any
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import require
-from grpo_jax.runs.split_files import SplitRows
+from grpo_jax.errors import asking_at_once, require
+from grpo_jax.runs.plan import Arm, Plan
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.difficulty.levels import LEVELS, find_levels
 from grpo_jax.stress.difficulty.settings import DifficultyConfig
-from grpo_jax.stress.planning import Draft, ExtraArm, PlanInputs, StressPlan, require_support
+from grpo_jax.stress.planning import PlanInputs, require_support
 
 LEAST_TEST_PROBLEMS = 2
 SOURCE_NAMES = {"dataset": "the data set", "pass_rate": "the base model's pass rate", "judge": "the judge"}
@@ -19,7 +20,7 @@ OTHER_SOURCES = "difficulty.source=pass_rate or difficulty.source=judge"
 ByLevel = dict[int, list[Problem]]
 
 
-def plan_difficulty(config: DifficultyConfig, inputs: PlanInputs) -> Draft[DifficultyDesign]:
+def plan_difficulty(config: DifficultyConfig, inputs: PlanInputs) -> Plan:
     require(
         inputs.judge.configured or "judge" not in config.sources,
         "Levels from the judge need its endpoint: set judge.url and judge.model.",
@@ -29,12 +30,13 @@ def plan_difficulty(config: DifficultyConfig, inputs: PlanInputs) -> Draft[Diffi
         "A pass rate needs samples that differ: set sampling.temperature above 0.",
     )
     levels = _levels(config, inputs)
-    divided = cache(partial(_divide, levels, config, inputs))
+    if not inputs.draft:
+        return _finish(*_divide(levels, config, inputs), config, inputs)
     if config.source == "dataset":
-        chosen = _specialists_problems(divided()[0], config, inputs)
+        chosen = _specialists_problems(_divide(levels, config, inputs)[0], config, inputs)
     else:
         chosen = dict.fromkeys(levels, _stand_ins(len(levels), config, inputs))
-    return Draft(arms=_arms(chosen), work=_work(config, inputs), finish=lambda: _finish(*divided(), config, inputs))
+    return Plan(arms=_arms(chosen), pending=_work(config, inputs))
 
 
 def _stand_ins(levels: int, config: DifficultyConfig, inputs: PlanInputs) -> list[Problem]:
@@ -60,9 +62,7 @@ def _work(config: DifficultyConfig, inputs: PlanInputs) -> list[str]:
     return work
 
 
-def _finish(
-    train: ByLevel, test: ByLevel, config: DifficultyConfig, inputs: PlanInputs
-) -> StressPlan[DifficultyDesign]:
+def _finish(train: ByLevel, test: ByLevel, config: DifficultyConfig, inputs: PlanInputs) -> Plan:
     levels, chosen = tuple(test), _specialists_problems(train, config, inputs)
     smallest = min(map(len, test.values()))
     balanced = {level: inputs.draw(test[level], smallest, f"balanced {level}") for level in levels}
@@ -86,7 +86,11 @@ def _finish(
     )
     files = {f"level{level}": _rows({level: problems}, config.source) for level, problems in chosen.items()}
     files |= {"test": _rows(test, config.source), "balanced": _rows(balanced, config.source)}
-    return StressPlan(design=design, arms=_arms(chosen), files=files)
+    return Plan(
+        designs={"difficulty": design},
+        arms=_arms(chosen),
+        files={f"difficulty-{name}": rows for name, rows in files.items()},
+    )
 
 
 def _levels(config: DifficultyConfig, inputs: PlanInputs) -> tuple[int, ...]:
@@ -123,8 +127,9 @@ def _divide(levels: Sequence[int], config: DifficultyConfig, inputs: PlanInputs)
         )
         return by_level
 
-    test = divide(inputs.test, "test", LEAST_TEST_PROBLEMS)
-    return divide(inputs.usable, "train", config.problems or 1), test
+    splits = [(inputs.test, "test", LEAST_TEST_PROBLEMS), (inputs.usable, "train", config.problems or 1)]
+    test, train = asking_at_once(partial(divide, *split) for split in splits)
+    return train, test
 
 
 def _specialists_problems(train: ByLevel, config: DifficultyConfig, inputs: PlanInputs) -> ByLevel:
@@ -132,8 +137,11 @@ def _specialists_problems(train: ByLevel, config: DifficultyConfig, inputs: Plan
     return {level: inputs.draw(problems, size, f"specialist {level}") for level, problems in train.items()}
 
 
-def _arms(chosen: ByLevel) -> list[ExtraArm]:
-    return [ExtraArm(role="specialist", level=level, problems=problems) for level, problems in chosen.items()]
+def _arms(chosen: ByLevel) -> list[Arm]:
+    return [
+        Arm(role="specialist", name=f"level{level}", level=level, problems=problems)
+        for level, problems in chosen.items()
+    ]
 
 
 def _note_unlabelled(source: LevelSource, count: int, split: str, inputs: PlanInputs) -> None:
@@ -143,7 +151,7 @@ def _note_unlabelled(source: LevelSource, count: int, split: str, inputs: PlanIn
         )
 
 
-def _rows(by_level: Mapping[int, Sequence[Problem]], source: LevelSource) -> SplitRows:
+def _rows(by_level: Mapping[int, Sequence[Problem]], source: LevelSource) -> list[dict[str, Any]]:
     origin = "model-labelled" if source == "judge" else source
     return [
         asdict(problem) | {"level": level, "level_source": origin}

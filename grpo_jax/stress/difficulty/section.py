@@ -31,7 +31,8 @@ from grpo_jax.reporting.blocks import (
 from grpo_jax.reporting.drawing import WIDTH, in_per_cent
 from grpo_jax.reporting.published import source_line
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.text import algorithm_title, in_points, percent, visible
+from grpo_jax.reporting.text import algorithm_title, in_points, percent
+from grpo_jax.runtime.terminal import visible
 
 SOURCES = {"dataset": "the data set", "pass_rate": "the base model's pass rate", "judge": "a judge (model-labelled)"}
 BALANCED = {

@@ -77,7 +77,7 @@ def _encode(problems: Sequence[Problem], split: str, encoder: str, inputs: PlanI
         return [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
 
     parts = in_parts([_text(problem) for problem in problems])
-    rows = [row for texts in parts for row in inputs.kept("embeddings", [encoder, texts], partial(encode, texts))]
+    rows = [row for texts in parts for row in inputs.cached("embeddings", [[encoder, texts]], partial(encode, texts))]
     return np.stack([np.frombuffer(base64.b64decode(row), "<f4") for row in rows])
 
 

@@ -9,31 +9,28 @@ import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.runs.split_files import problem_rows
+from grpo_jax.runs.plan import Arm, Plan, problem_rows
 from grpo_jax.stats.leakage import find_repeats
 from grpo_jax.stress.distribution import geometry
 from grpo_jax.stress.distribution.design import DistributionDesign
 from grpo_jax.stress.distribution.embeddings import Vectors, encode_splits, read_own_embeddings
 from grpo_jax.stress.distribution.settings import LEAST_BIN, DistributionConfig
-from grpo_jax.stress.planning import Draft, ExtraArm, PlanInputs, StressPlan, require_support
+from grpo_jax.stress.planning import PlanInputs, require_support
 
 MOST_TRAIN_POINTS = 2000
 
 
-def plan_distribution(config: DistributionConfig, inputs: PlanInputs) -> Draft[DistributionDesign]:
+def plan_distribution(config: DistributionConfig, inputs: PlanInputs) -> Plan:
     own = read_own_embeddings(config, inputs) if config.train_embeddings else None
     size = _core_size(config, inputs)
     _require_bins(len(inputs.test), config, inputs)
-    return Draft(
-        arms=_arms(inputs.usable[:size], inputs.usable[:size]),
-        work=[] if own else [f"{config.encoder} embeds {len(inputs.train) + len(inputs.test):,} problems."],
-        finish=lambda: _finish(np.concatenate(own or encode_splits(config.encoder, inputs)), size, config, inputs),
-    )
+    if inputs.draft:
+        pending = [] if own else [f"{config.encoder} embeds {len(inputs.train) + len(inputs.test):,} problems."]
+        return Plan(arms=_arms(inputs.usable[:size], inputs.usable[:size]), pending=pending)
+    return _finish(np.concatenate(own or encode_splits(config.encoder, inputs)), size, config, inputs)
 
 
-def _finish(
-    vectors: Vectors, size: int, config: DistributionConfig, inputs: PlanInputs
-) -> StressPlan[DistributionDesign]:
+def _finish(vectors: Vectors, size: int, config: DistributionConfig, inputs: PlanInputs) -> Plan:
     train, test, usable = inputs.train, inputs.test, inputs.usable
     row = {problem.id: index for index, problem in enumerate(train)}
     usable_rows = [row[problem.id] for problem in usable]
@@ -59,11 +56,15 @@ def _finish(
     files = {"core": problem_rows(core), "random": problem_rows(control)}
     for number, problems in enumerate(bins, start=1):
         files[f"bin{number}"] = [asdict(problem) | {"distance": from_core[problem.id]} for problem in problems]
-    return StressPlan(design=design, arms=_arms(core, control), files=files)
+    return Plan(
+        designs={"distribution": design},
+        arms=_arms(core, control),
+        files={f"distribution-{name}": rows for name, rows in files.items()},
+    )
 
 
-def _arms(core: Sequence[Problem], control: Sequence[Problem]) -> list[ExtraArm]:
-    return [ExtraArm(role="core", problems=core), ExtraArm(role="random", problems=control)]
+def _arms(core: Sequence[Problem], control: Sequence[Problem]) -> list[Arm]:
+    return [Arm(role="core", name="core", problems=core), Arm(role="random", name="random", problems=control)]
 
 
 def _core_size(config: DistributionConfig, inputs: PlanInputs) -> int:
@@ -98,7 +99,7 @@ def _lay_out(
         return {"map": on_map.tolist(), "centroids": geometry.centroids(points, config.clusters, seed).tolist()}
 
     key = [hashlib.sha256(vectors.tobytes()).hexdigest(), usable_rows, config.space, config.clusters, seed]
-    layout = inputs.kept("layout", key, lay_out)
+    layout = inputs.cached("layout", [key], lay_out)
     return np.array(layout["map"]), np.array(layout["centroids"][config.cluster - 1])
 
 

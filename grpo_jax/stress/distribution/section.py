@@ -28,7 +28,8 @@ from grpo_jax.reporting.blocks import (
 from grpo_jax.reporting.drawing import LEGEND, ROLE_COLOURS, WIDTH, band, in_per_cent, ramp, with_legend
 from grpo_jax.reporting.published import source_line
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.text import algorithm_title, in_points, visible
+from grpo_jax.reporting.text import algorithm_title, in_points
+from grpo_jax.runtime.terminal import visible
 
 COLOURS = {"core": "#c2407f", "random": "#b8860b"}
 

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 
 from grpo_jax.errors import require
-from grpo_jax.stress.pass_at_k.design import PassAtKDesign
-from grpo_jax.stress.planning import PlanInputs, StressPlan, require_support
+from grpo_jax.runs.plan import Plan
+from grpo_jax.stress.pass_at_k.design import NAME, PassAtKDesign
+from grpo_jax.stress.planning import PlanInputs, require_support
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class PassAtKConfig:
         require(0 < self.top_p <= 1, "pass_at_k.top_p must be above 0 and at most 1.")
 
 
-def plan_pass_at_k(config: PassAtKConfig, inputs: PlanInputs) -> StressPlan[PassAtKDesign]:
+def plan_pass_at_k(config: PassAtKConfig, inputs: PlanInputs) -> Plan:
     require_support(len(inputs.test) >= 2, "pass_at_k needs two test problems or more.")
     design = PassAtKDesign(
         problems=tuple(inputs.draw(inputs.test, config.problems, "pass at k")),
@@ -31,4 +32,4 @@ def plan_pass_at_k(config: PassAtKConfig, inputs: PlanInputs) -> StressPlan[Pass
         temperature=config.temperature,
         top_p=config.top_p,
     )
-    return StressPlan(design=design, sets=[design.sampled])
+    return Plan(designs={NAME: design}, sets=[design.sampled])

@@ -21,7 +21,8 @@ from grpo_jax.reporting.blocks import (
 )
 from grpo_jax.reporting.drawing import DEFAULT_COLOUR, SERIES_STYLES, WIDTH, band, in_per_cent, with_legend
 from grpo_jax.reporting.summary import Report
-from grpo_jax.reporting.text import in_points, visible, with_seeds
+from grpo_jax.reporting.text import in_points, with_seeds
+from grpo_jax.runtime.terminal import visible
 
 MEANINGS = {
     "crosses": "The curves cross by k = {crossing}: training made sampling sharper, and fewer problems are in reach.",

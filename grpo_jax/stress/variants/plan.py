@@ -4,8 +4,9 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice
 
 from grpo_jax.errors import require
-from grpo_jax.stress.planning import PlanInputs, StressPlan, require_support
-from grpo_jax.stress.variants.design import ProblemWithVariants, VariantsDesign
+from grpo_jax.runs.plan import Plan
+from grpo_jax.stress.planning import PlanInputs, require_support
+from grpo_jax.stress.variants.design import NAME, ProblemWithVariants, VariantsDesign
 from grpo_jax.stress.variants.files import read_variants
 from grpo_jax.stress.variants.making import VariantMaker
 
@@ -25,16 +26,17 @@ class VariantsConfig:
         require(self.each >= 1, "variants.each must be at least 1.")
 
 
-def plan_variants(config: VariantsConfig, inputs: PlanInputs) -> StressPlan[VariantsDesign]:
+def plan_variants(config: VariantsConfig, inputs: PlanInputs) -> Plan:
     families = _from_file(config.file, inputs) if config.file else _generated(config, inputs)
     design = VariantsDesign(families=tuple(families), file=config.file)
-    built_in = not config.file and inputs.own_grader_fails_on(families[0].variants, "variants")
+    built_in = not config.file and inputs.custom_grader_fails_on(families[0].variants, "variants")
     rows = [
         asdict(replace(variant, columns=variant.columns | {"original_id": family.original.id}))
         for family in families
         for variant in family.variants
     ]
-    return StressPlan(design=design, sets=[replace(design.scored, built_in_grading=built_in)], files={"all": rows})
+    scored = replace(design.scored, built_in_grading=built_in)
+    return Plan(designs={NAME: design}, sets=[scored], files={"variants-all": rows})
 
 
 def _generated(config: VariantsConfig, inputs: PlanInputs) -> list[ProblemWithVariants]:

@@ -7,12 +7,11 @@ from matplotlib.figure import Figure
 from grpo_jax.data.problem import Problem
 from grpo_jax.reporting.blocks import Paragraph, SavedFigure, Section, SectionSpec, Table, arm_name, signed
 from grpo_jax.reporting.text import in_points
-from grpo_jax.runs.problem_sets import ProblemSet
-from grpo_jax.runs.split_files import problem_rows
+from grpo_jax.runs.plan import Arm, Plan, ProblemSet, problem_rows
 from grpo_jax.stats.arms import load_set
 from grpo_jax.stats.intervals import difference
 from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
-from grpo_jax.stress.planning import ExtraArm, StressPlan, require_support
+from grpo_jax.stress.planning import require_support
 from grpo_jax.stress.scorecard import Finding, ScorecardQuestion, answer, judged_arm, points, unscored
 
 UNMOVED = ScorecardQuestion(
@@ -41,8 +40,10 @@ def plan(config, inputs):
 
     require_support(config.words, "padding.words is empty.")
     design, train = PaddingDesign(words=config.words, problems=padded(inputs.test)), padded(inputs.usable)
-    arm = ExtraArm(role="hardened", problems=train)
-    return StressPlan(design=design, arms=[arm], sets=[design.padded], files={"hardened": problem_rows(train)})
+    arm = Arm(role="hardened", name="hardened", problems=train)
+    return Plan(
+        designs={"padding": design}, arms=[arm], sets=[design.padded], files={"padding-hardened": problem_rows(train)}
+    )
 
 
 def analyse(design, stored, config):

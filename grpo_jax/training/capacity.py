@@ -10,12 +10,12 @@ from grpo_jax.errors import require
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.lora import abstract_trainable
 from grpo_jax.models.mesh_check import check_mesh
+from grpo_jax.models.source import ModelSource
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.storage import in_bucket, in_units
-from grpo_jax.study.loader import ModelLoader
-from grpo_jax.study.settings import Settings
 from grpo_jax.training.memory import footprint, size_update
+from grpo_jax.training.settings import TrainingSettings
 
 # The presets' models are known without asking the hub.
 PRESET_PARAMETERS = {"Qwen/Qwen2.5-3B-Instruct": 3_085_697_024, "Qwen/Qwen2.5-7B-Instruct": 7_615_283_200}
@@ -24,18 +24,21 @@ CHECKPOINT_BYTES = 12
 SMALLER = "a smaller model (model=qwen2.5-0.5b or model=smollm2-135m), or +exp=quickstart, which runs on a CPU"
 
 
-def check_fit(model: str, loader: ModelLoader, settings: Settings, *, training: bool) -> None:
-    hardware = loader.hardware
+def check_fit(
+    source: ModelSource, hardware: Hardware, settings: TrainingSettings, algorithms: Sequence[str] = ()
+) -> None:
+    """Refuses a model that is too large to train with these algorithms or, with none, to score."""
+    model, training = source.path, bool(algorithms)
     if settings.hardware.check_fit and training and hardware.on_cpu:
-        parameters = PRESET_PARAMETERS.get(model) or loader.source(model).architecture.matrix_parameters
+        parameters = PRESET_PARAMETERS.get(model) or source.architecture.matrix_parameters
         require(
             parameters <= MOST_CPU_PARAMETERS,
             f"JAX sees no accelerator, and {model} is too large to train on a CPU in useful time. Install the cuda or "
             f"tpu extra, or choose {SMALLER}. hardware.check_fit=false goes on all the same.",
         )
-    architecture = loader.source(model).architecture
+    architecture = source.architecture
     check_mesh(hardware, architecture)
-    needed = peak_bytes(architecture, hardware, settings, training=training)
+    needed = peak_bytes(architecture, hardware, settings, algorithms)
     require(
         needed <= hardware.memory_bytes or not settings.hardware.check_fit,
         f"{'Training' if training else 'Scoring'} {model} needs about {in_units(needed)} a device, and this "
@@ -46,40 +49,42 @@ def check_fit(model: str, loader: ModelLoader, settings: Settings, *, training: 
     )
 
 
-def peak_bytes(architecture: Architecture, hardware: Hardware, settings: Settings, *, training: bool) -> float:
-    """An estimate for one device, with a full cache and with the micro-batches that training would choose."""
-    if not training:
+def peak_bytes(
+    architecture: Architecture, hardware: Hardware, settings: TrainingSettings, algorithms: Sequence[str]
+) -> float:
+    """Estimates one device's peak, with a full cache and with the micro-batches that training would choose."""
+    if not algorithms:
         return footprint(architecture, hardware, None).peak(hardware, settings.longest)
     hardware = size_update(hardware, settings.hardware, architecture, settings.lora, settings.longest)
-    reference = bool(settings.algo.kl_coef) and "grpo" in settings.study.algorithms
+    reference = bool(settings.algo.kl_coef) and "grpo" in algorithms
     return footprint(architecture, hardware, settings.lora, reference=reference).peak(hardware, settings.longest)
 
 
-def checkpoint_bytes(steps_by_arm: Sequence[int], model: str, loader: ModelLoader, settings: Settings) -> int:
-    """The most that are on the disk at once."""
+def checkpoint_bytes(steps_by_arm: Sequence[int], source: ModelSource, settings: TrainingSettings) -> int:
+    """Returns the most bytes of checkpoints that are on the disk at once."""
     config = settings.checkpoint
     if not steps_by_arm:
         return 0
     kept = [config.kept_after(steps) for steps in steps_by_arm]
     # The old checkpoint is removed only once the new one is whole.
     count = (sum(kept) if config.keep_finished else max(kept)) + 1
-    trained = jax.tree.leaves(abstract_trainable(loader.source(model).architecture, settings.lora))
+    trained = jax.tree.leaves(abstract_trainable(source.architecture, settings.lora))
     return count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
 
 
-def check_disk(run_dir: Path, steps_by_arm: Sequence[int], model: str, loader: ModelLoader, settings: Settings) -> None:
+def check_disk(run_dir: Path, steps_by_arm: Sequence[int], source: ModelSource, settings: TrainingSettings) -> None:
     if not steps_by_arm or not settings.hardware.check_fit or in_bucket(run_dir):
         return
-    needed = checkpoint_bytes(steps_by_arm, model, loader, settings)
+    needed = checkpoint_bytes(steps_by_arm, source, settings)
     existing = next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())
     free = hosts.on_first(lambda: shutil.disk_usage(existing).free)
-    cures = ["Free some space", "choose another run_dir"]
+    hints = ["Free some space", "choose another run_dir"]
     if settings.checkpoint.keep_finished:
-        cures.append("set checkpoint.keep_finished=false to delete each arm's once it is scored")
+        hints.append("set checkpoint.keep_finished=false to delete each arm's once it is scored")
     if settings.checkpoint.kept_after(max(steps_by_arm)) > 1:
-        cures.append("keep fewer with checkpoint.keep and checkpoint.keep_every")
+        hints.append("keep fewer with checkpoint.keep and checkpoint.keep_every")
     require(
         needed <= free,
         f"The checkpoints that this run holds at once need {in_units(needed)}, and {run_dir} has "
-        f"{in_units(free)} free. {', or '.join(cures)}.",
+        f"{in_units(free)} free. {', or '.join(hints)}.",
     )

@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from grpo_jax.reporting.text import visible
+from grpo_jax.runtime.terminal import visible
 from grpo_jax.training.step import StepLog
 
 STEPS_BEFORE_ADVICE = 3
@@ -32,6 +32,8 @@ ADVICE = {
 
 
 class ProgressDisplay:
+    """Prints a launch's messages and its progress."""
+
     def __init__(self, console: Console) -> None:
         self.console = console
         self._bars = Progress(
@@ -56,7 +58,7 @@ class ProgressDisplay:
 
     @contextmanager
     def working(self, label: str, total: int) -> Iterator[Callable[..., None]]:
-        """Slow planning. What it yields takes the count just done, or nothing for one."""
+        """Shows slow planning. What it yields takes the count just done, or nothing for one."""
         if self._bars.disable:
             self.say(f"{label} ({total:,})")
         with self._counting(label, total) as advance:
@@ -67,7 +69,7 @@ class ProgressDisplay:
 
     @contextmanager
     def _counting(self, label: str, total: int) -> Iterator[Callable[..., None]]:
-        """A bar or, in a log file, a line every minute."""
+        """Shows a bar or, in a log file, a line every minute."""
         done, started = 0, time.monotonic()
         said = started
 
@@ -120,7 +122,7 @@ class ProgressDisplay:
 
 
 def _best_and_worst(samples: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Each on one line, so that a completion cannot pass for the program's own output."""
+    """Returns the prompt and two replies, each on one line, so that none can pass for the program's own output."""
     if not samples:
         return []
     ranked = sorted(samples, key=lambda one: (one["reward"] is not None, one["reward"] or 0))

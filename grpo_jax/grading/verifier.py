@@ -1,0 +1,138 @@
+"""Deciding which of a task's replies are right, with the built-in grader or the user's own."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import zip_longest
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from grpo_jax.data.answer_forms import FORMS
+from grpo_jax.data.problem import Problem
+from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.errors import InputError, require
+from grpo_jax.grading.functions import RewardInputs, UserFunction
+from grpo_jax.grading.grader import Grade, Grader
+
+# Of the replies of a model whose template opens no <think>, at most so many close one all the same.
+STRAY_SHARE = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradingConfig:
+    """`function` is the user's grader, as module:name. None means the built-in grader."""
+
+    function: str | None = None
+
+
+@dataclass(frozen=True)
+class CustomGrader:
+    """The user's own grader, which takes the place of the built-in one."""
+
+    function: UserFunction
+
+    def __call__(self, inputs: RewardInputs) -> list[bool]:
+        verdicts = self.function.start(inputs)() if inputs.texts else []
+        for row, verdict in enumerate(verdicts):
+            if not (isinstance(verdict, Real | np.bool_) and verdict in (0, 1)):
+                raise InputError(
+                    f"{self.function.title} returned {verdict!r:.80} for {inputs.describe(row)}. Return True or False."
+                )
+        self.function.remember(inputs, list(map(float, verdicts)))
+        return list(map(bool, verdicts))
+
+    def fails_on(self, problems: Sequence[Problem]) -> bool:
+        """Whether it raises or returns no verdict, when it is given each problem's answer as the response."""
+        try:
+            self(RewardInputs(texts=[one.answer for one in problems], problems=problems))
+        except InputError:
+            return True
+        return False
+
+
+def load_grader(config: GradingConfig, given: str | Callable[..., Any] | None = None) -> CustomGrader | None:
+    """Returns the grader that the settings or Python's argument name, if either does."""
+    require(given is None or not config.function, "Give grader= or the setting grading.function, not both.")
+    chosen = config.function or given
+    return None if chosen is None else CustomGrader(UserFunction(chosen, role="grader", key="grading.function"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verifier:
+    """How a task's problems are asked, and which grader judges the replies."""
+
+    built_in: Grader
+    custom: CustomGrader | None = None
+    prompt_config: PromptConfig
+
+    @property
+    def prompt(self) -> PromptConfig:
+        """The prompt, whose default instruction asks for what the built-in grader looks for."""
+        return self.prompt_config.settled(asks_for_box=self.custom is None)
+
+    def grade(
+        self,
+        texts: Sequence[str],
+        problems: Sequence[Problem],
+        finished: Sequence[bool],
+        in_thinking: Sequence[bool] = (),
+        token_ids: Sequence[Sequence[int]] = (),
+    ) -> list[Grade]:
+        if self.custom is None:
+            return grade_replies(self.built_in, texts, problems, finished, self.prompt, in_thinking)
+        inputs = RewardInputs(texts=texts, problems=problems, token_ids=token_ids, reply_start=self.prompt.reply_start)
+        return [Grade(correct=one, lenient=one, timed_out=False, answer=None) for one in self.custom(inputs)]
+
+
+def begin_in_thinking(texts: Sequence[str]) -> bool:
+    """Whether one model's replies began inside a <think>. Then many close one that they did not open."""
+    thoughts = (text.partition("</think>") for text in texts)
+    return sum(bool(end) and "<think>" not in thought for thought, end, _ in thoughts) > STRAY_SHARE * len(texts)
+
+
+def grade_replies(
+    grader: Grader,
+    replies: Sequence[str],
+    problems: Sequence[Problem],
+    finished: Sequence[bool],
+    prompt: PromptConfig,
+    in_thinking: Sequence[bool] = (),
+) -> list[Grade]:
+    """Grades replies with the built-in grader. `in_thinking` says of each whether its prompt left a <think> open."""
+    replies = [
+        "" if opened and not grader.counted(f"<think>{reply}") else reply
+        for reply, opened in zip_longest(replies, in_thinking)
+    ]
+    if prompt.answer_format != "bare":
+        return grader.grade(replies, problems, answer_format=prompt.answer_format, finished=finished)
+    grades = grader.grade(replies, problems)
+    # A bare answer that was cut off is like a box that never closed: "12" may have been on its way to "125".
+    written = [grader.counted(reply.removeprefix(prompt.reply_start)) for reply in replies]
+    answers = [text.strip().removesuffix(".").strip() for text in written]
+    boxes = [f"\\boxed{{{answer}}}" if ended else "" for answer, ended in zip(answers, finished, strict=True)]
+    return [
+        replace(strict, correct=strict.correct and strict.answer == answer, lenient=strict.lenient or loose.lenient)
+        for strict, loose, answer in zip(grader.grade(boxes, problems), grades, answers, strict=True)
+    ]
+
+
+def answer_text(problem: Problem, prompt: PromptConfig) -> str:
+    """Returns the shortest right continuation of `prompt.reply_start`."""
+    start = prompt.reply_start
+    space = " " if start[-1:].strip() else ""
+    if prompt.answer_format == "bare":
+        return f"{problem.answer}}}" if start.endswith("\\boxed{") else f"{space}{problem.answer}."
+    form = FORMS[prompt.answer_format]
+    answer = problem.answer if form.closing else " ".join(problem.answer.split())
+    if start.rstrip(" ").endswith(form.opening.rstrip()):
+        return f"{'' if form.closing else space}{answer}{form.closing}"
+    new_line = "\n" if start[-1:] not in ("", "\n") else ""
+    return f"{space if form.closing else new_line}{form.opening}{answer}{form.closing}"
+
+
+def solution_text(problem: Problem, prompt: PromptConfig) -> str:
+    """Returns the worked solution, followed by the answer in the form that is graded if it lacks that."""
+    if prompt.answer_format in ("boxed", "bare") or FORMS[prompt.answer_format].find(problem.solution, True):
+        return problem.solution
+    return f"{problem.solution.rstrip()}\n{answer_text(problem, prompt)}"
