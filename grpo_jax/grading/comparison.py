@@ -1,7 +1,4 @@
-"""Whether an answer is the gold one, for every case that needs no algebra.
-
-This is version 1 of the comparison, with which older runs are finished. A change of verdict belongs in `kinds/`.
-"""
+"""Whether an answer is the gold one, for every case that needs no algebra."""
 
 import re
 from fractions import Fraction

@@ -12,14 +12,10 @@ _NUMBER = re.compile(
 UNBOXED_SEARCH_CHARACTERS = 2_000
 
 
-def after_thinking(response: str) -> str:
-    """The opening tag is not needed, since many chat templates write it for the model."""
-    return response.rpartition("</think>")[2]
-
-
 def outside_thinking(response: str) -> str:
-    """What follows the last thought that ended, up to any that never does."""
-    return after_thinking(response).partition("<think>")[0]
+    """Returns what follows the last thought that ended, up to any that never does."""
+    # The opening tag is not needed, since many chat templates write it for the model.
+    return response.rpartition("</think>")[2].partition("<think>")[0]
 
 
 def unboxed_answer(response: str, *, numeric: bool) -> str:

@@ -4,34 +4,20 @@ import functools
 import math
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 from grpo_jax.data.answer_forms import FORMS, MarkedFormat
 from grpo_jax.data.boxes import last_box
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.grading import comparison
 from grpo_jax.grading.comparison import SymbolicCheck
-from grpo_jax.grading.extraction import after_thinking, outside_thinking, unboxed_answer
+from grpo_jax.grading.extraction import outside_thinking, unboxed_answer
 from grpo_jax.grading.kinds import rules
 from grpo_jax.grading.workers import WorkerPool
 
-
-class _Version(NamedTuple):
-    counted: Callable[[str], str]
-    compare: Callable[[str, Problem], bool | SymbolicCheck]
-    is_numeric: Callable[[str], bool]
-
-
-# Records carry their version, and scores of two versions are not compared. A run is finished with the one that it began
-# with, so add a version when any verdict can change, and leave the verdicts of the others as they are.
-VERSIONS = {
-    "1": _Version(lambda response: response, comparison.compare, comparison.is_numeric),
-    "2": _Version(after_thinking, rules.compare, rules.is_numeric),
-    "3": _Version(outside_thinking, rules.compare, rules.is_numeric),
-}
+# Records carry this, and scores of two versions are not compared. Raise it when any verdict can change.
 GRADER_VERSION = "3"
 
 _MOST_DEFAULT_WORKERS = 8
@@ -50,12 +36,9 @@ class Grade:
 class Grader:
     """Decides plain cases at once, and algebra in worker processes that have `timeout` seconds for each answer."""
 
-    def __init__(self, *, timeout: float = 5.0, workers: int | None = None, version: str = GRADER_VERSION) -> None:
+    def __init__(self, *, timeout: float = 5.0, workers: int | None = None) -> None:
         require(0 < timeout < math.inf, f"The grader's timeout must be a positive number of seconds, not {timeout}.")
         require(workers is None or workers >= 1, f"The grader needs at least one worker, not {workers}.")
-        require(version in VERSIONS, f"The grader's versions are {', '.join(map(repr, VERSIONS))}, not {version!r}.")
-        self.version = version
-        self._rules = VERSIONS[version]
         self._pool = WorkerPool(size=workers or min(_usable_cores(), _MOST_DEFAULT_WORKERS), timeout=timeout)
         weakref.finalize(self, self._pool.close)
 
@@ -83,7 +66,7 @@ class Grader:
         ended = [True] * len(texts) if finished is None else finished
         marked = [FORMS[answer_format].find(text, end) for text, end in zip(texts, ended, strict=True)]
         outcomes = [
-            self._rules.compare(self._guess(text, problem, answer_format) if answer is None else answer, problem)
+            rules.compare(self._guess(text, problem, answer_format) if answer is None else answer, problem)
             for text, answer, problem in zip(texts, marked, problems, strict=True)
         ]
         pending = list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, SymbolicCheck)))
@@ -101,7 +84,7 @@ class Grader:
 
     def counted(self, response: str) -> str:
         """The part of a response in which its answer is looked for."""
-        return self._rules.counted(response)
+        return outside_thinking(response)
 
     def can_grade(self, problems: Sequence[Problem]) -> list[bool]:
         """Whether each gold answer is right against itself."""
@@ -109,7 +92,7 @@ class Grader:
 
     def _guess(self, text: str, problem: Problem, answer_format: MarkedFormat) -> str:
         box = None if answer_format == "boxed" else last_box(text)
-        return unboxed_answer(text, numeric=self._rules.is_numeric(problem.answer)) if box is None else box
+        return unboxed_answer(text, numeric=rules.is_numeric(problem.answer)) if box is None else box
 
 
 def grade(

@@ -10,7 +10,6 @@ from rich.console import Console
 from rich.table import Table
 
 from grpo_jax.errors import require
-from grpo_jax.grading.grader import VERSIONS
 from grpo_jax.reporting.comparison import differing_settings, write_curves
 from grpo_jax.reporting.published import SOURCE, published_cells
 from grpo_jax.reporting.report import ReportConfig
@@ -194,7 +193,7 @@ def _notes(rows: Sequence[TableRow]) -> list[str]:
         notes.append(
             "The published SFT gaps compare the oracle with the authors' formatted column, not with plain SFT."
         )
-    if len({row.grader for row in rows} & VERSIONS.keys()) > 1:
-        versions = dict.fromkeys(f"{row.run} by version {row.grader}" for row in rows if row.grader in VERSIONS)
+    if len({row.grader for row in rows if row.grader.isdecimal()}) > 1:
+        versions = dict.fromkeys(f"{row.run} by version {row.grader}" for row in rows if row.grader.isdecimal())
         notes.append(f"Scores from different versions of the grader cannot be compared: {', '.join(versions)}.")
     return notes + list(dict.fromkeys(f"Unfinished in {row.run}: {row.unfinished}." for row in rows if row.unfinished))

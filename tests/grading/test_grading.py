@@ -8,7 +8,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError
 from grpo_jax.grading.comparison import SymbolicCheck
-from grpo_jax.grading.grader import VERSIONS, Grade, Grader, grade
+from grpo_jax.grading.grader import Grade, Grader, grade
 from grpo_jax.grading.kinds.rules import compare
 
 DRUGS = Problem(id="1", question="Which?", answer="B", choices=("Insulin", "Aspirin", "E. coli", "Vitamin A or D"))
@@ -167,7 +167,7 @@ latex = st.lists(st.sampled_from([*"019.,{}()[]^_=%$/-*:|<x B\\٣²√°", *PIEC
 
 @given(latex, latex)
 def test_any_text_gets_a_verdict_or_goes_to_algebra(answer, gold):
-    assert all(isinstance(rules.compare(answer, problem(gold)), bool | SymbolicCheck) for rules in VERSIONS.values())
+    assert isinstance(compare(answer, problem(gold)), bool | SymbolicCheck)
 
 
 def test_agrees_with_the_published_gsm8k_verdicts(grader, real_data):

@@ -1,4 +1,4 @@
-"""Version 2 of the comparison. Each kind of answer is decided here, or put in a form that version 1 decides."""
+"""Compares an answer with the gold one. Each kind is decided here, or put in a form that `comparison` decides."""
 
 from collections.abc import Callable
 from functools import lru_cache
