@@ -24,8 +24,8 @@ import pyarrow.parquet
 
 from grpo_jax import InputError, Problem, load_problems
 from grpo_jax.data.boxes import last_box
+from grpo_jax.grading.comparison import compare
 from grpo_jax.grading.extraction import unboxed_answer
-from grpo_jax.grading.kinds.rules import compare
 from grpo_jax.runs.imported import import_predictions
 from grpo_jax.stress.counterfactual.pair_files import read_pairs
 from grpo_jax.stress.distribution.embedding_files import read_embeddings

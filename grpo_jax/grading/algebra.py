@@ -1,9 +1,10 @@
-"""The worker process: reads [answer, gold] as lines of JSON, and answers each with a line, true or false."""
+"""Asks Math-Verify in a worker process, which reads each check as a line of JSON and answers true or false."""
 
 import faulthandler
 import json
 import logging
 import os
+import re
 import sys
 from functools import lru_cache
 from pathlib import Path
@@ -13,25 +14,90 @@ import sympy
 from latex2sympy2_extended import NormalizationConfig, latex2sympy
 from math_verify import verify
 from math_verify.grader import should_treat_as_complex
+from sympy.core.relational import Relational
 
 MEMORY_LIMIT_BYTES = 4 * 2**30
 
 _NORMALISATION = NormalizationConfig(basic_latex=True, malformed_operators=True, units=False, nits=False, boxed="none")
 
+_REALS = r"(?:\\mathbb ?\{R\}|\\mathbb R)"
+_BUILDER = re.compile(rf"\\?\{{ ?([a-zA-Z]|\\[a-z]+) ?(?:\\in ?(?:{_REALS}|R) ?)?(?:[|:]|\\mid) ?(.+?) ?\\?\}}")
+_MEMBER = re.compile(r"([a-zA-Z]|\\[a-z]+) ?\\in(?![a-z]) ?(.+)")
+_ALL_BUT = re.compile(rf"(?:{_REALS}|R) ?(?:\\setminus|\\backslash|-) ?(\\\{{.+)")
+_OR = re.compile(r",? ?(?:(?<![a-z])or(?![a-z])|\\lor|\\vee) ?")
+_AND = re.compile(r",? ?(?:(?<![a-z])and(?![a-z])|\\land|\\wedge) ?")
+_SIGN_OF_A_SET = re.compile(r"[<>]|\\(?:[lgn]e|in|mathbb|setminus)(?![a-z])")
 
-def equivalent(answer: str, gold: str) -> bool:
+
+def equivalent(answer: str, gold: str, tolerance: str = "0") -> bool:
+    """Says whether Math-Verify finds the two equal, and no veto stands against it."""
     try:
-        answer_value, gold_value = _parse(answer), _parse(gold)
-        return not _differ_at_a_point(answer_value, gold_value) and verify(
-            gold_value, answer_value, numeric_precision=100, allow_set_relation_comp=True, timeout_seconds=None
-        )
+        if margin := sympy.Rational(tolerance):
+            return bool(abs((_parse(answer) - _parse(gold)).doit().evalf(50)) <= margin)
+        if _SIGN_OF_A_SET.search(f"{answer} {gold}") and (ours := _real_set(answer)) and (theirs := _real_set(gold)):
+            return len(ours[0] | theirs[0]) < 2 and _verify(ours[1], theirs[1])
+        return _verify(_parse(answer), _parse(gold))
     except Exception:  # The parser reports text that is not mathematics with a bare Exception.
         return False
+
+
+def _verify(answer: Any, gold: Any) -> bool:
+    # Math-Verify compares statements by their solutions, and so finds any two equal that have none.
+    if isinstance(gold, Relational | sympy.And) and not gold.free_symbols:
+        return str(gold) in (str(answer), str(getattr(answer, "reversed", "")))
+    if _differ_at_a_point(answer, gold) or not verify(gold, answer, numeric_precision=100, timeout_seconds=None):
+        return False
+    if isinstance(gold, sympy.Eq) and isinstance(answer, sympy.Eq) and isinstance(gold.rhs, sympy.Expr):
+        sides = [abs(equation.lhs - equation.rhs) for equation in (answer, gold)]
+        return not _differ_at_a_point(*sides) or bool(sympy.solve(gold, gold.free_symbols))
+    return True
+
+
+def _real_set(text: str) -> tuple[set[str], sympy.Set] | None:
+    """Reads intervals, solved inequalities or a set-builder as a set of reals, with the variable it leaves free."""
+    variables, parts = set(), []
+    if member := _MEMBER.fullmatch(text):
+        variables, text = {_parse(member[1])}, member[2]
+    for piece in map(str.strip, text.split(r"\cup")):
+        if re.fullmatch(_REALS, piece):
+            parts.append(sympy.Interval(-sympy.oo, sympy.oo))
+        elif excluded := _ALL_BUT.fullmatch(piece):
+            parts.append(sympy.Interval(-sympy.oo, sympy.oo) - sympy.FiniteSet(*_parse(excluded[1]).args))
+        elif builder := _BUILDER.fullmatch(piece):
+            condition = re.sub(rf", ?{re.escape(builder[1])} ?\\in ?(?:{_REALS}|R)$", "", builder[2])
+            parts.append(_solutions(condition.replace(",", " and "), _parse(builder[1])))
+        elif isinstance(value := _parse(piece), sympy.Interval):
+            parts.append(value)
+        elif len(value.free_symbols) == 1:
+            variables |= value.free_symbols
+            parts.append(_solutions(piece, *value.free_symbols))
+        else:
+            return None
+    return None if None in parts else ({symbol.name for symbol in variables}, sympy.Union(*parts).doit())
+
+
+def _solutions(condition: str, variable: sympy.Symbol) -> sympy.Set | None:
+    """Returns the numbers that inequalities allow, if each has the variable alone on one side."""
+    alternatives = []
+    for alternative in _OR.split(condition):
+        allowed = []
+        for bound in (bound for chain in _AND.split(alternative) for bound in sympy.And.make_args(_parse(chain))):
+            if not isinstance(bound, Relational) or variable not in bound.args or bound.rel_op == "==":
+                return None
+            solved = bound if bound.lhs == variable else bound.reversed
+            end, is_open = solved.rhs.doit(), solved.rel_op in ("<", ">", "!=")
+            if end.has(variable):
+                return None
+            below, above = sympy.Interval(-sympy.oo, end, True, is_open), sympy.Interval(end, sympy.oo, is_open, True)
+            allowed.append({"<": below, ">": above, "!": below | above}[solved.rel_op[0]])
+        alternatives.append(sympy.Intersection(*allowed))
+    return sympy.Union(*alternatives)
 
 
 @lru_cache(maxsize=1024)
 def _parse(latex: str) -> Any:
     # Not math_verify.parse, which hunts for a part that it can read and passes plain text to Python's eval.
+    latex = re.sub(r",? (?:and|or) ", ", ", latex)
     return latex2sympy(latex, is_real=not should_treat_as_complex(latex), normalization_config=_NORMALISATION)
 
 

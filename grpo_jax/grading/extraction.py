@@ -1,7 +1,11 @@
-"""Finding the final answer in a response that does not mark it, in time linear in its length."""
+"""Finds the answer that a response commits to, in time linear in its length."""
 
 import re
 
+from grpo_jax.data.answer_forms import FORMS, MarkedFormat
+from grpo_jax.data.boxes import last_box
+
+_BOX_OPENING = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _STATEMENT = re.compile(r"\b(?:answer|option|choice)(?:\s+is\b|[ *]{0,3}:)[\s:*]*|^(?:####|A:)\s*", re.I | re.M)
 _SENTENCE_END = re.compile(r"\n|(?<!\b[A-Z])\.\s|,? (?:because|since|which)\b")
 _INLINE_MATH = re.compile(r"\$\$?([^$]+)\$(?!\d)|\\\((.+?)\\\)|\\\[(.+?)\\\]", re.S)
@@ -18,8 +22,17 @@ def outside_thinking(response: str) -> str:
     return response.rpartition("</think>")[2].partition("<think>")[0]
 
 
+def marked_answer(response: str, answer_format: MarkedFormat, *, finished: bool) -> str | None:
+    """Returns the last answer in the given form. A box that never closes withdraws the boxes before it."""
+    if answer_format == "boxed":
+        openings = [opening.start() for opening in _BOX_OPENING.finditer(response)]
+        if openings and last_box(response[openings[-1] :]) is None:
+            return None
+    return FORMS[answer_format].find(response, finished)
+
+
 def unboxed_answer(response: str, *, numeric: bool) -> str:
-    """The one best guess at the answer of a response that has no box; never a list of candidates to try."""
+    """Guesses the answer of a response that marks none. It makes one guess, and never a list of candidates to try."""
     ending = response[-UNBOXED_SEARCH_CHARACTERS:].strip()
     statements = list(_STATEMENT.finditer(ending))
     if statements:

@@ -1,4 +1,4 @@
-"""Grading responses: the last marked answer is compared with the gold one. docs/grading.md has the rules."""
+"""Grades responses by comparing the last marked answer with the gold one. docs/grading.md has the rules."""
 
 import functools
 import math
@@ -12,9 +12,8 @@ from grpo_jax.data.answer_forms import FORMS, MarkedFormat
 from grpo_jax.data.boxes import last_box
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.grading.comparison import SymbolicCheck
-from grpo_jax.grading.extraction import outside_thinking, unboxed_answer
-from grpo_jax.grading.kinds import rules
+from grpo_jax.grading.comparison import SymbolicCheck, compare, is_numeric
+from grpo_jax.grading.extraction import marked_answer, outside_thinking, unboxed_answer
 from grpo_jax.grading.workers import WorkerPool
 
 # Records carry this, and scores of two versions are not compared. Raise it when any verdict can change.
@@ -25,7 +24,7 @@ _MOST_DEFAULT_WORKERS = 8
 
 @dataclass(frozen=True)
 class Grade:
-    """`answer` is the last one that is marked, if any is. `lenient` also accepts a right answer that is not marked."""
+    """The verdict on a response, with the last `answer` that it marks. `lenient` also accepts one that is unmarked."""
 
     correct: bool
     lenient: bool
@@ -56,7 +55,7 @@ class Grader:
         answer_format: MarkedFormat = "boxed",
         finished: Sequence[bool] | None = None,
     ) -> list[Grade]:
-        """`finished` says which responses were not cut off. Without it, none was."""
+        """Grades each response against its problem. `finished` says which were not cut off; by default none was."""
         require(
             len(responses) == len(problems),
             f"Got {len(responses)} responses and {len(problems)} answers. Give one answer for each response.",
@@ -64,9 +63,9 @@ class Grader:
         require(answer_format in FORMS, f"answer_format={answer_format!r} is not one of {', '.join(FORMS)}.")
         texts = list(map(self.counted, responses))
         ended = [True] * len(texts) if finished is None else finished
-        marked = [FORMS[answer_format].find(text, end) for text, end in zip(texts, ended, strict=True)]
+        marked = [marked_answer(text, answer_format, finished=end) for text, end in zip(texts, ended, strict=True)]
         outcomes = [
-            rules.compare(self._guess(text, problem, answer_format) if answer is None else answer, problem)
+            compare(self._guess(text, problem, answer_format) if answer is None else answer, problem)
             for text, answer, problem in zip(texts, marked, problems, strict=True)
         ]
         pending = list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, SymbolicCheck)))
@@ -83,16 +82,16 @@ class Grader:
         ]
 
     def counted(self, response: str) -> str:
-        """The part of a response in which its answer is looked for."""
+        """Returns the part of a response in which its answer is looked for."""
         return outside_thinking(response)
 
     def can_grade(self, problems: Sequence[Problem]) -> list[bool]:
-        """Whether each gold answer is right against itself."""
+        """Says whether each gold answer is right against itself."""
         return [one.correct for one in self.grade([f"\\boxed{{{problem.answer}}}" for problem in problems], problems)]
 
     def _guess(self, text: str, problem: Problem, answer_format: MarkedFormat) -> str:
         box = None if answer_format == "boxed" else last_box(text)
-        return unboxed_answer(text, numeric=rules.is_numeric(problem.answer)) if box is None else box
+        return unboxed_answer(text, numeric=is_numeric(problem.answer)) if box is None else box
 
 
 def grade(
@@ -115,7 +114,7 @@ def grade(
 
 @functools.cache
 def _shared_grader(process_id: int) -> Grader:
-    """Keeps workers warm between calls. A forked child gets its own, and not its parent's pipes."""
+    """Returns one grader for each process, so that workers stay warm and a forked child shares no pipes."""
     return Grader()
 
 

@@ -1,4 +1,4 @@
-"""A pool of algebra workers. They are fresh interpreters: a fork would copy JAX, and spawn reruns the user's script."""
+"""Runs the algebra workers, as fresh interpreters: a fork would copy JAX, and spawn reruns the user's script."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from grpo_jax.grading.comparison import SymbolicCheck
 
 
 class _Worker:
-    """Starts its process when first asked, and again after a deadline has ended it."""
+    """Runs one worker process, which starts when first asked and again after a deadline has ended it."""
 
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
@@ -60,6 +60,8 @@ class _Worker:
 
 
 class WorkerPool:
+    """Shares comparisons among `size` workers, which have `timeout` seconds for each."""
+
     def __init__(self, *, size: int, timeout: float) -> None:
         self._workers = [_Worker(timeout) for _ in range(size)]
         # Last in, first out, so that a running worker is used before another is started.
@@ -68,7 +70,7 @@ class WorkerPool:
             self._idle.put(worker)
 
     def decide(self, comparisons: Sequence[SymbolicCheck]) -> list[bool | None]:
-        """A verdict for each comparison, or None where the deadline passed."""
+        """Returns a verdict for each comparison, or None where the deadline passed."""
         if not comparisons:
             return []
         with ThreadPoolExecutor(len(self._workers)) as threads:

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from grpo_jax.data.boxes import last_box
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError
-from grpo_jax.grading.comparison import SymbolicCheck
+from grpo_jax.grading.comparison import SymbolicCheck, compare
 from grpo_jax.grading.grader import Grade, Grader, grade
-from grpo_jax.grading.kinds.rules import compare
 
 DRUGS = Problem(id="1", question="Which?", answer="B", choices=("Insulin", "Aspirin", "E. coli", "Vitamin A or D"))
 
@@ -32,12 +32,15 @@ def boxed(answer):
         (r"\boxed{3}, which is not 7", False, False),
         (r"\boxed{7 \text{ (or 6)}}", False, False),
         (r"\boxed{7", False, True),
+        (r"\boxed{7}, or rather \boxed{1", False, False),
+        (r"\boxed{3 and then \boxed{7}", True, True),
+        (r"<think>Perhaps \boxed{7}, but", False, False),
         (r"\fbox{7}", True, True),
         (r"\boxed{\boxed{7}}", True, True),
         ("", False, False),
     ],
 )
-def test_the_last_closed_box_is_the_answer(response, correct, lenient):
+def test_the_last_box_is_the_answer(response, correct, lenient):
     (result,) = grade([response], ["7"])
     assert (result.correct, result.lenient) == (correct, lenient)
 
@@ -136,6 +139,13 @@ def test_a_choice_that_begins_like_a_label_is_read_as_text():
     assert grade([boxed("E. coli")], [bacteria])[0].correct
 
 
+@pytest.mark.parametrize("gold", ["AC", "A, C"])
+def test_several_right_choices_are_a_set_of_letters(gold):
+    both = Problem(id="1", question="Which?", answer=gold, choices=DRUGS.choices)
+    grades = grade([boxed(answer) for answer in ("C, A", "AC", "A", "A or C", "A, B, C")], [both] * 5)
+    assert [result.correct for result in grades] == [True, True, False, False, False]
+
+
 def test_a_stated_choice_counts_only_as_lenient():
     assert grade(["The answer is B."], [DRUGS]) == [Grade(False, True, False, None)]
 
@@ -165,9 +175,9 @@ PIECES = [r"\frac", r"\text{", r"\sqrt", r"\overline{", r"\{", r"\}", r"\approx"
 latex = st.lists(st.sampled_from([*"019.,{}()[]^_=%$/-*:|<x B\\٣²√°", *PIECES]), max_size=12).map("".join)
 
 
-@given(latex, latex)
-def test_any_text_gets_a_verdict_or_goes_to_algebra(answer, gold):
-    assert isinstance(compare(answer, problem(gold)), bool | SymbolicCheck)
+@given(latex, latex, latex)
+def test_any_text_gets_a_verdict_or_goes_to_algebra(answer, gold, question):
+    assert isinstance(compare(answer, problem(gold, question)), bool | SymbolicCheck)
 
 
 def test_agrees_with_the_published_gsm8k_verdicts(grader, real_data):
@@ -178,6 +188,15 @@ def test_agrees_with_the_published_gsm8k_verdicts(grader, real_data):
         responses.append(working + boxed(answer) if marker else answer)
     grades = grader.grade(responses, [problem(row["gold"]) for row in rows])
     assert [result.correct for result in grades] == [row["correct"] for row in rows]
+
+
+def test_agrees_with_math_verify_on_its_own_cases_but_for_several_boxes(grader, real_data):
+    rows = [json.loads(line) for line in (real_data / "graded/math_verify_cases.jsonl").read_bytes().splitlines()]
+    rows = [row for row in rows if last_box(row["response"]) is not None]
+    golds = [problem(last_box(row["gold"]) or row["gold"]) for row in rows]
+    grades = grader.grade([row["response"] for row in rows], golds)
+    differing = [row["correct"] for row, result in zip(rows, grades, strict=True) if result.correct != row["correct"]]
+    assert (len(rows), differing) == (94, [True] * 17)
 
 
 def test_a_thousand_math_solutions_are_right_for_their_own_problem_only(real_data):

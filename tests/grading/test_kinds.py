@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.grading.kinds.rules import compare
+from grpo_jax.grading.comparison import compare
 
 # By kind: a gold answer, answers that are right, and answers that are wrong.
 KINDS = {
@@ -29,6 +29,50 @@ KINDS = {
             for noun in ("third graders", "cats and dogs", "jalapeños", "mp3 players", "$")
         ),
     ],
+    "any noun, whatever its plural or its script": [
+        *((f"13 ({noun})", ["13", f"13 {noun}"], ["12"]) for noun in ("geese", "men", "staff")),
+        (
+            "13",
+            [
+                *("13 (geese)", r"13\text{ (oxen)}", "13 men", r"13\text{ two-digit numbers}", r"13\text{-year-old}"),
+                *(r"13\text{只}", "13本", r"13\text{ книг}", r"13\text{ niños}", r"13\text{ values of }x"),
+            ],
+            [
+                *(r"13\text{万}", r"13\text{ тысяч}", "13 (fourteen)", "13 (maybe)", r"13\text{ (at least)}"),
+                *(r"13\text{ and a half hours}", r"13\text{ (no)}", "13 abc", "13 mgh", "13xy", "13 sin x", "13η"),
+                *(r"13\text{ mod }n", r"13\,\mathrm{d}x", r"13\text{ cm}\cdot x", "13(abcd)"),
+            ],
+        ),
+        (r"13\text{ hours}", ["13 h"], [r"13\text{ degrees}", r"13\text{ days}"]),
+    ],
+    "decoration": [
+        (
+            "21",
+            [
+                *("21st", r"21^{\text{st}}", r"21^\mathrm{st}\text{ floor}", r"\bm{21}", r"\boldsymbol{\$21}"),
+                *(r"\textcolor{red}{21}", r"{\color{blue} 21}", r"{\bf 21}", r"\underline{21}", r"\Large 21"),
+            ],
+            [r"\cancel{21}", r"21\bm{x}", r"\bm{21}0", "21nd"],
+        ),
+        (r"\frac12", [r"\bm{\frac{1}{2}}"], [r"\frac12\quad\frac22"]),
+        (r"\varnothing", [r"\{\}", r"\left\{ \right\}", r"\emptyset", "∅"], ["0", r"\{0\}", r"\{\emptyset\}"]),
+        (r"\text{B7}_{12}", ["B7"], [r"\text{B7}_{13}"]),
+    ],
+    "equations": [
+        ("5^2=25", ["5^{2} = 25", "25=5^2"], ["5^3=25", "25=25", r"5\times5=25", "2^5=32", "25"]),
+        (r"\log_5 25=2", [r"\log_{5}(25)=2"], [r"\log_4 25=2", r"\log_3 9=2", "2"]),
+        ("3<5", ["5>3"], ["1<9"]),
+        ("x^2+1=0", ["1+x^2=0", "x^2=-1"], ["x^2+2=0"]),
+        ("y=2x+1", ["2x-y+1=0"], ["z=2x+1"]),
+    ],
+    "a gold answer that was rounded": [
+        ("0.428571429", [r"\frac37", r"0.\overline{428571}", "0.4285714286"], ["0.43", "0.428571428", r"\frac49"]),
+        ("1.6180339887", [r"\frac{1+\sqrt5}{2}"], [r"\frac{1-\sqrt5}{2}", "1.618"]),
+        ("0.6666666666666666", ["2/3"], ["0.66666666666"]),
+        ("0.30000000000000004", ["0.3"], ["0.3000001"]),
+        *((gold, [], [answer]) for gold, answer in [("0.428571", "3/7"), ("0.50000000", "0.500000001")]),
+        ("0.0000001", [], ["0.00000012"]),
+    ],
     "units": [
         (
             "12",
@@ -38,6 +82,7 @@ KINDS = {
                 *(r"12\,\Omega", r"12\text{ k}\Omega", "12 μm", "12 µs", "12 N", "12kg", "12 Hz", r"\text{12 W}"),
                 *(r"12\,\mathrm{m\,s^{-2}}", r"12\text{ m/s^2}", r"12\ \frac{\text{J}}{\text{K}}", "12 m·s⁻¹"),
                 *(r"12\,\text{J}\cdot\text{mol}^{-1}\cdot\text{K}^{-1}", r"12\text{ J/(kg K)}", r"12\,\text{\AA}"),
+                *("12mg", "12kJ", r"12\,\mathrm{GeV}/c^2", "12 keV/c"),
                 *(r"U = 12\text{ V}", r"1.2\times10^{1}\text{ J}", r"12\ \mathrm{\mu F}"),
             ],
             [
@@ -53,7 +98,7 @@ KINDS = {
                     "12 N^2",
                 ),
                 *(r"\$12\text{K}", r"12\,\mathrm{e}", r"12\mathbf{A}", r"12\text{ V or 6 V}", r"12^{-1}\text{ s}"),
-                *(r"12 + \mathrm{C}", r"12\pi\text{ V}", r"6\text{ V} + 6\text{ V}", "12mg", r"12^\mathrm{T}"),
+                *(r"12 + \mathrm{C}", r"12\pi\text{ V}", r"6\text{ V} + 6\text{ V}", r"12^\mathrm{T}"),
             ],
         ),
         (r"12\text{ V}", ["12", "12 volts", r"12.0\,\mathrm{V}"], [r"12\text{ mV}", r"12\text{ A}", "12 apples"]),
@@ -118,6 +163,8 @@ KINDS = {
         (r"a_{n+1}=2n", ["2n"], ["a_n=2n"]),
         *((f"{name}=3", ["3"], ["4"]) for name in (r"f'(2)", r"P(A\cap B)", r"\angle ABC", r"\Delta T", r"\bar{x}")),
         *((f"{name}=3", ["3"], ["4"]) for name in (r"f^{-1}(x)", r"\text{total area}", r"\frac{dy}{dx}", "g(x,y)")),
+        *((f"{name}=3", ["3"], ["4"]) for name in (r"P(X\le2)", "P(X=2)", "E[X^2]", "f(g(2))", "V_1:V_2")),
+        ("P(X=2)=0.25", [r"P(X=2)=\frac14"], ["P(X=3)=0.25"]),
         *((f"{left}=3", [], ["3"]) for left in ("x+1", "x^2", "2x", r"\sin(t+1)", "x=1, y")),
     ],
     "several values": [
@@ -201,6 +248,9 @@ KINDS = {
         (r"\{x\mid x\neq 3\}", [r"(-\infty,3)\cup(3,\infty)", r"\mathbb{R}\setminus\{3\}"], [r"\mathbb{R}"]),
         (r"\mathbb{R}", [r"(-\infty,\infty)", r"x\in\mathbb{R}"], [r"\mathbb{Z}"]),
         (r"\{n\mid n=2k\}", [r"\{n : n = 2k\}"], [r"\{n : n = 3k\}"]),
+        (r"\{x\mid x>a\}", [r"(a,\infty)"], [r"(b,\infty)"]),
+        (r"(-\infty,1)\cup(1,2)\cup(2,\infty)", [r"\mathbb{R}\setminus\{1,2\}"], [r"x\ne1\text{ or }x\ne2"]),
+        ("(-1,3)", [r"x>-1\text{ and }x<3"], ["x^2-2x-3<0", r"\{x\mid x^2-2x<3\}"]),
         ("x>4", [], ["y>4"]),
     ],
     "Unicode": [
@@ -257,6 +307,13 @@ def test_each_kind(grader, kind, is_right):
         (r"Write $\frac{7}{9}$ as a decimal.", r"0.\overline{7}", r"\frac79", False),
         (r"Write $\frac{7}{9}$ as a decimal.", r"0.\overline{7}", r"0.\bar{7}", True),
         (r"Write $\{x\mid x>1\}$ as an interval.", r"(1,\infty)", r"\{x\mid x>1\}", False),
+        ("Write 3/7 as a decimal.", "0.428571429", "3/7", False),
+        ("How many grams are left?", "5", "5g", True),
+        ("Find the acceleration.", "2g", "2", False),
+        ("A mass $m$ hangs at rest. Find the tension.", "2mg", "2", False),
+        ("Simplify $3am - am$.", "2am", "2", False),
+        ("How many million people live there?", "5", r"5\text{ million}", True),
+        ("It runs from A. Then 5 more end at B. 5 are left.", "5", "A", False),
         ("Simplify the ratio 14:21.", "2:3", "14:21", False),
         ("What is 3**5?", "243", "3**5", False),
         ("What is the ratio of cats to dogs?", "3:20", "6:40", True),
@@ -303,6 +360,32 @@ def test_each_kind(grader, kind, is_right):
 )
 def test_the_question_settles_what_the_answer_alone_cannot(grader, question, gold, answer, is_right):
     assert verdicts(grader, [(gold, answer)], question) == [is_right]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "\nA. 12  B. 0.5  C. pear  D. 30",
+        "\n(A) 12\n(B) 0.5\n(C) pear\n(D) 30\nGive one letter.",
+        "\nA) 12\nB) 0.5\nC) pear\nD) 30",
+        r" $\textbf{(A)}\ 12\qquad\textbf{(B) }0.5\qquad\mathrm{(C)}\ \text{pear}\qquad\textbf{(D)}\ 30$",
+    ],
+)
+@pytest.mark.parametrize(
+    ("gold", "right", "wrong"),
+    [
+        ("30", ["D", r"\text{(D)}", "D. 30", "30"], ["A", "E", "A. 30", "D. 12", "A or D", "A, D"]),
+        (r"\frac12", ["B"], ["A"]),
+        ("(B)", ["0.5", r"\frac12", "B. 0.5"], ["12", "B. 12", "0.5 or 12"]),
+        ("C", [r"\text{Pear}"], ["pear or 12"]),
+        ("AD", ["A, D", "DA", r"A\text{ and }D", "(A), (D)"], ["A", "A or D", "A/D", "ABD", "AAD"]),
+        ("A, D", ["AD", r"\{D, A\}"], [r"A\text{ or }D"]),
+        ("BADC", ["B, A, D, C"], ["ABCD"]),
+    ],
+)
+def test_a_letter_stands_for_its_option_in_the_question(grader, options, gold, right, wrong):
+    found = verdicts(grader, [(gold, answer) for answer in right + wrong], f"Which?{options}")
+    assert found == [True] * len(right) + [False] * len(wrong)
 
 
 def test_a_gold_with_a_noun_is_a_number_to_lenient_grading(grader):

@@ -1,12 +1,11 @@
-"""Answers in Python's or SymPy's notation, as LaTeX. They are parsed, and never evaluated."""
+"""Rewrites Python's and SymPy's notation as LaTeX. It is parsed, and never evaluated."""
 
 import ast
 import re
 from decimal import Decimal
 from typing import NoReturn
 
-from grpo_jax.grading.comparison import is_quoted
-from grpo_jax.grading.kinds.symbols import GREEK
+from grpo_jax.grading.kinds.decoration import GREEK, is_copied
 
 _MODULE = re.compile(r"\b(?:math|np|numpy|sp|sympy)\.(?=[a-zA-Z])")
 _FUNCTIONS = {name: name for name in ("sin", "cos", "tan", "cot", "sec", "csc", "sinh", "cosh", "tanh", "ln")} | {
@@ -42,10 +41,11 @@ _UNWRITTEN_PRODUCT = re.compile(r"(?<![\w.])([\d.]+) ?(?![eE][-+]?\d)(?=[a-zA-Z(
 
 
 def as_latex(answer: str, gold: str, question: str) -> bool | tuple[str, str]:
+    """Returns both texts as LaTeX, or False for a calculation that was copied from the question."""
     written = _written(answer, other=gold)
     gold = _written(gold, other=answer)
     # Rewritten, an expression that was copied from the question would no longer be found there.
-    if written != answer and gold.lstrip("-").isdigit() and is_quoted(answer, question):
+    if written != answer and gold.lstrip("-").isdigit() and is_copied(answer, question):
         return False
     return written, gold
 
