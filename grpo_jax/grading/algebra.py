@@ -20,10 +20,9 @@ MEMORY_LIMIT_BYTES = 4 * 2**30
 
 _NORMALISATION = NormalizationConfig(basic_latex=True, malformed_operators=True, units=False, nits=False, boxed="none")
 
-_REALS = r"(?:\\mathbb ?\{R\}|\\mathbb R)"
-_BUILDER = re.compile(rf"\\?\{{ ?([a-zA-Z]|\\[a-z]+) ?(?:\\in ?(?:{_REALS}|R) ?)?(?:[|:]|\\mid) ?(.+?) ?\\?\}}")
+_REALS = r"(?:\\mathbb\{R\}|R)"
+_BUILDER = re.compile(rf"\\?\{{ ?([a-zA-Z]|\\[a-z]+) ?(?:\\in ?{_REALS} ?)?(?:[|:]|\\mid) ?(.+?) ?\\?\}}")
 _MEMBER = re.compile(r"([a-zA-Z]|\\[a-z]+) ?\\in(?![a-z]) ?(.+)")
-_ALL_BUT = re.compile(rf"(?:{_REALS}|R) ?(?:\\setminus|\\backslash|-) ?(\\\{{.+)")
 _OR = re.compile(r",? ?(?:(?<![a-z])or(?![a-z])|\\lor|\\vee) ?")
 _AND = re.compile(r",? ?(?:(?<![a-z])and(?![a-z])|\\land|\\wedge) ?")
 _SIGN_OF_A_SET = re.compile(r"[<>]|\\(?:[lgn]e|in|mathbb|setminus)(?![a-z])")
@@ -59,14 +58,10 @@ def _real_set(text: str) -> tuple[set[str], sympy.Set] | None:
     if member := _MEMBER.fullmatch(text):
         variables, text = {_parse(member[1])}, member[2]
     for piece in map(str.strip, text.split(r"\cup")):
-        if re.fullmatch(_REALS, piece):
-            parts.append(sympy.Interval(-sympy.oo, sympy.oo))
-        elif excluded := _ALL_BUT.fullmatch(piece):
-            parts.append(sympy.Interval(-sympy.oo, sympy.oo) - sympy.FiniteSet(*_parse(excluded[1]).args))
-        elif builder := _BUILDER.fullmatch(piece):
-            condition = re.sub(rf", ?{re.escape(builder[1])} ?\\in ?(?:{_REALS}|R)$", "", builder[2])
+        if builder := _BUILDER.fullmatch(piece):
+            condition = re.sub(rf", ?{re.escape(builder[1])} ?\\in ?{_REALS}$", "", builder[2])
             parts.append(_solutions(condition.replace(",", " and "), _parse(builder[1])))
-        elif isinstance(value := _parse(piece), sympy.Interval):
+        elif isinstance(value := _parse(piece), sympy.Set) and not isinstance(value, sympy.FiniteSet):
             parts.append(value)
         elif len(value.free_symbols) == 1:
             variables |= value.free_symbols

@@ -42,9 +42,10 @@ def compare(answer: str, problem: Problem) -> bool | SymbolicCheck:
 
     if isinstance(pair := options.read_letters(answer, gold, problem), bool):
         return pair
-    if isinstance(pair := python.as_latex(*pair, question), bool):
-        return pair
-    (answer, rounding), (gold, _) = map(names.split_rounding, pair)
+    answer, gold = python.as_latex(pair[0], other=pair[1]), python.as_latex(pair[1], other=pair[0])
+    if answer != pair[0] and gold.lstrip("-").isdigit() and is_copied(pair[0], question):
+        return False
+    (answer, rounding), (gold, _) = names.split_rounding(answer), names.split_rounding(gold)
     is_rounded = spelling(rounding) == gold
     if isinstance(pair := names.without_names(answer, gold), bool):
         return pair

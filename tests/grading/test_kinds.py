@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 import pytest
+import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,6 +42,7 @@ KINDS = {
                 *(r"13\text{万}", r"13\text{ тысяч}", "13 (fourteen)", "13 (maybe)", r"13\text{ (at least)}"),
                 *(r"13\text{ and a half hours}", r"13\text{ (no)}", "13 abc", "13 mgh", "13xy", "13 sin x", "13η"),
                 *(r"13\text{ mod }n", r"13\,\mathrm{d}x", r"13\text{ cm}\cdot x", "13(abcd)"),
+                *(r"13\operatorname{sech}(x)", r"13\,\mathrm{rank}(A)", r"13\text{ choose }k"),
             ],
         ),
         (r"13\text{ hours}", ["13 h"], [r"13\text{ degrees}", r"13\text{ days}"]),
@@ -245,7 +247,11 @@ KINDS = {
             [r"\{x|x<-1\text{ or }x\ge2\}", r"x\ge 2 \text{ or } x<-1", r"\{x|x<-1\}\cup\{x|x\ge2\}"],
             [r"\{x|x<-1\text{ and }x\ge2\}", r"\{x|x<-1\text{ or }x>2\}", r"\{x|x<-1\}"],
         ),
-        (r"\{x\mid x\neq 3\}", [r"(-\infty,3)\cup(3,\infty)", r"\mathbb{R}\setminus\{3\}"], [r"\mathbb{R}"]),
+        (
+            r"\{x\mid x\neq 3\}",
+            [r"(-\infty,3)\cup(3,\infty)", r"\mathbb{R}\setminus\{3\}", r"\mathbb R-\{3\}"],
+            [r"\mathbb{R}"],
+        ),
         (r"\mathbb{R}", [r"(-\infty,\infty)", r"x\in\mathbb{R}"], [r"\mathbb{Z}"]),
         (r"\{n\mid n=2k\}", [r"\{n : n = 2k\}"], [r"\{n : n = 3k\}"]),
         (r"\{x\mid x>a\}", [r"(a,\infty)"], [r"(b,\infty)"]),
@@ -391,6 +397,28 @@ def test_a_letter_stands_for_its_option_in_the_question(grader, options, gold, r
 def test_a_gold_with_a_noun_is_a_number_to_lenient_grading(grader):
     (grade,) = grader.grade(["That leaves 17 of them."], [Problem(id="1", question="", answer="17 (marbles)")])
     assert (grade.correct, grade.lenient) == (False, True)
+
+
+python_expressions = st.recursive(
+    st.sampled_from(["x", "y", "2", "3", "pi"]),
+    lambda inner: st.builds(
+        str.format,
+        st.sampled_from(
+            ["{} + {}", "{}*{}", "{}/({})", "({})**2 + {}", "x**-2*{}/{}", "sqrt({})*{}", "{} + log(1 + {})"]
+        ),
+        inner,
+        inner,
+    ),
+    max_leaves=5,
+)
+
+
+@given(python_expressions)
+def test_pythons_notation_means_what_sympy_reads_in_it(grader, source):
+    gold = f"7*z*({source})"
+    value = sympy.sympify(gold)
+    answers = [sympy.latex(one, ln_notation=True) for one in (value, 2 * value)]
+    assert verdicts(grader, [(gold, answer) for answer in answers]) == [True, False]
 
 
 @given(st.integers(1, 500), st.integers(2, 60))

@@ -65,6 +65,8 @@ _TIDY_REWRITES = [
     (r"(?<=\d) \(\)$", ""),  # This is what `tidy` leaves of ($) and (°).
     (r"\\\{ ?\\\}|\\varnothing|∅", r"\\emptyset"),
     (r"\{:\}|\\colon", ":"),
+    (r"\\mathbb R|^R(?= ?\\setminus)", r"\\mathbb{R}"),
+    (r"(?<=\\mathbb\{R\}) ?(?:-|\\backslash) ?(?=\\\{)", r"\\setminus"),
     (r"(\\\{ ?\\?[a-zA-Z]+ ?(?:\\in[^|:,]{1,20}?)?)(?:\\middle ?)?(?:[|:]|\\mid\b|\\vert\b)", r"\1|"),
 ]
 _ROOT_OF_BRACKET = re.compile(r"(\\sqrt(?:\[\d\])?) ?\(((?:[^()]|\([^()]*\))*)\)")

@@ -54,6 +54,7 @@ _SHORT_FORMS = {"mph": "mi/h", "kph": "km/h", "kmph": "km/h", "Nm": "N m", "cc":
 _UPRIGHT = re.compile(r"\\(?:text\w*|mathrm|mbox|operatorname|unit|si) ?\{([^{}]*)\}|\{\\rm ([^{}]*)\}")
 _END_OF_VALUE = re.compile(r"(?:[\d})%]|\\pi)(?= ?(?:[^\W\d_]|[\\(\[]|\{\\rm))|[a-zA-Z](?= ?\\(?:text|mbox))")
 _TOKEN = re.compile(r"(/)|([^\W\d_]+(?:['-][^\W\d_]+)*(?:\d(?= [a-z]))?)'?(?: ?\^(-?\d))?|[ ()\[\]*]|(.)")
+_FUNCTION = re.compile(r"\\operatorname|(?<!of )(?<!of)\} ?\(?[a-zA-Z]\)?$")
 _LONGEST_LABEL = 100
 _FORMULA = re.compile(r"\$\$.+?\$\$|\$[^$]+\$(?!\d)|\\\(.+?\\\)|\\\[.+?\\\]")
 _UPRIGHT_OR_RATE = re.compile(r"\\(?:text|mathrm|mbox) ?\{[^{}]*\}|(?<![a-zA-Z])[a-zA-Z]+/[sh]\b")
@@ -93,14 +94,15 @@ def split_label(text: str, question: str, *, is_gold: bool) -> LabelledValue | N
     for end in _END_OF_VALUE.finditer(text, max(0, len(text) - _LONGEST_LABEL)):
         value, written = unwrap_text(text[: end.end()]), text[end.end() :]
         label = _plain(written)
-        units = _units(label)
+        units, words = _units(label), re.findall(r"[^\W\d_]+", label)
         if units is None or value.count("{") != value.count("}") or not re.search(r"[\d\\]", value):
             continue
+        if _FUNCTION.search(written) and not all(map(_is_unit, words)):
+            return None
         if _is_asked_for(label, question):
             return LabelledValue(value, units)
         if _changes_the_value(label, is_trusted=is_gold and label.startswith("(")):
             continue
-        words = re.findall(r"[^\W\d_]+", label)
         if _UPRIGHT.search(re.sub(r"\^\{.*?\}", "", written)):
             if all(len(word) > 1 or _is_unit(word) or _is_word(word) for word in words) or max(map(len, words)) > 3:
                 return LabelledValue(value, units)
