@@ -8,7 +8,6 @@ from pathlib import Path, PurePath
 from rich.console import Console
 
 from grpo_jax.errors import require
-from grpo_jax.grading.grader import VERSIONS
 from grpo_jax.reporting.blocks import BlockStream, Paragraph, Table, TableColumn
 from grpo_jax.reporting.comparison import differing_settings, write_curves
 from grpo_jax.reporting.published import SOURCE, published_cells
@@ -185,7 +184,7 @@ def _notes(rows: Sequence[PaperTableRow]) -> list[str]:
         notes.append(
             "The published SFT gaps compare the oracle with the authors' formatted column, not with plain SFT."
         )
-    if len({row.grader for row in rows} & VERSIONS.keys()) > 1:
-        versions = dict.fromkeys(f"{row.run} by version {row.grader}" for row in rows if row.grader in VERSIONS)
+    if len({row.grader for row in rows if row.grader.isdecimal()}) > 1:
+        versions = dict.fromkeys(f"{row.run} by version {row.grader}" for row in rows if row.grader.isdecimal())
         notes.append(f"Scores from different versions of the grader cannot be compared: {', '.join(versions)}.")
     return notes + list(dict.fromkeys(f"Unfinished in {row.run}: {row.unfinished}." for row in rows if row.unfinished))
