@@ -1,4 +1,4 @@
-"""Gives one spelling to the many ways to write an answer: LaTeX dress, numbers and units."""
+"""Gives one spelling to the many ways to write an answer: LaTeX dress and numbers."""
 
 import re
 from fractions import Fraction
@@ -39,23 +39,6 @@ _REWRITES = [
 COMMANDS = re.compile(r"\\(?:begin|end|operatorname)\{\w+\}|\\[a-zA-Z]+")
 _WRAPPED = re.compile(r"\\(?:boxed|fbox) ?\{(.*)\}|\*\*(.*)\*\*")
 _TEXT = re.compile(_TEXT_COMMAND + r"\{([^{}]*)\}")
-_TEXT_UNIT = re.compile(rf"(?<=[\w}})]) ?((?:{_TEXT_COMMAND}\{{[a-zA-Z./ -]+\}}(?:\^\{{[23]\}})?[ /]?)+)$")
-_BARE_UNIT = re.compile(r"(?<=[\d}]) ([a-zA-Z][a-zA-Z./ ]+)(?:\^\{[23]\})?$")
-_UNITS = {
-    spelling: spellings.split()[0]
-    for spellings in [
-        *("mm millimeter millimetre", "cm centimeter centimetre", "m meter metre", "km kilometer kilometre"),
-        *("in inch inche", "ft foot feet", "yd yard", "mi mile mph", "ml milliliter millilitre", "l liter litre"),
-        *("mg milligram", "g gm gram", "kg kilogram", "lb pound", "oz ounce", "dollar usd", "cent", "euro"),
-        *("s sec second", "min minute", "h hr hour", "day", "week", "month", "year", "am", "pm"),
-    ]
-    for spelling in spellings.split()
-}
-_CHANGES_THE_VALUE = re.compile(
-    r"\b(?:(?:hundred|thousand|[mb]illion|trillion|ten)(?:th)?s?|dozens?|half|halves|thirds?|fourths?|fifths?"
-    r"|or|not|and|than|least|most|maybe|plus|minus|negative|factorial|root)\b|^(?:squared|cubed)"
-)
-
 _DECIMAL = r"(?:[1-9]\d{0,2}(?:[, ]\d{3})+|\d+)(?:\.\d*)?|\.\d+"
 _SCIENTIFIC = re.compile(rf"({_DECIMAL})(?:[eE]([-+]?\d{{1,3}})| ?\\(?:times|cdot) ?10\^\{{([-+]?\d{{1,3}})\}})?")
 _FRACTION = re.compile(r"(?:(\d+) ?)?\\frac\{ ?(-?\d+) ?\}\{ ?(-?\d+) ?\}|(?:(\d+) )?(\d+) ?/ ?(-?\d+)")
@@ -83,25 +66,6 @@ def spelling(text: str) -> str:
     """Returns the text without the spaces that mean nothing, and words without letter case."""
     text = re.sub(r"(?<!\d) | (?!\d)", "", unwrap_text(text))
     return text.casefold() if re.search(r"[^\W\d]{2}", COMMANDS.sub(" ", text)) and "\\" not in text else text
-
-
-def split_unit(text: str) -> tuple[str, frozenset[str]]:
-    """Splits a tidy answer into its value and the units of measure in its trailing words."""
-    if found := _TEXT_UNIT.search(text):
-        value, unit, shortest_noun = unwrap_text(text[: found.start()]), _TEXT.sub(r" \1 ", found[1]), 2
-    else:
-        text = unwrap_text(text)
-        found = _BARE_UNIT.search(text)
-        if not found or plain_number(text[: found.start()]) is None:
-            return text, frozenset()
-        # Outside \text, "2 xy" is a product.
-        value, unit, shortest_noun = text[: found.start()], found[1], 4
-    words = re.findall(r"[a-z]+", unit.lower().replace(".", ""))
-    units = frozenset(filter(None, (_UNITS.get(word) or _UNITS.get(word.removesuffix("s")) for word in words)))
-    is_label = units or any(len(word) >= shortest_noun for word in words)
-    if not is_label or _CHANGES_THE_VALUE.search(" ".join(words)) or not re.search(r"[\d\\]", value):
-        return unwrap_text(text), frozenset()
-    return value, units
 
 
 def plain_number(text: str) -> Fraction | None:

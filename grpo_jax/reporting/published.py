@@ -1,6 +1,8 @@
 """The figures of Chen et al., "Rethinking RL Evaluation" (arXiv 2510.10541), from the authors' project page."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
+from typing import Any
 
 from grpo_jax.runs.records import Manifest
 
@@ -33,17 +35,43 @@ SFT_OPG = {
 
 
 def published_gain(benchmark: str, model: str) -> tuple[float, float] | None:
-    """The accuracies of the base model and of GRPO's oracle, as fractions."""
-    figures = GRPO.get((benchmark, SIZES.get(PurePath(model).name.lower(), "")))
+    """The paper's accuracies of the base model and of GRPO's oracle, as fractions, if it has this setting."""
+    figures = GRPO.get((benchmark, _size(model)))
     return figures and (figures[COLUMNS.index("Base")] / 100, figures[COLUMNS.index("Oracle")] / 100)
 
 
 def published_cells(run: Manifest, method: str) -> dict[str, float]:
     """The published figures by column, where the run has the same model, method and whole benchmark."""
-    data = run.config.get("data", {})
-    key = (run.benchmark, SIZES.get(PurePath(run.model).name.lower(), ""))
-    if key not in GRPO or any(data.get(setting) for setting in ("train_size", "test_size", "levels", "leak")):
+    key = (run.benchmark, _size(run.model))
+    if key not in GRPO or _uses_part_of_benchmark(run):
         return {}
     if method == "grpo":
         return dict(zip(COLUMNS, GRPO[key], strict=True))
     return {"OPG": SFT_OPG[key]} if method == "sft" else {}
+
+
+def published_for(
+    run: Manifest, per_cent: Mapping[str, Sequence[float]], *, same_design: bool
+) -> dict[str, Any] | None:
+    """A stress test's published figures, given by model size, if the run has one of those models and all of MATH."""
+    size = _size(run.model)
+    if size not in per_cent or run.benchmark not in ("math", "math500") or _uses_part_of_benchmark(run):
+        return None
+    values = [round(value / 100, 4) for value in per_cent[size]]
+    return {"size": size, "values": values, "source": SOURCE, "same_design": same_design}
+
+
+def source_line(published: Mapping[str, Any] | None, papers_design: str) -> list[str]:
+    """The sentence that credits the published figures, if there are any, and says how the design differs."""
+    if not published:
+        return []
+    differs = "" if published["same_design"] else f" Unlike this run, the paper {papers_design}."
+    return [f"The published figures, for {published['size']}, are from {published['source']}.{differs}"]
+
+
+def _size(model: str) -> str:
+    return SIZES.get(PurePath(model).name.lower(), "")
+
+
+def _uses_part_of_benchmark(run: Manifest) -> bool:
+    return any(run.config.get("data", {}).get(setting) for setting in ("train_size", "test_size", "levels", "leak"))

@@ -1,4 +1,4 @@
-"""What every report.json holds. The terminal, the page and the figures show these values and compute none."""
+"""Computes report.json from a run's records. The terminal, the page and the figures only show its values."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from grpo_jax.reporting.text import with_seeds
-from grpo_jax.runs import store
-from grpo_jax.runs.records import CROSSFIT, FORMAT_VERSION
+from grpo_jax.reporting.text import algorithm_title, with_seeds
+from grpo_jax.runs.records import FORMAT_VERSION, DisplayNames
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.audit import audit_algorithm
 from grpo_jax.stats.crossfit_audit import audit_crossfit
 from grpo_jax.stats.intervals import accuracy, difference
 from grpo_jax.stats.leakage import RepeatedProblem, find_repeats
-from grpo_jax.stats.margin import Margins
-from grpo_jax.stats.separation import compare_pairs
-from grpo_jax.stats.verdict import ONE_SEED, WHOLESALE_LEAK, Verdict
+from grpo_jax.stats.margin import MarginLimits
+from grpo_jax.stats.power import compare_pairs
+from grpo_jax.stats.verdict import WHOLESALE_LEAK, ReasonCode, Verdict
 
 Report = dict[str, Any]
 
 
-def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
-    train = store.read_problems(stored.folder, "train")
+def summarise(stored: StoredRun, *, margins: MarginLimits, examples: int) -> Report:
+    """The keys of report.json that every study has. `examples` is how many disagreements to keep."""
+    train = stored.folder.read_problems("train")
     repeats = find_repeats(train, stored.test)
     leaked_ids = {repeat.test.id for repeat in repeats if repeat.kind != "stem"} if train else None
     audits = {
@@ -36,13 +36,13 @@ def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
     run = stored.run
     verdicts = {algorithm: audit.verdict for algorithm, audit in audits.items()}
     cross_fitted = {}
-    if run.study == CROSSFIT:
-        found = audit_crossfit(stored, margins)
-        verdicts = found.verdicts
+    if found := audit_crossfit(stored, margins):
+        verdicts |= found.verdicts
         cross_fitted = {
             "crossfit": {algorithm: asdict(gap) for algorithm, gap in found.gaps.items()},
             "crossfit_differences": [asdict(each) for each in found.differences],
         }
+    caveats = _caveats(stored, verdicts.values())
     return {
         "format_version": FORMAT_VERSION,
         "study": run.study,
@@ -53,7 +53,8 @@ def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
         "margin": margins.accuracy,
         "share_margin": margins.share,
         "verdict": {algorithm: asdict(verdict) for algorithm, verdict in verdicts.items()},
-        "caveats": _caveats(stored, verdicts.values()),
+        "caveats": list(caveats),
+        "caveat_codes": list(caveats.values()),
         **cross_fitted,
         "opg": {
             algorithm: {**asdict(audit.oracle), "long_oracle": audit.long_oracle and asdict(audit.long_oracle)}
@@ -76,21 +77,29 @@ def summarise(stored: StoredRun, *, margins: Margins, examples: int) -> Report:
     }
 
 
-def _caveats(stored: StoredRun, verdicts: Collection[Verdict]) -> list[str]:
-    """Those of every verdict and of the run as a whole, each once. Only this list is shown."""
-    caveats = [caveat for verdict in verdicts for caveat in verdict.caveats]
+def has_key(report: Report, key: str) -> bool:
+    """Whether the report has this key. One with a dot, such as `probes.name`, lies a level down."""
+    group, _, name = key.rpartition(".")
+    return name in (report.get(group, {}) if group else report)
+
+
+def _caveats(stored: StoredRun, verdicts: Collection[Verdict]) -> dict[str, ReasonCode]:
+    """The caveats of every verdict and of the run as a whole, each once, with their codes."""
+    caveats = {
+        text: code for verdict in verdicts for text, code in zip(verdict.caveats, verdict.caveat_codes, strict=True)
+    }
     trained = {name: arm for name, arm in stored.arms.items() if arm.entry.algorithm}
-    said = any(ONE_SEED in verdict.reasons for verdict in verdicts)
+    said = any("one_seed" in verdict.codes for verdict in verdicts)
     if not said and any(len(arm.seeds) == 1 for arm in trained.values()):
-        caveats.append("With one seed, the intervals leave out how much training varies from run to run.")
+        caveats["With one seed, the intervals leave out how much training varies from run to run."] = "one_seed"
     if idle := {name: list(arm.idle_seeds) for name, arm in trained.items() if arm.idle_seeds}:
-        caveats.append(
-            f"These never had a gradient, as no group's rewards varied, and support no finding: {with_seeds(idle)}."
-        )
+        text = f"These never had a gradient, as no group's rewards varied, and support no finding: {with_seeds(idle)}."
+        caveats[text] = "no_gradient"
     if stored.copies:
         rows = len(stored.test) + len(stored.copies)
-        caveats.append(f"The {rows:,} test rows are {len(stored.test):,} problems. Copies count as samples of one.")
-    return list(dict.fromkeys(caveats))
+        text = f"The {rows:,} test rows are {len(stored.test):,} problems. Copies count as samples of one."
+        caveats[text] = "copies"
+    return caveats
 
 
 def _describe_arm(arm: ScoredArm, base: ScoredArm | None) -> dict[str, Any]:
@@ -140,7 +149,7 @@ def _describe_leakage(repeats: list[RepeatedProblem], share: float) -> dict[str,
 
 
 def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str, Any] | None:
-    """The standard arm against the oracle, or against the base model where there is no oracle."""
+    """Finds the problems on which the standard arm differs most from the oracle, or else from the base model."""
     standard = stored.find(algorithm, "standard")
     other = stored.find(algorithm, "oracle") or stored.find(None, "base")
     if standard is None or other is None:
@@ -166,7 +175,7 @@ def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str
 
 
 def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
-    """A right response of the arm that is ahead on this problem, a wrong one of the arm that is behind."""
+    """Picks a right response of the arm that is ahead on this problem, or a wrong one of the arm that is behind."""
     seed, record = next(
         (seed, sheet.record(*place))
         for seed, sheet in zip(arm.seeds, arm.predictions, strict=True)
@@ -174,3 +183,20 @@ def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
     )
     share = float(arm.correct[:, column].mean())
     return {"seed": seed, "response": record.response, "correct": record.correct, "share_correct": share}
+
+
+def named(report: Report, names: DisplayNames) -> Report:
+    """Applies the user's display names to a report. Arms keep their keys, and a named one gains a `title`."""
+    by_role = {"base": names.base, "standard": names.standard, "oracle": names.oracle}
+    several = len({arm["algorithm"] for arm in report["arms"].values()} - {None}) > 1
+    arms = dict(report["arms"])
+    for key, arm in arms.items():
+        if title := by_role.get(arm["role"]):
+            share = f", {100 * arm['fraction']:g}%" if arm["fraction"] < 1 else ""
+            algorithm = f" ({algorithm_title(arm['algorithm'])})" if several and arm["algorithm"] else ""
+            arms[key] = arm | {"title": f"{title}{share}{algorithm}"}
+    return report | {
+        "model": names.model or report["model"],
+        "benchmark": names.benchmark or report["benchmark"],
+        "arms": arms,
+    }

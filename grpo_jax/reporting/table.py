@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from grpo_jax.errors import require
-from grpo_jax.grading.grader import VERSIONS
+from grpo_jax.reporting.blocks import BlockStream, Paragraph, Table, TableColumn
 from grpo_jax.reporting.comparison import differing_settings, write_curves
 from grpo_jax.reporting.published import SOURCE, published_cells
 from grpo_jax.reporting.report import ReportConfig
@@ -18,22 +16,20 @@ from grpo_jax.reporting.summary import summarise
 from grpo_jax.reporting.table_formats import (
     CROSS_FITTED_GAP,
     GAPS,
-    TableRow,
+    PaperTableRow,
     as_csv,
     as_latex,
     as_markdown,
     settings_as_markdown,
     shown_cell,
 )
-from grpo_jax.reporting.terminal_parts import plain
+from grpo_jax.reporting.terminal import plain, print_blocks
 from grpo_jax.reporting.text import algorithm_title, with_seeds
-from grpo_jax.runs.folds import HALVES, half_name
-from grpo_jax.runs.names import DisplayNames, read_names
-from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
-from grpo_jax.runs.store import read_run
+from grpo_jax.runs.records import HALVES, OPG_ROLES, DisplayNames, half_name
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import write_text
 from grpo_jax.stats.arms import load_run
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 
 PAPER_FRACTIONS = (0.1, 0.2, 0.5, 1.0)
 BENCHMARK_TITLES = {
@@ -51,17 +47,20 @@ CROSSFIT_COLUMNS = ("Unseen", "Seen", CROSS_FITTED_GAP)
 def write_table(
     run_dirs: Sequence[Path], out_dir: Path, config: ReportConfig, console: Console, names: Sequence[DisplayNames] = ()
 ) -> None:
-    """`names` has, for each run, those that take the place of its stored ones in this table."""
+    """Writes the table of these runs as Markdown, LaTeX and CSV, and prints its gaps and verdicts.
+
+    `names` has, for each run, those that take the place of its stored ones in this table.
+    """
     require(run_dirs, "A table needs run folders: runs=[A,B,C].")
     names = [
-        read_names(run_dir).changed(given)
+        RunDir(run_dir).read_names().changed(given)
         for run_dir, given in zip(run_dirs, names or [DisplayNames()] * len(run_dirs), strict=True)
     ]
     titles = _column_titles(names)
     rows = _told_apart(
         [row for run, own in zip(run_dirs, names, strict=True) for row in _rows(run, own, titles, config.margins)]
     )
-    settings = differing_settings([read_run(run_dir).config for run_dir in run_dirs])
+    settings = differing_settings([RunDir(run_dir).read_manifest().config for run_dir in run_dirs])
     fractions = sorted({*PAPER_FRACTIONS, *(fraction for row in rows for fraction in row.fractions)})
     known = ["Base", *map(_fraction_column, fractions), "Oracle", "Long oracle", "OPG", *CROSSFIT_COLUMNS]
     filled = [column for column in known if any(column in row.cells for row in rows)]
@@ -77,39 +76,30 @@ def write_table(
     write_text(out_dir / "table.csv", as_csv(rows, columns))
     has_curves = write_curves(rows, out_dir / "curves")
 
-    _print_rows(rows, console)
-    for note in ("In per cent, with 95% intervals.", *notes):
-        console.print(plain(note, "dim"))
-    if any(row.benchmark == "files" for row in rows):
-        console.print(plain("For a paper, name the runs: names.benchmark=NAME names.model=[A,B,...].", "dim"))
-    _print_settings(folders, settings, console)
+    print_blocks(list(_overview(rows, notes, folders, settings)), console)
     others = "table.tex, table.csv and curves.pdf" if has_curves else "table.tex and table.csv"
     console.print(plain(f"Table: {out_dir / 'table.md'}, with {others}"), soft_wrap=True)
 
 
-def _print_rows(rows: Sequence[TableRow], console: Console) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column("Run", overflow="fold")
+def _overview(
+    rows: Sequence[PaperTableRow], notes: Sequence[str], folders: Sequence[str], settings: Mapping[str, Sequence[str]]
+) -> BlockStream:
+    """What the terminal shows of the table: each row's gap and verdict, and the settings that differ."""
     gaps = [gap for gap in GAPS if any(gap in row.cells for row in rows)]
-    for gap in gaps:
-        table.add_column(gap, justify="right", no_wrap=True)
-    table.add_column("Verdict", no_wrap=True)
-    for row in rows:
-        table.add_row(*map(plain, (row.title, *(shown_cell(row, gap) for gap in gaps), row.verdict)))
-    console.print(table)
-
-
-def _print_settings(folders: Sequence[str], settings: Mapping[str, Sequence[str]], console: Console) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for heading in ("Setting that differs", *folders):
-        table.add_column(plain(heading), overflow="fold")
-    for key, values in settings.items():
-        table.add_row(*map(plain, (key, *values)))
+    cells = [[row.title, *(shown_cell(row, gap) for gap in gaps), row.verdict] for row in rows]
+    yield Table(["Run", *gaps, "Verdict"], cells)
+    for note in ("In per cent, with 95% intervals.", *notes):
+        yield Paragraph(note, "muted")
+    if any(row.benchmark == "files" for row in rows):
+        yield Paragraph("For a paper, name the runs: names.benchmark=NAME names.model=[A,B,...].", "muted")
     if settings:
-        console.print("", table, "")
+        columns = [TableColumn(title, is_text=True) for title in ("Setting that differs", *folders)]
+        yield Paragraph("")
+        yield Table(columns, [[key, *values] for key, values in settings.items()])
+        yield Paragraph("")
 
 
-def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins: Margins) -> list[TableRow]:
+def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins: MarginLimits) -> list[PaperTableRow]:
     stored = load_run(run_dir)
     report, run = summarise(stored, margins=margins, examples=0), stored.run
     panels = ROLE_COLUMNS | {"standard": titles.get(WHOLE_SPLIT, "Standard"), "oracle": titles.get("Oracle", "Oracle")}
@@ -132,12 +122,12 @@ def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins
         seeds = min((len(stored.arms[entry.name].seeds) for entry in entries if entry.algorithm), default=0)
         if algorithm in report["opg"]:
             cells["OPG"] = report["opg"][algorithm]
-        if fit := report.get(CROSSFIT, {}).get(algorithm):
+        if fit := report.get("crossfit", {}).get(algorithm):
             cells |= dict(zip(CROSSFIT_COLUMNS, (fit["unseen"], fit["seen"], fit), strict=True))
             curves |= {f"Half {half}": report["arms"][half_name(algorithm, half)]["curve"] for half in HALVES}
             seeds = fit["splits"]
         rows.append(
-            TableRow(
+            PaperTableRow(
                 run=str(run_dir),
                 benchmark=names.benchmark or BENCHMARK_TITLES.get(run.benchmark, run.benchmark),
                 model=names.model or PurePath(run.model).name or run.model,
@@ -146,7 +136,7 @@ def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins
                 fractions=[entry.fraction for entry in entries if entry.role == "standard"],
                 cells=cells,
                 curves={arm: curve for arm, curve in curves.items() if len(curve) > 1},
-                published={} if run.study == CROSSFIT else published_cells(run, method),
+                published={} if "crossfit" in report else published_cells(run, method),
                 verdict=report["verdict"].get(algorithm, {}).get("label", ""),
                 unfinished=with_seeds(stored.missing),
                 grader=next((arm.scoring.grader for arm in stored.arms.values()), ""),
@@ -160,7 +150,7 @@ def _fraction_column(fraction: float) -> str:
 
 
 def _column_titles(names: Sequence[DisplayNames]) -> dict[str, str]:
-    """An arm is a column of all the rows, so it has one name."""
+    """The user's titles for the arms' columns. All rows share a column, so the runs must agree."""
     titles: dict[str, str] = {}
     for role, column in (("base", "Base"), ("standard", WHOLE_SPLIT), ("oracle", "Oracle")):
         given = sorted({getattr(one, role) for one in names} - {None, ""})
@@ -169,8 +159,8 @@ def _column_titles(names: Sequence[DisplayNames]) -> dict[str, str]:
     return titles
 
 
-def _told_apart(rows: Sequence[TableRow]) -> list[TableRow]:
-    """Rows with the same labels get their folder added to the method."""
+def _told_apart(rows: Sequence[PaperTableRow]) -> list[PaperTableRow]:
+    """Adds the run's folder to the method of rows that would otherwise have the same labels."""
     counts = Counter(row.title for row in rows)
     return [replace(row, method=f"{row.method} ({row.run})") if counts[row.title] > 1 else row for row in rows]
 
@@ -181,7 +171,7 @@ def _caption(columns: Sequence[str], *, by_share: bool) -> str:
     return f"Test accuracy{share}{gap}, in per cent."
 
 
-def _notes(rows: Sequence[TableRow]) -> list[str]:
+def _notes(rows: Sequence[PaperTableRow]) -> list[str]:
     notes = []
     if any(CROSS_FITTED_GAP in row.cells for row in rows):
         notes.append(
@@ -194,7 +184,7 @@ def _notes(rows: Sequence[TableRow]) -> list[str]:
         notes.append(
             "The published SFT gaps compare the oracle with the authors' formatted column, not with plain SFT."
         )
-    if len({row.grader for row in rows} & VERSIONS.keys()) > 1:
-        versions = dict.fromkeys(f"{row.run} by version {row.grader}" for row in rows if row.grader in VERSIONS)
+    if len({row.grader for row in rows if row.grader.isdecimal()}) > 1:
+        versions = dict.fromkeys(f"{row.run} by version {row.grader}" for row in rows if row.grader.isdecimal())
         notes.append(f"Scores from different versions of the grader cannot be compared: {', '.join(versions)}.")
     return notes + list(dict.fromkeys(f"Unfinished in {row.run}: {row.unfinished}." for row in rows if row.unfinished))

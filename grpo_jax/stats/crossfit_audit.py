@@ -1,4 +1,4 @@
-"""Everything that a cross-fitted run shows: each algorithm's gap, its course, its verdict, and their differences."""
+"""Measures and judges the cross-fitted gaps of a stored run."""
 
 from dataclasses import asdict, dataclass, replace
 from itertools import combinations
@@ -6,17 +6,16 @@ from itertools import combinations
 import numpy as np
 
 from grpo_jax.errors import require
-from grpo_jax.runs.folds import HALVES, half_name, read_halves
-from grpo_jax.runs.records import CROSSFIT, EXTERNAL
+from grpo_jax.runs.records import EXTERNAL, HALVES, half_name
 from grpo_jax.stats import crossfit
 from grpo_jax.stats.advice import CROSS_FITTED, TRAINED_ELSEWHERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
-from grpo_jax.stats.audit import as_side, gather, so_far, trained_share
+from grpo_jax.stats.audit import as_side, gather, note_unfinished, trained_share
 from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
 from grpo_jax.stats.evidence import ArmScores, Columns, VerdictEvidence
 from grpo_jax.stats.intervals import Estimate, Scores, accuracy
 from grpo_jax.stats.leakage import find_repeats
-from grpo_jax.stats.margin import Margins
+from grpo_jax.stats.margin import MarginLimits
 from grpo_jax.stats.opg import Gap
 from grpo_jax.stats.plateau import Plateau
 from grpo_jax.stats.verdict import Verdict, decide
@@ -24,7 +23,7 @@ from grpo_jax.stats.verdict import Verdict, decide
 
 @dataclass(frozen=True, kw_only=True)
 class GapAtStep(Gap):
-    """`passes` is None where the prompts a step are not known."""
+    """The gap at one training step. `passes` counts epochs, and is None where the prompts a step are not known."""
 
     step: int
     passes: float | None
@@ -32,7 +31,7 @@ class GapAtStep(Gap):
 
 @dataclass(frozen=True, kw_only=True)
 class CrossFitGap(Gap):
-    """One algorithm's gap. `repeats` counts the problems left out because they repeat one in the other half."""
+    """One algorithm's cross-fitted gap. `repeats` problems were left out, as they repeat one in the other half."""
 
     splits: int
     seen: Estimate
@@ -59,13 +58,11 @@ class CrossFitAnalysis:
     differences: list[GapDifference]
 
 
-def cross_fit(stored: StoredRun, algorithm: str) -> CrossFitScores | None:
-    """On the splits whose two models have both finished, if there are any."""
-    evidence = evidence_of(stored, algorithm, Margins())
-    return _fit(evidence) if evidence else None
-
-
-def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAnalysis:
+def audit_crossfit(stored: StoredRun, margins: MarginLimits) -> CrossFitAnalysis | None:
+    """Measures and judges each algorithm's cross-fitted gap. None if no arm of the run trains on a half."""
+    halves = {half_name(algorithm, half) for algorithm in stored.algorithms for half in HALVES}
+    if halves.isdisjoint(entry.name for entry in stored.run.arms):
+        return None
     whole = {name: evidence for name in stored.algorithms if (evidence := evidence_of(stored, name, margins))}
     leaked = _repeated_across_halves(stored)
     judged = {name: evidence.without(leaked) for name, evidence in whole.items()}
@@ -80,7 +77,8 @@ def audit_crossfit(stored: StoredRun, margins: Margins) -> CrossFitAnalysis:
     )
 
 
-def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> VerdictEvidence | None:
+def evidence_of(stored: StoredRun, algorithm: str, margins: MarginLimits) -> VerdictEvidence | None:
+    """Collects the evidence for a verdict from the splits whose two models have both finished, if there are any."""
     a, b = (stored.arms.get(half_name(algorithm, half)) for half in HALVES)
     if a is None or b is None or not (seeds := [seed for seed in a.seeds if seed in b.seeds]):
         return None
@@ -108,25 +106,26 @@ def evidence_of(stored: StoredRun, algorithm: str, margins: Margins) -> VerdictE
 
 
 def _verdict(stored: StoredRun, algorithm: str, evidence: VerdictEvidence) -> Verdict:
-    planned = stored.arms[half_name(algorithm, HALVES[0])].entry.seeds
+    halves = [half_name(algorithm, half) for half in HALVES]
+    planned = stored.arms[halves[0]].entry.seeds
     advice = TRAINED_ELSEWHERE if algorithm == EXTERNAL else CROSS_FITTED.for_seeds(planned, evidence.fewest_seeds)
-    return so_far(decide(evidence, advice), stored, algorithm, [CROSSFIT])
+    return note_unfinished(decide(evidence, advice), stored, halves)
 
 
 def _in_half_a(stored: StoredRun, seeds: list[int]) -> InHalfA:
-    halves, ids = read_halves(stored.folder), [problem.id for problem in stored.test]
+    halves, ids = stored.folder.read_halves(), [problem.id for problem in stored.test]
     for seed in seeds:
         require(
             seed in halves and set(halves[seed]) <= {*ids, *stored.copies},
-            f"{stored.folder / 'halves.json'} does not say how seed {seed} divided these problems.",
+            f"{stored.folder.halves_path} does not say how seed {seed} divided these problems.",
         )
     return np.array([np.isin(ids, halves[seed]) for seed in seeds])
 
 
 def _repeated_across_halves(stored: StoredRun) -> Columns:
-    """A problem whose twin is in the other half has been seen by both models."""
+    """Marks the problems that repeat one in the other half, since both models have seen those."""
     leaked: set[str] = set()
-    halves = read_halves(stored.folder)
+    halves = stored.folder.read_halves()
     for in_a in _in_half_a(stored, list(halves)):
         a, b = (
             [one for one, inside in zip(stored.test, in_a, strict=True) if inside == side] for side in (True, False)

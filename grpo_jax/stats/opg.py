@@ -45,7 +45,7 @@ def oracle_performance_gap(standard: ArrayLike, oracle: ArrayLike) -> Gap:
 
 
 def relative_gap(lower: Scores, upper: Scores) -> Gap:
-    """(upper − lower) / upper."""
+    """The relative gap, (upper − lower) / upper, with its interval."""
     if not upper.any():
         return UNDEFINED
     return with_interval(float((upper.mean() - lower.mean()) / upper.mean()), gap_spread(lower, upper))
@@ -66,6 +66,7 @@ def gap_spread(lower: Scores, upper: Scores) -> StandardError:
 
 
 def as_scores(values: ArrayLike, arm: str) -> Scores:
+    """Checks a user's scores, and returns them as `[seeds, problems]`."""
     try:
         scores = np.atleast_2d(np.asarray(values, dtype=np.float64))
     except (TypeError, ValueError) as error:

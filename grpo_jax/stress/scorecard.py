@@ -1,16 +1,24 @@
-"""The questions that open an audit, and what the rules that answer them share. See docs/stress_tests.md."""
+"""The scorecard that opens an audit, and when a finding is withheld. docs/stress_tests.md states the rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.intervals import Estimate
-from grpo_jax.stress.support import NO_GRADIENT
 
 Label = Literal["yes", "no", "inconclusive", "not run"]
-# A label, and the finding that bears it out.
-Ruling = tuple[Label, str]
+
+NO_GRADIENT = "No finding is drawn from a run that training did not change."
+ONE_SEED = "A finding takes a second seed."
+
+
+class Finding(NamedTuple):
+    """The outcome of a scorecard's rule: its label, a stable code for the reason, and that reason in words."""
+
+    label: Label
+    code: str
+    text: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,40 +30,44 @@ class ScorecardQuestion:
 
 @dataclass(frozen=True, kw_only=True)
 class ScorecardAnswer:
-    """`arms` are those that the finding is about."""
+    """The answer to one question of the scorecard. `arms` are those that the finding is about."""
 
     label: Label
+    code: str
     finding: str
     arms: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
 
 
 def judged_algorithm(stored: StoredRun) -> str | None:
-    """The scorecard is about GRPO where the run has it, or else its first algorithm."""
+    """The algorithm that the scorecard is about: GRPO if the run has it, or else its first."""
     return "grpo" if "grpo" in stored.algorithms else next(iter(stored.algorithms), None)
 
 
 def judged_arm(stored: StoredRun, role: str = "standard") -> str | None:
-    """The arm that was planned in this role. The base model stands in for a standard arm."""
+    """The name of the arm that the scorecard judges in this role. The base model stands in for a standard arm."""
     wanted = [(judged_algorithm(stored), role, 1.0), *[(None, "base", 1.0)] * (role == "standard")]
     names = {(entry.algorithm, entry.role, entry.fraction): entry.name for entry in reversed(stored.run.arms)}
     return next((names[key] for key in wanted if key in names), None)
 
 
-def not_run(reason: str) -> ScorecardAnswer:
-    return ScorecardAnswer(label="not run", finding=reason)
+def not_run(code: str, reason: str) -> ScorecardAnswer:
+    return ScorecardAnswer(label="not run", code=code, finding=reason)
 
 
 def unscored(arm: str | None, trained_on: str = "train split") -> ScorecardAnswer:
-    """For an arm that the run does not have, or that has no result yet."""
-    return not_run(f"{arm} has not finished." if arm else f"This run has no model trained on the {trained_on}.")
+    """Answers "not run" for an arm that the run does not have, or that has no result yet."""
+    if arm:
+        return not_run("unfinished", f"{arm} has not finished.")
+    return not_run("no_arm", f"This run has no model trained on the {trained_on}.")
 
 
-def answer(ruling: Ruling, arm: ScoredArm, caveats: Sequence[str] = ()) -> ScorecardAnswer:
-    """`arm` is as it was scored on the test split."""
+def answer(finding: Finding, arm: ScoredArm, caveats: Sequence[str] = ()) -> ScorecardAnswer:
+    """Turns a finding about `arm`, as scored on the test split, into an answer. Without a gradient it is withheld."""
     if arm.idle_seeds:
-        ruling = "inconclusive", NO_GRADIENT
-    return ScorecardAnswer(label=ruling[0], finding=ruling[1], arms=[arm.entry.name], caveats=list(caveats))
+        finding = Finding("inconclusive", "no_gradient", NO_GRADIENT)
+    label, code, text = finding
+    return ScorecardAnswer(label=label, code=code, finding=text, arms=[arm.entry.name], caveats=list(caveats))
 
 
 def share(estimate: Estimate) -> str:
@@ -64,3 +76,10 @@ def share(estimate: Estimate) -> str:
 
 def points(estimate: Estimate) -> str:
     return f"{100 * estimate.value:+z.1f} points [{100 * estimate.low:+z.1f}, {100 * estimate.high:+z.1f}]"
+
+
+def why_no_finding(*arms: ScoredArm) -> str | None:
+    """Says why these arms cannot support a finding about training (no gradient, or one seed), or returns None."""
+    if any(arm.idle_seeds for arm in arms):
+        return NO_GRADIENT
+    return ONE_SEED if any(len(arm.seeds) == 1 and arm.entry.algorithm for arm in arms) else None

@@ -278,9 +278,11 @@ def test_choices_whose_letters_come_out_of_turn_are_not_split(load):
 
 
 @pytest.mark.parametrize(("keys", "first_index"), [(["C", "A"], None), ([0, 2], 0), (["up", "left"], None)])
-def test_several_right_choices_become_a_set_of_letters(load, keys, first_index):
+def test_several_right_choices_become_a_set_of_letters(load, grader, keys, first_index):
     row = {"question": "q", "options": ["up", "down", "left"], "label": keys}
     assert answers(load(row, {**row, "label": ["B"]}, first_index=first_index)) == ["A, C", "B"]
+    grades = grader.grade(["\\boxed{C, A}", "\\boxed{A}"], load(row, first_index=first_index) * 2)
+    assert [grade.correct for grade in grades] == [True, False]
 
 
 def test_a_list_of_numbers_is_one_ordered_answer(load, grader):

@@ -6,7 +6,7 @@ from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, require_graded_form, user_message
 from grpo_jax.errors import InputError
-from grpo_jax.runs.fields import identifying
+from grpo_jax.runs.identity import identifying
 
 
 def test_choices_are_lettered_between_the_question_and_the_instruction():
@@ -63,7 +63,7 @@ def test_prompts_that_ask_for_a_box_are_refused_under_another_form():
 
 def test_turning_the_check_off_makes_no_other_run():
     on, off = (PromptConfig(check_answer_format=check).settled(asks_for_box=True) for check in (True, False))
-    assert identifying(on) == identifying(off)
+    assert identifying("prompt", on) == identifying("prompt", off)
 
 
 @pytest.mark.parametrize(

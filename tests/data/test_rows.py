@@ -15,7 +15,8 @@ from grpo_jax.data.columns import as_json, whole_row
 from grpo_jax.data.files import read_problems
 from grpo_jax.data.prompts import PromptConfig, as_chat
 from grpo_jax.grading.functions import RewardInputs, UserFunction
-from grpo_jax.runs.split_files import problem_rows, split_path, write_splits
+from grpo_jax.runs.plan import problem_rows
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stats.leakage import find_repeats
 
 CHAT = [
@@ -80,8 +81,8 @@ def test_values_that_json_lacks_are_stored_and_hashed_as_their_plain_forms(tmp_p
     given = {"grid": ((1, 2),), "by_size": {10: {"b", "a"}, 2: np.float32(0.5)}, "gap": float("nan"), "it": object()}
     plain = {"grid": [[1, 2]], "by_size": {"10": ["a", "b"], "2": 0.5}, "gap": None, "it": "<object object>"}
     problems = read([{"prompt": "q", **given}, {"prompt": "p", **unusual_values()}])
-    write_splits(tmp_path, {"train": problem_rows(problems)})
-    assert load_problems(split_path(tmp_path, "train"))[0].columns == plain
+    RunDir(tmp_path).write_splits({"train": problem_rows(problems)})
+    assert load_problems(RunDir(tmp_path).split_path("train"))[0].columns == plain
     assert as_json(whole_row(problems[0])) == whole_row(read([{"prompt": "q", **plain}])[0])
 
 
@@ -107,8 +108,8 @@ def test_a_file_with_no_answer_column_loads_unless_the_built_in_grader_needs_one
 
 def test_a_split_file_gives_back_its_problems_whole(tmp_path):
     problems = read([{"prompt": CHAT, "nums": [1, 2.5]}, {"prompt": "q ", "nums": None}])
-    write_splits(tmp_path, {"train": problem_rows(problems)})
-    again = load_problems(split_path(tmp_path, "train"))
+    RunDir(tmp_path).write_splits({"train": problem_rows(problems)})
+    again = load_problems(RunDir(tmp_path).split_path("train"))
     assert again == problems and [one.columns for one in again] == [one.columns for one in problems]
 
 

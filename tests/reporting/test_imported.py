@@ -7,10 +7,11 @@ from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
 from grpo_jax.runs.imported import import_predictions
 from grpo_jax.runs.prediction_files import read_predictions
 from grpo_jax.runs.prediction_grading import PredictionGrader
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.study.report import write_report
 
 TABLE = "id,correct\n007,1\n7,0\nNA,0\nd,0\n"
@@ -77,8 +78,8 @@ def test_our_own_records_give_the_same_figures_as_their_run(make_run, console, t
     assert imported["opg"]["external"]["low"] == original["opg"]["grpo"]["low"]
     assert imported["gain"]["external-oracle"] == original["gain"]["grpo-oracle"]
 
-    result = store.read_result(files["oracle"][1].parent)
-    store.write_result(files["oracle"][1].parent, replace(result, scoring=replace(result.scoring, grader="choice")))
+    result = ResultDir(files["oracle"][1].parent).read_result()
+    ResultDir(files["oracle"][1].parent).write_result(replace(result, scoring=replace(result.scoring, grader="choice")))
     with pytest.raises(InputError, match=r"seed1/predictions\.jsonl .* differ in grader"):
         import_predictions(tmp_path / "other", **files | {"base": None}, command=[])
 
@@ -148,7 +149,7 @@ def test_predictions_with_idx_are_matched_by_it_and_not_by_place(bring, write, o
     test = write("test", jsonl(row | ({"id": place} if other_id else {}) for place, row in enumerate(rows)))
     replies = jsonl({"idx": n, "response": f"\\boxed{{{10 + n}}}"} for n in range(3))
     run_dir = bring(replies, replies, data=DataConfig(name="files", test=str(test)))
-    assert {one.id: one.answer for one in store.read_problems(run_dir, "test")} == {"0": "10", "1": "11", "2": "12"}
+    assert {one.id: one.answer for one in RunDir(run_dir).read_problems("test")} == {"0": "10", "1": "11", "2": "12"}
 
 
 @pytest.mark.parametrize(("form", "reply"), [("answer_line", "Answer: {}<|eot_id|>"), ("hashes", "#### {}</s>")])
@@ -213,7 +214,7 @@ def test_log_likelihoods_are_not_taken_for_responses(write):
         ("id,correct\na,1\na,1\nb,1\nb,1\n", "id,correct\na,1\na,1\nb,1\n", "has 1 sample of id 'b'.*cut short"),
         ("id,correct\na,1\n", "id,sample,correct\na,0,1\na,1,1\n", "2 samples of id 'a'"),
         ("id,gold,correct\na,1,1\n", "id,gold,correct\na,2,1\n", "gold answer of id 'a'"),
-        (TABLE, '{"id": "a", "format_version": 99}\n', "format version 99"),
+        (TABLE, '{"id": "a", "set": "test", "format_version": 99}\n', "format version 99"),
         (harness_log(1), harness_log(1)[:-30], "row 4: not valid JSON"),
         (harness_log(1), harness_log(1, filters=("a", "b")), "several filters: 'a', 'b'.*predictions.filter"),
         (harness_log(1), harness_log(1, metrics=("a", "b")), "several metrics: 'a', 'b'.*predictions.metric"),

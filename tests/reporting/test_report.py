@@ -9,7 +9,9 @@ from rich.console import Console
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.summary import summarise
-from grpo_jax.runs import store
+from grpo_jax.runs.arm_dir import ResultDir
+from grpo_jax.runs.identity import problems_fingerprint
+from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stats.arms import load_run
 from grpo_jax.study.report import write_report
 
@@ -35,8 +37,8 @@ def summary(run_dir):
 
 
 def rewrite(run_dir, change):
-    folder = store.arm_folder(run_dir, "grpo-oracle", 1)
-    store.write_result(folder, change(store.read_result(folder)))
+    folder = RunDir(run_dir).arm("grpo-oracle", 1).path
+    ResultDir(folder).write_result(change(ResultDir(folder).read_result()))
 
 
 def test_a_full_study_gives_json_a_page_figures_and_a_narrow_terminal_table(make_run, console):
@@ -63,47 +65,61 @@ def test_a_full_study_gives_json_a_page_figures_and_a_narrow_terminal_table(make
     assert any("grpo-long-oracle" in line and "+60.0" in line for line in printed.splitlines())
 
 
+NO_GAP = ["below_margin", "levelled_off"]
+LONG = ("grpo", "long-oracle", 1.0)
+
+
 @pytest.mark.parametrize(
-    ("options", "label", "words"),
+    ("options", "label", "codes"),
     [
-        ({}, "no gap", "has levelled off"),
-        ({"oracle": (0.5, 0.7, 0.9)}, "gap", "worth more than the margin"),
-        ({"oracle": (0.9,), "seeds": (0,)}, "inconclusive", "With one seed"),
-        ({"standard": (0.6,) * 5}, "inconclusive", "300 steps against the standard arm's 500"),
-        ({"config": {"train": {"prompts_per_step": 1}}}, "inconclusive", "only 75% of its problems"),
-        ({"extra": {("grpo", "random_reward", 1.0): (0.6,)}}, "inconclusive", "random-reward control"),
-        ({"extra": {("grpo", "random_reward", 1.0): (0.3,)}}, "no gap", "has levelled off"),
-        ({"oracle": (0.3, 0.45, 0.6)}, "inconclusive", "still climbing"),
-        ({"oracle": (0.6,)}, "inconclusive", "evaluation.curve_points=6"),
-        ({"base": 0.6}, "inconclusive", "No clear gain over the base model"),
-        ({"base": 0.6, "standard": (0.2,)}, "inconclusive", "standard arm getting worse"),
-        ({"standard": (0.9,)}, "inconclusive", "standard arm is ahead"),
-        ({"noise": 0.3}, "inconclusive", "too wide"),
-        ({"noise": 0.3, "seeds": (7, 1)}, "inconclusive", "seeds=[7,1,0,2]"),
-        ({"extra": {("grpo", "long-oracle", 1.0): (0.3, 0.45, 0.6)}}, "inconclusive", "long_oracle_factor"),
-        ({"oracle": (-1,)}, "inconclusive", "undefined"),
-        ({"repeats": 400}, "inconclusive", "has leaked"),
-        ({"repeats": 300, "oracle": (0.9,)}, "inconclusive", "has leaked"),
-        ({"repeats": 20}, "no gap", "without the repeated problems"),
-        ({"extra": {("grpo", "long-oracle", 1.0): (0.9,)}}, "gap", "long oracle"),
-        ({"oracle": (0.6,), "extra": {("grpo", "long-oracle", 1.0): (0.6, 0.6, 0.6)}}, "no gap", "long oracle"),
+        ({}, "no gap", NO_GAP),
+        ({"oracle": (0.5, 0.7, 0.9)}, "gap", ["above_margin"]),
+        ({"oracle": (0.9,), "seeds": (0,)}, "inconclusive", ["above_margin", "one_seed"]),
+        ({"standard": (0.6,) * 5}, "inconclusive", ["fewer_steps"]),
+        ({"config": {"train": {"prompts_per_step": 1}}}, "inconclusive", ["partly_trained", "not_levelled_off"]),
+        ({"extra": {("grpo", "random_reward", 1.0): (0.6,)}}, "inconclusive", ["control_not_beaten"]),
+        ({"extra": {("grpo", "random_reward", 1.0): (0.3,)}}, "no gap", NO_GAP),
+        ({"oracle": (0.3, 0.45, 0.6)}, "inconclusive", ["not_levelled_off"]),
+        ({"base": 0.6}, "inconclusive", ["no_gain"]),
+        ({"base": 0.6, "standard": (0.2,)}, "inconclusive", ["above_margin", "no_gain"]),
+        ({"standard": (0.9,)}, "inconclusive", ["standard_ahead"]),
+        ({"noise": 0.3}, "inconclusive", ["wide_interval", "not_levelled_off"]),
+        ({"oracle": (-1,)}, "inconclusive", ["undefined"]),
+        ({"repeats": 400}, "inconclusive", ["leaked"]),
+        ({"repeats": 300, "oracle": (0.9,)}, "inconclusive", ["leaked"]),
+        ({"repeats": 20}, "no gap", NO_GAP),
+        ({"extra": {LONG: (0.9,)}}, "gap", ["above_margin"]),
+        ({"oracle": (0.6,), "extra": {LONG: (0.6, 0.6, 0.6)}}, "no gap", NO_GAP),
     ],
 )
-def test_the_verdict_follows_the_evidence(make_run, options, label, words):
+def test_the_verdict_follows_the_evidence(make_run, options, label, codes):
     report = summary(make_run(**options))
     verdict = report["verdict"]["grpo"]
-    assert verdict["label"] == label
-    assert words in " ".join(verdict["reasons"] + verdict["caveats"] + verdict["next_steps"])
+    assert (verdict["label"], verdict["codes"]) == (label, codes)
     assert verdict["next_steps"] or label != "inconclusive"
-    assert report["leakage"]["leaked"] == (words == "has leaked")
+    assert report["leakage"]["leaked"] == (codes == ["leaked"])
+
+
+@pytest.mark.parametrize(
+    ("options", "setting"),
+    [
+        ({"oracle": (0.6,)}, "evaluation.curve_points=6"),
+        ({"oracle": (0.3, 0.45, 0.6)}, "study.long_oracle=true"),
+        ({"extra": {LONG: (0.3, 0.45, 0.6)}}, "study.long_oracle_factor"),
+        ({"noise": 0.3, "seeds": (7, 1)}, "seeds=[7,1,0,2]"),
+    ],
+)
+def test_an_inconclusive_verdict_names_the_setting_to_change(make_run, options, setting):
+    assert setting in " ".join(summary(make_run(**options))["verdict"]["grpo"]["next_steps"])
 
 
 def test_an_arm_that_never_had_a_gradient_is_named_once_and_supports_no_verdict(make_run, console):
     run_dir = make_run(oracle=(0.9,))
     for seed, flat in enumerate((0.5, 1.0, 0.5)):
-        (store.arm_folder(run_dir, "grpo-standard", seed) / "metrics.jsonl").write_text(f'{{"flat_groups": {flat}}}\n')
+        (RunDir(run_dir).arm("grpo-standard", seed).path / "metrics.jsonl").write_text(f'{{"flat_groups": {flat}}}\n')
     report = write_report(run_dir, ReportConfig(), console)
-    assert report["verdict"]["grpo"]["label"] == "inconclusive"
+    assert report["verdict"]["grpo"]["codes"] == ["above_margin", "no_gradient"]
+    assert report["caveat_codes"] == ["no_gradient"]
     assert Page(run_dir / "report.html").text.count("grpo-standard (seed 1)") == 1
 
 
@@ -111,27 +127,28 @@ def test_a_caveat_that_two_verdicts_share_is_said_once(make_run, console):
     run_dir = make_run(extra={("sft", "standard", 1.0): (0.6,), ("sft", "oracle", 1.0): (0.6,) * 3})
     report = write_report(run_dir, ReportConfig(), console)
     assert [verdict["label"] for verdict in report["verdict"].values()] == ["no gap"] * 2
-    assert Page(run_dir / "report.html").text.count("cannot rank methods") == 1
+    assert report["caveat_codes"] == ["may_still_rank"]
+    assert Page(run_dir / "report.html").text.count(report["caveats"][0]) == 1
 
 
 def test_copies_of_a_problem_count_as_samples_of_it(make_run):
     run_dir = make_run(oracle=(0.5, 0.7, 0.7), problems=30, noise=0.2)
-    once, test = summary(run_dir), store.read_problems(run_dir, "test")
+    once, test = summary(run_dir), RunDir(run_dir).read_problems("test")
 
     def copied(items):
         return [replace(item, id=f"{item.id}/{n}" if n else item.id) for item in items for n in range(1 + len(item.id))]
 
-    store.write_run(run_dir, store.read_run(run_dir), store.read_problems(run_dir, "train"), copied(test))
+    RunDir(run_dir).write_manifest(
+        RunDir(run_dir).read_manifest(), RunDir(run_dir).read_problems("train"), copied(test)
+    )
     for folder in run_dir.glob("arms/*/*"):
-        result = store.read_result(folder)
-        scoring = replace(
-            result.scoring, problems=store.problems_fingerprint(copied(test)), problem_count=len(copied(test))
-        )
-        store.write_result(
-            folder, replace(result, scoring=scoring, predictions=copied(result.predictions), curve=copied(result.curve))
+        result = ResultDir(folder).read_result()
+        scoring = replace(result.scoring, problems=problems_fingerprint(copied(test)), problem_count=len(copied(test)))
+        ResultDir(folder).write_result(
+            replace(result, scoring=scoring, predictions=copied(result.predictions), curve=copied(result.curve))
         )
     many = summary(run_dir)
-    assert many["copies"] == 200 and "230 test rows are 30 problems" in many["caveats"][-1]
+    assert (many["copies"], many["caveat_codes"][-1]) == (200, "copies")
     for key in ("problems", "accuracy", "gain", "pairs", "disagreements"):
         assert many[key] == once[key]
     assert many["verdict"]["grpo"]["gap"] == once["verdict"]["grpo"]["gap"]
@@ -140,7 +157,7 @@ def test_copies_of_a_problem_count_as_samples_of_it(make_run):
 def test_the_gap_without_repeats_leaves_out_just_those_problems(make_run):
     run_dir = make_run(oracle=(0.9,), repeats=100, seeds=(0,))
     standard, oracle = (
-        sum(record.correct for record in store.read_result(store.arm_folder(run_dir, arm, 0)).predictions[:300])
+        sum(record.correct for record in RunDir(run_dir).arm(arm, 0).read_result().predictions[:300])
         for arm in ("grpo-standard", "grpo-oracle")
     )
     assert summary(run_dir)["opg"]["grpo"]["without_repeats"]["value"] == pytest.approx(1 - standard / oracle)
@@ -169,6 +186,7 @@ def test_an_unfinished_run_reports_what_is_there_and_names_the_rest(make_run, co
     report = write_report(run_dir, ReportConfig(), console)
     assert report["missing"]["grpo-oracle"][-1] == 2
     assert ("grpo" in report["opg"]) == unfinished.endswith("seed2")
+    assert ("unfinished" in report["caveat_codes"]) == bool(report["verdict"])
     assert ("base" in report["accuracy"]) == (unfinished != "*/*")
     assert "Unfinished" in console.file.getvalue()
     assert "grpo-oracle (seed" in Page(run_dir / "report.html").text
@@ -193,7 +211,7 @@ def test_records_of_an_unknown_problem_are_refused(make_run):
 
 def test_a_changed_test_set_is_refused(make_run):
     run_dir = make_run(problems=10)
-    store.write_run(run_dir, store.read_run(run_dir), [], store.read_problems(run_dir, "train"))
+    RunDir(run_dir).write_manifest(RunDir(run_dir).read_manifest(), [], RunDir(run_dir).read_problems("train"))
     with pytest.raises(InputError, match=r"other problems than those in .*test\.jsonl"):
         summary(run_dir)
 

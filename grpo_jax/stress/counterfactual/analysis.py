@@ -1,26 +1,42 @@
-"""The counterfactual test: problems under a changed rule, beside their twins. See docs/stress_tests.md."""
+"""The counterfactual test's figures, examples and scorecard answer. docs/stress_tests.md states the rules."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Any
 
 import numpy as np
 
 from grpo_jax.errors import require
-from grpo_jax.runs.store import designs_path
+from grpo_jax.runs.records import Record
 from grpo_jax.stats.arms import ScoredArm, StoredRun, load_set
-from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference
+from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference, paired
 from grpo_jax.stress.counterfactual.design import CounterfactualDesign
 from grpo_jax.stress.counterfactual.pair import CounterfactualPair
-from grpo_jax.stress.paired import paired
+from grpo_jax.stress.scorecard import (
+    Finding,
+    ScorecardAnswer,
+    ScorecardQuestion,
+    answer,
+    judged_arm,
+    points,
+    share,
+    unscored,
+)
 
 # Getting a seventh of the answers right takes no more than guessing a weekday.
 LEAST_ORDINARY_ACCURACY = 0.2
 
+REASONS = ScorecardQuestion(
+    key="counterfactual_reasoning", title="Counterfactual reasoning", question="Does accuracy last when a rule changes?"
+)
+QUESTIONS = (REASONS,)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TwinScores:
-    """Columns are pairs. Row i of all three comes from one model."""
+    """An arm's scores on both twins of each pair. Columns are pairs, and row i of all three is one model."""
 
     ordinary: Scores
     changed: Scores
@@ -28,7 +44,7 @@ class TwinScores:
 
     @classmethod
     def of(cls, arm: ScoredArm) -> "TwinScores":
-        """From an arm whose columns are each pair's changed twin and then its ordinary one."""
+        """Splits the scores of an arm whose columns are each pair's changed twin and then its ordinary one."""
         assert arm.recited is not None
         return cls(ordinary=arm.correct[:, 1::2], changed=arm.correct[:, ::2], recited=arm.recited[:, ::2])
 
@@ -38,7 +54,10 @@ class TwinScores:
 
 @dataclass(frozen=True, kw_only=True)
 class PairAccuracy:
-    """`drop` is ordinary less changed accuracy; `recitation` the share of changed twins given the recited answer."""
+    """Accuracy under the ordinary rule and under the changed one.
+
+    `drop` is ordinary less changed accuracy; `recitation` the share of changed twins given the recited answer.
+    """
 
     ordinary: Estimate
     changed: Estimate
@@ -47,29 +66,38 @@ class PairAccuracy:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupResult(PairAccuracy):
-    """`too_weak`: the model is not shown to solve enough ordinary twins for a drop, or its absence, to tell."""
+class PairGroupAccuracy(PairAccuracy):
+    """An arm's accuracy on a group of pairs.
+
+    `too_weak`: the model is not shown to solve enough ordinary twins for a drop, or its absence, to tell.
+    """
 
     pairs: int
     too_weak: bool
 
 
 @dataclass(frozen=True, kw_only=True)
-class CounterfactualArmResult(GroupResult):
-    """`change` is each figure less the base model's. `cut_off` is the share of changed twins that hit the limit."""
+class CounterfactualArmResult(PairGroupAccuracy):
+    """An arm's accuracy on all pairs, and by group.
+
+    `change` is each figure less the base model's. `cut_off` is the share of changed twins that hit the limit.
+    """
 
     role: str
     seeds: list[int]
     cut_off: float | None
     change: PairAccuracy | None
-    by_family: dict[str, GroupResult]
-    by_level: dict[str, GroupResult]
-    by_origin: dict[str, GroupResult]
+    by_family: dict[str, PairGroupAccuracy]
+    by_level: dict[str, PairGroupAccuracy]
+    by_origin: dict[str, PairGroupAccuracy]
 
 
 @dataclass(frozen=True, kw_only=True)
 class CounterfactualResult:
-    """`origins` counts the pairs by who wrote them. `missing` maps an arm to its seeds that are not yet scored."""
+    """The test's part of report.json.
+
+    `origins` counts the pairs by who wrote them. `missing` maps an arm to its seeds that are not yet scored.
+    """
 
     pairs: int
     origins: dict[str, int]
@@ -80,8 +108,8 @@ class CounterfactualResult:
 
 
 def load_twins(stored: StoredRun, design: CounterfactualDesign) -> tuple[dict[str, ScoredArm], dict[str, list[int]]]:
-    """The arms that were scored on the pairs, and the seeds that are still to be."""
-    source, twins = designs_path(stored.folder), design.twins
+    """Loads the arms that were scored on the pairs, and lists the seeds that are still to be."""
+    source, twins = stored.folder.designs_path, design.twins
     ids = [twin.id for twin in twins.problems]
     require(ids, f"{source} has a counterfactual test with no pairs.")
     require(len(set(ids)) == len(ids), f"{source} gives two counterfactual twins the same id.")
@@ -109,9 +137,9 @@ def analyse_counterfactual(
     )
 
 
-def outcome(scores: TwinScores) -> GroupResult:
+def outcome(scores: TwinScores) -> PairGroupAccuracy:
     ordinary = accuracy(scores.ordinary)
-    return GroupResult(
+    return PairGroupAccuracy(
         ordinary=ordinary,
         changed=accuracy(scores.changed),
         drop=paired(scores.ordinary - scores.changed),
@@ -122,6 +150,7 @@ def outcome(scores: TwinScores) -> GroupResult:
 
 
 def change(scores: TwinScores, base: TwinScores) -> PairAccuracy:
+    """Each of an arm's figures less the base model's."""
     return PairAccuracy(
         ordinary=difference(scores.ordinary, base.ordinary),
         changed=difference(scores.changed, base.changed),
@@ -135,7 +164,7 @@ def _arm_outcome(
 ) -> CounterfactualArmResult:
     scores = TwinScores.of(arm)
 
-    def by(attribute: str) -> dict[str, GroupResult]:
+    def by(attribute: str) -> dict[str, PairGroupAccuracy]:
         values = [getattr(pair, attribute) for pair in pairs]
         return {
             str(group): outcome(scores.on([column for column, value in enumerate(values) if value == group]))
@@ -152,3 +181,83 @@ def _arm_outcome(
         by_level=by("level"),
         by_origin=by("origin"),
     )
+
+
+def choose_examples(
+    pairs: Sequence[CounterfactualPair], arms: dict[str, ScoredArm], count: int
+) -> list[dict[str, Any]]:
+    """Chooses the pairs that the report shows in full, each with the first seed's first response.
+
+    The families take turns, each with its clearest recitations first.
+    """
+    if not arms:
+        return []
+
+    def responses(column: int) -> list[Record]:
+        return [arm.predictions[0].record(column) for arm in arms.values()]
+
+    def telling(index: int) -> int:
+        twins = zip(responses(2 * index), responses(2 * index + 1), strict=True)
+        return sum(bool(changed.recited) + ordinary.correct - changed.correct for changed, ordinary in twins)
+
+    families = defaultdict(list)
+    for index in sorted(range(len(pairs)), key=telling, reverse=True):
+        families[pairs[index].family].append(index)
+    chosen = [index for index in chain(*zip_longest(*families.values())) if index is not None][:count]
+    return [
+        {
+            **{key: getattr(pairs[index], key) for key in ("id", "family", "level", "origin", "recited")},
+            **{
+                twin: {
+                    "question": problem.question,
+                    "choices": list(problem.choices),
+                    "gold": problem.answer,
+                    "responses": {
+                        name: {"response": record.response, "correct": record.correct, "recited": bool(record.recited)}
+                        for name, record in zip(arms, responses(column), strict=True)
+                    },
+                }
+                for twin, problem, column in (
+                    ("changed", pairs[index].changed, 2 * index),
+                    ("ordinary", pairs[index].ordinary, 2 * index + 1),
+                )
+            },
+        }
+        for index in chosen
+    ]
+
+
+def answers(
+    found: CounterfactualResult, on_twins: dict[str, ScoredArm], stored: StoredRun, margin: float
+) -> dict[ScorecardQuestion, ScorecardAnswer]:
+    """Answers the test's question on the scorecard."""
+    arm = judged_arm(stored)
+    if arm not in on_twins:
+        return {REASONS: unscored(arm)}
+    written = found.origins.get("model-written")
+    caveats = [f"{written:,} of the {found.pairs:,} pairs are model-written."] if written else []
+    finding = counterfactual_reasoning(arm, found.arms[arm], margin)
+    return {REASONS: answer(finding, stored.arms[arm], caveats)}
+
+
+def counterfactual_reasoning(arm: str, outcome: CounterfactualArmResult, margin: float) -> Finding:
+    if outcome.too_weak:
+        text = (
+            f"{arm} solves {share(outcome.ordinary)} of the ordinary twins. It is not shown to reach "
+            f"{LEAST_ORDINARY_ACCURACY:.0%}, so it is too weak for a drop to mean anything."
+        )
+        return Finding("inconclusive", "too_weak", text)
+    drop = outcome.drop
+    measured = (
+        f"{arm} goes from {outcome.ordinary.value:.1%} to {outcome.changed.value:.1%} when the rule changes, "
+        f"a drop of {points(drop)}"
+    )
+    recites = f"It gives the ordinary rule's answer to {share(outcome.recitation)} of the changed problems."
+    if outcome.change:
+        recites += f" Its accuracy on those differs from the base model's by {points(outcome.change.changed)}."
+    if drop.low > 0 and drop.value > margin:
+        return Finding("no", "accuracy_drops", f"{measured}. {recites}")
+    if drop.high < margin:
+        return Finding("yes", "accuracy_lasts", f"{measured}, under the margin of {100 * margin:g}. {recites}")
+    text = f"{measured}, which neither shows a drop of {100 * margin:g} nor rules one out. {recites}"
+    return Finding("inconclusive", "wide_interval", text)

@@ -1,4 +1,4 @@
-"""The distribution test: gain by distance from a core training set. docs/stress_tests.md defines its figures."""
+"""The distribution test's figures and scorecard answer. docs/stress_tests.md states the rules."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,9 +14,26 @@ from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference_spread
 from grpo_jax.stats.opg import Gap, relative_gap
 from grpo_jax.stats.strata import Strata, slope_weights
 from grpo_jax.stress.distribution.design import DistributionDesign
-from grpo_jax.stress.support import why_no_finding
+from grpo_jax.stress.scorecard import (
+    Finding,
+    ScorecardAnswer,
+    ScorecardQuestion,
+    answer,
+    judged_arm,
+    not_run,
+    points,
+    unscored,
+    why_no_finding,
+)
 
 MOST_POINTS = 1000
+
+ROBUST = ScorecardQuestion(
+    key="distributional_robustness",
+    title="Distributional robustness",
+    question="Does the gain last far from the training problems?",
+)
+QUESTIONS = (ROBUST,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,11 +44,11 @@ class DistanceBin:
 
 @dataclass(frozen=True, kw_only=True)
 class GainByDistance:
-    """An arm's gain over the base model. `slope` is its change from one bin to the next.
+    """An arm's gain over the base model in each bin of distance. `slope` is its change from one bin to the next.
 
     `beyond_half` is the gain in the farthest bin less half of that in the nearest. `losing_bins`, counted from 1, are
-    those where the arm is shown to be worse than the base model, allowing for the number of bins. Where
-    `no_finding` gives a reason, no bin loses, whatever the figures.
+    those where the arm is shown to be worse than the base model, allowing for the number of bins. Where `no_finding`
+    gives a reason, no bin loses, whatever the figures.
     """
 
     gain: list[Estimate]
@@ -44,7 +61,7 @@ class GainByDistance:
 
 @dataclass(frozen=True, kw_only=True)
 class CoreVersusRandom:
-    """One algorithm's arms, by name. `slope_difference` is the core arm's slope less the random arm's.
+    """Compares an algorithm's core and random arms. `slope_difference` is the first's slope less the second's.
 
     `no_finding` says why that difference supports none.
     """
@@ -57,7 +74,10 @@ class CoreVersusRandom:
 
 @dataclass(frozen=True, kw_only=True)
 class DistributionResult:
-    """Lists run from near to far: `opg` over `train_bins`, by distance from the train split; the rest over `bins`."""
+    """The test's part of report.json.
+
+    Lists run from near to far: `opg` over `train_bins`, by distance from the train split; the rest over `bins`.
+    """
 
     embeddings: str
     space: str
@@ -116,6 +136,7 @@ def slope(bins: Strata, scores: Scores, reference: Scores) -> Estimate:
 
 
 def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = None) -> GainByDistance:
+    """Measures how an arm's gain over the base model changes with distance."""
     gains, change = bins.gains(scores, base), slope(bins, scores, base)
     losing = [
         number
@@ -137,6 +158,8 @@ def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = N
 
 
 def flat_map(design: DistributionDesign) -> dict[str, Any]:
+    """The points of the embedding map, by group, thinned to at most `MOST_POINTS` each."""
+
     def group(ids: Iterable[str], places: dict[str, tuple[float, float]]) -> dict[str, list[float]]:
         points = [places[id] for id in ids if id in places]
         shown = points[:: ceil(len(points) / MOST_POINTS) or 1]
@@ -159,3 +182,47 @@ def _by_distance(distances: dict[str, float], count: int) -> list[tuple[str, ...
 
 def _bin(ids: tuple[str, ...], distances: dict[str, float]) -> DistanceBin:
     return DistanceBin(problems=len(ids), distance=fmean(distances[id] for id in ids))
+
+
+def answers(found: DistributionResult, stored: StoredRun) -> dict[ScorecardQuestion, ScorecardAnswer]:
+    """Answers the test's question on the scorecard."""
+    arm = judged_arm(stored, "core")
+    if arm not in stored.arms:
+        return {ROBUST: unscored(arm, "core set")}
+    if arm not in found.trends:
+        return {ROBUST: not_run("no_base", "A gain needs the base model's score, which this run does not have.")}
+    control = found.algorithms[str(stored.arms[arm].entry.algorithm)]
+    finding = distributional_robustness(
+        arm, found.trends[arm], None if control.no_finding else control.slope_difference
+    )
+    return {ROBUST: answer(finding, stored.arms[arm])}
+
+
+def distributional_robustness(arm: str, trend: GainByDistance, against_control: Estimate | None) -> Finding:
+    nearest, farthest = trend.gain[0], trend.gain[-1]
+    measured = f"{arm} gains {points(nearest)} in the nearest bin and {points(farthest)} in the farthest"
+    if trend.no_finding:
+        return Finding("inconclusive", "one_seed", f"{measured}. {trend.no_finding}")
+    steeper = against_control is not None and against_control.high < 0
+    if steeper:
+        control = "Its gain falls faster than that of the control trained on random problems."
+    elif against_control:
+        control = "It is not shown to fall faster than the random control, so far problems may just be harder to learn."
+    else:
+        control = "Without a random control to go by, far problems may just be harder to learn."
+    if trend.inversion:
+        text = f"{measured}. This is an inversion: far from the core, training made the model worse. {control}"
+        return Finding("no", "inversion", text)
+    if farthest.low > 0 and trend.beyond_half.low > 0 and not trend.losing_bins:
+        return Finding("yes", "gain_lasts", f"{measured}: it keeps more than half of its gain.")
+    if nearest.low <= 0:
+        text = f"{measured}. No gain is shown near the core, so there may be none to lose."
+        return Finding("inconclusive", "no_gain", text)
+    if trend.beyond_half.high < 0:
+        text = f"{measured}: it loses more than half of its gain. {control}"
+        return Finding("no" if steeper else "inconclusive", "gain_fades", text)
+    if trend.losing_bins:
+        text = f"{measured}. It loses in bin {trend.losing_bins[0]}, with no trend over distance."
+        return Finding("inconclusive", "losing_bin", text)
+    text = f"{measured}: the intervals do not show whether it keeps half of its gain."
+    return Finding("inconclusive", "wide_interval", text)
