@@ -26,7 +26,6 @@ from grpo_jax.runtime.hardware import find_hardware
 from grpo_jax.runtime.locks import holding
 from grpo_jax.runtime.storage import locate
 from grpo_jax.sampling.policy import Policy
-from grpo_jax.sources.loader import ModelLoader
 from grpo_jax.sources.local import LocalModel
 from grpo_jax.study.presets import compose, flattened
 from grpo_jax.study.runner import run_study
@@ -36,7 +35,7 @@ from grpo_jax.training import capacity, checks, identity
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.export import ExportType
 from grpo_jax.training.logs import stored_row
-from grpo_jax.training.trainer import ModelTrainer
+from grpo_jax.training.trainer import ModelTrainer, open_models
 
 Location = str | os.PathLike[str]
 
@@ -128,14 +127,7 @@ class Trainer:
         splits, verifier, reader = _training_problems(settings, task, run)
         config = replace(settings.hardware, dtype=settings.hardware.dtype or (run.stored_dtype() if run else None))
         hardware = find_hardware(config, run.path if run else None)
-        loader = ModelLoader(
-            hardware=hardware,
-            replies_dir=run.replies_dir if run else None,
-            server=settings.server,
-            pinned=run.stored_revisions() if run else {},
-            longest=settings.longest,
-            template_arguments=tuple(settings.prompt.chat_template_kwargs or ()),
-        )
+        loader = open_models(settings, hardware, run, settings.server)
         capacity.check_fit(loader.files(name), hardware, settings, [algorithm])
         model = loader.local(name)
         problems = checks.trainable(

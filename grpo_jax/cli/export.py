@@ -47,7 +47,8 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
         raise InputError(f"{folder} has no checkpoint: it is too early, or checkpoint.keep_finished was false.")
     stored = folder.read_identity()
     began, lora = stored.identity["model"], LoraConfig(**stored.identity.get("lora") or {})
-    source = ModelSource(stored.model_path, stored.revisions, longest=began["architecture"]["context"])
+    context, rounding = began["architecture"]["context"], stored.identity["rounding"]
+    source = ModelSource(stored.model_path, stored.revisions, longest=context, rounding=rounding)
     # The weights have a say in whether the head is tied, and not every export needs them.
     architecture = replace(source.architecture, tied_head=began["architecture"]["tied_head"])
     require(

@@ -23,11 +23,13 @@ class RewardConfig:
     """The reward functions, each as module:name. With none, the grader's verdict is the reward.
 
     Weights are 1 unless given. `accept_edits` lets a run go on with a reward or a grader that now gives other values.
+    `ignores_answer` says that the rewards are not meant to pay for what the built-in grader counts as right.
     """
 
     function: str | tuple[str, ...] | None = None
     weights: tuple[float, ...] | None = None
     accept_edits: bool = False
+    ignores_answer: bool = False
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class ModelSource:
 
     `pinned` gives hub ids the revisions to read them at. Any other is read as the hub has it now. `longest` is the
     most tokens in a sequence of the run, so that the sampler and the trainer agree on a RoPE that depends on it.
+    `rounding` is how weights are brought to bfloat16: "unbiased", or "nearest" in a run that began so.
     """
 
     def __init__(
@@ -45,8 +46,9 @@ class ModelSource:
         adapted_by: tuple[str, ...] = (),
         *,
         longest: int = 0,
+        rounding: str = "unbiased",
     ) -> None:
-        self._longest = longest
+        self._longest, self.rounding = longest, rounding
         self.path, self._pinned, self._adapted_by = str(path), dict(pinned or {}), adapted_by
         self._first_stamps: list[tuple[int, int]] | None = None
 

@@ -1,9 +1,9 @@
 """Hugging Face safetensors in and out."""
 
+import hashlib
 import json
 import shutil
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,10 +39,10 @@ class _Place(NamedTuple):
 
 
 def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
-    """The host reads one device's shard of one weight at a time."""
+    """Loads a model's weights onto the devices. The host reads one device's shard of one weight at a time."""
     source.require_unchanged()
     abstract = Decoder(source.weights_architecture)
-    warn_of_rounding(source, dtype)
+    rounds = np.dtype(dtype).name == "bfloat16" and source.rounding == "unbiased"
     with open_tensors(source.weight_files) as stored:
         if abstract.architecture.tied_head and HEAD in stored:
             stored.setdefault(EMBEDDING, stored.pop(HEAD))  # Either of the two may be the one that was saved.
@@ -59,20 +59,31 @@ def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
                     first_row += rows.start or 0
                     within = (slice(first_row, first_row + len(part)), *columns)
                     value = stored[name][within]
-                    part[...] = sum((changes[name].part(*within) for changes in adapters if name in changes), value)
+                    value = sum((changes[name].part(*within) for changes in adapters if name in changes), value)
+                    part[...] = round_unbiased(value, name, within) if rounds else value
                 shards.append(jax.device_put(shard, device).block_until_ready())
             return jax.make_array_from_single_device_arrays(leaf.shape, sharding, shards)
 
         return jax.tree.map_with_path(load, abstract, weight_shardings(abstract, mesh))
 
 
-def warn_of_rounding(source: ModelSource, dtype: DTypeLike) -> None:
-    if np.dtype(dtype).name == "bfloat16" and source.finer_than_bfloat16:
-        warnings.warn(
-            f"bfloat16 rounds the weights of {source.path}, which can undo a light fine-tune or a merged adapter. "
-            "float32 keeps them as they are: set hardware.dtype=float32.",
-            stacklevel=1,
-        )
+def round_unbiased(values: np.ndarray, name: str, within: Sequence[slice] = ()) -> np.ndarray:
+    """Rounds to bfloat16's grid, up or down with the chances that keep each value's mean. Values on the grid stay.
+
+    Rounding to the nearest would undo a light fine-tune, which moves most weights by less than half a grid step. The
+    choice goes by the tensor's name and the value's place in it, so it is the same for any part `within` that is read.
+    """
+    if values.dtype.name == "bfloat16":
+        return values
+    bits = np.array(values, np.float32).view(np.uint32)
+    dither = np.zeros((), np.uint16)
+    for axis, size in enumerate(bits.shape):
+        first = (within[axis].start or 0) if within else 0
+        draws = np.frombuffer(hashlib.shake_128(f"{name} {axis}".encode()).digest(2 * (first + size)), "<u2")
+        dither = dither[..., None] + draws[first:]
+    bits += dither
+    bits &= np.uint32(0xFFFF0000)
+    return bits.view(np.float32)
 
 
 def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:

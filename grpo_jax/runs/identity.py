@@ -64,7 +64,7 @@ class StoredIdentity:
 
 def upgraded(identity: Identity) -> Identity:
     """Returns an identity of format 1 in today's format."""
-    identity = json.loads(SOURCE_HASH.sub("", json.dumps(identity)))
+    identity = json.loads(SOURCE_HASH.sub("", json.dumps(identity))) | {"rounding": "nearest"}
     if "reward" in identity:
         function = identity.pop("reward")["function"]
         rewards = identity.get("rewards", function and {function.rpartition(":")[2]: {"weight": 1.0}})

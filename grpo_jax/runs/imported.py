@@ -16,11 +16,14 @@ from grpo_jax.runs.prediction_files import read_predictions
 from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.prediction_problems import SampleLayout, described_problems, matched, require_comparable
 from grpo_jax.runs.prediction_rows import PredictionFile
-from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Manifest, ScoringSetup
+from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Manifest, Record, ScoringSetup
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import fingerprint
 
 UNCHECKED = "The files do not all say how they were prompted{}, so that could not be compared."
+ONE_A_SEED = "Each seed has to be a model that was trained on its own, or luck would pass for an effect."
+# Two models are not expected to agree on so much different text, or on so many right and so many wrong verdicts.
+TELLING_CHARACTERS, TELLING_VERDICTS = 500, 50
 NO_FILES = DataConfig(name="files")
 
 Arms = dict[ArmEntry, list[PredictionFile]]
@@ -78,9 +81,22 @@ def reader(metric: str | None, filter: str | None) -> Reader:
             require(
                 first.resolve() != second.resolve(), f"predictions.{key} names {second} twice. Give one file a seed."
             )
-        return [read_predictions(path, metric=metric, filter=filter) for path in paths]
+        files = [read_predictions(path, metric=metric, filter=filter) for path in paths]
+        require_no_copies({str(file.path): file.records for file in files})
+        return files
 
     return read
+
+
+def require_no_copies(seeds: Mapping[str, Sequence[Record]]) -> None:
+    """Refuses two seeds, given by name, whose records agree in more than two different models' would."""
+    for (first, ours), (second, theirs) in combinations(seeds.items(), 2):
+        a, b = (sorted((one.id, one.response, one.correct) for one in records) for records in (ours, theirs))
+        right, text = sum(one.correct for one in ours), sum(map(len, {one.response for one in ours}))
+        is_telling = text >= TELLING_CHARACTERS or min(right, len(ours) - right) >= TELLING_VERDICTS
+        require(
+            a != b or not is_telling, f"{second} agrees with {first} on every problem, as a copy would. {ONE_A_SEED}"
+        )
 
 
 def base_arm(path: Path | None, read: Reader) -> Arms:

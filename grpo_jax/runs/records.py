@@ -127,7 +127,8 @@ class Manifest:
     """A run's table of contents, stored as run.json.
 
     `notes` are things a reader should know, such as rows that were left out. `steps` are those planned for each
-    trained arm. `reader` is the version of the code that read the problems, and `columns` the map that it read them by.
+    trained arm, and checkpoints at multiples of any of `kept_every` stay. `reader` is the version of the code that
+    read the problems, and `columns` the map that it read them by.
     """
 
     study: str
@@ -138,6 +139,7 @@ class Manifest:
     config: dict[str, Any]
     notes: tuple[str, ...] = ()
     steps: dict[str, int] = field(default_factory=dict)
+    kept_every: tuple[int, ...] = ()
     reader: int = 0
     columns: dict[str, Any] = field(default_factory=dict)
 

@@ -49,6 +49,10 @@ class RunDir:
         return manifest
 
     def write_manifest(self, manifest: Manifest, train: Sequence[Problem], test: Sequence[Problem]) -> None:
+        """Writes the manifest and the problems. Every checkpoint.keep_every that the run has had is remembered."""
+        earlier = self.read_manifest() if self.exists else manifest
+        intervals = {one.config.get("checkpoint", {}).get("keep_every") for one in (earlier, manifest)}
+        manifest = replace(manifest, kept_every=tuple(sorted({*earlier.kept_every, *intervals} - {None})))
         for split, problems in (("train", train), ("test", test)):
             store.write_lines(self.problems_path(split), problems)
         store.write_value(self.path / "run.json", manifest)
@@ -71,6 +75,11 @@ class RunDir:
     def stored_dtype(self) -> Any:
         """Returns the type that its work was done in, if there is any. A run keeps it, on any machine."""
         return next((folder.read_identity().dtype for folder in self.arms_with_work()), None)
+
+    def stored_rounding(self) -> str | None:
+        """Returns how its work brought weights to bfloat16, if there is any."""
+        stored = (folder.read_identity().identity.get("rounding") for folder in self.arms_with_work())
+        return next(filter(None, stored), None)
 
     def stored_revisions(self) -> dict[str, str]:
         """Returns the commit at which its work read each hub model."""

@@ -25,8 +25,8 @@ def is_local(name: str) -> bool:
 class ModelLoader:
     """Opens a run's models by name. Each one's files and tokenizer are read once, and weights are never held here.
 
-    `hardware` is None where no model is local. `pinned` gives hub models their revisions, and `longest` is the most
-    tokens in a sequence. The chat templates must read all of `template_arguments`.
+    `hardware` is None where no model is local. `pinned`, `longest` and `rounding` are as `ModelSource` takes them.
+    The chat templates must read all of `template_arguments`.
     """
 
     hardware: Hardware | None
@@ -34,12 +34,15 @@ class ModelLoader:
     server: ServerConfig = field(default_factory=ServerConfig)
     pinned: dict[str, str] = field(default_factory=dict)
     longest: int = 0
+    rounding: str = "unbiased"
     template_arguments: tuple[str, ...] = ()
     _files: dict[str, ModelSource] = field(default_factory=dict)
     _opened: dict[str, ArmSource] = field(default_factory=dict)
 
     def files(self, name: str) -> ModelSource:
-        return self._files.setdefault(name, ModelSource(name, self.pinned, longest=self.longest))
+        return self._files.setdefault(
+            name, ModelSource(name, self.pinned, longest=self.longest, rounding=self.rounding)
+        )
 
     def open(self, name: str) -> ArmSource:
         if name not in self._opened:

@@ -78,6 +78,7 @@ class LocalModel(ArmSource):
             "model": {"weights": self.files.fingerprint, "architecture": architecture},
             "stop ids": [*stops[:1], *sorted(stops[1:])],  # SFT teaches the first.
             "vocabulary": self.tokenizer.size,
+            "rounding": self.files.rounding,
         }
 
     def check(self, verifier: Verifier, problems: Sequence[Problem], params: SamplingParams) -> None:

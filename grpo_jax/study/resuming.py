@@ -10,10 +10,11 @@ from grpo_jax.errors import require
 from grpo_jax.runs import store
 from grpo_jax.runs.arm_dir import ArmDir, ResultDir
 from grpo_jax.runs.identity import Identity, is_older_grader
+from grpo_jax.runs.imported import ONE_A_SEED, require_no_copies
 from grpo_jax.runs.plan import Job, Plan, ProblemSet
 from grpo_jax.runs.records import ArmResult
 from grpo_jax.runs.run_dir import RunDir
-from grpo_jax.sources.loader import ModelLoader
+from grpo_jax.sources.loader import ModelLoader, is_local
 from grpo_jax.sources.local import LocalModel
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.study.settings import Settings
@@ -41,7 +42,7 @@ def identify(
     evaluator: Evaluator,
 ) -> Identities:
     """Returns each job's identity, by its label."""
-    scoring, identities = evaluator.describe(test), {}
+    scoring, identities, first_named = evaluator.describe(test), {}, dict[str, Job]()
     scored = {
         "test problems": scoring.problems,
         "prompt": scoring.prompt,
@@ -55,6 +56,9 @@ def identify(
                 f"{job.model} and {evaluator.local.name} have different chat templates, so their scores cannot be "
                 "compared.",
             )
+        if job.training is None:
+            first = first_named.setdefault(json.dumps([job.entry.name, source.identity()["model"]]), job)
+            require(first is job, f"{job.model} is the same model as {first.model}. {ONE_A_SEED}")
         trained = training_identity(job.training, settings, task.rewards, evaluator.verifier) if job.training else {}
         identities[job.label] = json.loads(json.dumps(source.identity() | scored | trained))
     return identities
@@ -106,6 +110,13 @@ def require_saved_splits(run: RunDir, plan: Plan, test: Sequence[Problem]) -> No
             require_same(name, [problem.id for problem in problems] == list(ids))
     if problems := saved("test"):
         require_same("test", {problem.id for problem in test} <= {problem.id for problem in problems})
+
+
+def require_distinct_replies(run: RunDir, jobs: Sequence[Job]) -> None:
+    """Refuses two seeds of an arm that ran elsewhere and are one model, as their replies show."""
+    for entry in dict.fromkeys(job.entry for job in jobs):
+        seeds = [job for job in jobs if job.entry == entry and not is_local(job.model)]
+        require_no_copies({job.model: run.of(job).read_result().predictions for job in seeds if len(seeds) > 1})
 
 
 def find_work(folder: ArmDir, job: Job, sets: Sequence[ProblemSet], notes: list[str]) -> RemainingWork:

@@ -11,6 +11,7 @@ from rich.console import Console
 from grpo_jax.errors import RepliesNeeded, require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.verifier import Verifier
+from grpo_jax.models.lora import abstract_trainable
 from grpo_jax.models.source import ModelSource
 from grpo_jax.reporting.summary import Report
 from grpo_jax.runs import store
@@ -23,7 +24,9 @@ from grpo_jax.runtime.hardware import Hardware, find_hardware
 from grpo_jax.runtime.locks import holding
 from grpo_jax.runtime.machines import parse_machine
 from grpo_jax.runtime.storage import remove_file
-from grpo_jax.sources.loader import ModelLoader, is_local
+from grpo_jax.sources.loader import is_local
+from grpo_jax.stats.leakage import find_repeats
+from grpo_jax.stats.verdict import WHOLESALE_LEAK
 from grpo_jax.stress.registry import stress_tests
 from grpo_jax.study import resuming
 from grpo_jax.study.dry_run import print_forecast, print_jobs
@@ -36,9 +39,11 @@ from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
 from grpo_jax.study.task import BUILT_IN_SCORES, Task
 from grpo_jax.study.worker import JobRunner
 from grpo_jax.training import capacity
+from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.checks import check_training_settings
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.identity import GRADER, changed_functions, refuse_changed
+from grpo_jax.training.trainer import open_models
 
 # These say which process does the work, and not what the work is.
 LAUNCH_KEYS = ("only.", "hardware.hosts=", "hardware.host=", "hardware.coordinator=", "hydra/", "hydra.")
@@ -77,14 +82,8 @@ class Launch:
         self._trains, self._changed = not isinstance(settings, EvaluateSettings), dict[str, str]()
         self._check_settings()
         local = [name for name in settings.model_names if is_local(name)]
-        self._loader = loader = ModelLoader(
-            hardware=self._find_hardware(local) if local else None,
-            replies_dir=run.replies_dir,
-            server=settings.server,
-            pinned={} if settings.dry_run else hosts.on_first(run.stored_revisions),
-            longest=settings.longest,
-            template_arguments=tuple(settings.prompt.chat_template_kwargs or ()),
-        )
+        hardware = self._find_hardware(local) if local else None
+        self._loader = loader = open_models(settings, hardware, None if settings.dry_run else run, settings.server)
         if loader.hardware and settings.runs_arms:
             for name in local:
                 capacity.check_fit(loader.files(name), loader.hardware, settings, self._algorithms)
@@ -99,6 +98,8 @@ class Launch:
         )
         self._planner = Planner(settings, task, loader, self._evaluator, run)
         self._splits, self._notes = self._planner.splits, self._planner.splits.notes
+        if not hosts.on_first(lambda: bool(run.arms_with_work())):
+            self._check_task()
         self._draft = self._planner.plan(draft=True)
         self._draft_jobs = self._planner.jobs(self._draft)
         self._check_sets(self._draft, self._draft_jobs[:1])
@@ -142,6 +143,7 @@ class Launch:
                 jobs = self._planner.jobs(plan)
                 identities = self._check(plan, jobs)
                 works = [self._take(job, plan, job_locks) for job in choose_jobs(jobs, only)]
+                self._check_checkpoints(works)
                 self._notes += hosts.on_first(partial(self._regrade, plan, jobs))
                 self._display.warn(self._notes)
                 hosts.on_first(partial(self._begin, plan, jobs, works, identities))
@@ -156,6 +158,7 @@ class Launch:
                 return None
             if only != OnlyConfig():
                 self._check_functions(in_every_arm=True)
+            hosts.on_first(partial(resuming.require_distinct_replies, run, jobs))
             report, console = self._settings.report, self._display.console
             return hosts.on_first(lambda: write_report(run.path, report, console, said=[BUILT_IN_SCORES]))
 
@@ -185,6 +188,24 @@ class Launch:
             "A served model or a file of predictions can be scored, but not trained. Use the evaluate command.",
         )
         check_training_settings(settings, settings.study.algorithms)
+
+    def _check_task(self) -> None:
+        """Refuses a new run whose scores would say nothing of held-out skill."""
+        settings, splits = self._settings, self._splits
+        if self._trains and settings.data.name == "files" and not settings.reward.ignores_answer:
+            hosts.on_first(partial(self._task.require_scorable, splits.train or splits.test, self._evaluator.verifier))
+        if not (
+            splits.train and (leaked := sum(one.kind != "stem" for one in find_repeats(splits.train, splits.test)))
+        ):
+            return
+        found = f"{leaked:,} of the {len(splits.test):,} test problems repeat a train problem"
+        is_meant = settings.data.leak or settings.study.allow_leakage or not self._trains
+        require(
+            leaked < WHOLESALE_LEAK * len(splits.test) or is_meant,
+            f"{found}, so the standard arm would be an oracle too. grpo-jax check lists them. Take them out of the "
+            "train split or, if this is meant, set study.allow_leakage=true.",
+        )
+        self._display.warn([f"{found}. A verdict leaves them out."])
 
     def _find_hardware(self, models: Sequence[str]) -> Hardware:
         """Returns the devices, and the type that the study computes in."""
@@ -252,6 +273,14 @@ class Launch:
         refusal = f"Another launch is working on {job.label} in {self._run}. Wait for it, or choose other only.arms."
         locks.enter_context(holding(self._run.arm_lock(job.entry.name, job.seed), refusal=refusal))
         return resuming.find_work(self._run.of(job), job, plan.sets, self._notes)
+
+    def _check_checkpoints(self, works: Sequence[RemainingWork]) -> None:
+        """Refuses to extend a finished arm that has only damaged checkpoints, while every result is still there."""
+        for job in (work.job for work in works if work.unfinished and work.job.training):
+            if (folder := self._run.of(job)).is_finished:
+                model = self._loader.local(job.model)
+                abstract = abstract_trainable(model.files.weights_architecture, self._settings.lora)
+                Checkpoints(folder.path).latest_whole(abstract, model.hardware.mesh)
 
     def _regrade(self, plan: Plan, jobs: Sequence[Job]) -> list[str]:
         test, changed = self._splits.test, GRADER in self._changed

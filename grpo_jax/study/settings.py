@@ -59,6 +59,7 @@ class StudyConfig:
     long_oracle_kl_coef: float = 0.001
     controls: tuple[str, ...] = ()
     probes: tuple[str, ...] = ()
+    allow_leakage: bool = False
 
     def __post_init__(self) -> None:
         names = ["single", "opg", CROSSFIT, *stress_tests(), "audit"]

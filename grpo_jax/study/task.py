@@ -6,15 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
+
+from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.columns import whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, form_warnings
 from grpo_jax.data.sources import Source
 from grpo_jax.data.splits import IN_MEMORY, DataConfig, Splits, load_splits
 from grpo_jax.errors import InputError
+from grpo_jax.grading.functions import RewardInputs
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.rewards import WeightedRewards, load_rewards
-from grpo_jax.grading.verifier import CustomGrader, load_grader
+from grpo_jax.grading.verifier import CustomGrader, Verifier, answer_text, load_grader
 from grpo_jax.runs.identity import columns_fingerprint
 from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runs.run_dir import RunDir
@@ -22,6 +26,7 @@ from grpo_jax.study.settings import EvaluateSettings, Settings
 
 # Raise it whenever a release reads the same data as other problems.
 READER_VERSION = 1
+PROBED = 4
 BUILT_IN_SCORES = (
     "Your reward trains the model, but accuracy is still the built-in grader's, which compares the final answer with "
     "the answer column. To score by your own rule, give a grader: grader= in Python, or grading.function=module:name."
@@ -66,6 +71,33 @@ class Task:
             self.custom_grader.function.check_arguments(splits.test or splits.train)
         elif self.rewards and any(problem.answer for problem in trained_on):
             splits.notes.append(BUILT_IN_SCORES)
+
+    def require_scorable(self, problems: Sequence[Problem], verifier: Verifier) -> None:
+        """Refuses rewards that pay nothing for what the built-in grader calls right: it would score another task."""
+        rewards, prompt, some = self.rewards, verifier.prompt, [one for one in problems if one.answer][:PROBED]
+        if not (rewards and some) or self.custom_grader:
+            return
+        formats = list(dict.fromkeys([prompt.answer_format, *FORMS]))
+        texts = [
+            prompt.reply_start + answer_text(replace(one, answer=answer), replace(prompt, answer_format=form))
+            for form in formats
+            for one in some
+            for answer in (one.answer, f"{one.answer}17")
+        ]
+        asked = [one for _ in formats for one in some for _ in range(2)]
+        try:
+            values = rewards(RewardInputs(texts=texts, problems=asked, reply_start=prompt.reply_start))
+        except InputError:  # It may need a real reply's tokens.
+            return
+        right, wrong = np.nan_to_num(rewards.total(values)).reshape(len(formats), len(some), 2).transpose(2, 0, 1)
+        paid = [form for form, is_paid in zip(formats, (right > wrong).all(axis=1), strict=True) if is_paid]
+        if (right[0] == wrong[0]).all() and (paid or (right[0] <= 0).all()):
+            hint = f"Set prompt.answer_format={paid[0]}, which they do pay for, or give" if paid else "Give"
+            raise InputError(
+                f"Your rewards pay no more for {texts[0]!r:.80} than for a wrong answer, though the built-in grader "
+                f"counts it right, so accuracy would not measure what is trained. {hint} a grader: grader= in Python, "
+                "or grading.function=module:name. If this is meant, set reward.ignores_answer=true."
+            )
 
     def has_test_problems(self, data: DataConfig, count: int) -> bool:
         try:

@@ -66,8 +66,9 @@ def checkpoint_bytes(steps_by_arm: Sequence[int], source: ModelSource, settings:
     if not steps_by_arm:
         return 0
     kept = [config.kept_after(steps) for steps in steps_by_arm]
-    # The old checkpoint is removed only once the new one is whole.
-    count = (sum(kept) if config.keep_finished else max(kept)) + 1
+    # An old checkpoint is removed only once the new one is whole, and an unfinished arm keeps a spare.
+    spare = config.keep == 1 and max(steps_by_arm) > 2 * config.every
+    count = (sum(kept) if config.keep_finished else max(kept)) + 1 + spare
     trained = jax.tree.leaves(abstract_trainable(source.architecture, settings.lora))
     return count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
 

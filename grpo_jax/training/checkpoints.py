@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 import jax
 import orbax.checkpoint as ocp
 from jax.sharding import Mesh
+from orbax.checkpoint import checkpoint_managers as keeping
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.lora import Trainable
 from grpo_jax.runs.arm_dir import CHECKPOINTS, DAMAGED, ArmDir
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
-from grpo_jax.runtime.storage import fingerprint, in_bucket, move_folder, unwritable
+from grpo_jax.runtime.storage import fingerprint, in_bucket, move_folder, remove_folder, unwritable
 from grpo_jax.training.checksums import checksums
 from grpo_jax.training.early_stopping import RewardHistory
 from grpo_jax.training.update import TrainState, zero_moments
@@ -29,6 +30,8 @@ Tree = TypeVar("Tree")
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointConfig:
+    """When checkpoints are written, and which stay: the last `keep`, and those at multiples of `keep_every`."""
+
     every: int = 50
     keep: int = 1
     keep_every: int | None = None
@@ -50,7 +53,7 @@ class CheckpointConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingProgress:
-    """The micro-batch size is kept because it sets the order of sums, and so the last bits of the weights.
+    """How far a training has come. The micro-batch size is kept because it sets the last bits of the weights.
 
     `offset_seed` is None where the master weights began without offsets, as all of format 1 did. `tally` is None
     where the first steps were not counted, as in format 1, and such a run is never stopped early. `earlier_updates`
@@ -69,7 +72,7 @@ class TrainingProgress:
 
 
 class DamagedCheckpoint(InputError):
-    """`known_to_all` is false where other hosts, which read other files, may have met no fault."""
+    """A checkpoint cannot be used. `known_to_all` is false where other hosts may have met no fault."""
 
     def __init__(self, message: str, *, known_to_all: bool = True) -> None:
         super().__init__(message)
@@ -77,19 +80,24 @@ class DamagedCheckpoint(InputError):
 
 
 class Checkpoints:
-    """Saving goes on in the background, and `close` waits for it. Every host takes part in every call.
+    """An arm's checkpoints. Saving goes on in the background, and `close` waits for it. Every host makes every call.
 
-    With no `config` it only reads, and so is safe beside a launch that is saving.
+    With no `config` it only reads, and so is safe beside a launch that is saving. It never deletes the `milestones`,
+    and until `drop_spare` it keeps at least two checkpoints, in case one is damaged.
     """
 
-    def __init__(self, arm_folder: Path, config: CheckpointConfig | None = None) -> None:
+    def __init__(
+        self, arm_folder: Path, config: CheckpointConfig | None = None, milestones: Sequence[int] = ()
+    ) -> None:
+        self._config, self._milestones = config, milestones
         self._arm_folder = arm_folder if in_bucket(arm_folder) else arm_folder.resolve()
         self._folder = self._arm_folder / CHECKPOINTS
         options = ocp.CheckpointManagerOptions(create=False, lightweight_initialize=True)
         if config:
+            policies = [keeping.LatestN(max(2, config.keep)), keeping.CustomSteps(milestones)]
+            policies += [keeping.EveryNSteps(config.keep_every)] if config.keep_every else []
             options = ocp.CheckpointManagerOptions(
-                max_to_keep=config.keep,
-                keep_period=config.keep_every,
+                preservation_policy=keeping.AnyPreservationPolicy(policies),
                 cleanup_tmp_directories=True,
                 lightweight_initialize=True,
             )
@@ -101,11 +109,11 @@ class Checkpoints:
         self._steps = ArmDir(self._arm_folder).saved_steps
 
     def progress(self) -> TrainingProgress | None:
-        """That of the latest checkpoint."""
+        """Returns the progress of the latest checkpoint."""
         return self._read_progress(self._steps[-1])[0] if self._steps else None
 
     def weights(self, abstract: Trainable, mesh: Mesh) -> Trainable:
-        """Those of the latest checkpoint."""
+        """Loads the weights of the latest checkpoint."""
         return self._restore_tree(self._steps[-1], "weights", abstract, mesh)
 
     def at(self, step: int, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, TrainingProgress]:
@@ -113,8 +121,10 @@ class Checkpoints:
         moments = self._restore_tree(step, "moments", zero_moments.eval_shape(weights, mesh), mesh)
         return TrainState(weights, moments), self._read_progress(step)[0]
 
-    def latest_whole(self, abstract: Trainable, mesh: Mesh) -> tuple[TrainState, TrainingProgress] | None:
-        """None if there is no checkpoint, and an error if there are only damaged ones."""
+    def latest_whole(
+        self, abstract: Trainable, mesh: Mesh, *, may_restart: bool = False
+    ) -> tuple[TrainState, TrainingProgress] | None:
+        """Loads the latest checkpoint that is not damaged. If all are, that is an error, unless it `may_restart`."""
         faults = []
         for step in reversed(self._steps):
             try:
@@ -122,16 +132,25 @@ class Checkpoints:
             except DamagedCheckpoint as fault:
                 faults.append(str(fault))
                 if hosts.count() > 1 and not fault.known_to_all:
+                    may_restart = False
                     break
-        if faults:
+        if faults and not may_restart:
             raise InputError(
                 f"{faults[0]} Put back a copy of it, or delete that folder to train on from an earlier checkpoint or "
                 "from the start."
             )
         return None
 
+    def drop_spare(self) -> None:
+        """Deletes what was kept only in case the latest checkpoint is damaged. Training is over, and all is written."""
+        assert self._config
+        every = self._config.keep_every
+        for step in ArmDir(self._arm_folder).saved_steps[: -self._config.keep]:
+            if step not in self._milestones and not (every and step % every == 0):
+                remove_folder(self._folder / str(step))
+
     def set_aside_after(self, step: int) -> list[Path]:
-        """Later checkpoints would be in the way of the steps that are to be done again. Returns where they went."""
+        """Moves later checkpoints out of the way of the steps that are done again, and returns where they went."""
         moves = {self._folder / str(n): self._arm_folder / DAMAGED / str(n) for n in self._steps if n > step}
 
         def move_all() -> None:
@@ -175,7 +194,7 @@ class Checkpoints:
             raise unwritable(self._folder, reason or error) from error
 
     def _read_progress(self, step: int) -> tuple[TrainingProgress, dict[str, dict[str, int]]]:
-        """With the checksums of the other items. Format 1 has none."""
+        """Returns the progress, and the checksums of the other items. Format 1 has none."""
         with self._reading(step, "progress"):
             stored = json.loads((self._folder / str(step) / "progress" / "metadata").read_bytes())
             version, own_checksum = int(stored["format_version"]), stored.pop("own_checksum", None)

@@ -22,15 +22,20 @@ from grpo_jax.runtime.sharding import sharded, weight_name
 LARGEST_OFFSET = 0x7FFF
 
 
-@partial(jax.jit, static_argnames="mesh", donate_argnames="base")
+@partial(jax.jit, static_argnames="mesh")
 def with_offsets(base: Decoder, seed: np.uint32, mesh: Mesh) -> Decoder:
+    """Returns float32 master weights that round to `base`, which is in bfloat16."""
     return sharded(jax.tree.map_with_path(partial(_start, seed=seed), base), mesh)
 
 
 @partial(jax.jit, donate_argnames="masters")
-def without_offsets(masters: Decoder, base: Decoder, seed: np.uint32) -> Decoder:
-    """The base, moved by as much as training moved the masters."""
-    return jax.tree.map_with_path(lambda path, now, old: old + (now - _start(path, old, seed)), masters, base)
+def without_offsets(masters: Decoder, base: Decoder, rounded: Decoder, seed: np.uint32) -> Decoder:
+    """Returns the float32 `base`, moved by as much as training moved the masters, which began at its `rounded` form."""
+
+    def moved(path: KeyPath, now: Array, old: Array, start: Array) -> Array:
+        return old + (now - _start(path, start, seed))
+
+    return jax.tree.map_with_path(moved, masters, base, rounded)
 
 
 def _start(path: KeyPath, weight: Float[Array, "*shape"], seed: np.uint32) -> Float[Array, "*shape"]:
@@ -39,11 +44,11 @@ def _start(path: KeyPath, weight: Float[Array, "*shape"], seed: np.uint32) -> Fl
     noise = scrambled(scrambled(places) ^ scrambled(seed ^ np.uint32(zlib.crc32(weight_name(path).encode()))))
     moved = (rounded + noise % (2 * LARGEST_OFFSET + 1) - LARGEST_OFFSET).view(jnp.float32)
     # Around zero the grid is finer than any step, and an offset would cross the sign bit.
-    return jnp.where(rounded << 1 == 0, weight, moved)
+    return jnp.where(rounded << 1 == 0, weight.astype(jnp.float32), moved)
 
 
 def scrambled(x: UInt32[Array, "*shape"] | np.uint32) -> UInt32[Array, "*shape"]:
-    """Not JAX's generator: an export years later has to draw the very same offsets."""
+    """Hashes integers. It is not JAX's generator, since an export years later needs the same offsets."""
     bits = jnp.asarray(x)
     for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
         bits = (bits ^ (bits >> shift)) * np.uint32(factor)

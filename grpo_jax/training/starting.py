@@ -8,7 +8,7 @@ import numpy as np
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, Trainable, abstract_trainable, new_adapters
 from grpo_jax.models.source import ModelSource
-from grpo_jax.models.weights import load_decoder, warn_of_rounding
+from grpo_jax.models.weights import load_decoder
 from grpo_jax.runs.arm_dir import find_checkpoint
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig
 from grpo_jax.training.checkpoints import Checkpoints, TrainingProgress
@@ -32,12 +32,17 @@ def start_learner(
     vocabulary: int,
     total_updates: int,
     seed: int,
+    may_restart: bool = False,
 ) -> tuple[Learner, TrainingProgress]:
-    """`longest` is the most tokens in a prompt and its completion. `frozen` is the base that adapters are put on."""
+    """Returns a learner and how far it has come.
+
+    `longest` is the most tokens in a prompt and its completion. `frozen` is the base that adapters are put on.
+    """
     model, mesh = source.weights_architecture, hardware.mesh
-    warn_of_rounding(source, hardware.dtype)
     hardware = size_update(hardware, hardware_config, model, lora, longest)
-    if checkpoints and (saved := checkpoints.latest_whole(abstract_trainable(model, lora), mesh)):
+    if checkpoints and (
+        saved := checkpoints.latest_whole(abstract_trainable(model, lora), mesh, may_restart=may_restart)
+    ):
         state, progress = saved
         if hardware_config.micro_batch_tokens is None:
             tokens = min(hardware.micro_batch_tokens, progress.micro_batch_tokens)
@@ -60,9 +65,10 @@ def start_learner(
         )
         if lora.rank:
             weights = new_adapters(model, lora, np.uint32(seed), mesh)
+        elif offset:
+            weights = with_offsets(load_decoder(source, mesh, "bfloat16"), np.uint32(seed), mesh)
         else:
             weights = load_decoder(source, mesh, "float32")
-        weights = with_offsets(weights, np.uint32(seed), mesh) if offset else weights
         state = TrainState(weights, zero_moments(weights, mesh))
     learner = Learner(
         state,
@@ -83,8 +89,9 @@ def _updates(state: TrainState) -> int:
 
 
 def float32_weights(weights: Trainable, progress: TrainingProgress, source: ModelSource) -> Trainable:
-    """What a float32 export holds. `weights` are on one device, and are used up."""
+    """Returns what a float32 export holds. `weights` are on one device, and are used up."""
     if progress.offset_seed is None or not isinstance(weights, Decoder):
         return weights
-    base = load_decoder(source, weights.head.sharding.mesh, "float32")  # type: ignore[attr-defined]
-    return without_offsets(weights, base, np.uint32(progress.offset_seed))
+    mesh = weights.head.sharding.mesh  # type: ignore[attr-defined]
+    base, rounded = (load_decoder(source, mesh, dtype) for dtype in ("float32", "bfloat16"))
+    return without_offsets(weights, base, rounded, np.uint32(progress.offset_seed))

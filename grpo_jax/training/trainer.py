@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import asdict, replace
 from functools import partial
@@ -16,11 +16,13 @@ from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.grading.verifier import Verifier
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.runs import store
-from grpo_jax.runs.arm_dir import METRICS, SAMPLED_TARGETS, ArmDir
+from grpo_jax.runs.arm_dir import METRICS, SAMPLED_TARGETS, ArmDir, find_checkpoint
 from grpo_jax.runs.plan import Job
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime import hosts, preemption
+from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.sources.loader import ModelLoader
+from grpo_jax.sources.remote import ServerConfig
 from grpo_jax.training import sft
 from grpo_jax.training.advantages import group_advantages
 from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
@@ -36,6 +38,24 @@ from grpo_jax.training.starting import start_learner
 from grpo_jax.training.step import Algorithm, StepLog, StepResult
 from grpo_jax.training.tracking import tracking
 from grpo_jax.training.update import TrainState
+
+
+def open_models(
+    settings: TrainingSettings, hardware: Hardware | None, run: RunDir | None, server: ServerConfig
+) -> ModelLoader:
+    """Returns a loader that reads models as the run's stored work read them, or as the run that it starts from did."""
+    pinned, rounding = hosts.on_first(lambda: (run.stored_revisions(), run.stored_rounding())) if run else ({}, None)
+    if rounding is None and settings.train.start_from:
+        rounding = find_checkpoint(settings.train.start_from)[0].read_identity().identity["rounding"]
+    return ModelLoader(
+        hardware=hardware,
+        replies_dir=run.replies_dir if run else None,
+        server=server,
+        pinned=pinned,
+        longest=settings.longest,
+        rounding=rounding or "unbiased",
+        template_arguments=tuple(settings.prompt.chat_template_kwargs or ()),
+    )
 
 
 class ModelTrainer:
@@ -82,6 +102,7 @@ class ModelTrainer:
             vocabulary=self.model.tokenizer.size,
             total_updates=self.total_updates,
             seed=job.rng_seed,
+            may_restart=self._has_only_first_checkpoint,
         )
         self.saved_step = self.progress.step
         damaged = checkpoints.set_aside_after(self.saved_step) if checkpoints else []
@@ -210,7 +231,11 @@ class ModelTrainer:
 
     @contextmanager
     def _saving_on_exit(self) -> Iterator["CheckpointWriter | None"]:
-        writer = CheckpointWriter(self._folder, self.progress.step, self.settings.checkpoint) if self._folder else None
+        writer = None
+        if self._run and self._folder:
+            intervals = self._run.read_manifest().kept_every
+            milestones = [step for step in self._folder.saved_steps if any(step % every == 0 for every in intervals)]
+            writer = CheckpointWriter(self._folder, self.progress.step, self.settings.checkpoint, milestones)
         with preemption.deferred(rescue=partial(self._rescue, writer)):
             try:
                 yield writer
@@ -225,6 +250,8 @@ class ModelTrainer:
                 if writer:
                     with preemption.uninterrupted():
                         writer.close()
+            if writer:
+                writer.drop_spare()
             hosts.on_each(preemption.check)  # It may have come during the last save.
 
     def _save(self, writer: "CheckpointWriter | None") -> None:
@@ -246,6 +273,12 @@ class ModelTrainer:
     def _is_whole(self) -> bool:
         """Whether the weights are those of the last logged step. A second KeyboardInterrupt can leave them between."""
         return self._learner.updates == self.progress.step * self._updates_per_step
+
+    @property
+    def _has_only_first_checkpoint(self) -> bool:
+        """Whether beginning again would cost no more than going back by one checkpoint does."""
+        steps = self._folder.saved_steps if self._folder and not self._folder.is_finished else []
+        return len(steps) == 1 and steps[0] <= self.settings.checkpoint.every
 
     def _stall_message(self, stall: str) -> str:
         saved, where = (", which is saved", "; for that, choose another run_dir") if self._run else ("", "")
@@ -270,9 +303,9 @@ class ModelTrainer:
 class CheckpointWriter:
     """Writes an arm's logs and checkpoints. Once a write has `failed`, the logs may lack a step, so none is saved."""
 
-    def __init__(self, folder: ArmDir, resumed_step: int, config: CheckpointConfig) -> None:
+    def __init__(self, folder: ArmDir, resumed_step: int, config: CheckpointConfig, milestones: Sequence[int]) -> None:
         self._folder, self._logs = folder, LogWriter(folder.path, resumed_step)
-        self._checkpoints, self.failed = Checkpoints(folder.path, config), False
+        self._checkpoints, self.failed = Checkpoints(folder.path, config, milestones), False
 
     def log(self, step: StepLog) -> None:
         with self._writing():
@@ -292,6 +325,9 @@ class CheckpointWriter:
     def close(self) -> None:
         with closing(self._logs):
             self._checkpoints.close()
+
+    def drop_spare(self) -> None:
+        hosts.on_first(self._checkpoints.drop_spare)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

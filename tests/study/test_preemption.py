@@ -14,6 +14,7 @@ import orbax.checkpoint as ocp
 import pytest
 
 from grpo_jax import InputError
+from grpo_jax.runs.arm_dir import ArmDir
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
 from tests import runs, tiny
@@ -204,6 +205,10 @@ def test_a_checkpoint_from_four_devices_goes_on_with_two_and_one(audited, tiny_m
     tiny.assert_trees_close(*(runs.weights(tmp_path / name, tiny_model) for name in ("run", "whole")), 1e-3)
 
 
-def test_milestones_are_kept_beside_the_latest(audited, tmp_path):
-    audited("train.steps=5", "checkpoint.every=1", "checkpoint.keep_every=2")
-    assert sorted(path.name for path in (runs.folder(tmp_path / "run") / "checkpoints").iterdir()) == ["2", "4", "5"]
+def test_milestones_are_kept_beside_the_latest_also_by_later_launches(audited, tmp_path):
+    folder = ArmDir(runs.folder(tmp_path / "run"))
+    audited("train.steps=4", "checkpoint.every=1", "checkpoint.keep_every=2")
+    assert folder.saved_steps == [2, 4]
+    audited("train.steps=5", "only.arms=[base]")
+    audited("train.steps=7", "checkpoint.every=1")
+    assert folder.saved_steps == [2, 4, 7]

@@ -142,6 +142,35 @@ def test_a_damaged_checkpoint_is_passed_over_or_refused(audited, refused, refusa
     assert sorted(path.name for path in (folder / "checkpoints").iterdir()) == ["2", "3"]
 
 
+def damage(folder, step):
+    (folder / f"checkpoints/{step}/progress/metadata").write_text("{")
+
+
+@pytest.mark.parametrize(("last", "resumed"), [(1, "step 1/4"), (3, "resuming from step 2")])
+def test_an_unfinished_run_survives_one_damaged_checkpoint(last, resumed, audited, tiny_model, tmp_path, monkeypatch):
+    def interrupting(algorithm, learner, number, cursor):
+        if number > last:
+            raise KeyboardInterrupt
+        return step(algorithm, learner, number, cursor)
+
+    arguments, step = ["train.steps=4", "checkpoint.every=1"], GRPO.step
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(GRPO, "step", interrupting)
+        audited(*arguments)
+    damage(runs.folder(tmp_path / "run"), last)
+    assert resumed in audited(*arguments).partition("is passed over")[2]
+    audited(*arguments, f"run_dir={tmp_path / 'whole'}")
+    runs.assert_same_arm(tmp_path / "run", tmp_path / "whole", tiny_model)
+
+
+def test_an_extension_that_is_refused_for_a_damaged_checkpoint_changes_nothing(audited, refused, tmp_path):
+    audited("study=opg")
+    damage(runs.folder(tmp_path / "run", "grpo-oracle"), 2)
+    before = {path: path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()}
+    assert "checkpoints/2 is damaged" in refused("study=opg", "train.steps=3")
+    assert before == {path: path.read_bytes() for path in (tmp_path / "run").rglob("*") if path.is_file()}
+
+
 def test_a_ruinous_rate_stops_before_saving_and_its_cure_works(audited, refused):
     for rate in ("1e30", "1e5"):
         message = refused(f"train.learning_rate={rate}", "train.steps=1")
