@@ -88,7 +88,7 @@ def samples() -> list[tuple[str, str, bytes]]:
         ("pairs", ".jsonl", json.dumps(pair).encode()),
         ("predictions", ".csv", b"id,sample,correct,gold\nq1,0,1,7\nq2,0,no,8\n"),
         ("predictions", ".jsonl", b'{"id": 1, "correct": true}\n{"id": 2, "correct": 0}\n'),
-        ("predictions", ".jsonl", b'{"idx": 1, "question": "q", "gt": [1, 2], "acc": [1, 0], "step": 5}\n'),
+        ("predictions", ".json", b'{"idx": 1, "question": "q", "gt": [1, 2], "acc": [1, 0], "step": 5}\n'),
         ("embeddings", ".npy", array.getvalue()),
     ]
 

@@ -79,6 +79,7 @@ class ReportPromptConfig:
     """Where the responses that are graded here give their answer."""
 
     answer_format: AnswerFormat = "boxed"
+    check_answer_format: bool = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,7 +154,7 @@ def _import(config: ReportCommandConfig, run_dir: Path, command: Sequence[str]) 
         "data": config.data,
         "grading": PredictionGrader(
             custom_grader=load_grader(config.grading),
-            prompt=PromptConfig(answer_format=config.prompt.answer_format),
+            prompt=PromptConfig(**asdict(config.prompt)),
             regrade=files.regrade,
             in_thinking=files.in_thinking,
         ),

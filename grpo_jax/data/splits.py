@@ -136,7 +136,7 @@ def load_splits(
     """
     notes: list[str] = []
     prompts, readings = [], {}
-    ungradable = partial(_ungradable, grader=grader, answer_format=answer_format)
+    ungradable = partial(ungradable_rows, grader=grader, answer_format=answer_format)
 
     @cache
     def deepscaler() -> dict[str, Numbered]:
@@ -220,7 +220,7 @@ def _step_rows(config: DataConfig, split: str) -> Numbered:
     return [(index + 1, step) for index, step in enumerate(steps) if (index in held_out) == (split == "test")]
 
 
-def _ungradable(rows: Numbered, grader: AnswerGrader | None, answer_format: AnswerFormat) -> list[int]:
+def ungradable_rows(rows: Numbered, grader: AnswerGrader | None, answer_format: AnswerFormat) -> list[int]:
     """Returns the numbers of the rows whose gold answer, written in the form that is graded, is not graded right."""
     if grader is None:
         return []

@@ -60,11 +60,12 @@ def require_no_lost_choices(read: ProblemsWithRows, unread: Sequence[str], finde
     cells = {name: [row.get(name) for _, row in read] for name in unread}
     in_series = {name for columns in finder.series().values() for name in columns}
     suspects = [name for name in unread if name in in_series or _LIKE_CHOICES.search(name)]
-    # A few small numbers are no sign by themselves.
-    if len(keys) >= _ENOUGH_KEYS or all(map(str.isupper, keys)):
+    # A few small numbers are no sign by themselves, nor is one that never changes.
+    if (len(keys) >= _ENOUGH_KEYS and len(set(keys)) > 1) or all(map(str.isupper, keys)):
+        least = max([2, *(int(key[0]) for key in keys if key[0].isdigit())])
         varied = [name for name in unread if len(set(map(str, cells[name]))) > len(read) / 2]
-        suspects += [name for name in varied if any(map(_may_list_choices, cells[name]))]
-        suspects += varied if len(varied) >= max(2, *(int(key[0]) for key in keys if key[0].isdigit()), 0) else []
+        suspects += [name for name in varied if any(_may_list_choices(cell, least) for cell in cells[name])]
+        suspects += varied if len(varied) >= least else []
     suspects = [
         name
         for name in dict.fromkeys(suspects)
@@ -77,5 +78,7 @@ def require_no_lost_choices(read: ProblemsWithRows, unread: Sequence[str], finde
     )
 
 
-def _may_list_choices(cell: object) -> bool:
-    return isinstance(cell, list | dict) or lists_choices(str(cell)) or str(cell).startswith("[")
+def _may_list_choices(cell: object, least: int) -> bool:
+    if isinstance(cell, list | dict):
+        return len(cell) >= least
+    return lists_choices(str(cell)) or (str(cell).startswith("[") and str(cell).count(",") >= least - 1)

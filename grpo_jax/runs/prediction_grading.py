@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.data.prompts import PromptConfig, require_graded_form
+from grpo_jax.data.splits import ungradable_rows
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import GRADER_VERSION, Grader
 from grpo_jax.grading.verifier import CustomGrader, Verifier, begin_in_thinking
@@ -62,9 +63,11 @@ class PredictionGrader:
                 f"{files[0].name} has no gold answer for id {lacking[0]!r}, so its responses cannot be graded. {cause}"
                 "Add a column called gold, or give the test split as data.test=FILE, or a grading.function."
             )
-        for problem, fit in zip(problems, grader.can_grade(problems), strict=True):
+        require_graded_form(problems, replace(self.prompt, instruction=""))
+        ungradable = set(ungradable_rows(list(enumerate(problems)), grader, self.prompt.answer_format))
+        for place, problem in enumerate(problems):
             require(
-                fit and not (problem.choices and problem.answer.isdigit()),
+                place not in ungradable and not (problem.choices and problem.answer.isdigit()),
                 f"{files[0].name}: the gold answer {problem.answer!r:.80} of id {problem.id!r} cannot be graded. "
                 "Write only the final answer or the right choice's letter, or give the test split as data.test=FILE.",
             )

@@ -259,3 +259,17 @@ def test_a_bfloat16_policy_begins_as_its_base_and_keeps_its_type_on_resume(tiny_
     np.testing.assert_allclose(first.policy.log_probs([1, 2], [3, 4]), base.log_probs([1, 2], [3, 4]), atol=1e-5)
     assert len(list(first.steps())) == 2
     assert not list(started(None).steps())
+
+
+def test_a_reward_gets_values_that_json_lacks_as_they_were_also_on_resuming(trainer, tmp_path):
+    seen = set()
+
+    def reward(completions, cells, array, **_):
+        seen.add((repr(cells[0]), type(array[0])))
+        return [len(completion) for completion in completions]
+
+    rows = [{"prompt": f"Say {n}.", "cells": {(0, 1): (2,)}, "array": np.arange(2)} for n in range(10)]
+    for steps in (1, 2):
+        rows_logged = trainer({"train.steps": steps}, problems=rows, rewards=[reward], run_dir=tmp_path).steps()
+        assert [row["step"] for row in rows_logged] == [steps]
+    assert seen == {("{(0, 1): (2,)}", np.ndarray)}

@@ -160,3 +160,8 @@ def test_a_text_after_the_question_that_gives_its_answer_is_not_shown_unasked(lo
     with pytest.raises(InputError, match="text could be a passage or a solution"):
         load({"question": "Add 30 and 4.", "answer": 34, "text": "Adding them gives 34."})
     assert load({"question": "Add 4.", "answer": 34, "text": "Take 30."})[0].question == "Take 30.\n\nAdd 4."
+
+
+def test_small_answers_beside_their_operands_are_no_keys(load):
+    rows = [{"question": f"Halve {2 * n}.", "nums": [2 * n, 2], "answer": n} for n in range(10)]
+    assert [one.answer for one in load(*rows)] == list("0123456789")

@@ -160,6 +160,15 @@ def test_a_logged_end_token_is_no_part_of_the_answer(bring, form, reply):
     assert [record.correct for record in read_predictions(stored).records] == [True, False]
 
 
+def test_responses_are_graded_only_in_the_form_that_their_prompts_ask_for(bring):
+    replies = jsonl([{"input": "Close { ( in <answer> tags.", "output": "<answer>) }</answer>", "gts": ") }"}])
+    with pytest.raises(InputError, match=r"prompt\.answer_format=tags"):
+        bring(replies, replies)
+    run_dir = bring(replies, replies, grading=PredictionGrader(prompt=PromptConfig(answer_format="tags")))
+    (stored,) = run_dir.glob("arms/*oracle/*/predictions.jsonl")
+    assert read_predictions(stored).records[0].correct
+
+
 def test_bare_ids_that_could_count_from_0_or_1_are_not_matched(bring, write):
     test = write("test", jsonl({"question": f"Add 10 to {n}.", "answer": 10 + n} for n in range(4)))
     with pytest.raises(InputError, match="from 0 or from 1"):
