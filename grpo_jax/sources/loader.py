@@ -9,7 +9,7 @@ from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.sources.local import LocalModel
-from grpo_jax.sources.remote import PredictedModel, ServedModel, ServerConfig
+from grpo_jax.sources.remote import PredictionFileModel, ServedModel, ServerConfig
 from grpo_jax.sources.source import ArmSource
 
 SERVED = re.compile(r"(?P<model>.+?)@(?P<url>https?://.*)", re.S)
@@ -59,7 +59,7 @@ class ModelLoader:
         if served := SERVED.fullmatch(name):
             return ServedModel(served["model"], served["url"], self.server, self.replies_dir)
         if not is_local(name):
-            return PredictedModel(name, self.replies_dir)
+            return PredictionFileModel(name, self.replies_dir)
         assert self.hardware
         tokenizer = Tokenizer(self.files(name))
         tokenizer.require_template_reads(self.template_arguments)

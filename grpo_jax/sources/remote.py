@@ -161,7 +161,7 @@ class ServedModel(RemoteModel):
 _GOES_ON = "Finished replies are saved, and the same command goes on from them."
 
 
-class PredictedModel(RemoteModel):
+class PredictionFileModel(RemoteModel):
     """A file of predictions, which need not exist yet. The run asks the user for the replies that it lacks."""
 
     def __init__(self, name: str, replies_dir: Path | None) -> None:
