@@ -1,4 +1,4 @@
-"""Measure how often the OPG interval covers a known truth. Prints the table in docs/statistics.md."""
+"""Measure how often the OPG interval covers a known truth. docs/results.md sums up its table."""
 
 import argparse
 import itertools

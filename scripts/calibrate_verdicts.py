@@ -1,5 +1,5 @@
 """How often the verdict is right in simulated worlds, how well the cross-fitted interval covers, and how well a dry
-run foretells both. Prints the tables in docs/statistics.md, and fails if a required rate is missed."""
+run foretells both. Fails if a required rate is missed. docs/results.md sums up its tables."""
 
 import argparse
 import sys
