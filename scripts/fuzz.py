@@ -28,7 +28,7 @@ from grpo_jax.grading.comparison import compare
 from grpo_jax.grading.extraction import unboxed_answer
 from grpo_jax.runs.imported import import_predictions
 from grpo_jax.stress.counterfactual.pair_files import read_pairs
-from grpo_jax.stress.distribution.embedding_files import read_embeddings
+from grpo_jax.stress.distribution.embeddings import read_embeddings
 
 SLOW_SECONDS = 20
 PIECES = [

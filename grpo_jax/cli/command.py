@@ -5,7 +5,7 @@ import re
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,15 +14,17 @@ from typing import Any, NoReturn
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from rich.console import Console
 
 from grpo_jax.cli.process import prepare_process
-from grpo_jax.cli.sweeps import as_one_job
 from grpo_jax.errors import InputError, Preempted
 from grpo_jax.runtime import hosts, preemption
+from grpo_jax.runtime.storage import fingerprint
 from grpo_jax.runtime.terminal import visible
 from grpo_jax.stress.registry import stress_tests
 from grpo_jax.study.schema import CONF, Config, dotted_keys, parse_config, unknown_key
@@ -32,6 +34,9 @@ OUT_OF_MEMORY = (
     "Out of memory. Halve hardware.micro_batch_tokens or hardware.slots, set "
     "hardware.remat=true, or choose a smaller model. The last checkpoint is whole."
 )
+# Jobs that differ only in these are parts of one study, and share its folder.
+PARTS_OF_A_STUDY = ("only.", "hardware.host", "hydra")
+LONGEST_VALUE = 40
 
 
 def run_command(name: str, kind: type[Config], action: Callable[[Config, list[str], Console], object]) -> None:
@@ -138,3 +143,37 @@ def _fail(message: str, status: int = 1) -> NoReturn:
         sys.stdout.flush()
         os._exit(status)
     sys.exit(status)
+
+
+def as_one_job(composed: DictConfig, command: Sequence[str]) -> list[str]:
+    """Sets the job's run_dir in `composed`, and returns the command that would run this job alone."""
+    job = HydraConfig.get()
+    if job.mode != RunMode.MULTIRUN:
+        return list(command)
+    own = list(job.overrides.task)
+    keys = {_key(override) for override in own}
+    typed = [word for word in command[3:] if _key(word) in keys and "=" in word]
+    in_config = [f"{key}={values}" for key, values in (job.sweeper.get("params") or {}).items()]
+    parsed = OverridesParser.create().parse_overrides([*typed, *in_config])
+    swept = {_key(override.input_line or "") for override in parsed if override.is_sweep_override()}
+    telling = sorted(one for one in own if _key(one) in swept and not _key(one).startswith(PARTS_OF_A_STUDY))
+    if not telling:
+        return list(command)
+    if "run_dir" not in swept and not OmegaConf.is_interpolation(composed, "run_dir"):
+        composed.run_dir = f"{str(composed.run_dir).rstrip('/')}/{'+'.join(map(_in_a_name, telling))}"
+    flags = [word for word in command[3:] if word not in typed and word not in ("-m", "--multirun")]
+    kept = [override for override in own if _key(override) != "run_dir"]
+    plain = re.fullmatch(r"[\w./:+-]+", composed.run_dir, re.ASCII)
+    return [*command[:3], *flags, *kept, f"run_dir={composed.run_dir if plain else repr(composed.run_dir)}"]
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _in_a_name(override: str) -> str:
+    """With nothing that a shell or Hydra would read. A value that loses something is told apart by its hash."""
+    value = override.partition("=")[2]
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", value).strip("_")[-LONGEST_VALUE:]
+    name = re.sub(r"[^\w.]", "_", _key(override))
+    return f"{name}-{safe}" if safe == value else f"{name}-{safe}-{fingerprint(value)[:6]}"

@@ -1,19 +1,18 @@
 """Will a study fit a machine? Its compiler says so. Without the one for GPUs, arithmetic gives an estimate."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import jax
 from rich.console import Console
 
-from grpo_jax.cli.program_text import gathered_shapes, open_loops, sorts_rows_of
 from grpo_jax.cli.step_programs import TracedProgram, step_programs
 from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.backends import PLAIN
 from grpo_jax.kernels.choice import preferred_backend
-from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.mesh_check import check_mesh
+from grpo_jax.models.architecture import Architecture, check_mesh
 from grpo_jax.models.source import ModelSource
 from grpo_jax.runtime.compile_only import abstract_hardware, compile_only_hardware, compiler_options, has_compiler
 from grpo_jax.runtime.hardware import Hardware
@@ -132,3 +131,24 @@ def _estimated(settings: FitSettings, model: Architecture, hardware: Hardware) -
     needs = footprint(model, hardware, settings.lora, reference=bool(settings.algo.kl_coef))
     yield "sampling", needs.held + needs.sampling, ""
     yield "update", needs.held + needs.update(hardware, settings.longest), ""
+
+
+def gathered_shapes(text: str) -> set[tuple[int, ...]]:
+    """Of the results of its all-gathers."""
+    return _result_shapes(text, "all-gather(?:-start)?")
+
+
+def sorts_rows_of(text: str, length: int) -> bool:
+    """XLA sorts with its own operation or with a library's."""
+    sorting = r"sort|topk|custom-call(?=.*custom_call_target=\"[^\"]*(?:[Ss]ort|[Tt]op_?[Kk]))"
+    return any(max(shape) >= length for shape in _result_shapes(text, sorting))
+
+
+def open_loops(text: str) -> int:
+    """Those whose length the compiler does not know. A GPU waits for the host at each of their tests."""
+    return sum("known_trip_count" not in line for line in text.splitlines() if " while(" in line)
+
+
+def _result_shapes(text: str, operation: str) -> set[tuple[int, ...]]:
+    results = re.findall(rf"^\s*(?:ROOT )?\S+ = (.*?) (?:{operation})\(", text, re.M)
+    return {tuple(map(int, sizes.split(","))) for result in results for sizes in re.findall(r"\[([\d,]+)\]", result)}

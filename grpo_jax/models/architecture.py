@@ -1,5 +1,6 @@
 """The shape of a decoder, read from a Hugging Face `config.json`."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,6 +8,8 @@ from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.interface import HeadShape
 from grpo_jax.models.families import Config, ModelFamily, NormPlacement, family_of
 from grpo_jax.models.rope_scaling import LongRopeScaling, Scaling, YarnScaling, parse_scaling, rope_parameters
+from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.sharding import TENSOR
 
 ACTIVATIONS = ("silu", "gelu_pytorch_tanh")
 _UNSUPPORTED = ("attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention")
@@ -153,3 +156,18 @@ def _attention_kinds(
         return found if family.rotates(layer, config) else AttentionKind(window=found.window, rope_theta=None)
 
     return tuple(map(kind, layers))
+
+
+def check_mesh(hardware: Hardware, architecture: Architecture) -> None:
+    whole = math.gcd(architecture.kv_heads, architecture.mlp_width, architecture.vocab_size)
+    devices = hardware.mesh.size
+    fitting = [size for size in range(1, whole + 1) if whole % size == 0 and devices % size == 0]
+    for key, mesh in (("tensor", hardware.mesh), ("sampler_tensor", hardware.sampler_mesh)):
+        offers = [
+            f"hardware.{key}={size}" + f" hardware.fsdp={devices // size}" * (key == "tensor") for size in fitting
+        ]
+        require(
+            mesh.shape[TENSOR] in fitting,
+            f"hardware.{key}={mesh.shape[TENSOR]} must divide the model's {architecture.kv_heads} KV heads, its MLP "
+            f"width and its vocabulary. On {devices} devices, these fit: {'; '.join(offers)}.",
+        )

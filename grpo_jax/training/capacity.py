@@ -7,9 +7,8 @@ from pathlib import Path
 import jax
 
 from grpo_jax.errors import require
-from grpo_jax.models.architecture import Architecture
+from grpo_jax.models.architecture import Architecture, check_mesh
 from grpo_jax.models.lora import abstract_trainable
-from grpo_jax.models.mesh_check import check_mesh
 from grpo_jax.models.source import ModelSource
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from grpo_jax.kernels.interface import StreamAttention
 from grpo_jax.kernels.products import large_product_options
@@ -17,7 +18,6 @@ from grpo_jax.models.log_probs import SoftmaxSettings, token_log_probs
 from grpo_jax.models.lora import Trainable, assemble
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import ROWS, TENSOR, gather_width, sharded, spec, sum_over_copies, weight_specs
-from grpo_jax.training.accumulation import apart_from_layers, route_gradient, with_layers
 from grpo_jax.training.losses import LossConfig, LossInputs, policy_loss
 from grpo_jax.training.packing import ModelInputs
 
@@ -165,3 +165,32 @@ def _log_probs(
 
 def _own_row(tree: Any) -> Any:
     return jax.tree.map(lambda rows: rows[0], tree)
+
+
+def route_gradient(stack: Layer, layer: Layer, index: Int[Array, ""], layout: Any) -> tuple[Layer, Layer]:
+    """The identity. Backwards, `layer`'s gradient is added to row `index` of `stack`'s, which starts as the total."""
+
+    def backward(index: Array, cotangents: tuple[Layer, Layer]) -> tuple[Layer, None, None]:
+        total, gradient = cotangents[0], jax.tree.map(sum_over_copies, cotangents[1], layout)
+
+        def add(rows: Array, row: Array) -> Array:
+            return jax.lax.dynamic_update_index_in_dim(rows, rows[index] + row, index, 0)
+
+        return jax.tree.map(add, total, gradient), None, None
+
+    identity = jax.custom_vjp(lambda stack, layer, _: (stack, layer))
+    identity.defvjp(lambda stack, layer, index: ((stack, layer), index), backward)
+    return identity(stack, layer, index)
+
+
+def apart_from_layers(trainable: Trainable) -> tuple[Trainable, Layer | None]:
+    """Adapters are small, so they stay together and take the ordinary way."""
+    return (trainable.without_layers(), trainable.layers) if isinstance(trainable, Decoder) else (trainable, None)
+
+
+def with_layers(rest: Trainable, layers: Layer | None) -> Trainable:
+    if layers is None:
+        return rest
+    decoder: Any = jax.tree.map(lambda weight: weight, rest)
+    decoder.layers = nnx.data(layers)
+    return decoder

@@ -13,7 +13,7 @@ import pytest
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
 from grpo_jax.grading.judge import Judge, JudgeConfig
-from grpo_jax.stress.difficulty.judged import judge_levels, read_level
+from grpo_jax.stress.difficulty.levels import judge_levels, read_level
 
 PROBLEMS = [Problem(id=f"p{n}", question=f"Question {n}?", answer="gold") for n in range(10)]
 LEVELS = [n % 5 + 1 for n in range(10)]
@@ -166,7 +166,7 @@ def test_a_killed_process_loses_no_finished_label(endpoint, new_judge, tmp_path)
     program = f"""
 from pathlib import Path
 from grpo_jax.grading.judge import Judge, JudgeConfig, Problem
-from grpo_jax.stress.difficulty.judged import judge_levels
+from grpo_jax.stress.difficulty.levels import judge_levels
 judge_levels({PROBLEMS}, Judge(JudgeConfig(url={endpoint.url!r}, model="m", concurrency=1), Path({str(tmp_path)!r})))
 """
     endpoint.script = lambda request: honest(request) if number(request) < 6 else process.kill()

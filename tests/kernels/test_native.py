@@ -15,8 +15,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from grpo_jax.kernels.cpu import library
-from grpo_jax.kernels.cpu.calls import Pages, matrix_product, paged_attention
-from grpo_jax.kernels.cpu.stream_attention import stream_attention
+from grpo_jax.kernels.cpu.calls import Pages, matrix_product, paged_attention, stream_attention
 from grpo_jax.kernels.interface import PAGE
 from grpo_jax.kernels.products import product
 from grpo_jax.models.stream import build_stream

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from grpo_jax.errors import InputError
-from grpo_jax.stress.distribution.embedding_files import read_embeddings
+from grpo_jax.stress.distribution.embeddings import read_embeddings
 
 ROWS = np.array([[3, 4], [0, -2], [5, 12]])
 

@@ -13,8 +13,8 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError
 from grpo_jax.stress.contamination.cutting import LONGEST_REST, cut, cut_twins, writes_rest
 from grpo_jax.stress.variants.files import read_variants
+from grpo_jax.stress.variants.making import Calculation
 from grpo_jax.stress.variants.numerals import look_alike, renumbered
-from grpo_jax.stress.variants.sums import Calculation
 from grpo_jax.stress.variants.word_problems import WordProblem
 
 TEST = [Problem(id=str(n), question=f"What is {n} + 1?", answer=str(n + 1)) for n in (1, 2)]

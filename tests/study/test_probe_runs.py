@@ -10,7 +10,7 @@ from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.grading.verifier import grade_replies
 from grpo_jax.runs.arm_dir import ArmDir
 from grpo_jax.runs.run_dir import RunDir
-from grpo_jax.stress.controls.rewards import FormatReward, RandomReward
+from grpo_jax.stress.controls.plan import FormatReward, RandomReward
 from grpo_jax.stress.registry import read_designs
 from tests import runs
 

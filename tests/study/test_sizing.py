@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from grpo_jax.cli.program_text import gathered_shapes, open_loops, sorts_rows_of
+from grpo_jax.cli.fit import gathered_shapes, open_loops, sorts_rows_of
 from grpo_jax.cli.step_programs import step_programs
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.models.source import ModelSource

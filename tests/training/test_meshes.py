@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError
-from grpo_jax.cli.program_text import gathered_shapes
+from grpo_jax.cli.fit import gathered_shapes
+from grpo_jax.models.architecture import check_mesh
 from grpo_jax.models.lora import LoraConfig, new_adapters
-from grpo_jax.models.mesh_check import check_mesh
 from grpo_jax.models.source import ModelSource
 from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request

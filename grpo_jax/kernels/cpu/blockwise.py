@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from grpo_jax.kernels.cpu.calls import stream_attention
 from grpo_jax.kernels.cpu.library import has_kernels
-from grpo_jax.kernels.cpu.stream_attention import stream_attention
 from grpo_jax.kernels.interface import MASKED, SlidingWindow
 from grpo_jax.kernels.products import product
 from grpo_jax.kernels.saving import saved

@@ -1,12 +1,15 @@
 """The controls' settings, and their arms. docs/controls_and_probes.md explains both."""
 
+import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from grpo_jax.errors import InputError, require
+from grpo_jax.grading.comparison import is_numeric
+from grpo_jax.grading.control_reward import ControlReward, GradedReply
 from grpo_jax.runs.plan import Arm, Plan
 from grpo_jax.stress.controls.design import FORMAT, RANDOM, ControlsDesign
-from grpo_jax.stress.controls.rewards import FormatReward, RandomReward
 from grpo_jax.stress.planning import PlanInputs
 
 
@@ -39,3 +42,36 @@ def plan_controls(config: ControlsConfig, inputs: PlanInputs) -> Plan:
         designs={"controls": ControlsDesign(roles=tuple(inputs.controls))},
         arms=[Arm(role=role, name=role, algorithm="grpo", reward=rewards[role]) for role in inputs.controls],
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandomReward(ControlReward):
+    """1 with this `chance`, whatever the reply says."""
+
+    chance: float
+
+    stored_name = "RandomReward"
+
+    def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
+        coin = random.Random(f"random reward {rng_seed}")
+        return [float(coin.random() < self.chance) for _ in group]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FormatReward(ControlReward):
+    """1 for a reply in which `pattern` is found or, without one, in which the grader finds an answer."""
+
+    pattern: str | None
+    bare: bool
+
+    stored_name = "FormatReward"
+
+    def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
+        return [float(self._is_in_form(reply)) for reply in group]
+
+    def _is_in_form(self, reply: GradedReply) -> bool:
+        if self.pattern:
+            return bool(re.search(self.pattern, reply.text, re.S))
+        answer = (reply.grade.answer or "").strip()
+        # Nothing marks a bare answer, so any reply that ends would pass for one.
+        return is_numeric(answer) if self.bare and is_numeric(reply.problem.answer) else bool(answer)

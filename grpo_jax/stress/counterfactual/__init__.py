@@ -13,9 +13,8 @@ from grpo_jax.stress.counterfactual.analysis import (
     load_twins,
 )
 from grpo_jax.stress.counterfactual.design import NAME, CounterfactualDesign
-from grpo_jax.stress.counterfactual.plan import plan_counterfactual
+from grpo_jax.stress.counterfactual.plan import CounterfactualConfig, plan_counterfactual
 from grpo_jax.stress.counterfactual.section import SECTION
-from grpo_jax.stress.counterfactual.settings import CounterfactualConfig
 from grpo_jax.stress.interface import StressTest, StressTestResult
 
 # Ordinary and counterfactual accuracy.

@@ -1,7 +1,7 @@
 """The counterfactual test's plan: pairs from the generator, the user's file or the judge, and the SFT control."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 
 from pydantic import TypeAdapter
 
@@ -10,12 +10,31 @@ from grpo_jax.errors import require
 from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.plan import Arm, Plan
 from grpo_jax.stress.counterfactual.design import NAME, CounterfactualDesign, twin_set
-from grpo_jax.stress.counterfactual.generator import generate_pairs
+from grpo_jax.stress.counterfactual.generator import FAMILIES, LEVELS, generate_pairs
 from grpo_jax.stress.counterfactual.pair import CounterfactualPair
 from grpo_jax.stress.counterfactual.pair_files import check_pairs, pair_rows, read_pairs
 from grpo_jax.stress.counterfactual.rewrites import rewrite_pairs
-from grpo_jax.stress.counterfactual.settings import LEAST_PAIRS, CounterfactualConfig
 from grpo_jax.stress.planning import PlanInputs, require_support
+
+LEAST_PAIRS = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class CounterfactualConfig:
+    """Pairs are generated, unless they are read from `file` or the judge is to `rewrite` test problems."""
+
+    file: str | None = None
+    rewrite: bool = False
+    pairs: int = 500
+    families: tuple[str, ...] = tuple(FAMILIES)
+    levels: tuple[int, ...] = tuple(LEVELS)
+    solutions: int = 3
+    sft_control: bool = True
+
+    def __post_init__(self) -> None:
+        require(not (self.file and self.rewrite), "Give counterfactual.file or counterfactual.rewrite=true, not both.")
+        require(self.pairs >= LEAST_PAIRS, f"counterfactual.pairs must be at least {LEAST_PAIRS}.")
+        require(self.solutions >= 2, "counterfactual.solutions must be at least 2, for them to agree.")
 
 
 def plan_counterfactual(config: CounterfactualConfig, inputs: PlanInputs) -> Plan:

@@ -7,9 +7,8 @@ from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stress.difficulty.analysis import QUESTIONS, analyse_difficulty, answers
 from grpo_jax.stress.difficulty.design import DifficultyDesign
-from grpo_jax.stress.difficulty.plan import plan_difficulty
+from grpo_jax.stress.difficulty.plan import DifficultyConfig, plan_difficulty
 from grpo_jax.stress.difficulty.section import SECTION
-from grpo_jax.stress.difficulty.settings import DifficultyConfig
 from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
 
 # P_cross by training level.

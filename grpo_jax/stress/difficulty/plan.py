@@ -1,7 +1,7 @@
 """The difficulty test's plan: one specialist a level, on equally many problems."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,6 @@ from grpo_jax.errors import asking_at_once, require
 from grpo_jax.runs.plan import Arm, Plan
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.difficulty.levels import LEVELS, find_levels
-from grpo_jax.stress.difficulty.settings import DifficultyConfig
 from grpo_jax.stress.planning import PlanInputs, require_support
 
 LEAST_TEST_PROBLEMS = 2
@@ -18,6 +17,33 @@ SOURCE_NAMES = {"dataset": "the data set", "pass_rate": "the base model's pass r
 OTHER_SOURCES = "difficulty.source=pass_rate or difficulty.source=judge"
 
 ByLevel = dict[int, list[Problem]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DifficultyConfig:
+    """`compare` names more sources, asked only for their agreement. `problems` of None is the smallest level's size."""
+
+    source: LevelSource = "dataset"
+    compare: tuple[LevelSource, ...] = ()
+    levels: tuple[int, ...] | None = None
+    problems: int | None = None
+    samples: int = 8
+
+    def __post_init__(self) -> None:
+        if self.levels is not None:
+            require(
+                1 < len(self.levels) == len(set(self.levels)), "difficulty.levels must list two or more, each once."
+            )
+            require(
+                self.source == "dataset" or set(self.levels) <= {1, 2, 3, 4, 5},
+                f"difficulty.source={self.source} gives levels 1 to 5, not {list(self.levels)}.",
+            )
+        require(self.problems is None or self.problems >= 1, "difficulty.problems must be at least 1.")
+        require(self.samples >= 4, "difficulty.samples must be at least 4, to tell five levels apart.")
+
+    @property
+    def sources(self) -> tuple[LevelSource, ...]:
+        return tuple(dict.fromkeys((self.source, *self.compare)))
 
 
 def plan_difficulty(config: DifficultyConfig, inputs: PlanInputs) -> Plan:

@@ -7,9 +7,8 @@ from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stress.distribution.analysis import QUESTIONS, analyse_distribution, answers, flat_map
 from grpo_jax.stress.distribution.design import DistributionDesign
-from grpo_jax.stress.distribution.plan import plan_distribution
+from grpo_jax.stress.distribution.plan import DistributionConfig, plan_distribution
 from grpo_jax.stress.distribution.section import SECTION
-from grpo_jax.stress.distribution.settings import DistributionConfig
 from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
 
 # The core arm's gain by bin.

@@ -13,12 +13,11 @@ from grpo_jax.data.hub import HUB_PREFIX
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, user_message
 from grpo_jax.data.splits import IN_MEMORY
-from grpo_jax.errors import require
-from grpo_jax.stress.distribution.embedding_files import read_embeddings
-from grpo_jax.stress.distribution.settings import DistributionConfig
+from grpo_jax.errors import InputError, require
 from grpo_jax.stress.planning import PlanInputs, in_parts
 
 Vectors = Float[np.ndarray, "problems width"]
+_ADVICE = "Write one array of numbers with numpy.save, with one row a problem, in the problems' order."
 
 
 def encode_splits(encoder: str, inputs: PlanInputs) -> tuple[Vectors, Vectors]:
@@ -26,14 +25,14 @@ def encode_splits(encoder: str, inputs: PlanInputs) -> tuple[Vectors, Vectors]:
     return _encode(inputs.train, "train", encoder, inputs), _encode(inputs.test, "test", encoder, inputs)
 
 
-def read_own_embeddings(config: DistributionConfig, inputs: PlanInputs) -> tuple[Vectors, Vectors]:
+def read_own_embeddings(train_file: str, test_file: str, inputs: PlanInputs) -> tuple[Vectors, Vectors]:
     """An array has a row for each problem of a file. Rows are found by text, so no draw or filter can shift them."""
     data = inputs.data
     by_text: dict[str, np.ndarray] = {}
     listings, widths = [], []
-    for split, name in (("train", config.train_embeddings), ("test", config.test_embeddings)):
+    for split, name in (("train", train_file), ("test", test_file)):
         data_file = getattr(data, split)
-        path = Path(str(name)).expanduser()
+        path = Path(name).expanduser()
         listing = (
             Path(data_file).expanduser()
             if data_file and data_file not in IN_MEMORY.values() and not data_file.startswith(HUB_PREFIX)
@@ -52,8 +51,7 @@ def read_own_embeddings(config: DistributionConfig, inputs: PlanInputs) -> tuple
         widths.append(vectors.shape[1])
     require(
         widths[0] == widths[1],
-        f"{config.train_embeddings} has {widths[0]} columns and {config.test_embeddings} has {widths[1]}. "
-        "Embed both splits with one model.",
+        f"{train_file} has {widths[0]} columns and {test_file} has {widths[1]}. Embed both splits with one model.",
     )
 
     def look_up(problems: Sequence[Problem], listing: Path) -> Vectors:
@@ -88,3 +86,31 @@ def _text(problem: Problem) -> str:
 def _bare_text(problem: Problem) -> str:
     """Reading a file tidies its white space."""
     return "".join(_text(problem).split())
+
+
+def read_embeddings(path: str | Path, count: int) -> Float[np.ndarray, "count width"]:
+    """The rows of a .npy file, as float32 of unit length."""
+    file = Path(path).expanduser()
+    require(file.is_file(), f"The embeddings {path} are not a file. {_ADVICE}")
+    try:
+        # Mapped, so that a wrong shape is refused unread. It cannot unpickle.
+        stored = np.lib.format.open_memmap(file, mode="r")
+    except Exception as error:  # NumPy parses the header as Python, so a damaged one can raise anything.
+        raise InputError(f"{path} is not a whole .npy file of numbers ({error}). {_ADVICE}") from None
+    require(stored.dtype.kind in "fiu", f"{path} holds values of type {stored.dtype}, not real numbers. {_ADVICE}")
+    require(
+        stored.ndim == 2 and stored.shape[1] > 1,
+        f"{path} has shape {stored.shape}, not (problems, width) with a width of 2 or more. {_ADVICE}",
+    )
+    require(len(stored) == count, f"{path} has {len(stored):,} rows for {count:,} problems. {_ADVICE}")
+
+    vectors = np.array(stored, np.float64, order="C")
+    largest = np.abs(vectors).max(axis=1, keepdims=True)
+    for fault, faulty in (("holds NaN or infinity", ~np.isfinite(largest)), ("is all zeros", largest == 0)):
+        if len(rows := np.flatnonzero(faulty)):
+            raise InputError(
+                f"{path}: row {rows[0]} (counting from 0) {fault}, so it has no direction. "
+                f"Embed such rows again: {len(rows):,} of {count:,}."
+            )
+    vectors /= largest  # Or the squares of extreme values would leave the range of floats.
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)

@@ -3,25 +3,57 @@
 import hashlib
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.data.problem import Problem
+from grpo_jax.errors import require
+from grpo_jax.models.embedder import DEFAULT_MODEL
 from grpo_jax.runs.plan import Arm, Plan, problem_rows
 from grpo_jax.stats.leakage import find_repeats
 from grpo_jax.stress.distribution import geometry
 from grpo_jax.stress.distribution.design import DistributionDesign
 from grpo_jax.stress.distribution.embeddings import Vectors, encode_splits, read_own_embeddings
-from grpo_jax.stress.distribution.settings import LEAST_BIN, DistributionConfig
 from grpo_jax.stress.planning import PlanInputs, require_support
 
 MOST_TRAIN_POINTS = 2000
+LEAST_BIN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistributionConfig:
+    """The core lies around the centroid of cluster number `cluster`, counted from the largest."""
+
+    encoder: str = DEFAULT_MODEL
+    train_embeddings: str | None = None
+    test_embeddings: str | None = None
+    space: Literal["embedding", "tsne"] = "embedding"
+    clusters: int = 5
+    cluster: int = 1
+    core_size: int | None = None
+    bins: int = 5
+    bin_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            bool(self.train_embeddings) == bool(self.test_embeddings),
+            "Give both distribution.train_embeddings and distribution.test_embeddings, or neither.",
+        )
+        require(min(self.clusters, self.bins) >= 2, "distribution.clusters and distribution.bins must be at least 2.")
+        require(1 <= self.cluster <= self.clusters, f"distribution.cluster must be from 1 to {self.clusters}.")
+        require(self.core_size is None or self.core_size >= 1, "distribution.core_size must be at least 1.")
+        require(
+            self.bin_size is None or self.bin_size >= LEAST_BIN,
+            f"A bin of {self.bin_size} is too small: distribution.bin_size must be at least {LEAST_BIN}.",
+        )
 
 
 def plan_distribution(config: DistributionConfig, inputs: PlanInputs) -> Plan:
-    own = read_own_embeddings(config, inputs) if config.train_embeddings else None
+    train_file, test_file = config.train_embeddings, config.test_embeddings
+    own = read_own_embeddings(train_file, test_file, inputs) if train_file and test_file else None
     size = _core_size(config, inputs)
     _require_bins(len(inputs.test), config, inputs)
     if inputs.draft:
