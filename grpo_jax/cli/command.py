@@ -47,19 +47,19 @@ def run_command(name: str, kind: type[Config], action: Callable[[Config, list[st
     def main(composed: DictConfig) -> None:
         prepare_process()  # In here, since a launcher may run this in another process.
         # Ahead of Hydra, which would add a line of its own.
-        with _one_message(defaults), preemption.owning_signals(_leave_at_once), _no_exit():
+        with _errors_as_messages(defaults), preemption.owning_signals(_exit_immediately), _refuse_sys_exit():
             _refuse_shadowed_files()
-            own_command = as_one_job(composed, command) if name in RUNNING_STUDIES else command
+            own_command = sweep_job_command(composed, command) if name in RUNNING_STUDIES else command
             values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
             action(parse_config(kind, values), own_command, Console())
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors and leaves the printing to us.
-    with _one_message(defaults):
+    with _errors_as_messages(defaults):
         main()
 
 
 @contextmanager
-def _one_message(defaults: dict[str, Any]) -> Iterator[None]:
+def _errors_as_messages(defaults: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -86,7 +86,7 @@ def _one_message(defaults: dict[str, Any]) -> Iterator[None]:
 
 
 @contextmanager
-def _no_exit() -> Iterator[None]:
+def _refuse_sys_exit() -> Iterator[None]:
     """A script that starts the command would take status 0 to mean that its work is done."""
     try:
         yield
@@ -95,12 +95,12 @@ def _no_exit() -> Iterator[None]:
         raise InputError(f"{caller.filename}, line {caller.lineno}, called sys.exit({stop}) amid the work.") from stop
 
 
-def _leave_at_once(error: BaseException) -> NoReturn:
+def _exit_immediately(error: BaseException) -> NoReturn:
     """With no wait for the main thread, and so with none of the tidying that it would do."""
     status = 1
     try:
         Console(file=sys.__stdout__).show_cursor()
-        with _one_message({}):
+        with _errors_as_messages({}):
             raise error
     except SystemExit as stop:
         status = int(stop.code or status)
@@ -145,7 +145,7 @@ def _fail(message: str, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
-def as_one_job(composed: DictConfig, command: Sequence[str]) -> list[str]:
+def sweep_job_command(composed: DictConfig, command: Sequence[str]) -> list[str]:
     """Sets the job's run_dir in `composed`, and returns the command that would run this job alone."""
     job = HydraConfig.get()
     if job.mode != RunMode.MULTIRUN:
@@ -156,11 +156,11 @@ def as_one_job(composed: DictConfig, command: Sequence[str]) -> list[str]:
     in_config = [f"{key}={values}" for key, values in (job.sweeper.get("params") or {}).items()]
     parsed = OverridesParser.create().parse_overrides([*typed, *in_config])
     swept = {_key(override.input_line or "") for override in parsed if override.is_sweep_override()}
-    telling = sorted(one for one in own if _key(one) in swept and not _key(one).startswith(PARTS_OF_A_STUDY))
-    if not telling:
+    distinguishing = sorted(one for one in own if _key(one) in swept and not _key(one).startswith(PARTS_OF_A_STUDY))
+    if not distinguishing:
         return list(command)
     if "run_dir" not in swept and not OmegaConf.is_interpolation(composed, "run_dir"):
-        composed.run_dir = f"{str(composed.run_dir).rstrip('/')}/{'+'.join(map(_in_a_name, telling))}"
+        composed.run_dir = f"{str(composed.run_dir).rstrip('/')}/{'+'.join(map(_folder_name_part, distinguishing))}"
     flags = [word for word in command[3:] if word not in typed and word not in ("-m", "--multirun")]
     kept = [override for override in own if _key(override) != "run_dir"]
     plain = re.fullmatch(r"[\w./:+-]+", composed.run_dir, re.ASCII)
@@ -171,7 +171,7 @@ def _key(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 
 
-def _in_a_name(override: str) -> str:
+def _folder_name_part(override: str) -> str:
     """With nothing that a shell or Hydra would read. A value that loses something is told apart by its hash."""
     value = override.partition("=")[2]
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", value).strip("_")[-LONGEST_VALUE:]

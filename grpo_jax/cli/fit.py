@@ -30,7 +30,7 @@ ADVICE = (
 FILE_NAMES = {"decode rollouts": "decode"}
 
 # A program's name, the bytes that a chip needs for it, and a remark.
-Finding = tuple[str, float, str]
+ProgramMemory = tuple[str, float, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +40,7 @@ class FitSettings(Settings):
     dump: str | None = None
 
 
-def size_study(settings: FitSettings, _command: Sequence[str], console: Console) -> None:
+def report_fit(settings: FitSettings, _command: Sequence[str], console: Console) -> None:
     config, display = settings.hardware, ProgressDisplay(console)
     require(config.machine, "Name a machine, as in hardware=v5e-8, hardware=h100-8 or hardware.machine=v6e-4.")
     machine, model = (
@@ -58,8 +58,8 @@ def size_study(settings: FitSettings, _command: Sequence[str], console: Console)
     if compiles:
         display.say(f"GiB a chip, from the {'CUDA' if machine.chip.gpu else 'TPU'} compiler:")
         if machine.chip.gpu:
-            display.say("cuDNN's kernels compile only on a GPU, so the plain forms stand in for them.", "dim")
-            hardware = _with_plain_forms(hardware)
+            display.say("cuDNN's kernels compile only on a GPU, so the plain backends stand in for them.", "dim")
+            hardware = _with_plain_backends(hardware)
     else:
         display.say("GiB a chip, an estimate by arithmetic. With the cuda extra, the compiler would be asked:")
     peak = 0.0
@@ -71,25 +71,25 @@ def size_study(settings: FitSettings, _command: Sequence[str], console: Console)
     display.say(f"It {'fits' if compiles else 'should fit'}: {verdict}")
 
 
-def _with_plain_forms(hardware: Hardware) -> Hardware:
+def _with_plain_backends(hardware: Hardware) -> Hardware:
     return replace(hardware, attention=PLAIN["attention"], decode_attention=PLAIN["decode_attention"])
 
 
-def _compiled(settings: FitSettings, model: Architecture, hardware: Hardware) -> Iterator[Finding]:
-    """As in a run, a kernel that does not compile gives way to the plain form, unless the settings name it."""
+def _compiled(settings: FitSettings, model: Architecture, hardware: Hardware) -> Iterator[ProgramMemory]:
+    """As in a run, a kernel that does not compile gives way to the plain backend, unless the settings name it."""
     tensor = hardware.sampler_mesh.shape[TENSOR]
     replica = make_mesh(list(hardware.sampler_mesh.devices.flat[:tensor]), tensor=tensor)
     for program in step_programs(settings, model, hardware, replica):
         key = "decode_attention" if program.name.startswith("decode") else "attention"
         try:
-            yield _finding(program, settings, model, hardware)
+            yield _program_memory(program, settings, model, hardware)
         except InputError:
             raise
         except Exception as error:  # Pallas has errors of its own.
             if getattr(hardware, key) or preferred_backend(key, hardware) == PLAIN[key]:
                 raise
-            plain = step_programs(settings, model, _with_plain_forms(hardware), replica)
-            name, needed, _ = _finding(
+            plain = step_programs(settings, model, _with_plain_backends(hardware), replica)
+            name, needed, _ = _program_memory(
                 next(one for one in plain if one.name == program.name), settings, model, hardware
             )
             yield (
@@ -99,7 +99,9 @@ def _compiled(settings: FitSettings, model: Architecture, hardware: Hardware) ->
             )
 
 
-def _finding(program: TracedProgram, settings: FitSettings, model: Architecture, hardware: Hardware) -> Finding:
+def _program_memory(
+    program: TracedProgram, settings: FitSettings, model: Architecture, hardware: Hardware
+) -> ProgramMemory:
     try:
         compiled = program.traced.lower().compile(compiler_options(hardware))
     except jax.errors.JaxRuntimeError as error:
@@ -120,14 +122,14 @@ def _remarks(program: TracedProgram, text: str, model: Architecture, hardware: H
         return
     yield f"{program.attention} attention"
     if hardware.platform == "gpu":
-        yield f"loops of unknown length: {open_loops(text)}"
+        yield f"loops of unknown length: {count_dynamic_loops(text)}"
     if program.name.startswith("decode"):
         largest = max(gathered_shapes(text), key=math.prod, default=None)
         yield f"largest gather: {' × '.join(map(str, largest))}" if largest else "no gather"
         yield "sorts the vocabulary" if sorts_rows_of(text, model.vocab_size) else "no sort of the vocabulary"
 
 
-def _estimated(settings: FitSettings, model: Architecture, hardware: Hardware) -> Iterator[Finding]:
+def _estimated(settings: FitSettings, model: Architecture, hardware: Hardware) -> Iterator[ProgramMemory]:
     needs = footprint(model, hardware, settings.lora, reference=bool(settings.algo.kl_coef))
     yield "sampling", needs.held + needs.sampling, ""
     yield "update", needs.held + needs.update(hardware, settings.longest), ""
@@ -144,7 +146,7 @@ def sorts_rows_of(text: str, length: int) -> bool:
     return any(max(shape) >= length for shape in _result_shapes(text, sorting))
 
 
-def open_loops(text: str) -> int:
+def count_dynamic_loops(text: str) -> int:
     """Those whose length the compiler does not know. A GPU waits for the host at each of their tests."""
     return sum("known_trip_count" not in line for line in text.splitlines() if " while(" in line)
 

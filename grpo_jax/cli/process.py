@@ -28,7 +28,7 @@ def prepare_process() -> None:
     # Orbax logs a failed save with hundreds of lines of tracebacks, and then raises it too.
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     if sys.unraisablehook is sys.__unraisablehook__:
-        sys.unraisablehook = _unless_a_late_write
+        sys.unraisablehook = _ignore_closed_event_loop
     if platform.libc_ver()[0] == "glibc" and not expects_accelerator():
         # glibc hands each large buffer back to the system, and a step on a CPU then spends its time on page faults.
         # An accelerator's host has many threads, which one arena would make queue.
@@ -36,7 +36,7 @@ def prepare_process() -> None:
             ctypes.CDLL(None).mallopt(setting, value)
 
 
-def _unless_a_late_write(unraisable: Any) -> None:
+def _ignore_closed_event_loop(unraisable: Any) -> None:
     """After a save or a restore has failed, each array that was still under way reports to a loop that has closed."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)

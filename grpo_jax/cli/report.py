@@ -120,7 +120,7 @@ class ReportCommandConfig:
     report: ReportOverrides = field(default_factory=ReportOverrides)
 
 
-def rebuild(config: ReportCommandConfig, command: Sequence[str], console: Console) -> None:
+def rebuild_report(config: ReportCommandConfig, command: Sequence[str], console: Console) -> None:
     run_dir = locate(config.run_dir)
     changes = {key: value for key, value in asdict(config.report).items() if value is not None}
     report = ReportConfig(**changes)

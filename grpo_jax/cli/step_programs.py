@@ -10,7 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from grpo_jax.kernels.backends import cache_backend, stream_backend
-from grpo_jax.kernels.choice import able_to_slide, preferred_backend
+from grpo_jax.kernels.choice import preferred_backend, with_window_support
 from grpo_jax.models.architecture import Architecture
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import abstract_trainable, assemble
@@ -82,11 +82,11 @@ def _sampling(
     settings: Settings, decoder: Decoder, hardware: Hardware, replica: Mesh, held: Any
 ) -> Iterator[TracedProgram]:
     model, dtype, mesh = decoder.architecture, hardware.dtype, hardware.sampler_mesh
-    one_layer = layout.one_layer.trace(decoder.layers, 0, dtype, mesh)
-    ends = layout.relaid_ends.trace(decoder.without_layers(), dtype, mesh)
-    weights = _weights(layout.SamplerWeights(ends.out_info, [one_layer.out_info] * model.layers), replica)
-    yield TracedProgram(name="copy a layer", traced=one_layer, live=(held, weights.layers))
-    yield TracedProgram(name="copy the tables", traced=ends, live=(held, weights.layers))
+    copy_layer = layout.copy_layer.trace(decoder.layers, 0, dtype, mesh)
+    non_layers = layout.copy_non_layers.trace(decoder.without_layers(), dtype, mesh)
+    weights = _weights(layout.SamplerWeights(non_layers.out_info, [copy_layer.out_info] * model.layers), replica)
+    yield TracedProgram(name="copy a layer", traced=copy_layer, live=(held, weights.layers))
+    yield TracedProgram(name="copy the tables", traced=non_layers, live=(held, weights.layers))
 
     rules = programs.SamplingRules(decoding=settings.sampling, vocabulary=model.vocab_size, stop_ids=(0,))
     length, replicas = settings.sampling.max_new_tokens, mesh.size // replica.size
@@ -96,13 +96,13 @@ def _sampling(
         ("scoring", hardware.slots, settings.evaluation.samples),
     ):
         shape = cache_shape(model, hardware, settings.sampling.max_prompt_tokens, queued, settings.sampling, samples)
-        hardware = able_to_slide(hardware, shape) if any(programs.decoding_windows(model, shape)) else hardware
+        hardware = with_window_support(hardware, shape) if any(programs.decoding_windows(model, shape)) else hardware
         setup = replica_setup(
             hardware, cache_backend(preferred_backend("decode_attention", hardware), hardware, shape), replica
         )
         state = programs.abstract_state(model, setup)
-        live, (rows, seating) = (held, weights, state), _placed(empty_rows(shape, length), replica)
-        decode = programs.decode.trace(weights, *state, rows, seating, 0, length, rules, setup)
+        live, (rows, assignment) = (held, weights, state), _placed(empty_rows(shape, length), replica)
+        decode = programs.decode.trace(weights, *state, rows, assignment, 0, length, rules, setup)
         yield TracedProgram(
             name=f"decode {work}", traced=decode, live=live, attention=preferred_backend("decode_attention", hardware)
         )

@@ -1,4 +1,4 @@
-"""Every form of attention, by its name in the settings. `choice.py` picks among them."""
+"""Every backend of attention, by its name in the settings. `choice.py` picks among them."""
 
 from grpo_jax.kernels import gpu, plain, tpu
 from grpo_jax.kernels.cpu.blockwise import blockwise_attention
@@ -7,7 +7,7 @@ from grpo_jax.kernels.interface import CacheBackend, CacheShape, LaneAttention, 
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import compiling_for_cpu
 
-# By the key of the setting: the form that runs anywhere, and each platform's kernel for bfloat16.
+# By the key of the setting: the backend that runs anywhere, and each platform's kernel for bfloat16.
 PLAIN = {"attention": "blockwise", "decode_attention": "plain"}
 KERNELS = {
     "attention": {"gpu": "cudnn", "tpu": "splash"},

@@ -1,4 +1,4 @@
-"""Which form of attention a run uses. A kernel is taken only once it has won a trial on the user's own device.
+"""Which backend of attention a run uses. A kernel is taken only once it has won a trial on the user's own device.
 
 Every host must ask the same questions in the same order.
 """
@@ -17,7 +17,7 @@ from filelock import FileLock
 from grpo_jax.errors import InputError
 from grpo_jax.kernels import backends, trial
 from grpo_jax.kernels.interface import CacheBackend, CacheShape, HeadShape, StreamAttention
-from grpo_jax.kernels.trial import TrialResult, Work
+from grpo_jax.kernels.trial import TrialResult, Workload
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.storage import fingerprint, write_json
@@ -30,60 +30,62 @@ _chosen: dict[tuple[str, str], str] = {}
 
 
 def choose_stream_attention(hardware: Hardware, heads: HeadShape, lane: int | None) -> StreamAttention:
-    def work(name: str) -> Work:
+    def workload(name: str) -> Workload:
         assert lane
         attention, lanes = backends.stream_backend(name, hardware, lane), max(1, hardware.micro_batch_tokens // lane)
-        return trial.stream_work(attention, heads, lanes, lane, hardware.mesh.local_devices[0])
+        return trial.stream_workload(attention, heads, lanes, lane, hardware.mesh.local_devices[0])
 
-    name = _choose("attention", f"lanes of {lane} tokens", [asdict(heads), lane], hardware, work)
+    name = _choose("attention", f"lanes of {lane} tokens", [asdict(heads), lane], hardware, workload)
     return backends.stream_backend(name, hardware, lane)
 
 
 def choose_cache(hardware: Hardware, heads: HeadShape, shape: CacheShape, *, windows: bool = False) -> CacheBackend:
-    def work(name: str) -> Work:
-        return trial.cache_work(backends.cache_backend(name, hardware, shape), heads, hardware.mesh.local_devices[0])
+    def workload(name: str) -> Workload:
+        return trial.cache_workload(
+            backends.cache_backend(name, hardware, shape), heads, hardware.mesh.local_devices[0]
+        )
 
     sizes = f"{shape.slots} slots of {shape.prompt_length} + {shape.own_length} tokens"
-    hardware = able_to_slide(hardware, shape) if windows else hardware
-    name = _choose("decode_attention", sizes, [asdict(heads), asdict(shape)], hardware, work)
+    hardware = with_window_support(hardware, shape) if windows else hardware
+    name = _choose("decode_attention", sizes, [asdict(heads), asdict(shape)], hardware, workload)
     return backends.cache_backend(name, hardware, shape)
 
 
-def able_to_slide(hardware: Hardware, shape: CacheShape) -> Hardware:
-    """With the plain form for decoding, if the kernel that would be used has no sliding windows."""
+def with_window_support(hardware: Hardware, shape: CacheShape) -> Hardware:
+    """With the plain backend for decoding, if the kernel that would be used has no sliding windows."""
     kernel = backends.cache_backend(preferred_backend("decode_attention", hardware), hardware, shape)
     return hardware if kernel.WINDOWS else replace(hardware, decode_attention=backends.PLAIN["decode_attention"])
 
 
 def preferred_backend(key: str, hardware: Hardware) -> str:
-    """The form that the settings name, or else the one that would be tried."""
+    """The backend that the settings name, or else the one that would be tried."""
     kernel = backends.KERNELS[key].get(hardware.target_platform) if hardware.dtype == "bfloat16" else None
     # Pallas can interpret its kernels on a CPU, and cuDNN cannot.
     return getattr(hardware, key) or (None if hardware.on_cpu and kernel == "cudnn" else kernel) or backends.PLAIN[key]
 
 
-def _choose(key: str, sizes: str, shapes: list[Any], hardware: Hardware, work: Callable[[str], Work]) -> str:
+def _choose(key: str, sizes: str, shapes: list[Any], hardware: Hardware, workload: Callable[[str], Workload]) -> str:
     kernel, plain = preferred_backend(key, hardware), backends.PLAIN[key]
     if kernel == plain or getattr(hardware, key) or hardware.on_cpu:
         return kernel
-    question = fingerprint([key, kernel, hardware.device_kind, shapes])
-    if known := _chosen.get((question, str(hardware.run_dir))):
+    trial_key = fingerprint([key, kernel, hardware.device_kind, shapes])
+    if known := _chosen.get((trial_key, str(hardware.run_dir))):
         return known
-    path = TRIALS.expanduser() / f"{fingerprint([question, _software(hardware)])}.json"
-    verdicts = hosts.on_each(lambda: _verdict(path, lambda: trial.compare(work(kernel), work(plain))))
-    fault, speed = next((one.fault for one in verdicts if one.fault), None), min(one.speed for one in verdicts)
+    path = TRIALS.expanduser() / f"{fingerprint([trial_key, _software(hardware)])}.json"
+    results = hosts.on_each(lambda: _cached_trial(path, lambda: trial.compare(workload(kernel), workload(plain))))
+    fault, speed = next((one.fault for one in results if one.fault), None), min(one.speed for one in results)
     name = plain if fault else kernel if speed > 1 else plain
-    reason = f"{kernel} agrees with the plain form, at {speed:.2f} times its speed"
+    reason = f"{kernel} agrees with the plain backend, at {speed:.2f} times its speed"
     if hardware.run_dir and not fault:  # A fault may be mended, and the run is then free to take the kernel.
-        record = hardware.run_dir / "kernels" / f"{key}-{question}.json"
-        kept = hosts.on_first(lambda: _kept(record, name))
+        record = hardware.run_dir / "kernels" / f"{key}-{trial_key}.json"
+        kept = hosts.on_first(lambda: _first_choice_of_run(record, name))
         if kept != name and kept in (kernel, plain):
             name, reason = kept, "this run began with it"
     if fault:
         reason = f"{kernel} failed its trial, so this run will be slower: {fault}. Delete {path} to try it again"
     if hosts.is_first():
         print(f"{'Warning: ' * bool(fault)}hardware.{key}={name} for {sizes}: {reason}.", file=sys.stderr)
-    _chosen[question, str(hardware.run_dir)] = name
+    _chosen[trial_key, str(hardware.run_dir)] = name
     return name
 
 
@@ -92,12 +94,12 @@ def _software(hardware: Hardware) -> list[str]:
     return [jax.__version__, hardware.mesh.local_devices[0].client.platform_version, *sources]
 
 
-def _verdict(path: Path, run_trial: Callable[[], TrialResult]) -> TrialResult:
+def _cached_trial(path: Path, run_trial: Callable[[], TrialResult]) -> TrialResult:
     """From the cache or into it. A kernel that takes the process down leaves CRASHED there, so it does that once."""
 
-    def store(verdict: TrialResult) -> None:
+    def store(result: TrialResult) -> None:
         with suppress(InputError):  # Where the cache cannot be written, each launch has its own trial.
-            write_json(path, {"format_version": FORMAT_VERSION, "verdict": asdict(verdict)})
+            write_json(path, {"format_version": FORMAT_VERSION, "verdict": asdict(result)})
 
     with ExitStack() as held:
         with suppress(OSError, ValueError, KeyError, TypeError):
@@ -105,17 +107,17 @@ def _verdict(path: Path, run_trial: Callable[[], TrialResult]) -> TrialResult:
             return TrialResult(**json.loads(path.read_bytes())["verdict"])
         store(CRASHED)
         try:
-            verdict = run_trial()
+            result = run_trial()
         except BaseException:
             with suppress(OSError):
                 path.unlink()
             raise
-        store(verdict)
-        return verdict
+        store(result)
+        return result
 
 
-def _kept(record: Path, name: str) -> str:
-    """Forms differ in their last bits, so a run stays with its first one however a later trial's timing falls."""
+def _first_choice_of_run(record: Path, name: str) -> str:
+    """Backends differ in their last bits, so a run stays with its first one however a later trial's timing falls."""
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         return json.loads(record.read_bytes())["form"]
     write_json(record, {"format_version": FORMAT_VERSION, "form": name})

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from grpo_jax.kernels.interface import Grouped, InLanes, LaneReach, SlidingWindow, visible
-from grpo_jax.kernels.plain import DenseCache, First, LogMass, Stored
+from grpo_jax.kernels.plain import CachedHeads, DenseCache, LogSumExp, WindowStart
 
 
 def lane_attention(
@@ -25,8 +25,8 @@ class CudnnCache(DenseCache):
     """The queries that share a KV head go in as one sequence, so each key is read once."""
 
     def attend_part(
-        self, queries: Grouped, keys: Stored, values: Stored, lengths: Int[Array, " rows"], first: First
-    ) -> tuple[Grouped, LogMass]:
+        self, queries: Grouped, keys: CachedHeads, values: CachedHeads, lengths: Int[Array, " rows"], first: WindowStart
+    ) -> tuple[Grouped, LogSumExp]:
         if first is not None:  # cuDNN's rows begin at their first token. Layers without a window still get it.
             return super().attend_part(queries, keys, values, lengths, first)
         # jax.nn's wrapper rounds the log-sum-exp to bfloat16, which would weigh prompt against slot wrongly.

@@ -1,4 +1,4 @@
-"""What every form of an operation is given, and what it must do."""
+"""What every backend of an operation is given, and what it must do."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -97,26 +97,26 @@ class SlotAssignment(NamedTuple):
 
 
 class DecodeStep(NamedTuple):
-    """`written` is the new token's place in its slot. `plan` is what the form works out once for all layers.
+    """`written` is the new token's place in its slot. `plan` is what the backend works out once for all layers.
 
     With a `window`, a row sees only that many tokens, the new one among them.
     """
 
-    seating: SlotAssignment
+    assignment: SlotAssignment
     written: Int[Array, " rows"]
     live: Bool[Array, " rows"]
     plan: Any = None
     window: int | None = None
 
-    def first_seen(self) -> tuple[Int[Array, " rows"], Int[Array, " rows"]] | tuple[None, None]:
+    def window_starts(self) -> tuple[Int[Array, " rows"], Int[Array, " rows"]] | tuple[None, None]:
         """The first place that each row's window holds, in its prompt and in its slot."""
         if self.window is None:
             return None, None
         own = self.written + 1 - self.window
-        return jnp.maximum(own + self.seating.prompt_lengths[self.seating.prompt], 0), jnp.maximum(own, 0)
+        return jnp.maximum(own + self.assignment.prompt_lengths[self.assignment.prompt], 0), jnp.maximum(own, 0)
 
 
-# One layer's keys and values, as its form lays them out.
+# One layer's keys and values, as its backend lays them out.
 Cache = tuple[Array, ...]
 
 
@@ -151,7 +151,7 @@ class CacheBackend(ABC):
     ) -> Cache:
         """Each entry gets the stream's tokens at its `places`. One past the last entry is passed over."""
 
-    def begin(self, cache: Cache, seating: SlotAssignment, fresh: Bool[Array, " rows"]) -> Cache:
+    def begin(self, cache: Cache, assignment: SlotAssignment, fresh: Bool[Array, " rows"]) -> Cache:
         """Called before the first step of the `fresh` rows."""
         return cache
 

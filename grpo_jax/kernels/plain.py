@@ -30,10 +30,10 @@ BLOCK = 256
 # Each part of a lane's queries is compiled apart, against only the keys up to its end.
 PARTS = 4
 
-Stored = Float[Array, "rows kv_heads length dim"]
-LogMass = Float[Array, "rows kv_heads group"]
+CachedHeads = Float[Array, "rows kv_heads length dim"]
+LogSumExp = Float[Array, "rows kv_heads group"]
 # The first place that each query sees, where there is a window.
-First = Int[Array, "rows 1 group 1"] | None
+WindowStart = Int[Array, "rows 1 group 1"] | None
 
 
 def lane_attention(
@@ -68,7 +68,10 @@ class DenseCache(CacheBackend):
 
     def _shapes(self, kv_heads: int, dim: int) -> list[tuple[int, int, int, int]]:
         shape = self.shape
-        of_prompts, of_slots = (shape.prompts, kv_heads, shape.prompt_length), (shape.slots, kv_heads, shape.own_length)
+        of_prompts, of_slots = (
+            (shape.prompts, kv_heads, shape.prompt_length),
+            (shape.slots, kv_heads, shape.own_length),
+        )
         return [(*of_prompts, dim)] * 2 + [(*of_slots, dim)] * 2
 
     def store_prompts(self, cache: Cache, keys: KeyValues, values: KeyValues, places: Array, entries: Array) -> Cache:
@@ -78,21 +81,23 @@ class DenseCache(CacheBackend):
     def attend(
         self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: DecodeStep
     ) -> tuple[Heads, Cache]:
-        (rows, kv_heads, dim), seating = keys.shape, step.seating
+        (rows, kv_heads, dim), assignment = keys.shape, step.assignment
         places = jnp.arange(rows * kv_heads).reshape(rows, kv_heads) * self.shape.own_length + step.written[:, None]
         cache = (*cache[:2], write_tokens(cache[2], places, keys), write_tokens(cache[3], places, values))
         prompt_keys, prompt_values, own_keys, own_values = (x.view(keys.dtype) for x in cache)
         queries = queries.reshape(rows, kv_heads, -1, dim) * dim**-0.5
-        first_of_prompt, first_own = first_by_query(step, queries.shape[2])
+        first_of_prompt, first_own = window_starts_by_query(step, queries.shape[2])
         # A kernel may give NaN for no keys at all, so what is not in use still sees one.
         own = self.attend_part(queries, own_keys, own_values, step.written * step.live + 1, first_own)
         lengths = jnp.maximum(prompts_in_use(step), 1)
-        of_prompt = self.attend_part(by_prompt(queries, seating), prompt_keys, prompt_values, lengths, first_of_prompt)
-        return merged(own, of_prompt, seating).reshape(rows, -1, dim), cache
+        of_prompt = self.attend_part(
+            by_prompt(queries, assignment), prompt_keys, prompt_values, lengths, first_of_prompt
+        )
+        return merge_attention(own, of_prompt, assignment).reshape(rows, -1, dim), cache
 
     def attend_part(
-        self, queries: Grouped, keys: Stored, values: Stored, lengths: Int[Array, " rows"], first: First
-    ) -> tuple[Grouped, LogMass]:
+        self, queries: Grouped, keys: CachedHeads, values: CachedHeads, lengths: Int[Array, " rows"], first: WindowStart
+    ) -> tuple[Grouped, LogSumExp]:
         """Over each row's first `lengths` tokens: the output, and the log of its softmax's denominator."""
         scores = product("rhqd,rhkd->rhqk", queries, keys, keys.dtype)
         places = jnp.arange(keys.shape[2])
@@ -110,28 +115,30 @@ def write_tokens(stored: Array, places: Int[Array, "rows kv_heads"], tokens: Key
 
 def prompts_in_use(step: DecodeStep) -> Int[Array, " prompts"]:
     """Each prompt's length, or 0 if no live row has it."""
-    lengths = step.seating.prompt_lengths
-    return lengths * ((step.seating.prompt == jnp.arange(len(lengths))[:, None]) & step.live).any(axis=1)
+    lengths = step.assignment.prompt_lengths
+    return lengths * ((step.assignment.prompt == jnp.arange(len(lengths))[:, None]) & step.live).any(axis=1)
 
 
-def by_prompt(queries: Grouped, seating: SlotAssignment) -> Grouped:
+def by_prompt(queries: Grouped, assignment: SlotAssignment) -> Grouped:
     """The queries go to their prompt, rather than a copy of its cache to each slot."""
-    return queries[seating.row].swapaxes(1, 2).reshape(len(seating.row), queries.shape[1], -1, queries.shape[-1])
+    return queries[assignment.row].swapaxes(1, 2).reshape(len(assignment.row), queries.shape[1], -1, queries.shape[-1])
 
 
-def first_by_query(step: DecodeStep, group: int) -> tuple[First, First]:
-    """`Step.first_seen`, laid out as the queries are by prompt and by row."""
-    of_prompt, own = step.first_seen()
+def window_starts_by_query(step: DecodeStep, group: int) -> tuple[WindowStart, WindowStart]:
+    """`Step.window_starts`, laid out as the queries are by prompt and by row."""
+    of_prompt, own = step.window_starts()
     if of_prompt is None or own is None:
         return None, None
     of_prompt, own = (jnp.broadcast_to(x[:, None, None, None], (len(x), 1, group, 1)) for x in (of_prompt, own))
-    return by_prompt(of_prompt, step.seating), own
+    return by_prompt(of_prompt, step.assignment), own
 
 
-def merged(own: tuple[Grouped, LogMass], of_prompt: tuple[Grouped, LogMass], seating: SlotAssignment) -> Grouped:
+def merge_attention(
+    own: tuple[Grouped, LogSumExp], of_prompt: tuple[Grouped, LogSumExp], assignment: SlotAssignment
+) -> Grouped:
     """One softmax over a row's own tokens and its prompt's, from the two apart."""
     output, mass = (
-        x.reshape(*x.shape[:2], seating.row.shape[1], -1, *x.shape[3:])[seating.prompt, :, seating.sample]
+        x.reshape(*x.shape[:2], assignment.row.shape[1], -1, *x.shape[3:])[assignment.prompt, :, assignment.sample]
         for x in of_prompt
     )
     own_share = jax.nn.sigmoid(own[1] - mass)[..., None]

@@ -59,4 +59,8 @@ def summed_outer(
 
 def large_product_options(hardware: Hardware) -> dict[str, Any]:
     """For the compiler of the update's passes."""
-    return on_cpu.older_kernels() if hardware.on_cpu and hardware.dtype == "float32" and not has_kernels() else {}
+    return (
+        on_cpu.legacy_compiler_options()
+        if hardware.on_cpu and hardware.dtype == "float32" and not has_kernels()
+        else {}
+    )

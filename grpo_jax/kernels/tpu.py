@@ -84,17 +84,17 @@ class PagedCache(CacheBackend):
         fresh = (x.view(self.stored).swapaxes(0, 1)[:, places.reshape(-1, PAGE)] for x in (keys, values))
         return tuple(_write_pages(pool, pages, new, wanted) for pool, new in zip(cache, fresh, strict=True))
 
-    def begin(self, cache: Cache, seating: SlotAssignment, fresh: Bool[Array, " rows"]) -> Cache:
-        last = seating.prompt * self._prompt_pages + seating.prompt_lengths[seating.prompt] // PAGE
-        return tuple(_write_pages(pool, self._first_page(seating.slot), pool[:, last], fresh) for pool in cache)
+    def begin(self, cache: Cache, assignment: SlotAssignment, fresh: Bool[Array, " rows"]) -> Cache:
+        last = assignment.prompt * self._prompt_pages + assignment.prompt_lengths[assignment.prompt] // PAGE
+        return tuple(_write_pages(pool, self._first_page(assignment.slot), pool[:, last], fresh) for pool in cache)
 
     def plan(self, step: DecodeStep) -> DecodeStep:
-        seating = step.seating
-        length, first = seating.prompt_lengths[seating.prompt], self._first_page(seating.slot)
+        assignment = step.assignment
+        length, first = assignment.prompt_lengths[assignment.prompt], self._first_page(assignment.slot)
         full = length[:, None] // PAGE
         column = jnp.arange(-(-(self._prompt_pages + self._own_pages) // PAGES_AT_ONCE) * PAGES_AT_ONCE)
         own = first[:, None] + jnp.minimum(column - full, self._own_pages - 1)
-        table = jnp.where(column < full, seating.prompt[:, None] * self._prompt_pages + column, own)
+        table = jnp.where(column < full, assignment.prompt[:, None] * self._prompt_pages + column, own)
         seen = (length + step.written) * step.live + 1
         return step._replace(plan=(table, seen, first * PAGE + length % PAGE + step.written))
 

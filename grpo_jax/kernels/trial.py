@@ -1,4 +1,4 @@
-"""A kernel beside the plain form, on made-up inputs of the run's own shapes: does it agree, and is it faster?"""
+"""A kernel beside the plain backend, on made-up inputs of the run's own shapes: does it agree, and is it faster?"""
 
 import time
 from collections.abc import Callable
@@ -22,38 +22,40 @@ from grpo_jax.kernels.interface import (
     StreamAttention,
 )
 
-# Two right bfloat16 forms differ by about 0.005.
+# Two right bfloat16 backends differ by about 0.005.
 TOLERANCE = 0.02
 TIMINGS = 5
 MOST_DECODING_STEPS = 1024
 # Real models' scores lie far from 0, where a kernel that rounds them goes wrong.
 SCORE_OFFSET = 96.0
 
-Work = Callable[[], Any]
+Workload = Callable[[], Any]
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrialResult:
-    """`fault` says why the kernel cannot be used. `speed` is as a multiple of the plain form's."""
+    """`fault` says why the kernel cannot be used. `speed` is as a multiple of the plain backend's."""
 
     fault: str | None = None
     speed: float = 0.0
 
 
-def compare(kernel: Work, plain: Work) -> TrialResult:
+def compare(kernel: Workload, plain: Workload) -> TrialResult:
     try:
         expected, found = jax.device_get((plain(), kernel()))
         pairs = zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True)
         error = np.max([np.linalg.norm(one - other) / np.linalg.norm(other) for one, other in pairs])
         if not error <= TOLERANCE:
-            return TrialResult(fault=f"its results differ from the plain form's by {error:.1%}")
+            return TrialResult(fault=f"its results differ from the plain backend's by {error:.1%}")
         plain_seconds, kernel_seconds = np.min([(_seconds(plain), _seconds(kernel)) for _ in range(TIMINGS)], axis=0)
     except Exception as error:  # Whatever a compiler, a driver or a changed JAX raises.
         return TrialResult(fault=next(filter(None, str(error).splitlines()), type(error).__name__)[:300])
     return TrialResult(speed=float(plain_seconds / kernel_seconds))
 
 
-def stream_work(attention: StreamAttention, heads: HeadShape, lanes: int, lane: int, device: jax.Device) -> Work:
+def stream_workload(
+    attention: StreamAttention, heads: HeadShape, lanes: int, lane: int, device: jax.Device
+) -> Workload:
     """Both passes. Each lane holds a prompt with three completions, another with one, and some padding."""
     ends = np.array([1, 5, 8, 11, 15]) * lane // 16 + 1
     of_lane = np.arange(1, lane + 1)
@@ -68,34 +70,34 @@ def stream_work(attention: StreamAttention, heads: HeadShape, lanes: int, lane: 
     return _on(device, run, *_tokens(heads, lanes * lane, offset=0.0), reach)
 
 
-def cache_work(backend: CacheBackend, heads: HeadShape, device: jax.Device) -> Work:
+def cache_workload(backend: CacheBackend, heads: HeadShape, device: jax.Device) -> Workload:
     """Prompts of many lengths, and rows that end one after another. The result is each row's last output."""
     shape, random = backend.shape, np.random.default_rng(0)
     steps = min(shape.own_length, MOST_DECODING_STEPS)
-    seating = _seating(shape, random)
-    seated = seating.row[seating.prompt, seating.sample] == seating.slot
-    lengths = (random.integers(1, steps + 1, shape.slots) * seated).astype(np.int32)
+    assignment = _random_assignment(shape, random)
+    assigned = assignment.row[assignment.prompt, assignment.sample] == assignment.slot
+    lengths = (random.integers(1, steps + 1, shape.slots) * assigned).astype(np.int32)
     tokens = shape.prompt_length + shape.prompts + shape.slots + steps
 
     @jax.jit
-    def run(queries: Heads, keys: KeyValues, values: KeyValues, seating: SlotAssignment, lengths: Array) -> Heads:
+    def run(queries: Heads, keys: KeyValues, values: KeyValues, assignment: SlotAssignment, lengths: Array) -> Heads:
         entries = jnp.arange(shape.prompts)
         cache = tuple(jnp.zeros(x.shape, x.dtype) for x in backend.abstract(heads.kv_heads, heads.dim))
         cache = backend.store_prompts(cache, keys, values, entries[:, None] + jnp.arange(shape.prompt_length), entries)
 
         def decode(index: Array, state: tuple[Heads, Cache]) -> tuple[Heads, Cache]:
-            step = backend.plan(DecodeStep(seating, jnp.clip(lengths - 1, 0, index), index < lengths))
-            q, k, v = (x[tokens - 1 - index - seating.slot] for x in (queries, keys, values))
+            step = backend.plan(DecodeStep(assignment, jnp.clip(lengths - 1, 0, index), index < lengths))
+            q, k, v = (x[tokens - 1 - index - assignment.slot] for x in (queries, keys, values))
             output, cache = backend.attend(q, k, v, state[1], step)
             return jnp.where(step.live[:, None, None], output, state[0]), cache
 
-        start = jnp.zeros_like(queries[: shape.slots]), backend.begin(cache, seating, lengths > 0)
+        start = jnp.zeros_like(queries[: shape.slots]), backend.begin(cache, assignment, lengths > 0)
         return jax.lax.fori_loop(0, steps, decode, start)[0]
 
-    return _on(device, run, *_tokens(heads, tokens, offset=SCORE_OFFSET), seating, lengths)
+    return _on(device, run, *_tokens(heads, tokens, offset=SCORE_OFFSET), assignment, lengths)
 
 
-def _seating(shape: CacheShape, random: np.random.Generator) -> SlotAssignment:
+def _random_assignment(shape: CacheShape, random: np.random.Generator) -> SlotAssignment:
     slots = np.arange(shape.slots)
     row = np.arange(shape.prompts * shape.samples).reshape(shape.prompts, -1) % shape.slots
     lengths = random.integers(1, shape.prompt_length + 1, shape.prompts)
@@ -104,7 +106,7 @@ def _seating(shape: CacheShape, random: np.random.Generator) -> SlotAssignment:
 
 
 def _tokens(heads: HeadShape, count: int, offset: float) -> tuple[np.ndarray, ...]:
-    """Queries, keys and values. Scaled, the queries are exact in the compute type, whichever form rounds them."""
+    """Queries, keys and values. Scaled, the queries are exact in the compute type, whichever backend rounds them."""
     random, dtype = np.random.default_rng(1), jnp.dtype(heads.dtype)
     queries, keys, values = (
         random.standard_normal((count, size, heads.dim), np.float32)
@@ -116,12 +118,12 @@ def _tokens(heads: HeadShape, count: int, offset: float) -> tuple[np.ndarray, ..
     return queries.astype(dtype).astype(np.float32) * heads.dim**0.5, keys.astype(dtype), values.astype(dtype)
 
 
-def _on(device: jax.Device, program: Callable[..., Any], *arguments: Any) -> Work:
+def _on(device: jax.Device, program: Callable[..., Any], *arguments: Any) -> Workload:
     placed = jax.device_put(arguments, device)
     return lambda: program(*placed)
 
 
-def _seconds(work: Work) -> float:
+def _seconds(work: Workload) -> float:
     started = time.perf_counter()
     jax.block_until_ready(work())
     return time.perf_counter() - started

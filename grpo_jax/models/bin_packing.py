@@ -20,7 +20,9 @@ def fill_streams(
     shared, a stream's size is at least the sum of its members' `least_sizes`.
     """
     order = sorted(range(len(sequences)), key=lambda index: tuple(sequences[index]))
-    tree = _Tree([sequences[index] for index in order], [least_sizes[index] if least_sizes else 0 for index in order])
+    tree = _PrefixTreeSizes(
+        [sequences[index] for index in order], [least_sizes[index] if least_sizes else 0 for index in order]
+    )
     waiting, streams = list(range(len(order))), []
     while waiting:
         members = tree.longest_run(waiting, budget)
@@ -32,7 +34,7 @@ def fill_streams(
     return streams
 
 
-class _Tree:
+class _PrefixTreeSizes:
     """The sizes of subsets of sorted sequences, which are named by rank."""
 
     def __init__(self, sequences: Sequence[Ids], least: Sequence[float]) -> None:
@@ -58,7 +60,7 @@ class _Tree:
         return self._lengths[rank] - min(self._shared[previous + 1 : rank + 1])
 
 
-def _improved(members: list[int], nearby: list[int], tree: _Tree, budget: int) -> list[int] | None:
+def _improved(members: list[int], nearby: list[int], tree: _PrefixTreeSizes, budget: int) -> list[int] | None:
     """The best addition or exchange of one sequence. Only unshared tokens count: a prefix may be paid for again."""
     moves = [
         (tree.own_tokens(added) - (0 if dropped is None else tree.own_tokens(dropped)), added, dropped)

@@ -17,7 +17,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from grpo_jax.kernels.backends import plain_stream_backend
-from grpo_jax.kernels.cpu.slicing import is_widened, part_of
+from grpo_jax.kernels.cpu.slicing import slice_weight, would_upcast
 from grpo_jax.kernels.interface import Heads, KeyValues, SlidingWindow, StreamAttention
 from grpo_jax.kernels.products import project
 from grpo_jax.kernels.saving import is_saved, saved
@@ -155,9 +155,9 @@ class Decoder(nnx.Module):
         return (self.embed_tokens if self.lm_head is None else self.lm_head).weight[...]
 
     def without_layers(self) -> "Decoder":
-        ends: Any = jax.tree.map(lambda weight: weight, self)
-        ends.layers = nnx.data(None)
-        return ends
+        non_layers: Any = jax.tree.map(lambda weight: weight, self)
+        non_layers.layers = nnx.data(None)
+        return non_layers
 
     def for_length(self, tokens: int) -> "Decoder":
         """The same weights, as they run on sequences of up to this length."""
@@ -169,7 +169,9 @@ class Decoder(nnx.Module):
         """Rounded to the compute type, whichever type the table is held in."""
         table = jnp.asarray(self.embed_tokens.weight[...])
         own = ids - first_own_row(len(table))
-        rows = part_of(table, own, lambda x, at: x.at[at].get(mode="fill", fill_value=0, wrap_negative_indices=False))
+        rows = slice_weight(
+            table, own, lambda x, at: x.at[at].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+        )
         x = sum_over_tensor(rows.astype(self.norm.weight.dtype).astype(jnp.float32))
         return x * self.architecture.width**0.5 if self.architecture.scaled_embedding else x
 
@@ -198,10 +200,12 @@ class Decoder(nnx.Module):
             layer, index = numbered
             # Where the scan's own slice would cost a copy of all layers, it goes unused.
             layer = jax.tree.map(
-                lambda stack, own: part_of(stack, index, getitem) if is_widened(stack) else own, self.layers, layer
+                lambda stack, own: slice_weight(stack, index, getitem) if would_upcast(stack) else own,
+                self.layers,
+                layer,
             )
             carry, layer = prepare(state[1], layer, index)
-            rotation, window = of_layer(index, rotations, positions, model)
+            rotation, window = rotation_and_window(index, rotations, positions, model)
             x, _ = layer(state[0], rotation, lambda q, k, v: (attention(q, k, v, reach, window), None))
             return (x, carry), None
 
@@ -211,7 +215,7 @@ class Decoder(nnx.Module):
         return self.norm(x), carry
 
 
-def of_layer(
+def rotation_and_window(
     index: Int[Array, ""] | int, rotations: Rotation, positions: Int[Array, " tokens"], model: Architecture
 ) -> tuple[Rotation, SlidingWindow | None]:
     """A layer's rotation and window over a stream. They are data, so layers of all kinds share one program."""

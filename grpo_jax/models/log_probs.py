@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from grpo_jax.kernels.cpu.slicing import part_of
+from grpo_jax.kernels.cpu.slicing import slice_weight
 from grpo_jax.kernels.interface import MASKED
 from grpo_jax.kernels.products import product, summed_outer
 from grpo_jax.models.decoder import Hidden
@@ -48,7 +48,7 @@ def _chunk(
     size, first = min(VOCAB_CHUNK, len(head)), first_own_row(len(head))
     # The last chunk is moved back to end at the head's end, and what it repeats is masked.
     start = jnp.minimum(index * size, len(head) - size)
-    rows = part_of(head, start, partial(jax.lax.dynamic_slice_in_dim, slice_size=size))
+    rows = slice_weight(head, start, partial(jax.lax.dynamic_slice_in_dim, slice_size=size))
 
     def counted(row: Array) -> Array:
         return (row >= index * size) & (row < start + size) & (first + row < softmax.vocabulary)

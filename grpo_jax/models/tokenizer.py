@@ -45,9 +45,9 @@ class Tokenizer:
         self._start = (self._tokenizer.bos_token or "") if family and family.needs_bos else ""
         between_turns = self._between_turns()
         end_of_turn = between_turns[1][:1]  # A base model's stop ids often leave it out.
-        ends = (self._tokenizer.eos_token_id, *source.stop_ids, *end_of_turn)
+        stops = (self._tokenizer.eos_token_id, *source.stop_ids, *end_of_turn)
         # The tokenizer's own end token comes first: it is the one that SFT teaches.
-        self.stop_ids = tuple(dict.fromkeys(stop for stop in ends if stop is not None))
+        self.stop_ids = tuple(dict.fromkeys(stop for stop in stops if stop is not None))
         # Any other special token, such as <answer>, is a part of what the model said.
         framing = {*chain(*between_turns), *self.stop_ids, self._tokenizer.bos_token_id, self._tokenizer.pad_token_id}
         self._hidden = {one for one, token in added.items() if token.special and one in framing}

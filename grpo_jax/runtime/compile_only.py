@@ -10,8 +10,8 @@ import jax
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 
 from grpo_jax.errors import require
-from grpo_jax.runtime.hardware import Hardware, HardwareConfig, arrange
-from grpo_jax.runtime.machines import GIB, TOPOLOGIES, Gpu, Machine
+from grpo_jax.runtime.hardware import Hardware, HardwareConfig, make_hardware
+from grpo_jax.runtime.machines import GIB, TOPOLOGIES, GpuSpec, Machine
 from grpo_jax.runtime.sharding import AXES
 
 # By compute capability: float32 units, threads, and KiB of shared memory on one core.
@@ -21,7 +21,7 @@ CORES = {(8, 0): (64, 2048, 164), (8, 9): (128, 1536, 100), (9, 0): (128, 2048, 
 def abstract_hardware(config: HardwareConfig, machine: Machine) -> Hardware:
     """Its programs can be traced and lowered, but not compiled."""
     cpu: Any = jax.devices("cpu")[0]
-    hardware = arrange(config, [cpu] * machine.chips, machine.memory_bytes, machine=machine)
+    hardware = make_hardware(config, [cpu] * machine.chips, machine.memory_bytes, machine=machine)
     return replace(
         hardware,
         mesh=abstract_mesh(tuple(hardware.mesh.shape.values()), machine),
@@ -45,7 +45,7 @@ def compile_only_hardware(config: HardwareConfig, machine: Machine) -> Hardware:
     jax.config.update("jax_platforms", "cpu")
     devices = _gpus(machine, machine.chip.gpu) if machine.chip.gpu else _tpus(machine)
     in_order = sorted(devices, key=lambda chip: (chip.process_index, chip.id))
-    return arrange(config, in_order, machine.memory_bytes, machine=machine)
+    return make_hardware(config, in_order, machine.memory_bytes, machine=machine)
 
 
 def compiler_options(hardware: Hardware) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def _tpus(machine: Machine) -> Sequence[jax.Device]:
     return topologies.get_topology_desc(platform="tpu", topology_name=name).devices
 
 
-def _gpus(machine: Machine, gpu: Gpu) -> Sequence[jax.Device]:
+def _gpus(machine: Machine, gpu: GpuSpec) -> Sequence[jax.Device]:
     # On JAX 0.10, the public get_topology_desc refuses a platform that has no running backend.
     from jax._src import xla_bridge
 

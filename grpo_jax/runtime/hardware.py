@@ -112,10 +112,10 @@ def find_hardware(config: HardwareConfig, run_dir: Path | None = None) -> Hardwa
             f"hardware.machine is {config.machine}, but JAX sees {len(devices)} × {own[0].device_kind}. Install the "
             "cuda or tpu extra, or use hardware=auto. To size a run for it from here, use python -m grpo_jax.fit.",
         )
-    return replace(arrange(config, devices, memory), run_dir=run_dir)
+    return replace(make_hardware(config, devices, memory), run_dir=run_dir)
 
 
-def arrange(
+def make_hardware(
     config: HardwareConfig, devices: Sequence[jax.Device], memory_bytes: int, *, machine: Machine | None = None
 ) -> Hardware:
     """`devices` are listed host by host. With a `machine`, they only stand in for its chips."""

@@ -67,7 +67,7 @@ def on_first(action: Callable[[], Result]) -> Result:
     return on_each(first_only)[0]
 
 
-def share_out(size: int, work: Callable[[range], list[Result]]) -> list[Result]:
+def map_across_hosts(size: int, work: Callable[[range], list[Result]]) -> list[Result]:
     """A result for each index below `size`, of which each host works out its share."""
     shares = on_each(lambda: work(range(_hosts.index, size, _hosts.count)))
     return [shares[index % len(shares)][index // len(shares)] for index in range(size)]

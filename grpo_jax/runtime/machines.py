@@ -13,7 +13,7 @@ GIB = 2**30
 GPU_MEMORY_SHARE = 0.92
 
 
-class Gpu(NamedTuple):
+class GpuSpec(NamedTuple):
     """The maker's figures that XLA's compiler asks for."""
 
     capability: tuple[int, int]
@@ -23,23 +23,23 @@ class Gpu(NamedTuple):
     cache_mib: int
 
 
-class Chip(NamedTuple):
+class ChipSpec(NamedTuple):
     """`kind` is what JAX calls it, and `pattern` matches the names of all its variants."""
 
     kind: str
     pattern: str
     gib: float
-    gpu: Gpu | None = None
+    gpu: GpuSpec | None = None
 
 
 CHIPS = {
-    "a100": Chip("NVIDIA A100-SXM4-80GB", r"\bA100\b.*80GB", 79.2, Gpu((8, 0), 108, 1.41, 2.039, 40)),
-    "a100-40gb": Chip("NVIDIA A100-SXM4-40GB", r"\bA100\b.*40GB", 39.4, Gpu((8, 0), 108, 1.41, 1.555, 40)),
-    "h100": Chip("NVIDIA H100 80GB HBM3", r"\bH100\b", 79.1, Gpu((9, 0), 132, 1.98, 3.35, 50)),
-    "h200": Chip("NVIDIA H200", r"\bH200\b", 139.7, Gpu((9, 0), 132, 1.98, 4.8, 50)),
-    "l4": Chip("NVIDIA L4", r"\bL4\b", 22.0, Gpu((8, 9), 58, 2.04, 0.3, 48)),
-    "v5e": Chip("TPU v5 lite", r"v5 lite|v5e", 15.75),
-    "v6e": Chip("TPU v6 lite", r"v6 lite|v6e", 31.25),
+    "a100": ChipSpec("NVIDIA A100-SXM4-80GB", r"\bA100\b.*80GB", 79.2, GpuSpec((8, 0), 108, 1.41, 2.039, 40)),
+    "a100-40gb": ChipSpec("NVIDIA A100-SXM4-40GB", r"\bA100\b.*40GB", 39.4, GpuSpec((8, 0), 108, 1.41, 1.555, 40)),
+    "h100": ChipSpec("NVIDIA H100 80GB HBM3", r"\bH100\b", 79.1, GpuSpec((9, 0), 132, 1.98, 3.35, 50)),
+    "h200": ChipSpec("NVIDIA H200", r"\bH200\b", 139.7, GpuSpec((9, 0), 132, 1.98, 4.8, 50)),
+    "l4": ChipSpec("NVIDIA L4", r"\bL4\b", 22.0, GpuSpec((8, 9), 58, 2.04, 0.3, 48)),
+    "v5e": ChipSpec("TPU v5 lite", r"v5 lite|v5e", 15.75),
+    "v6e": ChipSpec("TPU v6 lite", r"v6 lite|v6e", 31.25),
 }
 TOPOLOGIES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
 
@@ -47,7 +47,7 @@ TOPOLOGIES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
     name: str
-    chip: Chip
+    chip: ChipSpec
     chips: int
 
     @property

@@ -15,7 +15,7 @@ from grpo_jax.runtime.sharding import TENSOR, make_mesh, sharded, weight_shardin
 class SamplerWeights(NamedTuple):
     """`layers` holds each layer apart, since slicing a stacked weight would copy it for every token."""
 
-    ends: Decoder
+    non_layers: Decoder
     layers: list[Layer]
 
 
@@ -26,12 +26,12 @@ def local_replicas(mesh: Mesh) -> list[Mesh]:
     return [make_mesh(list(group), tensor=len(group)) for group in own]
 
 
-def lay_out(decoder: Decoder, dtype: str, mesh: Mesh) -> SamplerWeights:
+def weights_for_sampler(decoder: Decoder, dtype: str, mesh: Mesh) -> SamplerWeights:
     """Every host takes part. One layer moves at a time, so no device holds a second copy."""
     if is_one_cpu(mesh):
         return _as_views(cast(decoder, dtype), mesh)
-    layers = [one_layer(decoder.layers, index, dtype, mesh) for index in range(decoder.architecture.layers)]
-    return SamplerWeights(relaid_ends(decoder.without_layers(), dtype, mesh), layers)
+    layers = [copy_layer(decoder.layers, index, dtype, mesh) for index in range(decoder.architecture.layers)]
+    return SamplerWeights(copy_non_layers(decoder.without_layers(), dtype, mesh), layers)
 
 
 def is_one_cpu(mesh: Mesh) -> bool:
@@ -59,10 +59,10 @@ def on_replica(weights: SamplerWeights, replica: Mesh) -> SamplerWeights:
 
 
 @partial(jax.jit, static_argnames=("dtype", "mesh"))
-def one_layer(layers: Layer, index: int, dtype: str, mesh: Mesh) -> Layer:
+def copy_layer(layers: Layer, index: int, dtype: str, mesh: Mesh) -> Layer:
     return sharded(cast(jax.tree.map(lambda weight: weight[index], layers), dtype), mesh)
 
 
 @partial(jax.jit, static_argnames=("dtype", "mesh"))
-def relaid_ends(ends: Decoder, dtype: str, mesh: Mesh) -> Decoder:
-    return sharded(cast(ends, dtype), mesh)
+def copy_non_layers(non_layers: Decoder, dtype: str, mesh: Mesh) -> Decoder:
+    return sharded(cast(non_layers, dtype), mesh)

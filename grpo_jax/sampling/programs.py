@@ -21,7 +21,7 @@ from grpo_jax.kernels.interface import (
 )
 from grpo_jax.kernels.products import project
 from grpo_jax.models.architecture import Architecture
-from grpo_jax.models.decoder import Decoder, Hidden, Layer, of_layer
+from grpo_jax.models.decoder import Decoder, Hidden, Layer, rotation_and_window
 from grpo_jax.models.rope import Rotation, rotation_at
 from grpo_jax.models.stream import Stream
 from grpo_jax.runtime.sharding import join_over_tensor, spec, weight_specs
@@ -92,20 +92,22 @@ def prefill(
     setup: ReplicaSetup,
 ) -> DecodeState:
     """Fill the prompts' `entries` from a stream. `places` is padded with each prompt's last place."""
-    x, rotations = _embed(weights.ends, stream, setup.mesh)
-    model, caches = weights.ends.architecture, []
+    x, rotations = _embed(weights.non_layers, stream, setup.mesh)
+    model, caches = weights.non_layers.architecture, []
     for index, (layer, old) in enumerate(zip(weights.layers, state.caches, strict=True)):
         x, stored = prefill_layer(layer, old, x, index, rotations, stream, places, entries, model, setup)
         caches.append(stored)
-    return DecodeState(caches, _store_last_hidden(weights.ends, state.last_hidden, x, places, entries))
+    return DecodeState(caches, _store_last_hidden(weights.non_layers, state.last_hidden, x, places, entries))
 
 
 @partial(jax.jit, static_argnames="mesh")
-def _embed(ends: Decoder, stream: Stream, mesh: Mesh) -> tuple[Hidden, Rotation]:
+def _embed(non_layers: Decoder, stream: Stream, mesh: Mesh) -> tuple[Hidden, Rotation]:
     embed = jax.shard_map(
-        Decoder.embed, mesh=mesh, in_specs=(weight_specs(ends, mesh), WHOLE), out_specs=WHOLE, check_vma=False
+        Decoder.embed, mesh=mesh, in_specs=(weight_specs(non_layers, mesh), WHOLE), out_specs=WHOLE, check_vma=False
     )
-    return embed(ends, jnp.asarray(stream.ids)), rotation_at(jnp.asarray(stream.positions), ends.architecture)
+    return embed(non_layers, jnp.asarray(stream.ids)), rotation_at(
+        jnp.asarray(stream.positions), non_layers.architecture
+    )
 
 
 @partial(jax.jit, static_argnames=("model", "setup"), donate_argnames="old")
@@ -136,12 +138,16 @@ def prefill_layer(
         in_specs=(weight_specs(layer, setup.mesh), setup.cache_spec, WHOLE),
         out_specs=(WHOLE, setup.cache_spec),
         check_vma=False,
-    )(layer, old, (x, of_layer(index, rotations, jnp.asarray(stream.positions), model), stream.reach, places, entries))
+    )(
+        layer,
+        old,
+        (x, rotation_and_window(index, rotations, jnp.asarray(stream.positions), model), stream.reach, places, entries),
+    )
 
 
 @jax.jit
-def _store_last_hidden(ends: Decoder, old: Array, x: Hidden, places: Array, entries: Array) -> Array:
-    return old.at[entries].set(ends.norm(x[places[:, -1]]), mode="drop")
+def _store_last_hidden(non_layers: Decoder, old: Array, x: Hidden, places: Array, entries: Array) -> Array:
+    return old.at[entries].set(non_layers.norm(x[places[:, -1]]), mode="drop")
 
 
 @partial(jax.jit, static_argnames=("rules", "setup"), donate_argnames="caches")
@@ -150,7 +156,7 @@ def decode(
     caches: list[Cache],
     last_hidden: Float[Array, "prompts width"],
     rows: PartialCompletions,
-    seating: SlotAssignment,
+    assignment: SlotAssignment,
     until_live: Int[Array, ""],
     most_steps: Int[Array, ""],
     rules: SamplingRules,
@@ -163,7 +169,7 @@ def decode(
         in_specs=(weight_specs(weights, setup.mesh), setup.cache_spec, *[WHOLE] * 5),
         out_specs=(setup.cache_spec, WHOLE),
         check_vma=False,
-    )(weights, caches, last_hidden, rows, seating, until_live, most_steps)
+    )(weights, caches, last_hidden, rows, assignment, until_live, most_steps)
 
 
 def _decode(
@@ -171,19 +177,21 @@ def _decode(
     caches: list[Cache],
     last_hidden: Float[Array, "prompts width"],
     rows: PartialCompletions,
-    seating: SlotAssignment,
+    assignment: SlotAssignment,
     until_live: Array,
     most_steps: Array,
     rules: SamplingRules,
     backend: CacheBackend,
 ) -> tuple[list[Cache], PartialCompletions]:
-    ends, index = weights.ends, jnp.arange(len(rows.live))
+    non_layers, index = weights.non_layers, jnp.arange(len(rows.live))
     # A table, or the compiler would work out the sines again for every head of every layer.
-    cosines, sines = rotation_at(jnp.arange(backend.shape.prompt_length + backend.shape.own_length), ends.architecture)
-    windows = decoding_windows(ends.architecture, backend.shape)
+    cosines, sines = rotation_at(
+        jnp.arange(backend.shape.prompt_length + backend.shape.own_length), non_layers.architecture
+    )
+    windows = decoding_windows(non_layers.architecture, backend.shape)
 
     def append(rows: PartialCompletions, hidden: Hidden, where: Bool[Array, " rows"]) -> PartialCompletions:
-        logits = join_over_tensor(project(hidden, ends.head), axis=1)[:, : rules.vocabulary]
+        logits = join_over_tensor(project(hidden, non_layers.head), axis=1)[:, : rules.vocabulary]
         keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(rows.seeds, impl="threefry2x32"), rows.lengths)
         ids, log_probs, entropies = jax.vmap(partial(choose_token, decoding=rules.decoding))(logits, keys)
         column = jnp.where(where, rows.lengths, rules.decoding.max_new_tokens)
@@ -203,17 +211,20 @@ def _decode(
         state: tuple[list[Cache], PartialCompletions, Array],
     ) -> tuple[list[Cache], PartialCompletions, Array]:
         caches, rows, steps_left = state
-        step = backend.plan(DecodeStep(seating, jnp.maximum(rows.lengths - 1, 0), rows.live))
-        positions = seating.prompt_lengths[seating.prompt] + step.written
+        step = backend.plan(DecodeStep(assignment, jnp.maximum(rows.lengths - 1, 0), rows.live))
+        positions = assignment.prompt_lengths[assignment.prompt] + step.written
         rotations = list(zip(cosines[:, positions], sines[:, positions], strict=True))
-        x, updated = ends.embed(rows.ids[index, step.written]), []
-        for layer, kind, cache in zip(weights.layers, ends.architecture.layer_kinds, caches, strict=True):
+        x, updated = non_layers.embed(rows.ids[index, step.written]), []
+        for layer, kind, cache in zip(weights.layers, non_layers.architecture.layer_kinds, caches, strict=True):
             x, cache = _decode_layer(layer, x, rotations[kind], cache, step._replace(window=windows[kind]), backend)
             updated.append(cache)
-        return updated, append(rows, ends.norm(x), rows.live), steps_left - 1
+        return updated, append(rows, non_layers.norm(x), rows.live), steps_left - 1
 
     fresh = rows.live & (rows.lengths == 0)
-    start = [backend.begin(cache, seating, fresh) for cache in caches], append(rows, last_hidden[seating.prompt], fresh)
+    start = (
+        [backend.begin(cache, assignment, fresh) for cache in caches],
+        append(rows, last_hidden[assignment.prompt], fresh),
+    )
     caches, rows, _ = jax.lax.while_loop(
         lambda state: (state[1].live.sum() > until_live) & (state[2] > 0), one_token, (*start, most_steps)
     )

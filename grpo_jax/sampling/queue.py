@@ -55,15 +55,15 @@ class QueueSizes:
 
 
 def empty_rows(shape: CacheShape, max_new_tokens: int) -> tuple[Any, Any]:
-    """The Drafts and Seating of a full batch, on the host."""
+    """Allocates the PartialCompletions and the SlotAssignment of a full batch, on the host."""
     slots, samples, outputs = shape.slots, shape.samples, (shape.slots, max_new_tokens)
     by_token, by_row = [np.int32, np.float32, np.float32], [np.int32, bool]
     rows = [*((outputs, dtype) for dtype in by_token), *((slots, dtype) for dtype in by_row), ((slots, 2), np.uint32)]
-    seating = SlotAssignment._make(
+    assignment = SlotAssignment._make(
         np.zeros(size, np.int32) for size in (slots, slots, slots, (shape.prompts, samples), shape.prompts)
     )
     every_slot: Any = np.arange(slots, dtype=np.int32)
-    return PartialCompletions._make(np.zeros(*array) for array in rows), seating._replace(slot=every_slot)
+    return PartialCompletions._make(np.zeros(*array) for array in rows), assignment._replace(slot=every_slot)
 
 
 class DecodeQueue:
@@ -81,9 +81,9 @@ class DecodeQueue:
         self._shape, samples = setup.cache.shape, setup.cache.shape.samples
         self._state: programs.DecodeState = jax.tree.map(
             lambda array: jnp.zeros(array.shape, array.dtype, device=array.sharding),
-            programs.abstract_state(weights.ends.architecture, setup),
+            programs.abstract_state(weights.non_layers.architecture, setup),
         )
-        self._rows, self._seating = empty_rows(self._shape, rules.decoding.max_new_tokens)
+        self._rows, self._assignment = empty_rows(self._shape, rules.decoding.max_new_tokens)
         self._waiting = deque((request, sample) for request in range(len(requests)) for sample in range(samples))
         self._running: dict[int, tuple[int, int]] = {}
         self._entry_of: dict[int, int] = {}
@@ -108,13 +108,13 @@ class DecodeQueue:
     def _decode(self, batch: int, until_live: int) -> None:
         # In order, so that in a full batch each row is its own slot.
         slots = np.sort(np.argsort(~self._rows.live, kind="stable")[:batch]).astype(np.int32)
-        prompt, sample, live = self._seating.prompt[slots], self._seating.sample[slots], self._rows.live[slots]
-        row = np.zeros_like(self._seating.row)
+        prompt, sample, live = self._assignment.prompt[slots], self._assignment.sample[slots], self._rows.live[slots]
+        row = np.zeros_like(self._assignment.row)
         row[prompt[live], sample[live]] = np.flatnonzero(live)
-        seating = self._seating._replace(slot=slots, prompt=prompt, sample=sample, row=row)
+        assignment = self._assignment._replace(slot=slots, prompt=prompt, sample=sample, row=row)
         rows = PartialCompletions._make(array[slots] for array in self._rows)
         caches, rows = programs.decode(
-            self._weights, *self._state, rows, seating, until_live, self._sizes.steps, self._rules, self._setup
+            self._weights, *self._state, rows, assignment, until_live, self._sizes.steps, self._rules, self._setup
         )
         self._state = self._state._replace(caches=caches)
         for array, decoded in zip(self._rows, jax.device_get(rows), strict=True):
@@ -134,7 +134,7 @@ class DecodeQueue:
                 self._entry_of[request] = free_entries.pop()
                 unfilled.append(request)
             self._running[slot] = self._waiting.popleft()
-            self._seating.prompt[slot], self._seating.sample[slot] = self._entry_of[request], sample
+            self._assignment.prompt[slot], self._assignment.sample[slot] = self._entry_of[request], sample
             self._rows.lengths[slot], self._rows.live[slot] = 0, True
             self._rows.seeds[slot] = np.random.SeedSequence([sample, *self._requests[request].rng_seed]).generate_state(
                 2
@@ -155,7 +155,7 @@ class DecodeQueue:
                 for nth, (member, place) in enumerate(zip(members, places, strict=True)):
                     table[nth] = np.pad(place, (0, shape.prompt_length - len(place)), mode="edge")
                     entries[nth] = self._entry_of[requests[member]]
-                    self._seating.prompt_lengths[entries[nth]] = len(place)
+                    self._assignment.prompt_lengths[entries[nth]] = len(place)
                 self._state = programs.prefill(self._weights, self._state, stream, table, entries, self._setup)
                 yield
 

@@ -100,7 +100,7 @@ class RolloutGenerator:
             add(sorted(waiting, key=lambda finished: finished[:2]))
             return [[found[row, sample] for sample in range(samples)] for row in range(len(share))]
 
-        return hosts.share_out(len(problems), roll_out)
+        return hosts.map_across_hosts(len(problems), roll_out)
 
     def encode(self, problem: Problem) -> list[int]:
         prompt = self.verifier.prompt

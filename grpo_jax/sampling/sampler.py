@@ -13,7 +13,7 @@ from grpo_jax.models.stream import Ids
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware, release_freed_memory
 from grpo_jax.runtime.sharding import TENSOR
-from grpo_jax.sampling.layout import lay_out, local_replicas, on_replica
+from grpo_jax.sampling.layout import local_replicas, on_replica, weights_for_sampler
 from grpo_jax.sampling.programs import SamplingRules, decoding_windows
 from grpo_jax.sampling.queue import Completion, DecodeQueue, Finished, Request
 from grpo_jax.sampling.shapes import cache_shape, queue_sizes, replica_setup
@@ -47,7 +47,7 @@ class Sampler:
         """Completions as they finish. The devices go on decoding while the caller works on them."""
         release_freed_memory(self.hardware)
         # Even with no requests: other hosts may have some, and need this one's shards.
-        weights = lay_out(decoder, self.hardware.dtype, self.hardware.sampler_mesh)
+        weights = weights_for_sampler(decoder, self.hardware.dtype, self.hardware.sampler_mesh)
         replicas = local_replicas(self.hardware.sampler_mesh)
         longest = max((len(request.prompt) for request in requests), default=0)
         # The same shapes on every host, so that all have the same kernels.
@@ -62,7 +62,7 @@ class Sampler:
         if not replicas:
             return
         rules = SamplingRules(decoding=decoding, vocabulary=self.vocabulary, stop_ids=self.stop_ids)
-        news: SimpleQueue[list[Finished] | Future[None]] = SimpleQueue()
+        results: SimpleQueue[list[Finished] | Future[None]] = SimpleQueue()
         abandoned = threading.Event()
         views = [on_replica(weights, replica) for replica in replicas]  # Listing an array's shards is not thread-safe.
 
@@ -72,14 +72,14 @@ class Sampler:
             for batch in queue.drain():
                 if abandoned.is_set():
                     return
-                news.put([(request * len(replicas) + shard, sample, done) for request, sample, done in batch])
+                results.put([(request * len(replicas) + shard, sample, done) for request, sample, done in batch])
 
         with ThreadPoolExecutor(len(replicas)) as pool:
             try:
                 for shard in range(len(replicas)):
-                    pool.submit(drain, shard).add_done_callback(news.put)
+                    pool.submit(drain, shard).add_done_callback(results.put)
                 for _ in replicas:
-                    while isinstance(batch := news.get(), list):
+                    while isinstance(batch := results.get(), list):
                         yield batch
                     batch.result()
             finally:

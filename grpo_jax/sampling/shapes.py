@@ -72,7 +72,7 @@ def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: SamplingParams)
 
 
 def replica_setup(hardware: Hardware, cache: CacheBackend, replica: Mesh) -> ReplicaSetup:
-    """Prefill is a small part of a rollout, so its attention is always the plain form."""
+    """Prefill is a small part of a rollout, so its attention is always the plain backend."""
     prompts = cache.shape.prompts
     return ReplicaSetup(
         cache=cache,

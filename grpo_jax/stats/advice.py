@@ -34,10 +34,10 @@ class NextSteps:
     def for_seeds(self, planned: Sequence[int], finished: int) -> "NextSteps":
         if finished < len(planned):
             return replace(self, more_seeds="Finish the seeds that are planned.")
-        return replace(self, more_seeds=self.more_seeds.format(",".join(map(str, with_more(planned, 2)))))
+        return replace(self, more_seeds=self.more_seeds.format(",".join(map(str, extend_seeds(planned, 2)))))
 
 
-def with_more(seeds: Sequence[int], more: int) -> tuple[int, ...]:
+def extend_seeds(seeds: Sequence[int], more: int) -> tuple[int, ...]:
     """The seeds, followed by the `more` lowest that are not among them."""
     return (*seeds, *[seed for seed in range(len(seeds) + more) if seed not in seeds][:more])
 

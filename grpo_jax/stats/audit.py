@@ -13,7 +13,7 @@ from grpo_jax.stats.intervals import Scores
 from grpo_jax.stats.margin import MarginLimits
 from grpo_jax.stats.opg import UNDEFINED, Gap
 from grpo_jax.stats.plateau import LearningCurve, Plateau
-from grpo_jax.stats.power import components, detectable_gap
+from grpo_jax.stats.power import detectable_gap, variance_components
 from grpo_jax.stats.verdict import Verdict, decide
 
 PLANNED_SEEDS = (3, 5, 10)
@@ -77,7 +77,7 @@ def note_unfinished(verdict: Verdict, stored: StoredRun, compared: Sequence[str]
     return replace(verdict, caveats=caveats, caveat_codes=[*verdict.caveat_codes, "unfinished"])
 
 
-def as_side(stored: StoredRun, arm: ScoredArm, name: str) -> ArmScores:
+def arm_scores(stored: StoredRun, arm: ScoredArm, name: str) -> ArmScores:
     """Takes from a stored arm what a verdict reads of it."""
     return ArmScores(
         name=name,
@@ -91,7 +91,7 @@ def as_side(stored: StoredRun, arm: ScoredArm, name: str) -> ArmScores:
     )
 
 
-def gather(
+def collect_evidence(
     stored: StoredRun, algorithm: str, standard: ArmScores, oracle: ArmScores, margins: MarginLimits
 ) -> VerdictEvidence:
     """Collects the evidence for a verdict: the two arms, the base model and any controls."""
@@ -100,8 +100,8 @@ def gather(
     return VerdictEvidence(
         standard=standard,
         oracle=oracle,
-        base=as_side(stored, base, "base model") if base else None,
-        controls=[as_side(stored, arm, f"{role.replace('_', '-')} control") for role, arm in controls.items()],
+        base=arm_scores(stored, base, "base model") if base else None,
+        controls=[arm_scores(stored, arm, f"{role.replace('_', '-')} control") for role, arm in controls.items()],
         margins=margins,
     )
 
@@ -123,12 +123,15 @@ def _judge(
     stored: StoredRun, standard: ScoredArm, oracle: ScoredArm, leaked_ids: set[str] | None, margins: MarginLimits
 ) -> tuple[OracleGap, Verdict]:
     algorithm = str(oracle.entry.algorithm)
-    sides = as_side(stored, standard, "standard arm"), as_side(stored, oracle, oracle.entry.role.replace("-", " "))
+    compared = (
+        arm_scores(stored, standard, "standard arm"),
+        arm_scores(stored, oracle, oracle.entry.role.replace("-", " ")),
+    )
     # An oracle here trains on every row. Of one from elsewhere, the user gives the number of problems.
     share = trained_share(
-        oracle, sides[1].learning_curve, len(stored.test) + len(stored.copies) * (algorithm != EXTERNAL)
+        oracle, compared[1].learning_curve, len(stored.test) + len(stored.copies) * (algorithm != EXTERNAL)
     )
-    whole = judged = replace(gather(stored, algorithm, *sides, margins), trained_share=share)
+    whole = judged = replace(collect_evidence(stored, algorithm, *compared, margins), trained_share=share)
     without_repeats = None
     if leaked_ids is not None:
         judged = whole.without(np.array([problem.id in leaked_ids for problem in stored.test]))
@@ -143,15 +146,15 @@ def _judge(
         without_repeats=without_repeats,
         plateau=judged.plateau,
         detectable_gap=detectable_gap(standard.correct, oracle.correct) if measurable else None,
-        needs=_needs(standard.correct, oracle.correct, gaps) if measurable else [],
+        needs=_required_sample_sizes(standard.correct, oracle.correct, gaps) if measurable else [],
     )
     own = LONG_ORACLE if oracle.entry.role == "long-oracle" else TRAINED_HERE
     advice = TRAINED_ELSEWHERE if algorithm == EXTERNAL else own.for_seeds(oracle.entry.seeds, judged.fewest_seeds)
     return comparison, decide(judged, advice)
 
 
-def _needs(standard: Scores, oracle: Scores, gaps: Sequence[float]) -> list[RequiredSampleSize]:
-    parts = components(standard, oracle)
+def _required_sample_sizes(standard: Scores, oracle: Scores, gaps: Sequence[float]) -> list[RequiredSampleSize]:
+    parts = variance_components(standard, oracle)
     seeds_run = min(len(standard), len(oracle))
     # One seed says nothing of what more seeds would bring.
     seed_counts = sorted({seeds_run, *PLANNED_SEEDS}) if seeds_run > 1 else [1]

@@ -77,7 +77,7 @@ def gap(fit: CrossFitScores) -> Gap:
     if not fit.seen.any() or not has_halves(fit.in_a):
         return UNDEFINED
     seen, unseen = fit.means
-    return with_interval(1 - unseen / seen, spread_of([fit.linearised]).with_floor(fit.seen.shape[1], 1 / seen))
+    return with_interval(1 - unseen / seen, standard_error_of([fit.linearised]).with_floor(fit.seen.shape[1], 1 / seen))
 
 
 def gap_difference(first: CrossFitScores, second: CrossFitScores) -> Gap:
@@ -85,15 +85,17 @@ def gap_difference(first: CrossFitScores, second: CrossFitScores) -> Gap:
     one, other = gap(first).value, gap(second).value
     if one is None or other is None:
         return UNDEFINED
-    spread = spread_of([first.linearised, second.linearised.weighted(-1, -1)])
+    spread = standard_error_of([first.linearised, second.linearised.weighted(-1, -1)])
     floored = spread.with_floor(first.seen.shape[1], 1 / min(first.means[0], second.means[0]))
     return with_interval(one - other, floored, most=math.inf)
 
 
-def spread_of(terms: Sequence[CrossFitScores], fixed: Float[np.ndarray, " problems"] | float = 0.0) -> StandardError:
+def standard_error_of(
+    terms: Sequence[CrossFitScores], fixed: Float[np.ndarray, " problems"] | float = 0.0
+) -> StandardError:
     """The standard error of the sum of the terms' seen and unseen means, and of the mean of `fixed`."""
     problems = terms[0].seen.shape[1]
-    sums = [without_luck(term.seen + term.unseen, term.in_a) for term in terms]
+    sums = [centre_within_halves(term.seen + term.unseen, term.in_a) for term in terms]
     by_problem = np.sum([each.mean(axis=0) for each in sums], axis=0) + fixed
     over_problems = float(by_problem.var(ddof=2)) / problems
     repeated = [(term, each) for term, each in zip(terms, sums, strict=True) if len(each) > 1]
@@ -106,7 +108,7 @@ def spread_of(terms: Sequence[CrossFitScores], fixed: Float[np.ndarray, " proble
     return StandardError(error=math.sqrt(variance), degrees=variance**2 / uncertainty)
 
 
-def without_luck(values: BySplit, in_a: InHalfA) -> BySplit:
+def centre_within_halves(values: BySplit, in_a: InHalfA) -> BySplit:
     """Takes out each half's mean. A model's luck raises one half and lowers the other, so it is no noise."""
     mean_a, mean_b = _half_means(values, in_a)
     return (values - np.where(in_a, mean_a, mean_b)) * _weights(in_a) + (mean_a + mean_b) / 2
@@ -123,7 +125,7 @@ def _over_runs(term: CrossFitScores, sums: BySplit) -> tuple[float, float, int]:
     both = term.seen - term.unseen
     lead = both - (both.sum(axis=0) - both) / (splits - 1)
     mean_a, mean_b = _half_means(lead, term.in_a)
-    noise = float(without_luck(lead, term.in_a).var(axis=1, ddof=2).mean()) / problems
+    noise = float(centre_within_halves(lead, term.in_a).var(axis=1, ddof=2).mean()) / problems
     within = float(np.mean(((mean_a - mean_b) / 2) ** 2)), noise
     # The second reading has the other splits' noise in it too. Only its excess over that says anything of the runs.
     degrees = 2 * splits - 1

@@ -10,7 +10,7 @@ from grpo_jax.runs.records import EXTERNAL, HALVES, half_name
 from grpo_jax.stats import crossfit
 from grpo_jax.stats.advice import CROSS_FITTED, TRAINED_ELSEWHERE
 from grpo_jax.stats.arms import ScoredArm, StoredRun
-from grpo_jax.stats.audit import as_side, gather, note_unfinished, trained_share
+from grpo_jax.stats.audit import arm_scores, collect_evidence, note_unfinished, trained_share
 from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
 from grpo_jax.stats.evidence import ArmScores, Columns, VerdictEvidence
 from grpo_jax.stats.intervals import Estimate, Scores, accuracy
@@ -63,7 +63,7 @@ def audit_crossfit(stored: StoredRun, margins: MarginLimits) -> CrossFitAnalysis
     halves = {half_name(algorithm, half) for algorithm in stored.algorithms for half in HALVES}
     if halves.isdisjoint(entry.name for entry in stored.run.arms):
         return None
-    whole = {name: evidence for name in stored.algorithms if (evidence := evidence_of(stored, name, margins))}
+    whole = {name: evidence for name in stored.algorithms if (evidence := crossfit_evidence(stored, name, margins))}
     leaked = _repeated_across_halves(stored)
     judged = {name: evidence.without(leaked) for name, evidence in whole.items()}
     verdicts = {name: _verdict(stored, name, evidence) for name, evidence in judged.items()}
@@ -77,7 +77,7 @@ def audit_crossfit(stored: StoredRun, margins: MarginLimits) -> CrossFitAnalysis
     )
 
 
-def evidence_of(stored: StoredRun, algorithm: str, margins: MarginLimits) -> VerdictEvidence | None:
+def crossfit_evidence(stored: StoredRun, algorithm: str, margins: MarginLimits) -> VerdictEvidence | None:
     """Collects the evidence for a verdict from the splits whose two models have both finished, if there are any."""
     a, b = (stored.arms.get(half_name(algorithm, half)) for half in HALVES)
     if a is None or b is None or not (seeds := [seed for seed in a.seeds if seed in b.seeds]):
@@ -89,7 +89,7 @@ def evidence_of(stored: StoredRun, algorithm: str, margins: MarginLimits) -> Ver
         return np.where(in_a == seen, *rows)
 
     def side(name: str, a: ScoredArm, b: ScoredArm, *, seen: bool) -> ArmScores:
-        learning_curve = as_side(stored, a, name).learning_curve
+        learning_curve = arm_scores(stored, a, name).learning_curve
         curve = {step: sides(a.curve[step], b.curve[step], seen) for step in a.curve if step in b.curve}
         return ArmScores(
             name=name,
@@ -102,7 +102,7 @@ def evidence_of(stored: StoredRun, algorithm: str, margins: MarginLimits) -> Ver
 
     unseen, seen = side("unseen half", a, b, seen=False), side("seen half", a, b, seen=True)
     share = trained_share(a, seen.learning_curve, int(in_a[0].sum()) or 1)
-    return replace(gather(stored, algorithm, unseen, seen, margins), in_a=in_a, trained_share=share)
+    return replace(collect_evidence(stored, algorithm, unseen, seen, margins), in_a=in_a, trained_share=share)
 
 
 def _verdict(stored: StoredRun, algorithm: str, evidence: VerdictEvidence) -> Verdict:

@@ -9,7 +9,7 @@ from jaxtyping import Bool
 
 from grpo_jax.stats import crossfit
 from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
-from grpo_jax.stats.intervals import Scores, difference, spread_of_sum
+from grpo_jax.stats.intervals import Scores, difference, standard_error_of_sum
 from grpo_jax.stats.margin import Margin, MarginLimits, margin_for
 from grpo_jax.stats.opg import UNDEFINED, Gap, relative_gap, with_interval
 from grpo_jax.stats.plateau import LearningCurve, Plateau, judge_plateau
@@ -104,10 +104,10 @@ class VerdictEvidence:
         gain = float(oracle.mean() - base.mean())
         value = self.gap.value * float(oracle.mean()) / gain
         if self.in_a is None:
-            spread = spread_of_sum([-standard / gain, oracle * (1 - value) / gain, base * value / gain])
+            spread = standard_error_of_sum([-standard / gain, oracle * (1 - value) / gain, base * value / gain])
         else:
             fit = CrossFitScores(seen=oracle, unseen=standard, in_a=self.in_a).weighted((1 - value) / gain, -1 / gain)
-            spread = crossfit.spread_of([fit], base.mean(axis=0) * value / gain)
+            spread = crossfit.standard_error_of([fit], base.mean(axis=0) * value / gain)
         return with_interval(value, spread.with_floor(oracle.shape[1], 1 / gain), most=np.inf)
 
     @cached_property

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from scipy.special import ndtr, stdtrit
 from scipy.stats import nct
 
-from grpo_jax.stats.crossfit import without_luck
+from grpo_jax.stats.crossfit import centre_within_halves
 from grpo_jax.stats.evidence import VerdictEvidence
 from grpo_jax.stats.intervals import TAIL, StandardError, residual_variance
 from grpo_jax.stats.margin import MarginLimits, margin_for
@@ -67,90 +67,88 @@ class PowerForecast:
     chance_of_no_gap: float
 
 
-def forecast(world: PowerAssumptions, shape: SampleSize, margins: MarginLimits) -> PowerForecast:
+def forecast(assumed: PowerAssumptions, size: SampleSize, margins: MarginLimits) -> PowerForecast:
     """Forecasts a study's power, given that the oracle levels off, gains more than format and is seldom cut off."""
 
     def beyond_power(gap: float) -> float:
-        return chance_of_gap(replace(world, gap=gap), shape, margins) - POWER
+        return chance_of_gap(replace(assumed, gap=gap), size, margins) - POWER
 
     return PowerForecast(
-        half_width=_parts(world, shape).spread(shape.problems, shape.seeds).half_width,
+        half_width=_variance_components(assumed, size).spread(size.problems, size.seeds).half_width,
         detectable=brentq(beyond_power, 0, 0.99, xtol=1e-4) if beyond_power(0) < 0 < beyond_power(0.99) else None,
-        chance_of_gap=chance_of_gap(world, shape, margins),
-        chance_of_no_gap=chance_of_no_gap(world, shape, margins),
+        chance_of_gap=chance_of_gap(assumed, size, margins),
+        chance_of_no_gap=chance_of_no_gap(assumed, size, margins),
     )
 
 
-def chance_of_gap(world: PowerAssumptions, shape: SampleSize, margins: MarginLimits) -> float:
-    if shape.seeds < 2:
+def chance_of_gap(assumed: PowerAssumptions, size: SampleSize, margins: MarginLimits) -> float:
+    if size.seeds < 2:
         return 0.0
-    clear = _clears(world.gap - world.margin(margins), _parts(world, shape), shape)
-    return clear * _seen_to_learn(world, shape)
+    clear = _chance_to_exclude(assumed.gap - assumed.margin(margins), _variance_components(assumed, size), size)
+    return clear * _chance_of_significant_gain(assumed, size)
 
 
-def chance_of_no_gap(world: PowerAssumptions, shape: SampleSize, margins: MarginLimits) -> float:
-    if shape.seeds < 2:
+def chance_of_no_gap(assumed: PowerAssumptions, size: SampleSize, margins: MarginLimits) -> float:
+    if size.seeds < 2:
         return 0.0
-    world = replace(world, gap=0.0)
-    margin, parts = world.margin(margins), _parts(world, shape)
-    level = _clears(margin, replace(parts, problem=0.0, seed=0.0), shape)
-    return _clears(margin, parts, shape) * level * _seen_to_learn(world, shape) ** 2
+    assumed = replace(assumed, gap=0.0)
+    margin, parts = assumed.margin(margins), _variance_components(assumed, size)
+    level = _chance_to_exclude(margin, replace(parts, problem=0.0, seed=0.0), size)
+    return _chance_to_exclude(margin, parts, size) * level * _chance_of_significant_gain(assumed, size) ** 2
 
 
-def world_of(evidence: VerdictEvidence, assumed: PowerAssumptions) -> PowerAssumptions:
+def assumptions_from_pilot(evidence: VerdictEvidence, prior: PowerAssumptions) -> PowerAssumptions:
     """Replaces assumptions with what a pilot run measured. What one seed cannot show stays as assumed."""
     standard, oracle, gap = evidence.standard.correct, evidence.oracle.correct, evidence.gap.value or 0.0
     seeds, problems = evidence.fewest_seeds, oracle.shape[1]
-    base = float(evidence.base.correct.mean()) if evidence.base else assumed.base
-    world = replace(assumed, base=base, trained=float(oracle.mean()), gap=gap)
+    base = float(evidence.base.correct.mean()) if evidence.base else prior.base
+    assumed = replace(prior, base=base, trained=float(oracle.mean()), gap=gap)
     standard, oracle, kept = standard[:seeds], oracle[:seeds], 1 - gap
     lead = kept * oracle - standard
     runs = [standard, oracle]
     if evidence.in_a is not None:
-        lead = without_luck(lead, evidence.in_a)
+        lead = centre_within_halves(lead, evidence.in_a)
         runs = [np.where(evidence.in_a, oracle, standard), np.where(evidence.in_a, standard, oracle)]
-    spare = max(0.0, float(lead.mean(axis=0).var(ddof=1)) - world.nested_variance)
+    spare = max(0.0, float(lead.mean(axis=0).var(ddof=1)) - assumed.nested_variance)
     if seeds == 1:
-        noise = min(spare, assumed.disagreement / 2 * (1 + kept**2))
+        noise = min(spare, prior.disagreement / 2 * (1 + kept**2))
     else:
         noise = residual_variance(lead)
         between = float(np.mean([run.mean(axis=1).var(ddof=1) for run in runs]))
-        world = replace(world, seed_sd=math.sqrt(max(0.0, between - noise / (1 + kept**2) / problems)))
-    return replace(world, disagreement=2 * noise / (1 + kept**2), lasting=max(0.0, spare - noise / seeds))
+        assumed = replace(assumed, seed_sd=math.sqrt(max(0.0, between - noise / (1 + kept**2) / problems)))
+    return replace(assumed, disagreement=2 * noise / (1 + kept**2), lasting=max(0.0, spare - noise / seeds))
 
 
-def with_samples(world: PowerAssumptions, ratio: float) -> PowerAssumptions:
+def with_samples(assumed: PowerAssumptions, ratio: float) -> PowerAssumptions:
     """Adjusts the assumptions for `ratio` times as many samples of each problem."""
-    lasting = _lasting(world)
+    lasting = _lasting(assumed)
     return replace(
-        world, disagreement=world.disagreement * (1 - SAMPLED_SHARE + SAMPLED_SHARE / ratio), lasting=lasting
+        assumed, disagreement=assumed.disagreement * (1 - SAMPLED_SHARE + SAMPLED_SHARE / ratio), lasting=lasting
     )
 
 
-def _lasting(world: PowerAssumptions) -> float:
-    return LASTING_SHARE * world.disagreement if world.lasting is None else world.lasting
+def _lasting(assumed: PowerAssumptions) -> float:
+    return LASTING_SHARE * assumed.disagreement if assumed.lasting is None else assumed.lasting
 
 
-def _parts(world: PowerAssumptions, shape: SampleSize) -> VarianceComponents:
-    both, top = 1 + (1 - world.gap) ** 2, world.trained
-    seed, residual, lasting = both * world.seed_sd**2, both * world.disagreement / 2, _lasting(world)
-    if shape.cross_fitted:
-        seed = world.gap**2 * (world.seed_sd**2 + (MEMORY_SD * top) ** 2) / 2
+def _variance_components(assumed: PowerAssumptions, size: SampleSize) -> VarianceComponents:
+    both, top = 1 + (1 - assumed.gap) ** 2, assumed.trained
+    seed, residual, lasting = both * assumed.seed_sd**2, both * assumed.disagreement / 2, _lasting(assumed)
+    if size.cross_fitted:
+        seed = assumed.gap**2 * (assumed.seed_sd**2 + (MEMORY_SD * top) ** 2) / 2
     return VarianceComponents(
-        problem=(world.nested_variance + lasting) / top**2,
+        problem=(assumed.nested_variance + lasting) / top**2,
         seed=seed / top**2,
         residual=residual / top**2,
         oracle_accuracy=top,
     )
 
 
-def _clears(distance: float, parts: VarianceComponents, shape: SampleSize) -> float:
+def _chance_to_exclude(distance: float, parts: VarianceComponents, size: SampleSize) -> float:
     """The chance that an interval lies wholly on the near side of a point this far from the truth."""
-    spread = parts.unfloored(shape.problems, shape.seeds)
+    spread = parts.unfloored(size.problems, size.seeds)
     least = (
-        StandardError(error=0.0, degrees=spread.degrees)
-        .with_floor(shape.problems, 1 / parts.oracle_accuracy)
-        .half_width
+        StandardError(error=0.0, degrees=spread.degrees).with_floor(size.problems, 1 / parts.oracle_accuracy).half_width
     )
     error = max(spread.error, 1e-9)
     # Far out in either tail the noncentral t cannot be computed, and is 0 or 1.
@@ -159,11 +157,11 @@ def _clears(distance: float, parts: VarianceComponents, shape: SampleSize) -> fl
     return float(min(np.nan_to_num(by_noise, nan=float(shift > 0)), ndtr((distance - least) / error)))
 
 
-def _seen_to_learn(world: PowerAssumptions, shape: SampleSize) -> float:
+def _chance_of_significant_gain(assumed: PowerAssumptions, size: SampleSize) -> float:
     """The chance that an arm's gain over the base model is shown above zero."""
-    gain = world.trained - world.base
-    noise = world.disagreement / 2
+    gain = assumed.trained - assumed.base
+    noise = assumed.disagreement / 2
     parts = VarianceComponents(
-        problem=abs(gain * (1 - gain)) + noise, seed=world.seed_sd**2, residual=noise, oracle_accuracy=1
+        problem=abs(gain * (1 - gain)) + noise, seed=assumed.seed_sd**2, residual=noise, oracle_accuracy=1
     )
-    return _clears(gain, replace(parts, seed=parts.seed / 2) if shape.cross_fitted else parts, shape)
+    return _chance_to_exclude(gain, replace(parts, seed=parts.seed / 2) if size.cross_fitted else parts, size)

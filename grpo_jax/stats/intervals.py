@@ -53,17 +53,17 @@ def residual_variance(scores: Scores) -> float:
     return float(np.vdot(residuals, residuals)) / ((seeds - 1) * (problems - 1))
 
 
-def spread_of_sum(terms: Sequence[Scores]) -> StandardError:
+def standard_error_of_sum(terms: Sequence[Scores]) -> StandardError:
     """The standard error of the sum of the terms' means. They share problems; their seeds are independent."""
     problems = terms[0].shape[1]
     if problems < 2:
         return StandardError(error=1.0, degrees=1.0)
     over_problems = float(np.sum([term.mean(axis=0) for term in terms], axis=0).var(ddof=1)) / problems
     counted_twice = sum(residual_variance(term) / term.size for term in terms)
-    return with_seeds(over_problems, problems - 1, [term.mean(axis=1) for term in terms], counted_twice)
+    return add_seed_variance(over_problems, problems - 1, [term.mean(axis=1) for term in terms], counted_twice)
 
 
-def with_seeds(
+def add_seed_variance(
     over_problems: float, degrees: float, by_seed: Sequence[Float[np.ndarray, "seeds"]], counted_twice: float
 ) -> StandardError:
     """Adds to the variance over problems that of each arm's part of the estimate, `by_seed`, over its seeds."""
@@ -83,7 +83,7 @@ def with_seeds(
 
 
 def accuracy(scores: Scores) -> Estimate:
-    return wilson(float(scores.mean()), spread_of_sum([scores]), scores.shape[1])
+    return wilson(float(scores.mean()), standard_error_of_sum([scores]), scores.shape[1])
 
 
 def wilson(value: float, spread: StandardError, problems: int) -> Estimate:
@@ -98,14 +98,14 @@ def wilson(value: float, spread: StandardError, problems: int) -> Estimate:
     )
 
 
-def difference_spread(first: Scores, second: Scores) -> StandardError:
-    return spread_of_sum([first, -second]).with_floor(first.shape[1], 1.0)
+def difference_standard_error(first: Scores, second: Scores) -> StandardError:
+    return standard_error_of_sum([first, -second]).with_floor(first.shape[1], 1.0)
 
 
 def difference(first: Scores, second: Scores) -> Estimate:
     """The accuracy of `first` less that of `second`."""
     value = float(first.mean() - second.mean())
-    half_width = difference_spread(first, second).half_width
+    half_width = difference_standard_error(first, second).half_width
     return Estimate(value=value, low=max(-1.0, value - half_width), high=min(1.0, value + half_width))
 
 
@@ -115,5 +115,5 @@ def paired(*terms: Scores, most: float = 1.0) -> Estimate:
     All that one arm contributes must be one term, since it comes from the same seeds.
     """
     value = float(np.sum([term.mean() for term in terms]))
-    half_width = spread_of_sum(terms).with_floor(terms[0].shape[1], 1.0).half_width
+    half_width = standard_error_of_sum(terms).with_floor(terms[0].shape[1], 1.0).half_width
     return Estimate(value=value, low=max(-most, value - half_width), high=min(most, value + half_width))

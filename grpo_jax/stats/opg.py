@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from grpo_jax.errors import InputError, require
-from grpo_jax.stats.intervals import Scores, StandardError, spread_of_sum
+from grpo_jax.stats.intervals import Scores, StandardError, standard_error_of_sum
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +48,7 @@ def relative_gap(lower: Scores, upper: Scores) -> Gap:
     """The relative gap, (upper − lower) / upper, with its interval."""
     if not upper.any():
         return UNDEFINED
-    return with_interval(float((upper.mean() - lower.mean()) / upper.mean()), gap_spread(lower, upper))
+    return with_interval(float((upper.mean() - lower.mean()) / upper.mean()), gap_standard_error(lower, upper))
 
 
 def with_interval(value: float, spread: StandardError, most: float = 1.0) -> Gap:
@@ -61,8 +61,8 @@ def linearised(lower: Scores, upper: Scores) -> list[Scores]:
     return [lower * (-1 / reference), upper * (lower.mean() / reference**2)]
 
 
-def gap_spread(lower: Scores, upper: Scores) -> StandardError:
-    return spread_of_sum(linearised(lower, upper)).with_floor(upper.shape[1], float(1 / upper.mean()))
+def gap_standard_error(lower: Scores, upper: Scores) -> StandardError:
+    return standard_error_of_sum(linearised(lower, upper)).with_floor(upper.shape[1], float(1 / upper.mean()))
 
 
 def as_scores(values: ArrayLike, arm: str) -> Scores:

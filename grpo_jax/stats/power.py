@@ -14,10 +14,10 @@ from grpo_jax.stats.intervals import (
     Scores,
     StandardError,
     difference,
-    difference_spread,
+    difference_standard_error,
     residual_variance,
 )
-from grpo_jax.stats.opg import gap_spread, linearised
+from grpo_jax.stats.opg import gap_standard_error, linearised
 
 POWER = 0.8
 MOST_PROBLEMS = 1_000_000
@@ -29,7 +29,7 @@ def _detectable(spread: StandardError) -> float:
 
 def detectable_gap(standard: Scores, oracle: Scores) -> float:
     """The smallest true OPG whose interval would exclude zero in 80% of runs like this one."""
-    return _detectable(gap_spread(standard, oracle))
+    return _detectable(gap_standard_error(standard, oracle))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +60,7 @@ class VarianceComponents:
         return sizes[index] if index < len(sizes) else None
 
 
-def components(standard: Scores, oracle: Scores) -> VarianceComponents:
+def variance_components(standard: Scores, oracle: Scores) -> VarianceComponents:
     """Estimates the parts of the OPG's variance.
 
     With one seed, `seed` is unknown and left at 0, and `residual` is part of `problem`. Needs two problems.
@@ -93,7 +93,9 @@ class PairwiseComparison:
 def compare_pairs(arms: Mapping[str, Scores]) -> list[PairwiseComparison]:
     """Tests every pair of arms with Holm's correction, and lists the clearest first."""
     pairs = list(combinations(sorted(arms, key=lambda name: -arms[name].mean()), 2))
-    raw = np.array([difference_spread(arms[a], arms[b]).p_value(arms[a].mean() - arms[b].mean()) for a, b in pairs])
+    raw = np.array(
+        [difference_standard_error(arms[a], arms[b]).p_value(arms[a].mean() - arms[b].mean()) for a, b in pairs]
+    )
     order = np.argsort(raw, kind="stable")
     adjusted = np.minimum(1, np.maximum.accumulate(raw[order] * np.arange(len(pairs), 0, -1)))
     return [

@@ -78,7 +78,7 @@ class Strata:
             counted_twice += sum(intervals.residual_variance(part) / part.size for part in parts)
         degrees = over_problems**2 / uncertainty if uncertainty else max(1, sum(self.sizes) - len(self.sizes))
         by_seed = [self._by_seed(*term) for term in terms if term[1].any()]
-        return intervals.with_seeds(over_problems, degrees, by_seed, counted_twice)
+        return intervals.add_seed_variance(over_problems, degrees, by_seed, counted_twice)
 
 
 def slope_weights(count: int) -> Weights:

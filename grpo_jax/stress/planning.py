@@ -105,7 +105,7 @@ class PlanInputs(Generic[Design]):
         order = random.Random(f"{purpose} {self.data.seed}").sample(range(len(items)), len(items))
         return [items[index] for index in sorted(order[:count])]
 
-    def in_drawn_order(self, items: Sequence[Item], purpose: str) -> list[Item]:
+    def shuffled(self, items: Sequence[Item], purpose: str) -> list[Item]:
         """Shuffles the items, for taking the first that will do."""
         return random.Random(f"{purpose} {self.data.seed}").sample(list(items), len(items))
 
@@ -152,6 +152,6 @@ class PlanInputs(Generic[Design]):
         return hosts.on_first(keep)  # Another host's sums may differ in their last bits.
 
 
-def in_parts(items: Sequence[Item]) -> list[Sequence[Item]]:
+def in_chunks(items: Sequence[Item]) -> list[Sequence[Item]]:
     """Cuts slow work into parts that are cached one by one, so that an interruption loses little."""
     return [items[start : start + PROBLEMS_A_FILE] for start in range(0, len(items), PROBLEMS_A_FILE)]

@@ -30,7 +30,7 @@ def stress_tests() -> dict[str, StressTest]:
     return {name: test for name, test in every_test().items() if test.kind == "study"}
 
 
-def asked_for(controls: Sequence[str], probes: Sequence[str]) -> list[StressTest]:
+def requested_tests(controls: Sequence[str], probes: Sequence[str]) -> list[StressTest]:
     """The tests that study.controls and study.probes list."""
     tests = every_test().values()
     by_role = {given.role: test for test in tests if test.kind == "control" for given in test.given_models}

@@ -9,11 +9,18 @@ from grpo_jax.reporting.published import published_gain
 from grpo_jax.runs.plan import Job
 from grpo_jax.runs.records import CROSSFIT, EXTERNAL
 from grpo_jax.stats import audit, crossfit_audit
-from grpo_jax.stats.advice import with_more
+from grpo_jax.stats.advice import extend_seeds
 from grpo_jax.stats.arms import StoredRun
 from grpo_jax.stats.copies import distinct
 from grpo_jax.stats.evidence import VerdictEvidence
-from grpo_jax.stats.forecast import PowerAssumptions, chance_of_gap, chance_of_no_gap, forecast, with_samples, world_of
+from grpo_jax.stats.forecast import (
+    PowerAssumptions,
+    assumptions_from_pilot,
+    chance_of_gap,
+    chance_of_no_gap,
+    forecast,
+    with_samples,
+)
 from grpo_jax.stats.power import POWER
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.size import StudySize
@@ -29,7 +36,7 @@ def lines(
     test: Sequence[Problem],
     settings: Settings,
     pilot: StoredRun | None,
-    pace: TimeEstimate,
+    timing: TimeEstimate,
     larger_sizes: Sequence[int],
 ) -> Iterator[str]:
     """Yields the forecast for each algorithm. `larger_sizes` are values that data.test_size can take."""
@@ -38,54 +45,56 @@ def lines(
         yield "There are too few test problems for any verdict."
         return
     for algorithm in settings.study.algorithms:
-        world, source = _world(settings, pilot, algorithm)
+        assumed, source = _assumptions(settings, pilot, algorithm)
         standard = next((job.training for job in jobs if job.entry.name == f"{algorithm}-standard"), None)
         train, copies = len(standard.problems) if standard else 0, len(test) / problems
         design = StudySize(settings=settings, train=train, test=problems, copies=copies)
-        found, (mended, flaws) = forecast(world, design.shape, margins), design.mended()
+        found, (fixed, flaws) = forecast(assumed, design.sample_size, margins), design.fixed_for_no_gap()
         yield (
-            f"{algorithm.upper()}, {source}: accuracy goes from {world.base:.1%} to {world.trained:.1%}, runs have an "
-            f"SD of {100 * world.seed_sd:.1f} points, and {world.disagreement:.0%} of answers differ between two runs."
+            f"{algorithm.upper()}, {source}: accuracy goes from {assumed.base:.1%} to {assumed.trained:.1%}, runs have "
+            f"an SD of {100 * assumed.seed_sd:.1f} points, and {assumed.disagreement:.0%} of answers differ between "
+            "two runs."
         )
-        yield f"  The interval will be about ±{found.half_width:.1%}, against a margin of {world.margin(margins):.1%}."
-        if design.shape.seeds == 1:
+        margin = assumed.margin(margins)
+        yield f"  The interval will be about ±{found.half_width:.1%}, against a margin of {margin:.1%}."
+        if design.sample_size.seeds == 1:
             yield "  One seed gives figures, but no verdict."
         else:
             if found.detectable:
                 yield f"  Four times in five, it detects a gap of {found.detectable:.1%} or more."
             else:
                 yield "  It cannot be relied on to detect a gap of any size."
-            yield f'  With a true gap of {world.gap:.1%}, the chance of "gap" is {found.chance_of_gap:.0%}.'
+            yield f'  With a true gap of {assumed.gap:.1%}, the chance of "gap" is {found.chance_of_gap:.0%}.'
             if not flaws:
                 yield f'  With none, and training that levels off, that of "no gap" is {found.chance_of_no_gap:.0%}.'
         if flaws:
-            yield f'  It cannot say "no gap", as {", and ".join(flaws)}. That needs {" ".join(mended.changes)}.'
-        for line in _cheapest(design, list(_layouts(design, larger_sizes)), world, pace, algorithm):
+            yield f'  It cannot say "no gap", as {", and ".join(flaws)}. That needs {" ".join(fixed.changes)}.'
+        for line in _cheapest(design, list(_layouts(design, larger_sizes)), assumed, timing, algorithm):
             yield f"  {line}"
 
 
-def _world(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple[PowerAssumptions, str]:
+def _assumptions(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple[PowerAssumptions, str]:
     """What the user states comes first, then a pilot's figures, then the paper's."""
-    config, margins, world, source = settings.plan, settings.report.margins, PowerAssumptions(), "as assumed"
+    config, margins, assumed, source = settings.plan, settings.report.margins, PowerAssumptions(), "as assumed"
     published = published_gain(settings.data.name, str(settings.model.path)) if algorithm == "grpo" else None
     if published:
-        world, source = (
-            replace(world, base=published[0], trained=published[1]),
+        assumed, source = (
+            replace(assumed, base=published[0], trained=published[1]),
             "as assumed from the paper's accuracies",
         )
     samples = 1
     if pilot and (evidence := _pilot_evidence(pilot, algorithm, settings)):
-        world, samples = world_of(evidence, world), next(iter(pilot.arms.values())).scoring.samples
+        assumed, samples = (assumptions_from_pilot(evidence, assumed), next(iter(pilot.arms.values())).scoring.samples)
         source = f"from {pilot.folder}" + (", with the SD assumed" if evidence.fewest_seeds == 1 else "")
     elif pilot:
         source += f", since {pilot.folder} has not yet finished a comparison for it"
-    stated = {name: value for name, value in vars(config).items() if hasattr(world, name) and value is not None}
-    world = with_samples(replace(world, **stated), settings.evaluation.samples / samples)
-    require(world.trained > 0, "No answer of the pilot's oracle is right, so nothing can be planned from it.")
+    stated = {name: value for name, value in vars(config).items() if hasattr(assumed, name) and value is not None}
+    assumed = with_samples(replace(assumed, **stated), settings.evaluation.samples / samples)
+    require(assumed.trained > 0, "No answer of the pilot's oracle is right, so nothing can be planned from it.")
     if config.gap is None:
-        usual = MARGINS_IN_A_GAP * replace(world, gap=0.0).margin(margins)
-        world = replace(world, gap=min(0.95, max(world.gap, usual)))
-    return world, source
+        usual = MARGINS_IN_A_GAP * replace(assumed, gap=0.0).margin(margins)
+        assumed = replace(assumed, gap=min(0.95, max(assumed.gap, usual)))
+    return assumed, source
 
 
 def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> VerdictEvidence | None:
@@ -94,41 +103,43 @@ def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> Ver
         return None
     algorithm = EXTERNAL if pilot.algorithms == [EXTERNAL] else algorithm
     if pilot.run.study == CROSSFIT:
-        return crossfit_audit.evidence_of(pilot, algorithm, margins)
+        return crossfit_audit.crossfit_evidence(pilot, algorithm, margins)
     standard, oracle = pilot.find(algorithm, "standard"), pilot.find(algorithm, "oracle")
     if standard is None or oracle is None:
         return None
-    return audit.gather(pilot, algorithm, audit.as_side(pilot, standard, ""), audit.as_side(pilot, oracle, ""), margins)
+    return audit.collect_evidence(
+        pilot, algorithm, audit.arm_scores(pilot, standard, ""), audit.arm_scores(pilot, oracle, ""), margins
+    )
 
 
 def _cheapest(
-    design: StudySize, layouts: Sequence[StudySize], world: PowerAssumptions, pace: TimeEstimate, algorithm: str
+    design: StudySize, layouts: Sequence[StudySize], assumed: PowerAssumptions, timing: TimeEstimate, algorithm: str
 ) -> Iterator[str]:
     """Nothing, where the design is enough as it is."""
     margins = design.settings.report.margins
 
     def finds_gap(one: StudySize) -> bool:
-        return world.gap <= world.margin(margins) or chance_of_gap(world, one.shape, margins) >= POWER
+        return assumed.gap <= assumed.margin(margins) or chance_of_gap(assumed, one.sample_size, margins) >= POWER
 
     def finds_none(one: StudySize) -> bool:
-        return not one.mended()[1] and chance_of_no_gap(world, one.shape, margins) >= POWER
+        return not one.fixed_for_no_gap()[1] and chance_of_no_gap(assumed, one.sample_size, margins) >= POWER
 
     def cheapest(starts: Iterable[StudySize], *aims: Callable[[StudySize], bool]) -> StudySize | None:
         options = ((one for one in _with_more_seeds(start) if all(aim(one) for aim in aims)) for start in starts)
         enough = [first for each in options if (first := next(each, None))]
-        return min(enough, key=lambda one: one.seconds(pace, algorithm), default=None)
+        return min(enough, key=lambda one: one.seconds(timing, algorithm), default=None)
 
     def offer(best: StudySize, aim: str) -> str:
-        ratio = best.seconds(pace, algorithm) / design.seconds(pace, algorithm)
+        ratio = best.seconds(timing, algorithm) / design.seconds(timing, algorithm)
         return f"The cheapest way to {aim} four times in five takes {ratio:.1f}× the time: {' '.join(best.changes)}"
 
     if finds_gap(design) and finds_none(design):
         return
-    mended = [one.mended()[0] for one in layouts]
-    if best := cheapest(mended, finds_gap, finds_none):
+    fixed = [one.fixed_for_no_gap()[0] for one in layouts]
+    if best := cheapest(fixed, finds_gap, finds_none):
         yield offer(best, "the right verdict")
         return
-    for label, aim, starts in (('"gap"', finds_gap, layouts), ('"no gap"', finds_none, mended)):
+    for label, aim, starts in (('"gap"', finds_gap, layouts), ('"no gap"', finds_none, fixed)):
         if aim(design):
             continue
         if best := cheapest(starts, aim):
@@ -154,4 +165,4 @@ def _with_more_seeds(design: StudySize) -> Iterator[StudySize]:
     seeds = design.settings.seeds
     yield design
     for count in range(max(3, len(seeds) + 1), MOST_SEEDS + 1):
-        yield design.changed("seeds", with_more(seeds, count - len(seeds)))
+        yield design.changed("seeds", extend_seeds(seeds, count - len(seeds)))

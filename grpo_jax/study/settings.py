@@ -15,7 +15,7 @@ from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.sources.remote import ServerConfig
 from grpo_jax.stress.interface import GivenModels, StressTest
-from grpo_jax.stress.registry import asked_for, every_test, stress_tests
+from grpo_jax.stress.registry import every_test, requested_tests, stress_tests
 from grpo_jax.training.settings import TrainingSettings
 
 
@@ -70,7 +70,7 @@ class StudyConfig:
         require(not self.fractions or self.has_standard, f"study={self.name} has no standard arm for study.fractions.")
         require(self.pool == "test" or self.name == CROSSFIT, "study.pool needs study=crossfit.")
         require(self.long_oracle_factor > 1, "study.long_oracle_factor must be above 1.")
-        asked_for(self.controls, self.probes)
+        requested_tests(self.controls, self.probes)
         require(
             not self.controls or ((self.has_standard or self.name == CROSSFIT) and "grpo" in self.algorithms),
             "study.controls are compared with GRPO's standard arm, which this study does not have.",
@@ -96,7 +96,7 @@ class StudyConfig:
     @property
     def every_test(self) -> list[StressTest]:
         """Its stress tests, controls and probes."""
-        return [*self.stress_tests, *asked_for(self.controls, self.probes)]
+        return [*self.stress_tests, *requested_tests(self.controls, self.probes)]
 
 
 @dataclass(frozen=True, kw_only=True)

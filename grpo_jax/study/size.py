@@ -30,7 +30,7 @@ class StudySize:
     changes: tuple[str, ...] = ()
 
     @property
-    def shape(self) -> SampleSize:
+    def sample_size(self) -> SampleSize:
         return SampleSize(
             problems=self.test, seeds=len(self.settings.seeds), cross_fitted=self.settings.study.name == CROSSFIT
         )
@@ -38,7 +38,9 @@ class StudySize:
     @property
     def sizes(self) -> tuple[int, int]:
         return (
-            (math.ceil(self.test / 2),) * 2 if self.shape.cross_fitted else (self.train, round(self.test * self.copies))
+            (math.ceil(self.test / 2),) * 2
+            if self.sample_size.cross_fitted
+            else (self.train, round(self.test * self.copies))
         )
 
     @property
@@ -63,9 +65,9 @@ class StudySize:
             steps_a_pass=self.sizes[1] / config.prompts_per_step,
         )
 
-    def seconds(self, pace: TimeEstimate, algorithm: str) -> float:
+    def seconds(self, timing: TimeEstimate, algorithm: str) -> float:
         responses = self.settings.evaluation.curve_points * self.test * self.settings.evaluation.samples
-        return len(self.settings.seeds) * sum(pace.arm(algorithm, steps, responses).middle for steps in self.steps)
+        return len(self.settings.seeds) * sum(timing.arm(algorithm, steps, responses).middle for steps in self.steps)
 
     def changed(self, key: str, value: object, **sizes: int) -> "StudySize":
         group, _, name = key.rpartition(".")
@@ -77,7 +79,7 @@ class StudySize:
         )
         return replace(self, settings=replace(self.settings, **changes), changes=said, **sizes)
 
-    def mended(self) -> tuple["StudySize", list[str]]:
+    def fixed_for_no_gap(self) -> tuple["StudySize", list[str]]:
         """With what keeps it from ever showing no gap put right, and what those things were."""
         design, flaws = self, []
         if design.steps[1] < NEARLY_ALL * design.steps[0]:

@@ -71,14 +71,14 @@ def estimate_from_flops(settings: Settings, hardware: Hardware, parameters: int,
     )
 
 
-def estimate_from_run(reckoned: TimeEstimate, settings: Settings, run_dir: RunDir) -> TimeEstimate:
+def estimate_from_run(estimate: TimeEstimate, settings: Settings, run_dir: RunDir) -> TimeEstimate:
     """Returns the estimate with what the folder has timed for this model in the place of what was reckoned.
 
     Each figure is the lower median over arms, since the first arm also pays for compilation.
     """
     run = run_dir.read_manifest()
     if run.model != settings.model.path:
-        return reckoned
+        return estimate
     steps: dict[str, list[float]] = {}
     responses, overheads, sampled = [], [], []
     folders = {run_dir.arm(entry.name, seed): entry for entry in run.arms for seed in entry.seeds}
@@ -93,11 +93,11 @@ def estimate_from_run(reckoned: TimeEstimate, settings: Settings, run_dir: RunDi
             responses.append(timing.scoring_seconds / timing.responses)
             overheads += [max(0.0, timing.seconds - timing.scoring_seconds - usual * len(rows))] * bool(rows)
     if not (steps or responses):
-        return reckoned
+        return estimate
     return replace(
-        reckoned,
-        steps={**reckoned.steps, **{algorithm: _exactly(times) for algorithm, times in steps.items()}},
-        response=_exactly(responses or sampled) if responses or sampled else reckoned.response,
+        estimate,
+        steps={**estimate.steps, **{algorithm: _exactly(times) for algorithm, times in steps.items()}},
+        response=_exactly(responses or sampled) if responses or sampled else estimate.response,
         overhead=_exactly(overheads or [0.0]),
         timed_in=run_dir.path,
     )

@@ -45,11 +45,13 @@ class RewardHistory:
         rewards = rollout.rewards
         given = rewards[~np.isnan(rewards)].tolist()
         seen = [*given, *(bound for bound in (self.lowest, self.highest) if bound is not None)]
-        tally = replace(self._opened(rollout), lowest=min(seen, default=None), highest=max(seen, default=None))
+        history = replace(
+            self._with_opening_counts(rollout), lowest=min(seen, default=None), highest=max(seen, default=None)
+        )
         if varies(rewards).any():
-            return replace(tally, flat_steps=0, flat_groups=0, flat_rewarded=0, flat_sum=0.0, has_varied=True)
+            return replace(history, flat_steps=0, flat_groups=0, flat_rewarded=0, flat_sum=0.0, has_varied=True)
         return replace(
-            tally,
+            history,
             flat_steps=self.flat_steps + 1,
             flat_groups=self.flat_groups + len(rewards),
             flat_rewarded=self.flat_rewarded + len(given),
@@ -71,17 +73,17 @@ class RewardHistory:
         if self.flat_groups < FLAT_GROUPS or self.flat_steps < FLAT_STEPS or self._has_mastered():
             return None
         earned = f"mean reward {self.flat_sum / self.flat_rewarded:.3g}" if self.flat_rewarded else "no reward applied"
-        cure = (
+        hint = (
             "Lower train.learning_rate, or raise algo.kl_coef or sampling.temperature"
             if self.has_varied
             else "Check the reward and the prompt, raise algo.group_size, or take problems of another difficulty"
         )
         return (
             f"in none of the last {self.flat_groups:,} groups did the replies' rewards differ ({earned}), so there is "
-            f"nothing to learn from. samples.jsonl shows such groups. {cure}"
+            f"nothing to learn from. samples.jsonl shows such groups. {hint}"
         )
 
-    def _opened(self, rollout: StepRewards) -> "RewardHistory":
+    def _with_opening_counts(self, rollout: StepRewards) -> "RewardHistory":
         if self.opening_groups >= OPENING_GROUPS:
             return self
         rewards, cut_off = rollout.rewards, rollout.cut_off

@@ -68,7 +68,7 @@ def reward_groups(
             for place, values in enumerate(rewards(replies).reshape(len(share), size, -1))
         ]
 
-    found = hosts.share_out(len(groups), reward)
+    found = hosts.map_across_hosts(len(groups), reward)
     return [RewardedGroup(rollouts=group, **fields) for group, fields in zip(groups, found, strict=True)]
 
 

@@ -106,10 +106,10 @@ def _add_gradient(
             # The gradient is that of the sum over all devices, and those of the tensor axis hold the same row.
             return (value / setup.mesh.shape[TENSOR], layers), PassOutputs(value, log_probs, clipped)
 
-        _, pull_back, outputs = jax.vjp(loss, *apart_from_layers(weights), has_aux=True)
-        rest_total, layers_total = apart_from_layers(total)
+        _, pull_back, outputs = jax.vjp(loss, *split_layers(weights), has_aux=True)
+        rest_total, layers_total = split_layers(total)
         rest, layers_total = pull_back((jnp.float32(1), layers_total))
-        rest = jax.tree.map(sum_over_copies, rest, apart_from_layers(layout)[0])
+        rest = jax.tree.map(sum_over_copies, rest, split_layers(layout)[0])
         return with_layers(jax.tree.map(jnp.add, rest_total, rest), layers_total), jax.lax.all_gather(outputs, ROWS)
 
     return jax.shard_map(
@@ -183,7 +183,7 @@ def route_gradient(stack: Layer, layer: Layer, index: Int[Array, ""], layout: An
     return identity(stack, layer, index)
 
 
-def apart_from_layers(trainable: Trainable) -> tuple[Trainable, Layer | None]:
+def split_layers(trainable: Trainable) -> tuple[Trainable, Layer | None]:
     """Adapters are small, so they stay together and take the ordinary way."""
     return (trainable.without_layers(), trainable.layers) if isinstance(trainable, Decoder) else (trainable, None)
 

@@ -3,7 +3,7 @@
     python scripts/benchmark/check_device.py [STAGE ...] [--size 1.5b] [--keep DIR]
 
     limits    the devices, the versions, and the best rates of products and of reading memory
-    parity    tokens, log-probs and gradients of each form against the CPU's in float32
+    parity    tokens, log-probs and gradients of each backend against the CPU's in float32
     decoding  32, 256 and 512 rows, as a share of the bandwidth limit
     update    its MFU and memory
     steps     three GRPO steps, and the third again in a new process from a checkpoint

@@ -32,7 +32,7 @@ from grpo_jax.models.lora import LoraConfig
 from grpo_jax.models.source import ModelSource
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder
-from grpo_jax.runtime.hardware import Hardware, HardwareConfig, arrange, find_hardware
+from grpo_jax.runtime.hardware import Hardware, HardwareConfig, find_hardware, make_hardware
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.sampling.sampler import Sampler
@@ -51,7 +51,7 @@ TOLERANCES = {"float32": (1e-4, 1e-3), "bfloat16": (0.05, 0.1)}
 
 
 def settings(**changes: Any) -> HardwareConfig:
-    """A CPU rehearses with a GPU's plain forms."""
+    """A CPU rehearses with a GPU's plain backends."""
     on_cpu = {"emulate": "gpu", "dtype": "bfloat16", "micro_batch_tokens": 512}
     return HardwareConfig(**(on_cpu if jax.default_backend() == "cpu" else {}) | changes)
 
@@ -102,16 +102,16 @@ def parity(found: Findings) -> None:
         flat = np.concatenate([np.asarray(leaf).ravel() for leaf in jax.tree.leaves(gradient.value)])
         return np.concatenate(gradient.log_probs), flat
 
-    cpu = arrange(HardwareConfig(dtype="float32"), jax.devices("cpu")[:1], 2**35)
+    cpu = make_hardware(HardwareConfig(dtype="float32"), jax.devices("cpu")[:1], 2**35)
     expected, on_cpu = sample(cpu)[0], learner_on(cpu, HardwareConfig())
     log_probs, gradient = differentiate(on_cpu)
     default = find_hardware(settings())
-    forms = {
+    backends = {
         "float32": {"dtype": "float32", **PLAIN},
         "plain": PLAIN,
         "kernels": {key: preferred_backend(key, default) for key in PLAIN},
     }
-    for name, changes in forms.items():
+    for name, changes in backends.items():
         config = settings(**changes, micro_batch_tokens=1024)
         hardware = find_hardware(config)
         (log_prob_limit, gradient_limit), figures = TOLERANCES[hardware.dtype], dict[str, Any](changes)

@@ -1,4 +1,4 @@
-"""Every form of the cache against one softmax over a row's prompt and its own tokens."""
+"""Every backend of the cache against one softmax over a row's prompt and its own tokens."""
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from tests import tiny
 SHAPE = CacheShape(slots=4, prompts=3, samples=2, prompt_length=128, own_length=64)
 # The first prompt's last page fills up after two tokens, the second has no such page, and the third is not in use.
 LENGTHS, PROMPT_OF = [62, 128, 5], [1, 0, 0, 1]
-SEATING = SlotAssignment(*map(np.int32, (range(4), PROMPT_OF, [1, 0, 1, 0], [[1, 2], [3, 0], [0, 0]], LENGTHS)))
+ASSIGNMENT = SlotAssignment(*map(np.int32, (range(4), PROMPT_OF, [1, 0, 1, 0], [[1, 2], [3, 0], [0, 0]], LENGTHS)))
 STEPS, LIVE = 3, np.array([True, True, True, False])
 
 
@@ -21,8 +21,8 @@ STEPS, LIVE = 3, np.array([True, True, True, False])
     ("name", "emulate", "window"),
     [
         *(
-            (*form, window)
-            for form in [("plain", None), ("plain", "gpu"), ("cudnn", "gpu")]
+            (*backend, window)
+            for backend in [("plain", None), ("plain", "gpu"), ("cudnn", "gpu")]
             for window in (None, 2, 70)
         ),
         ("paged", "tpu", None),
@@ -30,7 +30,7 @@ STEPS, LIVE = 3, np.array([True, True, True, False])
     ids=str,
 )
 def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, window, cudnn_stand_in):
-    form, random = (
+    backend, random = (
         cache_backend(name, tiny.hardware(emulate=emulate, dtype="bfloat16"), SHAPE),
         np.random.default_rng(0),
     )
@@ -41,16 +41,16 @@ def test_a_row_sees_its_prompt_and_its_own_tokens(name, emulate, window, cudnn_s
     places = np.arange(128) + np.array([[7], [40], [0]])
 
     @jax.jit
-    def decode(prompts, own, queries, seating):
+    def decode(prompts, own, queries, assignment):
         def one(cache, index):
-            step = form.plan(DecodeStep(seating, index * LIVE, jnp.asarray(LIVE), window=window))
-            return form.attend(queries[index], *own[:, index], cache, step)[::-1]
+            step = backend.plan(DecodeStep(assignment, index * LIVE, jnp.asarray(LIVE), window=window))
+            return backend.attend(queries[index], *own[:, index], cache, step)[::-1]
 
-        cache = tuple(jnp.zeros(x.shape, x.dtype) for x in form.abstract(2, 16))
-        cache = form.store_prompts(cache, *prompts, places, jnp.array([0, 1, 3]))
-        return jax.lax.scan(one, form.begin(cache, seating, LIVE), jnp.arange(STEPS))[1]
+        cache = tuple(jnp.zeros(x.shape, x.dtype) for x in backend.abstract(2, 16))
+        cache = backend.store_prompts(cache, *prompts, places, jnp.array([0, 1, 3]))
+        return jax.lax.scan(one, backend.begin(cache, assignment, LIVE), jnp.arange(STEPS))[1]
 
-    found = np.asarray(decode(prompts, own, queries, SEATING))
+    found = np.asarray(decode(prompts, own, queries, ASSIGNMENT))
     assert np.isfinite(found).all()
     for step, row in np.ndindex(STEPS, 3):
         prompt = prompts[:, places[PROMPT_OF[row], : LENGTHS[PROMPT_OF[row]]]]

@@ -34,8 +34,8 @@ def assert_same_with_gradients(fast, plain, *arguments):
 
 
 @pytest.mark.parametrize("size", [None, 40])
-@pytest.mark.parametrize("form", ["cpu", "blockwise", "splash", "cudnn"])
-def test_every_form_is_masked_softmax_attention(form, size, cudnn_stand_in, monkeypatch):
+@pytest.mark.parametrize("backend", ["cpu", "blockwise", "splash", "cudnn"])
+def test_every_backend_is_masked_softmax_attention(backend, size, cudnn_stand_in, monkeypatch):
     """Two lanes, of three blocks each. Splash attention is interpreted."""
     monkeypatch.setattr("grpo_jax.kernels.cpu.blockwise.has_kernels", lambda _: False)
     prompt = random_ids(70)
@@ -46,7 +46,7 @@ def test_every_form_is_masked_softmax_attention(form, size, cudnn_stand_in, monk
     reach, positions = np.append(lanes[0].reach, 384 + lanes[1].reach), np.append(*(one.positions for one in lanes))
     mask = (index <= index[:, None]) & (index[:, None] < reach) & (positions[:, None] - positions < (size or 768))
     window = size and SlidingWindow(jnp.asarray(positions), jnp.asarray(positions + size))
-    attention = blockwise_attention if form == "cpu" else stream_backend(form, tiny.hardware(emulate="gpu"), 384)
+    attention = blockwise_attention if backend == "cpu" else stream_backend(backend, tiny.hardware(emulate="gpu"), 384)
     assert_same_with_gradients(
         lambda q, k, v: attention(q, k, v, jnp.asarray(reach), window),
         lambda q, k, v: jax.nn.dot_product_attention(q, k, v, mask=mask[None]),

@@ -15,7 +15,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from grpo_jax.kernels.cpu import library
-from grpo_jax.kernels.cpu.calls import Pages, matrix_product, paged_attention, stream_attention
+from grpo_jax.kernels.cpu.calls import PagedKeyValues, matrix_product, paged_attention, stream_attention
 from grpo_jax.kernels.interface import PAGE
 from grpo_jax.kernels.products import product
 from grpo_jax.models.stream import build_stream
@@ -75,8 +75,8 @@ def test_stream_attention_and_its_gradient_are_masked_softmax_attention(dtype, t
         return [x.astype(jnp.float32) for x in (output, *pull_back(cotangent))]
 
     # As arguments: XLA takes a minute to work attention out over constants.
-    forms = (lambda *qkv: stream_attention(*qkv, np.stack([reach, positions, positions + window])), plain)
-    results = jax.jit(lambda *qkv: [with_gradients(form, *qkv) for form in forms])(queries, keys, values)
+    backends = (lambda *qkv: stream_attention(*qkv, np.stack([reach, positions, positions + window])), plain)
+    results = jax.jit(lambda *qkv: [with_gradients(backend, *qkv) for backend in backends])(queries, keys, values)
     for found, expected in zip(*jax.device_get(results), strict=True):
         np.testing.assert_allclose(found, expected, atol=(1e-5 if dtype == "float32" else 2e-2) * abs(expected).max())
 
@@ -88,7 +88,7 @@ def test_paged_attention_is_one_softmax_over_the_live_tokens_of_both_caches(dtyp
     tokens = normal(1, *shape, dtype=dtype)
     paged = tokens.view(np.uint16 if dtype == "bfloat16" else dtype).reshape(2, 2, 3, 3, PAGE, 2, dim)
     caches = [
-        Pages(keys.transpose(0, 1, 3, 4, 2), values.swapaxes(2, 3), *np.int32(places))
+        PagedKeyValues(keys.transpose(0, 1, 3, 4, 2), values.swapaxes(2, 3), *np.int32(places))
         for (keys, values), places in zip(paged, seen, strict=True)
     ]
     found = np.asarray(paged_attention(queries, *caches))
@@ -117,7 +117,7 @@ def test_shapes_and_pages_that_do_not_fit_are_refused():
     heads, reach = normal(3, 4, 3, 8), np.arange(12, dtype=np.int32).reshape(3, 4)
 
     def paged(entry=0, length=1, keys=keys, first=0):
-        return paged_attention(queries, Pages(keys, values, *np.int32([[entry], [length], [first]])))
+        return paged_attention(queries, PagedKeyValues(keys, values, *np.int32([[entry], [length], [first]])))
 
     for call, message in [
         (lambda: matrix_product("ik,jk->ij", normal(0, 3, 4), normal(0, 3, 5), "float32"), "shapes do not match"),

@@ -21,7 +21,7 @@ SHAPE = CacheShape(slots=6, prompts=2, samples=2, prompt_length=64, own_length=6
 
 @pytest.fixture
 def launch(monkeypatch, tmp_path):
-    """Each call is a new process, whose trials end as `outcome` says. It returns the form of the cache."""
+    """Each call is a new process, whose trials end as `outcome` says. It returns the backend of the cache."""
     monkeypatch.setattr(choice, "TRIALS", tmp_path / "trials")
     hardware = replace(tiny.hardware(dtype="bfloat16"), platform="gpu", target_platform="gpu")
 
@@ -48,18 +48,21 @@ def test_a_right_kernel_agrees_and_one_that_rounds_its_sums_or_drops_its_mask_do
     hardware = tiny.hardware(emulate="gpu", dtype="bfloat16")
     device = hardware.mesh.local_devices[0]
     dense, right, wrong = (
-        trial.cache_work(form(SHAPE, "uint16"), HEADS, device) for form in (plain.DenseCache, gpu.CudnnCache, Rounding)
+        trial.cache_workload(backend(SHAPE, "uint16"), HEADS, device)
+        for backend in (plain.DenseCache, gpu.CudnnCache, Rounding)
     )
     assert trial.compare(right, dense).speed > 0
-    assert "differ from the plain form's" in trial.compare(wrong, dense).fault
+    assert "differ from the plain backend's" in trial.compare(wrong, dense).fault
     blockwise, cudnn = (backends.stream_backend(name, hardware, 128) for name in ("blockwise", "cudnn"))
 
     def causal(q, k, v, reach):
         return cudnn(q, k, v, jnp.full_like(reach, 256))
 
-    expected, right, wrong = (trial.stream_work(form, HEADS, 2, 128, device) for form in (blockwise, cudnn, causal))
+    expected, right, wrong = (
+        trial.stream_workload(backend, HEADS, 2, 128, device) for backend in (blockwise, cudnn, causal)
+    )
     assert trial.compare(right, expected).speed > 0
-    assert "differ from the plain form's" in trial.compare(wrong, expected).fault
+    assert "differ from the plain backend's" in trial.compare(wrong, expected).fault
     assert trial.compare(lambda: [np.ones(2), np.full(2, np.nan)], lambda: [np.ones(2)] * 2).fault
 
 
@@ -71,20 +74,23 @@ def test_a_kernel_that_cannot_run_costs_a_warning(launch, capsys):
     assert launch(TrialResult(speed=2.0)) is gpu.CudnnCache
 
 
-@pytest.mark.parametrize(("speed", "form"), [(1.5, gpu.CudnnCache), (0.9, plain.DenseCache)])
-def test_the_faster_form_is_taken_printed_and_cached(speed, form, launch, capsys):
-    assert launch(TrialResult(speed=speed)) is form
+@pytest.mark.parametrize(("speed", "backend"), [(1.5, gpu.CudnnCache), (0.9, plain.DenseCache)])
+def test_the_faster_backend_is_taken_printed_and_cached(speed, backend, launch, capsys):
+    assert launch(TrialResult(speed=speed)) is backend
     assert f"at {speed:.2f} times its speed" in capsys.readouterr().err
-    assert launch(never, run="another") is form
+    assert launch(never, run="another") is backend
 
 
-def test_a_run_keeps_its_first_form_unless_that_now_fails(launch, monkeypatch, tmp_path):
+def test_a_run_keeps_its_first_backend_unless_that_now_fails(launch, monkeypatch, tmp_path):
     assert launch(TrialResult(speed=1.1)) is gpu.CudnnCache
     (record,) = (tmp_path / "run" / "kernels").iterdir()
     assert json.loads(record.read_text()) == {"format_version": 1, "form": "cudnn"}
-    for verdict, form in ((TrialResult(speed=0.9), gpu.CudnnCache), (TrialResult(fault="no cuDNN"), plain.DenseCache)):
+    for verdict, backend in (
+        (TrialResult(speed=0.9), gpu.CudnnCache),
+        (TrialResult(fault="no cuDNN"), plain.DenseCache),
+    ):
         monkeypatch.setattr(choice, "TRIALS", tmp_path / str(verdict.speed))
-        assert launch(verdict) is form
+        assert launch(verdict) is backend
 
 
 def test_a_trial_that_killed_its_process_is_not_repeated_but_an_interrupted_one_is(launch, tmp_path, capsys):
@@ -108,7 +114,7 @@ def test_a_fault_on_one_host_decides_for_all(launch, monkeypatch):
     assert launch(TrialResult(speed=2.0)) is plain.DenseCache
 
 
-def test_a_named_form_and_float32_need_no_trial_and_a_trial_needs_no_cache(launch, monkeypatch, tmp_path):
+def test_a_named_backend_and_float32_need_no_trial_and_a_trial_needs_no_cache(launch, monkeypatch, tmp_path):
     assert launch(never, decode_attention="cudnn") is gpu.CudnnCache
     assert launch(never, dtype="float32") is plain.DenseCache
     (tmp_path / "file").touch()

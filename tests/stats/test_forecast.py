@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
-from grpo_jax.stats.forecast import PowerAssumptions, SampleSize, forecast, world_of
+from grpo_jax.stats.forecast import PowerAssumptions, SampleSize, assumptions_from_pilot, forecast
 from grpo_jax.stats.margin import MarginLimits
 from scripts import calibrate_verdicts as simulation
 
@@ -27,6 +27,6 @@ def test_the_detectable_gap_is_found_four_times_in_five():
 def test_a_pilot_gives_back_the_world_that_it_was_drawn_from():
     scores = simulation.draw_study(np.random.default_rng(0), replace(GAPPED, problems=5000, looks=(20,)), 0.02)[0]
     sides = {arm: ArmScores(name=arm, correct=1.0 * scores[arm]) for arm in ("base", "standard", "oracle")}
-    world = world_of(VerdictEvidence(**sides), PowerAssumptions(base=0.1, seed_sd=0.5, disagreement=0.5))
+    world = assumptions_from_pilot(VerdictEvidence(**sides), PowerAssumptions(base=0.1, seed_sd=0.5, disagreement=0.5))
     assert (world.base, world.trained, world.gap) == pytest.approx((0.4, 0.68, 0.118), abs=0.025)
     assert (world.seed_sd, world.disagreement) == pytest.approx((0.02, 0.1), rel=0.25)

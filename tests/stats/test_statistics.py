@@ -12,9 +12,9 @@ from scipy import stats
 from grpo_jax.errors import InputError
 from grpo_jax.reporting.published import GRPO
 from grpo_jax.stats.arms import pass_at_k
-from grpo_jax.stats.intervals import accuracy, difference, difference_spread
+from grpo_jax.stats.intervals import accuracy, difference, difference_standard_error
 from grpo_jax.stats.opg import oracle_performance_gap
-from grpo_jax.stats.power import compare_pairs, components, detectable_gap
+from grpo_jax.stats.power import compare_pairs, detectable_gap, variance_components
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts/calibrate_intervals.py"))
 
@@ -80,7 +80,7 @@ def test_one_seed_gives_the_paired_t_test():
     expected = stats.ttest_rel(first[0], second[0])
     estimate = difference(first, second)
     assert (estimate.low, estimate.high) == pytest.approx(tuple(expected.confidence_interval()))
-    assert difference_spread(first, second).p_value(estimate.value) == pytest.approx(expected.pvalue)
+    assert difference_standard_error(first, second).p_value(estimate.value) == pytest.approx(expected.pvalue)
 
 
 @given(two_arms())
@@ -108,7 +108,7 @@ def test_the_interval_covers_a_known_gap_without_being_wide(case):
 def test_a_run_of_the_recommended_size_detects_its_gap_about_four_times_in_five():
     rng = np.random.default_rng(0)
     (standard,), (oracle,) = SIMULATION["draw_arms"](rng, cell(4000, 20, 0.05, 0.005), 1)
-    problems = components(standard.astype(float), oracle.astype(float)).problems_needed(0.05, seeds=5)
+    problems = variance_components(standard.astype(float), oracle.astype(float)).problems_needed(0.05, seeds=5)
     trials = list(zip(*SIMULATION["draw_arms"](rng, cell(problems, 5, 0.05, 0.005), 400), strict=True))
     assert 0.72 <= np.mean([oracle_performance_gap(*arms).low > 0 for arms in trials]) <= 0.9
     assert np.median([detectable_gap(s * 1.0, o * 1.0) for s, o in trials]) == pytest.approx(0.05, rel=0.15)
@@ -116,7 +116,7 @@ def test_a_run_of_the_recommended_size_detects_its_gap_about_four_times_in_five(
 
 def test_no_test_set_makes_up_for_seeds_that_differ_widely():
     arm = np.concatenate([first_right(count, 1000) for count in (400, 500, 600)])
-    assert components(arm, arm).problems_needed(0.01, seeds=3) is None
+    assert variance_components(arm, arm).problems_needed(0.01, seeds=3) is None
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=7), st.data())

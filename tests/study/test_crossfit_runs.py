@@ -125,6 +125,6 @@ def test_the_presets_can_reach_either_verdict_at_the_papers_gains(benchmark, poo
     settings = compose({"exp": f"crossfit_{benchmark}", "model": model})
     design, margins = StudySize(settings=settings, train=0, test=pool), settings.report.margins
     base, trained = published_gain(benchmark, settings.model.path)
-    world = PowerAssumptions(base=base, trained=trained)
-    found = forecast(replace(world, gap=3 * world.margin(margins)), design.shape, margins)
-    assert design.mended()[1] == [] and min(found.chance_of_gap, found.chance_of_no_gap) >= 0.8
+    assumptions = PowerAssumptions(base=base, trained=trained)
+    found = forecast(replace(assumptions, gap=3 * assumptions.margin(margins)), design.sample_size, margins)
+    assert design.fixed_for_no_gap()[1] == [] and min(found.chance_of_gap, found.chance_of_no_gap) >= 0.8

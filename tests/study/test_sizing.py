@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from grpo_jax.cli.fit import gathered_shapes, open_loops, sorts_rows_of
+from grpo_jax.cli.fit import count_dynamic_loops, gathered_shapes, sorts_rows_of
 from grpo_jax.cli.step_programs import step_programs
 from grpo_jax.models.lora import LoraConfig
 from grpo_jax.models.source import ModelSource
@@ -94,5 +94,5 @@ def test_open_loops_and_sorts_are_found_in_a_programs_text():
         '%c = (f32[4,90], s32[4,90]) sort(%z)\n%d = (f32[4,500]) custom-call(%z), custom_call_target="cub_sort_keys"\n'
         '%e = f32[4,900] custom-call(%z), custom_call_target="__cublas$gemm"'
     )
-    assert open_loops(text) == 1
+    assert count_dynamic_loops(text) == 1
     assert sorts_rows_of(text, 500) and not sorts_rows_of(text, 900)

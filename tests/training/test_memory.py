@@ -11,7 +11,7 @@ from grpo_jax.kernels.backends import stream_backend
 from grpo_jax.models.architecture import parse_architecture
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, abstract_trainable
-from grpo_jax.sampling.layout import lay_out
+from grpo_jax.sampling.layout import weights_for_sampler
 from grpo_jax.training import update
 from grpo_jax.training.losses import LossConfig, LossInputs
 from grpo_jax.training.memory import footprint
@@ -33,17 +33,17 @@ LARGE = CONFIGS["llama-linear"] | {
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_sampler_of_a_cpu_reads_the_weights_where_they_lie(tiny_model, dtype):
     decoder = tiny.decoder(tiny_model, dtype)
-    weights = lay_out(decoder, dtype, tiny.hardware().mesh)
+    weights = weights_for_sampler(decoder, dtype, tiny.hardware().mesh)
     stacked, second = (layers.mlp.up_proj.weight[...] for layers in (decoder.layers, weights.layers[1]))
     assert second.unsafe_buffer_pointer() == stacked.unsafe_buffer_pointer() + second.nbytes
-    assert weights.ends.head.unsafe_buffer_pointer() == decoder.head.unsafe_buffer_pointer()
+    assert weights.non_layers.head.unsafe_buffer_pointer() == decoder.head.unsafe_buffer_pointer()
 
 
 def test_weights_that_were_sampled_from_are_still_updated_in_place(tiny_model):
     state, mesh = tiny.learner(tiny_model).state, tiny.hardware().mesh
     gradient = update.zero_gradient(state.weights, mesh)
     for _ in range(2):  # The first weights may lie in NumPy's memory.
-        lay_out(state.weights, "float32", mesh)
+        weights_for_sampler(state.weights, "float32", mesh)
         old = state.weights.layers.mlp.up_proj.weight[...]
         state = update.apply_gradient(state, gradient, scale=1.0, learning_rate=0.1, weight_decay=0.0, mesh=mesh)
     assert old.is_deleted()

@@ -30,7 +30,7 @@ MESHES = {
     "8 fsdp": {"devices": 8},
     "2 fsdp, 4 tensor": {"devices": 8, "tensor": 4},
     "2 data, 2 fsdp, 2 tensor": {"devices": 8, "fsdp": 2, "tensor": 2},
-    "2 fsdp, 2 tensor, in an accelerator's forms": {
+    "2 fsdp, 2 tensor, with an accelerator's backends": {
         "devices": 4,
         "tensor": 2,
         "emulate": "gpu",

@@ -9,10 +9,17 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Int
 
-from grpo_jax.kernels.cpu.calls import Pages, paged_attention
+from grpo_jax.kernels.cpu.calls import PagedKeyValues, paged_attention
 from grpo_jax.kernels.cpu.library import has_kernels
 from grpo_jax.kernels.interface import MASKED, PAGE, Cache, CacheBackend, DecodeStep, Grouped, Heads, KeyValues
-from grpo_jax.kernels.plain import First, LogMass, by_prompt, first_by_query, merged, prompts_in_use
+from grpo_jax.kernels.plain import (
+    LogSumExp,
+    WindowStart,
+    by_prompt,
+    merge_attention,
+    prompts_in_use,
+    window_starts_by_query,
+)
 from grpo_jax.kernels.products import product
 
 FEW_PAGES = 8
@@ -34,7 +41,7 @@ class LivePages(NamedTuple):
 
 @dataclass(frozen=True)
 class CpuCache(CacheBackend):
-    """Rows find their slots through the seating, so a batch may be smaller than the cache."""
+    """Rows find their slots through the slot assignment, so a batch may be smaller than the cache."""
 
     KV_HEAD_AXIS = 2
 
@@ -59,28 +66,28 @@ class CpuCache(CacheBackend):
             return step
         shape = self.shape
         of_prompts = _live_pages(jnp.arange(shape.prompts), prompts_in_use(step), shape.prompt_length // PAGE)
-        of_slots = _live_pages(step.seating.slot, (step.written + 1) * step.live, shape.own_length // PAGE)
+        of_slots = _live_pages(step.assignment.slot, (step.written + 1) * step.live, shape.own_length // PAGE)
         return step._replace(plan=(of_prompts, of_slots))
 
     def attend(
         self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: DecodeStep
     ) -> tuple[Heads, Cache]:
         rows, kv_heads, dim = keys.shape
-        seating, page, place = step.seating, step.written // PAGE, step.written % PAGE
+        assignment, page, place = step.assignment, step.written // PAGE, step.written % PAGE
         own = (
-            cache[2].at[seating.slot, page, :, :, place].set(keys.view(self.stored)),
-            cache[3].at[seating.slot, page, :, place].set(values.view(self.stored)),
+            cache[2].at[assignment.slot, page, :, :, place].set(keys.view(self.stored)),
+            cache[3].at[assignment.slot, page, :, place].set(values.view(self.stored)),
         )
         queries = queries.reshape(rows, kv_heads, -1, dim) * dim**-0.5
         if has_kernels():
-            firsts = [jnp.zeros_like(step.written) if first is None else first for first in step.first_seen()]
-            lengths = seating.prompt_lengths[seating.prompt] * step.live, (step.written + 1) * step.live
-            of_prompt = Pages(cache[0], cache[1], seating.prompt, lengths[0], firsts[0])
-            output = paged_attention(queries, of_prompt, Pages(*own, seating.slot, lengths[1], firsts[1]))
+            firsts = [jnp.zeros_like(step.written) if first is None else first for first in step.window_starts()]
+            lengths = assignment.prompt_lengths[assignment.prompt] * step.live, (step.written + 1) * step.live
+            of_prompt = PagedKeyValues(cache[0], cache[1], assignment.prompt, lengths[0], firsts[0])
+            output = paged_attention(queries, of_prompt, PagedKeyValues(*own, assignment.slot, lengths[1], firsts[1]))
         else:
-            first_of_prompt, first_own = first_by_query(step, queries.shape[2])
-            shared = _attend(by_prompt(queries, seating), cache[:2], step.plan[0], first_of_prompt, keys.dtype)
-            output = merged(_attend(queries, own, step.plan[1], first_own, keys.dtype), shared, seating)
+            first_of_prompt, first_own = window_starts_by_query(step, queries.shape[2])
+            shared = _attend(by_prompt(queries, assignment), cache[:2], step.plan[0], first_of_prompt, keys.dtype)
+            output = merge_attention(_attend(queries, own, step.plan[1], first_own, keys.dtype), shared, assignment)
         return output.reshape(rows, -1, dim), (*cache[:2], *own)
 
 
@@ -101,7 +108,9 @@ def _live_pages(entries: Int[Array, " rows"], lengths: Int[Array, " rows"], page
     )
 
 
-def _attend(queries: Grouped, cache: Cache, live: LivePages, first: First, dtype: DTypeLike) -> tuple[Grouped, LogMass]:
+def _attend(
+    queries: Grouped, cache: Cache, live: LivePages, first: WindowStart, dtype: DTypeLike
+) -> tuple[Grouped, LogSumExp]:
     """The attention output, and the log of its softmax's denominator."""
     rounds, at_once = live.row.shape
     # The bfloat16 kernel is the slower one for a few queries to a page.

@@ -24,7 +24,7 @@ def matrix_product(subscripts: str, left: Array, right: Array, dtype: DTypeLike)
     )
 
 
-class Pages(NamedTuple):
+class PagedKeyValues(NamedTuple):
     """Row r sees the tokens of entry `entries[r]` from `firsts[r]` up to `lengths[r]`."""
 
     keys: Num[Array, "entries pages kv_heads dim page"]
@@ -34,7 +34,7 @@ class Pages(NamedTuple):
     firsts: Int[Array, " rows"]
 
 
-def paged_attention(queries: Grouped, *caches: Pages) -> Grouped:
+def paged_attention(queries: Grouped, *caches: PagedKeyValues) -> Grouped:
     """One softmax over what each row sees of all the caches. The queries are already scaled."""
     return jax.ffi.ffi_call("grpo_jax_paged_attention", floats(*queries.shape))(queries, *jax.tree.leaves(caches))
 

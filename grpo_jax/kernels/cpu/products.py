@@ -29,7 +29,7 @@ def summed_outer_by_tiles(
     return product("ot,ti->oi", tiles.transpose(2, 0, 1).reshape(-1, len(left)), right, dtype)
 
 
-def older_kernels() -> dict[str, Any]:
+def legacy_compiler_options() -> dict[str, Any]:
     """Compiler options. XLA's older kernels run large float32 products a tenth faster than YNNPACK's."""
     options = {"xla_cpu_experimental_ynn_fusion_type": ""}
     try:

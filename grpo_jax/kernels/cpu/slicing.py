@@ -9,13 +9,13 @@ from jaxtyping import Array
 from grpo_jax.runtime.sharding import compiling_for_cpu
 
 
-def is_widened(weight: Array) -> bool:
+def would_upcast(weight: Array) -> bool:
     return weight.dtype == jnp.bfloat16 and compiling_for_cpu()
 
 
-def part_of(weight: Array, index: Array, take: Callable[[Array, Array], Array]) -> Array:
+def slice_weight(weight: Array, index: Array, take: Callable[[Array, Array], Array]) -> Array:
     """`take(weight, index)`, with no copy of the whole. A bfloat16 weight gets no gradient through it."""
-    if not is_widened(weight):
+    if not would_upcast(weight):
         return take(weight, index)
     # Tied to the index, the change of type stays in the loop and is fused with the slice.
     weight, index = jax.lax.optimization_barrier((weight, index))

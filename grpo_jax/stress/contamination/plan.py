@@ -34,7 +34,7 @@ class ContaminationConfig:
 
 
 def plan_contamination(config: ContaminationConfig, inputs: PlanInputs) -> Plan:
-    problems = inputs.in_drawn_order(inputs.test, "contamination")
+    problems = inputs.shuffled(inputs.test, "contamination")
     if config.unseen:
         test, unseen = _against_file(problems, config.unseen, config, inputs)
     else:
@@ -45,8 +45,8 @@ def plan_contamination(config: ContaminationConfig, inputs: PlanInputs) -> Plan:
             "seen. Give problems of the same kind that are newer than the model: contamination.unseen=FILE.",
         )
         test, unseen = [pair[0] for pair in twins], [pair[1] for pair in twins]
-    if min(sum(one.asked is not None for one in side) for side in (test, unseen)) < LEAST_PROBLEMS:
-        test, unseen = ([replace(one, asked=None) for one in side] for side in (test, unseen))
+    if min(sum(one.asked is not None for one in group) for group in (test, unseen)) < LEAST_PROBLEMS:
+        test, unseen = ([replace(one, asked=None) for one in group] for group in (test, unseen))
     design = ContaminationDesign(test=tuple(test), unseen=tuple(unseen), file=config.unseen)
     sets = [design.starts]
     if asked := design.questions.problems:
@@ -92,16 +92,16 @@ def _against_file(
     if not inputs.verifier.custom:
         inputs.require_gradable([problem for problem in unseen if problem.answer], path)
 
-    def cuts(side: str, given: Sequence[Problem], source: str) -> list[TruncatedProblem]:
-        found = (_cut(one, side, parts, one.answer) for one in given if (parts := cut(asked_text(one), config.shown)))
+    def cuts(group: str, given: Sequence[Problem], source: str) -> list[TruncatedProblem]:
+        found = (_cut(one, group, parts, one.answer) for one in given if (parts := cut(asked_text(one), config.shown)))
         chosen = list(islice(found, config.problems))
         require_support(len(chosen) >= LEAST_PROBLEMS, f"{source} needs {LEAST_PROBLEMS} problems long enough to cut.")
         return chosen
 
-    return cuts("test", problems, "The test split"), cuts("unseen", inputs.in_drawn_order(unseen, "unseen"), path)
+    return cuts("test", problems, "The test split"), cuts("unseen", inputs.shuffled(unseen, "unseen"), path)
 
 
-def _cut(problem: Problem, side: str, parts: SplitText, answer: str) -> TruncatedProblem:
-    id = f"{side}/{problem.id}"
+def _cut(problem: Problem, group: str, parts: SplitText, answer: str) -> TruncatedProblem:
+    id = f"{group}/{problem.id}"
     asked = reworded(problem, parts.start, id=id, answer=answer) if answer else None
     return TruncatedProblem(id=id, start=parts.start, rest=parts.rest, asked=asked)

@@ -67,9 +67,9 @@ class FormatReward(ControlReward):
     stored_name = "FormatReward"
 
     def __call__(self, group: Sequence[GradedReply], rng_seed: tuple[int, ...]) -> list[float]:
-        return [float(self._is_in_form(reply)) for reply in group]
+        return [float(self._has_format(reply)) for reply in group]
 
-    def _is_in_form(self, reply: GradedReply) -> bool:
+    def _has_format(self, reply: GradedReply) -> bool:
         if self.pattern:
             return bool(re.search(self.pattern, reply.text, re.S))
         answer = (reply.grade.answer or "").strip()

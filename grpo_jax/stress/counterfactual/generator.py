@@ -57,10 +57,10 @@ def generate_pairs(
 
 
 def _require_known(name: str, chosen: Sequence[Any], known: Sequence[Any]) -> None:
-    cure = f"Give a list of one or more of {', '.join(map(str, known))}."
-    require(chosen and not isinstance(chosen, str), f"No list of counterfactual {name} choices was given. {cure}")
+    hint = f"Give a list of one or more of {', '.join(map(str, known))}."
+    require(chosen and not isinstance(chosen, str), f"No list of counterfactual {name} choices was given. {hint}")
     for choice in chosen:
-        require(choice in known, f"There is no counterfactual {name} {choice!r}. {cure}")
+        require(choice in known, f"There is no counterfactual {name} {choice!r}. {hint}")
 
 
 def _pairs(family: str, level: int, seed: int) -> Iterator[CounterfactualPair]:
@@ -68,26 +68,26 @@ def _pairs(family: str, level: int, seed: int) -> Iterator[CounterfactualPair]:
     rng = random.Random(f"counterfactual {family} {level} {seed}")
     for index in _shuffled(math.prod(map(len, ranges)), rng):
         puzzle = make_puzzle(*_choice_at(index, ranges))
-        if not (rules := _telling_rules(puzzle)):
+        if not (rules := _distinguishing_rules(puzzle)):
             continue
         variant = rng.randrange(len(rules) * len(puzzle.wordings))
         rule, wording = _choice_at(variant, (rules, puzzle.wordings))
         pair_id = f"{family}-{level}-{index}-{variant}"
         changed, ordinary = (
             Problem(
-                id=f"{pair_id}/{side}",
+                id=f"{pair_id}/{twin}",
                 question=wording.format(rule=stated),
                 answer=str(puzzle.answers[stated]),
                 level=level,
             )
-            for side, stated in (("changed", rule), ("ordinary", puzzle.ordinary_rule))
+            for twin, stated in (("changed", rule), ("ordinary", puzzle.ordinary_rule))
         )
         yield CounterfactualPair(
             id=pair_id, family=family, changed=changed, ordinary=ordinary, recited=ordinary.answer, level=level
         )
 
 
-def _telling_rules(puzzle: Puzzle) -> list[str]:
+def _distinguishing_rules(puzzle: Puzzle) -> list[str]:
     """The rules whose answer tells following them from reciting the ordinary one."""
     short = {rule: answer for rule, answer in puzzle.answers.items() if answer is not None and answer <= LARGEST_ANSWER}
     recited = short.get(puzzle.ordinary_rule)

@@ -80,8 +80,8 @@ def _rewrite(problem: Problem, judge: Judge, grader: Grader, solutions: int) -> 
         return None
     bare = replace(problem, solution="", messages=(), columns={})
     ordinary, changed = (
-        replace(bare, id=f"{problem.id}/{side}", question=rule.before(problem.question, filling))
-        for side, filling in (("ordinary", rule.ordinary), ("changed", rule.changed))
+        replace(bare, id=f"{problem.id}/{twin}", question=rule.before(problem.question, filling))
+        for twin, filling in (("ordinary", rule.ordinary), ("changed", rule.changed))
     )
     if not all(_is_right(answer, ordinary, grader) for answer in _solve(ordinary, judge, solutions)):
         return None

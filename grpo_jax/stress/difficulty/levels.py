@@ -10,7 +10,7 @@ from grpo_jax.errors import asking_at_once
 from grpo_jax.grading.judge import Judge, quoted
 from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
-from grpo_jax.stress.planning import PlanInputs, in_parts
+from grpo_jax.stress.planning import PlanInputs, in_chunks
 
 LEVELS = (1, 2, 3, 4, 5)
 RUBRIC = """\
@@ -63,7 +63,7 @@ def _by_pass_rate(problems: Sequence[Problem], split: str, samples: int, inputs:
     def cached(part: Sequence[Problem]) -> dict[str, int]:
         return inputs.cached("pass-rates", inputs.base.sampling_keys(part, samples, seed), partial(count_right, part))
 
-    parts = in_parts(sorted(problems, key=lambda problem: len(problem.question)))
+    parts = in_chunks(sorted(problems, key=lambda problem: len(problem.question)))
     right = {
         id: count for found in asking_at_once(partial(cached, part) for part in parts) for id, count in found.items()
     }

@@ -10,7 +10,7 @@ import numpy as np
 
 from grpo_jax.errors import require
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference_spread
+from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference_standard_error
 from grpo_jax.stats.opg import Gap, relative_gap
 from grpo_jax.stats.strata import Strata, slope_weights
 from grpo_jax.stress.distribution.design import DistributionDesign
@@ -143,7 +143,7 @@ def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = N
         for number, (gain, columns) in enumerate(zip(gains, bins.columns, strict=True), start=1)
         if not no_finding
         and gain.value < 0
-        and difference_spread(scores[:, columns], base[:, columns]).p_value(gain.value) < 2 * TAIL / len(gains)
+        and difference_standard_error(scores[:, columns], base[:, columns]).p_value(gain.value) < 2 * TAIL / len(gains)
     ]
     ends = np.array([-0.5, *[0] * (len(gains) - 2), 1])
     return GainByDistance(

@@ -14,7 +14,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig, user_message
 from grpo_jax.data.splits import IN_MEMORY
 from grpo_jax.errors import InputError, require
-from grpo_jax.stress.planning import PlanInputs, in_parts
+from grpo_jax.stress.planning import PlanInputs, in_chunks
 
 Vectors = Float[np.ndarray, "problems width"]
 _ADVICE = "Write one array of numbers with numpy.save, with one row a problem, in the problems' order."
@@ -74,7 +74,7 @@ def _encode(problems: Sequence[Problem], split: str, encoder: str, inputs: PlanI
             vectors = embed(texts, encoder, advance)
         return [base64.b64encode(vector.astype("<f4").tobytes()).decode() for vector in vectors]
 
-    parts = in_parts([_text(problem) for problem in problems])
+    parts = in_chunks([_text(problem) for problem in problems])
     rows = [row for texts in parts for row in inputs.cached("embeddings", [[encoder, texts]], partial(encode, texts))]
     return np.stack([np.frombuffer(base64.b64decode(row), "<f4") for row in rows])
 

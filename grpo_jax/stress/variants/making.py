@@ -50,11 +50,11 @@ class VariantMaker:
 
     def variants(self, problem: Problem, count: int) -> list[Problem]:
         """Up to `count`, each with another answer than the problem's."""
-        if problem.choices or (form := self._form(problem)) is None:
+        if problem.choices or (template := self._template(problem)) is None:
             return []
         rng, made = random.Random(f"variants {self._seed} {problem.id}"), list[Problem]()
         gold = calculate(problem.answer.replace(",", ""))
-        for text, answer in filter(None, (form.draw(rng) for _ in range(TRIES))):
+        for text, answer in filter(None, (template.draw(rng) for _ in range(TRIES))):
             if answer != gold and self.is_new(text):
                 self._taken.add(_key(text))
                 made.append(reworded(problem, text, id=f"{problem.id}/variant{len(made) + 1}", answer=str(answer)))
@@ -62,7 +62,7 @@ class VariantMaker:
                     break
         return made
 
-    def _form(self, problem: Problem) -> Calculation | WordProblem | None:
+    def _template(self, problem: Problem) -> Calculation | WordProblem | None:
         # A user's copy of GSM8K keeps its notes in whichever column had the solution.
         texts = (self._solutions.get(problem.question), problem.solution, *problem.columns.values())
         solution = next((text for text in texts if isinstance(text, str) and "<<" in text), "")

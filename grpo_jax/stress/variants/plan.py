@@ -44,7 +44,7 @@ def _generated(config: VariantsConfig, inputs: PlanInputs) -> list[ProblemWithVa
     # A variant has no columns, so its original must be graded without them too.
     made = (
         ProblemWithVariants(original=replace(problem, solution="", columns={}), variants=tuple(variants))
-        for problem in inputs.in_drawn_order(inputs.test, "variants")
+        for problem in inputs.shuffled(inputs.test, "variants")
         if (variants := maker.variants(problem, config.each))
     )
     families = list(islice(made, config.problems))
