@@ -1,4 +1,4 @@
-"""What the commands share: Hydra composes the config, and a fault that the user can mend ends in one message."""
+"""Runs a command: Hydra composes the config, each job of a sweep gets a folder, and an error becomes one message."""
 
 import os
 import re
@@ -40,7 +40,7 @@ LONGEST_VALUE = 40
 
 
 def run_command(name: str, kind: type[Config], action: Callable[[Config, list[str], Console], object]) -> None:
-    """Run `action` with the config, the command line that would repeat it, and the console."""
+    """Runs `action` with the config, the command line that would repeat it, and the console."""
     defaults, command = register_defaults(kind), ["python", "-m", f"grpo_jax.{name}", *sys.argv[1:]]
 
     @hydra.main(config_path=str(CONF), config_name=name, version_base="1.3")
@@ -87,7 +87,7 @@ def _errors_as_messages(defaults: dict[str, Any]) -> Iterator[None]:
 
 @contextmanager
 def _refuse_sys_exit() -> Iterator[None]:
-    """A script that starts the command would take status 0 to mean that its work is done."""
+    """Turns a sys.exit in the user's code into an error, since a script would take status 0 to mean success."""
     try:
         yield
     except SystemExit as stop:
@@ -96,7 +96,7 @@ def _refuse_sys_exit() -> Iterator[None]:
 
 
 def _exit_immediately(error: BaseException) -> NoReturn:
-    """With no wait for the main thread, and so with none of the tidying that it would do."""
+    """Prints the error and ends the process, without waiting for the main thread or its clean-up."""
     status = 1
     try:
         Console(file=sys.__stdout__).show_cursor()
@@ -113,7 +113,10 @@ def _exit_immediately(error: BaseException) -> NoReturn:
 
 
 def register_defaults(kind: type[Any]) -> dict[str, Any]:
-    """The dataclasses hold the defaults, and the YAML files only what differs. A stress test's study needs no file."""
+    """Registers the settings' defaults with Hydra, and returns them.
+
+    The dataclasses hold the defaults, and the YAML files only what differs. A stress test's study needs no file.
+    """
     defaults = asdict(kind())
     ConfigStore.instance().store(name="defaults", node=defaults)
     for name in stress_tests():
@@ -122,7 +125,7 @@ def register_defaults(kind: type[Any]) -> dict[str, Any]:
 
 
 def _refuse_shadowed_files() -> None:
-    """Hydra takes a bundled file over the user's own of the same name, and says nothing."""
+    """Refuses a user's config file with a bundled one's name, since Hydra would silently take the bundled one."""
     runtime = HydraConfig.get().runtime
     folders = [Path(source.path) for source in runtime.config_sources if source.schema == "file"]
     for group, choice in runtime.choices.items():
@@ -172,7 +175,7 @@ def _key(override: str) -> str:
 
 
 def _folder_name_part(override: str) -> str:
-    """With nothing that a shell or Hydra would read. A value that loses something is told apart by its hash."""
+    """Writes an override with no character that a shell or Hydra would read. A value that loses any gets its hash."""
     value = override.partition("=")[2]
     safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", value).strip("_")[-LONGEST_VALUE:]
     name = re.sub(r"[^\w.]", "_", _key(override))

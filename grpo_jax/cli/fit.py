@@ -1,4 +1,4 @@
-"""Will a study fit a machine? Its compiler says so. Without the one for GPUs, arithmetic gives an estimate."""
+"""The `fit` command: asks a machine's compiler whether a study fits its memory, or else estimates it."""
 
 import math
 import re
@@ -35,12 +35,13 @@ ProgramMemory = tuple[str, float, str]
 
 @dataclass(frozen=True, kw_only=True)
 class FitSettings(Settings):
-    """`dump` is a folder for the optimised programs."""
+    """A study's settings, and `dump`, a folder for the optimised programs."""
 
     dump: str | None = None
 
 
 def report_fit(settings: FitSettings, _command: Sequence[str], console: Console) -> None:
+    """Prints the memory that each program of a step needs, and raises if the largest does not fit."""
     config, display = settings.hardware, ProgressDisplay(console)
     require(config.machine, "Name a machine, as in hardware=v5e-8, hardware=h100-8 or hardware.machine=v6e-4.")
     machine, model = (
@@ -76,7 +77,10 @@ def _with_plain_backends(hardware: Hardware) -> Hardware:
 
 
 def _compiled(settings: FitSettings, model: Architecture, hardware: Hardware) -> Iterator[ProgramMemory]:
-    """As in a run, a kernel that does not compile gives way to the plain backend, unless the settings name it."""
+    """Compiles each program for its memory use.
+
+    As in a run, a kernel that does not compile gives way to the plain backend, unless the settings name it.
+    """
     tensor = hardware.sampler_mesh.shape[TENSOR]
     replica = make_mesh(list(hardware.sampler_mesh.devices.flat[:tensor]), tensor=tensor)
     for program in step_programs(settings, model, hardware, replica):
@@ -136,18 +140,18 @@ def _estimated(settings: FitSettings, model: Architecture, hardware: Hardware) -
 
 
 def gathered_shapes(text: str) -> set[tuple[int, ...]]:
-    """Of the results of its all-gathers."""
+    """Returns the result shapes of the all-gathers in a compiled program's text."""
     return _result_shapes(text, "all-gather(?:-start)?")
 
 
 def sorts_rows_of(text: str, length: int) -> bool:
-    """XLA sorts with its own operation or with a library's."""
+    """Whether a compiled program sorts rows of this length or more, with XLA's own operation or a library's."""
     sorting = r"sort|topk|custom-call(?=.*custom_call_target=\"[^\"]*(?:[Ss]ort|[Tt]op_?[Kk]))"
     return any(max(shape) >= length for shape in _result_shapes(text, sorting))
 
 
 def count_dynamic_loops(text: str) -> int:
-    """Those whose length the compiler does not know. A GPU waits for the host at each of their tests."""
+    """Counts the loops whose trip count the compiler does not know. A GPU waits for the host at each of their tests."""
     return sum("known_trip_count" not in line for line in text.splitlines() if " while(" in line)
 
 

@@ -37,6 +37,6 @@ def prepare_process() -> None:
 
 
 def _ignore_closed_event_loop(unraisable: Any) -> None:
-    """After a save or a restore has failed, each array that was still under way reports to a loop that has closed."""
+    """Hides the errors that follow a failed save or restore, when each pending array reports to a closed loop."""
     if str(unraisable.exc_value) != "Event loop is closed":
         sys.__unraisablehook__(unraisable)

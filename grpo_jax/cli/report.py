@@ -1,4 +1,4 @@
-"""Reports with no model: of a run folder, of prediction files, or a table of several runs."""
+"""The `report` command, which needs no model: for a run folder, prediction files, or a table of several runs."""
 
 import math
 from collections.abc import Sequence
@@ -28,10 +28,11 @@ OneOrMore = tuple[str, ...] | str
 
 @dataclass(frozen=True, kw_only=True)
 class PredictionsConfig:
-    """One entry a seed. `metric` and `filter` choose among those that lm-evaluation-harness logged.
+    """The `predictions.*` settings: files of responses from models that were trained elsewhere, one entry a seed.
 
-    `crossfit` has two entries a split, and `halves` the file that each model trained on, or their run's folder.
-    The numbers say how the models were trained, and None is unknown. `regrade` sets the files' own verdicts aside.
+    `metric` and `filter` choose among those that lm-evaluation-harness logged. `crossfit` has two entries a split, and
+    `halves` the file that each model trained on, or their run's folder. The numbers say how the models were trained,
+    and None is unknown. `regrade` sets the files' own verdicts aside.
     """
 
     standard: OneOrMore = ()
@@ -76,14 +77,14 @@ class PredictionsConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportPromptConfig:
-    """Where the responses that are graded here give their answer."""
+    """The one `prompt.*` setting that a report reads: where the responses that it grades give their answer."""
 
     answer_format: AnswerFormat = "boxed"
 
 
 @dataclass(frozen=True, kw_only=True)
 class NamesConfig:
-    """None keeps a run's stored name. In a table, a list has one name for each run."""
+    """The display names in a report. None keeps a run's stored name. In a table, a list has one name for each run."""
 
     benchmark: OneOrMore | None = None
     model: OneOrMore | None = None
@@ -101,7 +102,7 @@ class NamesConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportOverrides:
-    """None keeps what the run was reported with."""
+    """Changes to a run's `report.*` settings. None keeps what the run was reported with."""
 
     margin: float | None = None
     share_margin: float | None = None
@@ -110,6 +111,8 @@ class ReportOverrides:
 
 @dataclass(frozen=True, kw_only=True)
 class ReportCommandConfig:
+    """All settings of the `report` command."""
+
     run_dir: str = "runs/default"
     runs: tuple[str, ...] = ()
     predictions: PredictionsConfig = field(default_factory=PredictionsConfig)

@@ -1,4 +1,4 @@
-"""A training step's programs, traced at their largest shapes with no weights, for devices that need not be there."""
+"""Traces a training step's programs at their largest shapes, with no weights and no real devices."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ from grpo_jax.training.packing import blank_micro_batch, lane_counts
 
 @dataclass(frozen=True, kw_only=True)
 class TracedProgram:
-    """`live` are all the arrays that a device holds as the program starts, its arguments among them."""
+    """One traced program. `live` are all the arrays that a device holds as it starts, its arguments among them."""
 
     name: str
     traced: Any
@@ -46,7 +46,7 @@ class TracedProgram:
 def step_programs(
     settings: Settings, model: Architecture, hardware: Hardware, replica: Mesh
 ) -> Iterator[TracedProgram]:
-    """`replica` is the mesh of one group of devices that decodes together."""
+    """Yields the programs of sampling and the update. `replica` is the mesh of devices that decode together."""
     mesh, lora = hardware.mesh, settings.lora
     weights = _weights(abstract_trainable(model, lora), mesh, "float32")
     base = _weights(Decoder(model), mesh, hardware.dtype)

@@ -1,4 +1,4 @@
-"""A study from the command line, which alone may change the process: JAX's cache, and the link between hosts."""
+"""Launches a study from the command line, which alone may set JAX's cache and start its distributed runtime."""
 
 from collections.abc import Sequence
 

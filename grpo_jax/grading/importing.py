@@ -1,4 +1,4 @@
-"""A user's function from its name, as module:name."""
+"""Imports a user's function from its name, as module:name."""
 
 import importlib
 import importlib.util
@@ -12,7 +12,7 @@ from grpo_jax.errors import InputError, require
 
 
 def import_function(spec: str, key: str) -> Callable[..., Any]:
-    """`key` is the setting that gave it. The module may be installed, or in the current directory."""
+    """Imports `spec` from an installed module or the current directory. `key` is the setting that gave it."""
     module_name, _, name = spec.partition(":")
     require(
         name.isidentifier() and all(part.isidentifier() for part in module_name.split(".")),
@@ -32,7 +32,7 @@ def import_function(spec: str, key: str) -> Callable[..., Any]:
 
 
 def _import_from_here(name: str) -> None:
-    """For a process that does not have the current directory in sys.path, which is not ours to change."""
+    """Imports a module from the current directory without changing sys.path, which belongs to the caller."""
     if name in sys.modules or importlib.util.find_spec(name):
         return
     if found := PathFinder.find_spec(name, [str(Path.cwd())]):

@@ -1,4 +1,4 @@
-"""Every backend of attention, by its name in the settings. `choice.py` picks among them."""
+"""Looks up each attention backend by its name in the settings. `choice.py` picks among them."""
 
 from grpo_jax.kernels import gpu, plain, tpu
 from grpo_jax.kernels.cpu.blockwise import blockwise_attention
@@ -25,7 +25,7 @@ def stream_backend(name: str, hardware: Hardware, lane: int | None = None) -> St
 
 
 def plain_stream_backend() -> StreamAttention:
-    """For the program that is being traced."""
+    """Returns the plain stream attention for the platform that the current program is being traced for."""
     return blockwise_attention if compiling_for_cpu() else LaneAttention(plain.lane_attention)
 
 

@@ -1,4 +1,4 @@
-"""Which backend of attention a run uses. A kernel is taken only once it has won a trial on the user's own device.
+"""Chooses a run's attention backends. A kernel is used only once it has won a trial on the user's own device.
 
 Every host must ask the same questions in the same order.
 """
@@ -52,13 +52,13 @@ def choose_cache(hardware: Hardware, heads: HeadShape, shape: CacheShape, *, win
 
 
 def with_window_support(hardware: Hardware, shape: CacheShape) -> Hardware:
-    """With the plain backend for decoding, if the kernel that would be used has no sliding windows."""
+    """Switches decoding to the plain backend if the preferred kernel has no sliding windows."""
     kernel = backends.cache_backend(preferred_backend("decode_attention", hardware), hardware, shape)
     return hardware if kernel.WINDOWS else replace(hardware, decode_attention=backends.PLAIN["decode_attention"])
 
 
 def preferred_backend(key: str, hardware: Hardware) -> str:
-    """The backend that the settings name, or else the one that would be tried."""
+    """Returns the backend that the settings name, or else the one that would be tried."""
     kernel = backends.KERNELS[key].get(hardware.target_platform) if hardware.dtype == "bfloat16" else None
     # Pallas can interpret its kernels on a CPU, and cuDNN cannot.
     return getattr(hardware, key) or (None if hardware.on_cpu and kernel == "cudnn" else kernel) or backends.PLAIN[key]
@@ -95,7 +95,7 @@ def _software(hardware: Hardware) -> list[str]:
 
 
 def _cached_trial(path: Path, run_trial: Callable[[], TrialResult]) -> TrialResult:
-    """From the cache or into it. A kernel that takes the process down leaves CRASHED there, so it does that once."""
+    """Runs a trial or reads its cached result. A kernel that kills the process leaves CRASHED, so it does so once."""
 
     def store(result: TrialResult) -> None:
         with suppress(InputError):  # Where the cache cannot be written, each launch has its own trial.
@@ -117,7 +117,10 @@ def _cached_trial(path: Path, run_trial: Callable[[], TrialResult]) -> TrialResu
 
 
 def _first_choice_of_run(record: Path, name: str) -> str:
-    """Backends differ in their last bits, so a run stays with its first one however a later trial's timing falls."""
+    """Returns the backend that the run recorded, or records `name`.
+
+    Backends differ in their last bits, so a run stays with its first one however a later trial's timing falls.
+    """
     with suppress(FileNotFoundError, ValueError, KeyError, TypeError):
         return json.loads(record.read_bytes())["form"]
     write_json(record, {"format_version": FORMAT_VERSION, "form": name})

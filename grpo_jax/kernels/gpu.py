@@ -13,7 +13,7 @@ from grpo_jax.kernels.plain import CachedHeads, DenseCache, LogSumExp, WindowSta
 def lane_attention(
     queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: SlidingWindow | None
 ) -> InLanes:
-    """The mask is causal already. Saying so lets the kernel skip half of the blocks."""
+    """Attends within each lane. The mask is causal already, but saying so lets cuDNN skip half of the blocks."""
     mask = visible(jnp.arange(reach.shape[1]), reach, window)[:, None]
     return jax.nn.dot_product_attention(
         queries, keys, values, mask=mask, scale=1.0, is_causal=True, implementation="cudnn"
@@ -22,7 +22,7 @@ def lane_attention(
 
 @dataclass(frozen=True)
 class CudnnCache(DenseCache):
-    """The queries that share a KV head go in as one sequence, so each key is read once."""
+    """A dense KV cache read by cuDNN. Queries that share a KV head go in as one sequence, so each key is read once."""
 
     def attend_part(
         self, queries: Grouped, keys: CachedHeads, values: CachedHeads, lengths: Int[Array, " rows"], first: WindowStart

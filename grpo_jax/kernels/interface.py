@@ -1,4 +1,4 @@
-"""What every backend of an operation is given, and what it must do."""
+"""The interfaces that every attention backend implements: over a stream of tokens, and over a KV cache."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -29,7 +29,10 @@ class SlidingWindow(NamedTuple):
 
 
 class StreamAttention(Protocol):
-    """Token i attends to each token j in its window with j <= i < reach[j]. Products run in the type of the keys."""
+    """Attention over a stream: token i attends to each token j in its window with j <= i < reach[j].
+
+    Products run in the type of the keys.
+    """
 
     def __call__(
         self, queries: Heads, keys: KeyValues, values: KeyValues, reach: Reach, window: SlidingWindow | None = None
@@ -59,7 +62,7 @@ class LaneAttention:
 def visible(
     queries: Int[Array, " queries"], reach: Int[Array, "*lanes keys"], window: SlidingWindow | None
 ) -> Bool[Array, "*lanes queries keys"]:
-    """The mask of the tokens at the places `queries`, over as many of a lane's first tokens as `reach` has."""
+    """Builds the attention mask for the query indices `queries`, over as many of a lane's tokens as `reach` has."""
     keys = reach.shape[-1]
     seen = (jnp.arange(keys) <= queries[:, None]) & (queries[:, None] < reach[..., None, :])
     return seen if window is None else seen & (window.positions[..., queries, None] < window.ends[..., None, :keys])
@@ -67,7 +70,7 @@ def visible(
 
 @dataclass(frozen=True, kw_only=True)
 class HeadShape:
-    """One device's share of the heads. `dtype` is that of the products."""
+    """The number and size of the attention heads on one device. `dtype` is that of the products."""
 
     heads: int
     kv_heads: int
@@ -77,7 +80,11 @@ class HeadShape:
 
 @dataclass(frozen=True, kw_only=True)
 class CacheShape:
-    """Each prompt is shared by up to `samples` of the `slots` completions. Lengths are whole pages."""
+    """The sizes of a KV cache.
+
+    Each prompt is shared by up to `samples` of the `slots` completions. `own_length` is the room for a completion's own
+    tokens. Lengths are whole pages.
+    """
 
     slots: int
     prompts: int
@@ -87,7 +94,7 @@ class CacheShape:
 
 
 class SlotAssignment(NamedTuple):
-    """For each row of the batch, its slot and which sample of which prompt it decodes; and the other way round."""
+    """Maps each row of the batch to its slot, prompt and sample, and each prompt's samples back to their rows."""
 
     slot: Int[Array, " rows"]
     prompt: Int[Array, " rows"]
@@ -97,9 +104,10 @@ class SlotAssignment(NamedTuple):
 
 
 class DecodeStep(NamedTuple):
-    """`written` is the new token's place in its slot. `plan` is what the backend works out once for all layers.
+    """What attention needs to know of one decoding step.
 
-    With a `window`, a row sees only that many tokens, the new one among them.
+    `written` is the new token's index in its slot, and `plan` is what the backend works out once for all layers. With a
+    `window`, a row sees only that many tokens, the new one among them.
     """
 
     assignment: SlotAssignment
@@ -109,7 +117,7 @@ class DecodeStep(NamedTuple):
     window: int | None = None
 
     def window_starts(self) -> tuple[Int[Array, " rows"], Int[Array, " rows"]] | tuple[None, None]:
-        """The first place that each row's window holds, in its prompt and in its slot."""
+        """Returns the index at which each row's sliding window starts, in its prompt and in its slot."""
         if self.window is None:
             return None, None
         own = self.written + 1 - self.window
@@ -122,7 +130,7 @@ Cache = tuple[Array, ...]
 
 @dataclass(frozen=True)
 class CacheBackend(ABC):
-    """How keys and values lie while decoding, each prompt's once and each slot's own, and attention over them.
+    """A KV cache's layout and the attention over it. A prompt is stored once, and each slot has its own tokens.
 
     `stored` is the compute type, or a type that holds its bits.
     """
@@ -149,10 +157,13 @@ class CacheBackend(ABC):
         places: Int[Array, "new prompt_length"],
         entries: Int[Array, " new"],
     ) -> Cache:
-        """Each entry gets the stream's tokens at its `places`. One past the last entry is passed over."""
+        """Writes the stream's tokens at `places` into the prompt `entries`.
+
+        An entry that is out of range is skipped.
+        """
 
     def begin(self, cache: Cache, assignment: SlotAssignment, fresh: Bool[Array, " rows"]) -> Cache:
-        """Called before the first step of the `fresh` rows."""
+        """Prepares the slots of the `fresh` rows, before their first step."""
         return cache
 
     def plan(self, step: DecodeStep) -> DecodeStep:
@@ -162,4 +173,4 @@ class CacheBackend(ABC):
     def attend(
         self, queries: Heads, keys: KeyValues, values: KeyValues, cache: Cache, step: DecodeStep
     ) -> tuple[Heads, Cache]:
-        """Add one token a row to its slot, and attend to its prompt and its own tokens."""
+        """Appends one token a row to its slot, and attends to its prompt and its own tokens."""

@@ -39,7 +39,7 @@ WindowStart = Int[Array, "rows 1 group 1"] | None
 def lane_attention(
     queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: SlidingWindow | None
 ) -> InLanes:
-    """Scores exist for one block of queries at a time, in both passes."""
+    """Attends within each lane. Scores exist for one block of queries at a time, in both passes."""
     (lanes, lane, kv_heads, dim), dtype = keys.shape, keys.dtype
     block = math.gcd(lane, BLOCK)
     blocks = queries.reshape(lanes, lane // block, block, kv_heads, -1, dim).swapaxes(0, 1)
@@ -62,7 +62,7 @@ def lane_attention(
 
 @dataclass(frozen=True)
 class DenseCache(CacheBackend):
-    """A prompt's or a slot's tokens lie one after another. Row r of the batch is always slot r."""
+    """A KV cache that holds each prompt's and each slot's tokens contiguously. Row r of the batch is always slot r."""
 
     KV_HEAD_AXIS = 1
 
@@ -98,7 +98,7 @@ class DenseCache(CacheBackend):
     def attend_part(
         self, queries: Grouped, keys: CachedHeads, values: CachedHeads, lengths: Int[Array, " rows"], first: WindowStart
     ) -> tuple[Grouped, LogSumExp]:
-        """Over each row's first `lengths` tokens: the output, and the log of its softmax's denominator."""
+        """Attends over each row's first `lengths` tokens, and returns the output and its log-sum-exp."""
         scores = product("rhqd,rhkd->rhqk", queries, keys, keys.dtype)
         places = jnp.arange(keys.shape[2])
         seen = places < lengths[:, None, None, None]
@@ -108,24 +108,24 @@ class DenseCache(CacheBackend):
 
 
 def write_tokens(stored: Array, places: Int[Array, "rows kv_heads"], tokens: KeyValues) -> Array:
-    """As rows of one matrix. For a scatter over several axes, XLA may lay the whole cache out anew."""
+    """Scatters tokens into the cache, seen as one matrix. For a scatter over several axes, XLA may copy it all."""
     matrix = stored.reshape(-1, stored.shape[-1])
     return matrix.at[places].set(tokens.view(stored.dtype), unique_indices=True).reshape(stored.shape)
 
 
 def prompts_in_use(step: DecodeStep) -> Int[Array, " prompts"]:
-    """Each prompt's length, or 0 if no live row has it."""
+    """Returns each prompt's length, or 0 if no live row uses it."""
     lengths = step.assignment.prompt_lengths
     return lengths * ((step.assignment.prompt == jnp.arange(len(lengths))[:, None]) & step.live).any(axis=1)
 
 
 def by_prompt(queries: Grouped, assignment: SlotAssignment) -> Grouped:
-    """The queries go to their prompt, rather than a copy of its cache to each slot."""
+    """Groups the queries by prompt, so that a prompt's cache need not be copied to each slot."""
     return queries[assignment.row].swapaxes(1, 2).reshape(len(assignment.row), queries.shape[1], -1, queries.shape[-1])
 
 
 def window_starts_by_query(step: DecodeStep, group: int) -> tuple[WindowStart, WindowStart]:
-    """`Step.window_starts`, laid out as the queries are by prompt and by row."""
+    """Lays out `DecodeStep.window_starts` as the queries are: by prompt, and by row."""
     of_prompt, own = step.window_starts()
     if of_prompt is None or own is None:
         return None, None
@@ -136,7 +136,7 @@ def window_starts_by_query(step: DecodeStep, group: int) -> tuple[WindowStart, W
 def merge_attention(
     own: tuple[Grouped, LogSumExp], of_prompt: tuple[Grouped, LogSumExp], assignment: SlotAssignment
 ) -> Grouped:
-    """One softmax over a row's own tokens and its prompt's, from the two apart."""
+    """Merges the attention over a row's own tokens and over its prompt into one softmax."""
     output, mass = (
         x.reshape(*x.shape[:2], assignment.row.shape[1], -1, *x.shape[3:])[assignment.prompt, :, assignment.sample]
         for x in of_prompt

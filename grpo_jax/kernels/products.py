@@ -15,7 +15,7 @@ from grpo_jax.runtime.sharding import compiling_for_cpu
 
 
 def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Array:
-    """An einsum with one sum, whose result has the left operand's axes first."""
+    """Computes an einsum with one summed axis, whose result has the left operand's axes first."""
     if left.ndim == right.ndim == 2 and {left.dtype.name, right.dtype.name} <= TYPES and has_kernels(dtype):
         return matrix_product(subscripts, left, right, dtype)
     # Without HIGHEST, accelerators round float32 operands to fewer bits.
@@ -27,7 +27,7 @@ def product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Arr
 
 @jax.custom_vjp
 def project(x: Float[Array, "tokens inputs"], weight: Float[Array, "outputs inputs"]) -> Float[Array, "tokens outputs"]:
-    """x Wᵀ in the weight's type. Autodiff would run the backward products in float32, the cotangent's type."""
+    """Computes x Wᵀ in the weight's type. Autodiff would run the backward products in float32, the cotangent's type."""
     if len(x) <= on_cpu.FEW_ROWS and weight.dtype == jnp.float32 and compiling_for_cpu() and not has_kernels():
         return on_cpu.project_few(product, x, weight)
     return product("ti,oi->to", x, weight, weight.dtype)
@@ -51,14 +51,14 @@ project.defvjp(_project_forward, _project_backward)
 def summed_outer(
     left: Float[Array, "tokens outputs"], right: Float[Array, "tokens inputs"], dtype: DTypeLike
 ) -> Float[Array, "outputs inputs"]:
-    """leftᵀ right, the gradient of a weight."""
+    """Computes leftᵀ right, the gradient of a weight."""
     if compiling_for_cpu() and not has_kernels(dtype):
         return on_cpu.summed_outer_by_tiles(product, left, right, dtype)
     return product("to,ti->oi", left, right, dtype)
 
 
 def large_product_options(hardware: Hardware) -> dict[str, Any]:
-    """For the compiler of the update's passes."""
+    """Returns the compiler options for the update's forward and backward passes."""
     return (
         on_cpu.legacy_compiler_options()
         if hardware.on_cpu and hardware.dtype == "float32" and not has_kernels()

@@ -1,4 +1,4 @@
-"""What a layer keeps for the backward pass. All else is computed again."""
+"""The rematerialisation policy: what a layer saves for the backward pass. All else is computed again."""
 
 from typing import Any
 
@@ -14,18 +14,18 @@ CUDNN_FORWARD = "dot_product_attention_fwd"
 
 
 def saved(x: Array, dtype: DTypeLike = jnp.float32) -> Array:
-    """Rounded to `dtype`, and kept."""
+    """Rounds `x` to `dtype`, and marks it to be saved for the backward pass."""
     return _saved_as_bfloat16(x) if dtype == jnp.bfloat16 else checkpoint_name(x, SAVED)
 
 
 def is_saved(primitive: Any, *_: Any, **parameters: Any) -> bool:
-    """A policy for `jax.checkpoint`."""
+    """The `jax.checkpoint` policy that keeps what `saved` has marked."""
     return primitive.name.startswith(CUDNN_FORWARD) or (primitive.name == "name" and parameters["name"] == SAVED)
 
 
 @jax.custom_jvp
 def _saved_as_bfloat16(x: Array) -> Array:
-    """As its bits, since a CPU would widen bfloat16 to store it."""
+    """Saves the bits of `x` in bfloat16, since a CPU would widen that type to store it."""
     return checkpoint_name(x.astype(jnp.bfloat16).view(jnp.uint16), SAVED).view(jnp.bfloat16).astype(x.dtype)
 
 

@@ -56,9 +56,10 @@ def lane_attention(
 
 @dataclass(frozen=True)
 class PagedCache(CacheBackend):
-    """One pool of pages, the prompts' and then the slots'. A row's table lists its prompt's full pages, then its own.
+    """A KV cache that is one pool of pages, the prompts' and then the slots'.
 
-    The kernel allows no gap in a row, so a slot begins with a copy of its prompt's last, partly filled page.
+    A row's page table lists its prompt's full pages, then its own. The kernel allows no gap in a row, so a slot begins
+    with a copy of its prompt's last, partly filled page.
     """
 
     KV_HEAD_AXIS = 0

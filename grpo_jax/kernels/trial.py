@@ -1,4 +1,4 @@
-"""A kernel beside the plain backend, on made-up inputs of the run's own shapes: does it agree, and is it faster?"""
+"""Checks a kernel against the plain backend for agreement and speed, on random inputs of the run's own shapes."""
 
 import time
 from collections.abc import Callable
@@ -34,7 +34,7 @@ Workload = Callable[[], Any]
 
 @dataclass(frozen=True, kw_only=True)
 class TrialResult:
-    """`fault` says why the kernel cannot be used. `speed` is as a multiple of the plain backend's."""
+    """The outcome of a trial. `fault` says why the kernel cannot be used; `speed` is relative to the plain backend."""
 
     fault: str | None = None
     speed: float = 0.0
@@ -56,7 +56,10 @@ def compare(kernel: Workload, plain: Workload) -> TrialResult:
 def stream_workload(
     attention: StreamAttention, heads: HeadShape, lanes: int, lane: int, device: jax.Device
 ) -> Workload:
-    """Both passes. Each lane holds a prompt with three completions, another with one, and some padding."""
+    """Builds a forward and backward pass to try.
+
+    Each lane holds a prompt with three completions, another with one, and some padding.
+    """
     ends = np.array([1, 5, 8, 11, 15]) * lane // 16 + 1
     of_lane = np.arange(1, lane + 1)
     of_lane[: ends[-1]] = np.repeat([ends[3], *ends[1:]], np.diff(ends, prepend=0))
@@ -71,7 +74,10 @@ def stream_workload(
 
 
 def cache_workload(backend: CacheBackend, heads: HeadShape, device: jax.Device) -> Workload:
-    """Prompts of many lengths, and rows that end one after another. The result is each row's last output."""
+    """Builds a decoding loop to try, which returns each row's last output.
+
+    Prompts have many lengths, and rows end one after another.
+    """
     shape, random = backend.shape, np.random.default_rng(0)
     steps = min(shape.own_length, MOST_DECODING_STEPS)
     assignment = _random_assignment(shape, random)
@@ -106,7 +112,7 @@ def _random_assignment(shape: CacheShape, random: np.random.Generator) -> SlotAs
 
 
 def _tokens(heads: HeadShape, count: int, offset: float) -> tuple[np.ndarray, ...]:
-    """Queries, keys and values. Scaled, the queries are exact in the compute type, whichever backend rounds them."""
+    """Draws queries, keys and values. Scaled, the queries are exact in the compute type, however they are rounded."""
     random, dtype = np.random.default_rng(1), jnp.dtype(heads.dtype)
     queries, keys, values = (
         random.standard_normal((count, size, heads.dim), np.float32)

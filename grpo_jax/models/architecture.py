@@ -17,7 +17,10 @@ _UNSUPPORTED = ("attn_logit_softcapping", "final_logit_softcapping", "use_bidire
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionKind:
-    """A token sees the last `window` tokens, itself among them, or with None all. No `rope_theta` means no RoPE."""
+    """A layer's sliding window and RoPE.
+
+    A token sees the last `window` tokens, itself among them, or with None all. No `rope_theta` means no RoPE.
+    """
 
     window: int | None = None
     rope_theta: float | None
@@ -26,10 +29,10 @@ class AttentionKind:
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
-    """The fields with defaults say how a family departs from Llama.
+    """A decoder's sizes and options. The fields with defaults say how a family departs from Llama.
 
-    `attention` has each layer's kind, and is empty where all have full attention with the model's own RoPE.
-    A norm multiplies by `norm_offset` plus its weight. `query_scale` is over and above 1 / √head_dim.
+    `attention` has each layer's kind, and is empty where all have full attention with the model's own RoPE. A norm
+    multiplies by `norm_offset` plus its weight. `query_scale` is over and above 1 / √head_dim.
     """
 
     vocab_size: int
@@ -59,17 +62,17 @@ class Architecture:
 
     @property
     def kinds(self) -> tuple[AttentionKind, ...]:
-        """Each kind of attention that some layer has, once."""
+        """The distinct kinds of attention among the layers."""
         usual = AttentionKind(rope_theta=self.rope_theta, rope_scaling=self.rope_scaling)
         return tuple(dict.fromkeys(self.attention)) or (usual,)
 
     @property
     def layer_kinds(self) -> list[int]:
-        """Each layer's place in `kinds`."""
+        """Each layer's index into `kinds`."""
         return list(map(self.kinds.index, self.attention)) or [0] * self.layers
 
     def for_length(self, tokens: int) -> "Architecture":
-        """The model as it runs on sequences of up to this length. Only LongRoPE depends on that."""
+        """Returns the architecture for sequences of up to this length. Only LongRoPE depends on that."""
         scaling = self.rope_scaling
         if not isinstance(scaling, LongRopeScaling) or tokens <= self.context:
             return self
@@ -83,11 +86,11 @@ class Architecture:
         return self.layers * layer + (1 if self.tied_head else 2) * self.vocab_size * self.width
 
     def head_shape(self, dtype: str, devices: int) -> HeadShape:
-        """On each of the `devices` that share the heads out."""
+        """Returns one device's share of the heads, when `devices` split them."""
         return HeadShape(heads=self.heads // devices, kv_heads=self.kv_heads // devices, dim=self.head_dim, dtype=dtype)
 
     def forward_flops(self, tokens: int, scored: int) -> int:
-        """Of the weights' products alone, where `scored` of the tokens need logits."""
+        """Counts the FLOPs of a forward pass's weight products, where `scored` of the tokens need logits."""
         table = self.vocab_size * self.width
         return 2 * (tokens * (self.matrix_parameters - (1 if self.tied_head else 2) * table) + scored * table)
 
@@ -159,6 +162,7 @@ def _attention_kinds(
 
 
 def check_mesh(hardware: Hardware, architecture: Architecture) -> None:
+    """Refuses a mesh whose tensor axis does not divide the model's KV heads, MLP width and vocabulary."""
     whole = math.gcd(architecture.kv_heads, architecture.mlp_width, architecture.vocab_size)
     devices = hardware.mesh.size
     fitting = [size for size in range(1, whole + 1) if whole % size == 0 and devices % size == 0]

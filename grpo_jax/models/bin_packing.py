@@ -1,4 +1,4 @@
-"""Which sequences share a stream, so that streams are full and few prefixes are computed twice."""
+"""Bin-packs sequences into streams, so that streams are full and few prefixes are computed twice."""
 
 import math
 from bisect import insort
@@ -14,10 +14,10 @@ CLOSE_ENOUGH = 0.99
 def fill_streams(
     sequences: Sequence[Ids], budget: int, least_sizes: Sequence[float] | None = None
 ) -> list[tuple[list[int], int]]:
-    """Share sequences out among streams of `budget` tokens: for each stream, their indices and the size it needs.
+    """Packs sequences into streams of `budget` tokens, and returns each stream's sequence indices and size.
 
-    A sequence is never split, so one that is longer than the budget gets a stream to itself. However much is
-    shared, a stream's size is at least the sum of its members' `least_sizes`.
+    A sequence is never split, so one that is longer than the budget gets a stream to itself. However much is shared, a
+    stream's size is at least the sum of its members' `least_sizes`.
     """
     order = sorted(range(len(sequences)), key=lambda index: tuple(sequences[index]))
     tree = _PrefixTreeSizes(
@@ -35,7 +35,7 @@ def fill_streams(
 
 
 class _PrefixTreeSizes:
-    """The sizes of subsets of sorted sequences, which are named by rank."""
+    """Counts the tokens in the prefix tree of any subset of sorted sequences, which are named by rank."""
 
     def __init__(self, sequences: Sequence[Ids], least: Sequence[float]) -> None:
         self._lengths, self._least = [len(sequence) for sequence in sequences], least
@@ -61,7 +61,7 @@ class _PrefixTreeSizes:
 
 
 def _improved(members: list[int], nearby: list[int], tree: _PrefixTreeSizes, budget: int) -> list[int] | None:
-    """The best addition or exchange of one sequence. Only unshared tokens count: a prefix may be paid for again."""
+    """Adds or swaps the sequence that gains most. Only unshared tokens count: a prefix may be paid for again."""
     moves = [
         (tree.own_tokens(added) - (0 if dropped is None else tree.own_tokens(dropped)), added, dropped)
         for added in sorted(set(nearby) - set(members))

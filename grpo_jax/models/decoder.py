@@ -44,7 +44,7 @@ def _abstract(*shape: int) -> nnx.Param[Any]:
 
 
 class Adapter(nnx.Module):
-    """Adds scale · up · down to a weight of the given shape."""
+    """A LoRA adapter, which adds scale · up · down to a weight of the given shape."""
 
     def __init__(self, shape: tuple[int, ...], rank: int, scale: float) -> None:
         *stack, outputs, inputs = shape
@@ -57,6 +57,8 @@ class Adapter(nnx.Module):
 
 
 class Linear(nnx.Module):
+    """A linear layer, with an optional LoRA adapter. `stack` gives its weights a leading layer axis."""
+
     def __init__(self, inputs: int, outputs: int, *, bias: bool = False, stack: tuple[int, ...] = ()) -> None:
         self.weight = _abstract(*stack, outputs, inputs)
         self.bias = _abstract(*stack, outputs) if bias else None
@@ -65,7 +67,7 @@ class Linear(nnx.Module):
     def __call__(
         self, x: Float[Array, "tokens inputs"], *, split_inputs: bool = False
     ) -> Float[Array, "tokens outputs"]:
-        """With `split_inputs`, each device of the tensor axis holds a share of the inputs."""
+        """Applies the layer. With `split_inputs`, each device of the tensor axis holds a share of the inputs."""
         y = project(x, self.weight[...])
         y = y if self.adapter is None else y + self.adapter(x)
         y = saved(sum_over_tensor(y) if split_inputs else y, self.weight.dtype)
@@ -78,7 +80,7 @@ class RMSNorm(nnx.Module):
         self.weight = _abstract(*stack, size or architecture.width)
 
     def __call__(self, x: Float[Array, "*tokens size"]) -> Float[Array, "*tokens size"]:
-        """An `x` that is narrower than the weight is this device's share along the tensor axis."""
+        """Normalises `x`. One that is narrower than the weight is this device's share along the tensor axis."""
         weight, square, own = self.weight[...].astype(jnp.float32), jnp.mean(x * x, -1, keepdims=True), x.shape[-1]
         if own < len(weight):
             square = sum_over_tensor(square) * own / len(weight)
@@ -124,6 +126,8 @@ class MLP(nnx.Module):
 
 
 class Layer(nnx.Module):
+    """One transformer block: attention and an MLP, with norms where the family has them."""
+
     def __init__(self, architecture: Architecture, stack: tuple[int, ...]) -> None:
         self.self_attn = SelfAttention(architecture, stack)
         self.mlp = MLP(architecture, stack)
@@ -141,7 +145,7 @@ class Layer(nnx.Module):
 
 
 class Decoder(nnx.Module):
-    """`layers` is one Layer whose weights have a leading layer axis, so a pass compiles one layer, not all."""
+    """A decoder-only transformer. `layers` is one Layer with stacked weights, so a pass compiles one layer, not all."""
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
@@ -160,13 +164,13 @@ class Decoder(nnx.Module):
         return non_layers
 
     def for_length(self, tokens: int) -> "Decoder":
-        """The same weights, as they run on sequences of up to this length."""
+        """Returns the same weights, with the RoPE for sequences of up to this length."""
         decoder = jax.tree.map(lambda weight: weight, self)
         decoder.architecture = self.architecture.for_length(tokens)
         return decoder
 
     def embed(self, ids: Int[Array, " tokens"]) -> Hidden:
-        """Rounded to the compute type, whichever type the table is held in."""
+        """Looks up the embeddings, rounded to the compute type whichever type the table is held in."""
         table = jnp.asarray(self.embed_tokens.weight[...])
         own = ids - first_own_row(len(table))
         rows = slice_weight(
@@ -176,7 +180,7 @@ class Decoder(nnx.Module):
         return x * self.architecture.width**0.5 if self.architecture.scaled_embedding else x
 
     def __call__(self, stream: Stream) -> Hidden:
-        """Final hidden states."""
+        """Returns the final hidden states."""
         attention = plain_stream_backend()
         return self.run(stream, None, lambda carry, layer, _: (carry, layer), remat=False, attention=attention)[0]
 
@@ -189,9 +193,10 @@ class Decoder(nnx.Module):
         remat: bool,
         attention: StreamAttention,
     ) -> tuple[Hidden, Carry]:
-        """`prepare` gets each layer and its index just before it is used, and passes `carry` on.
+        """Scans the layers over a stream, and returns the final hidden states and the carry.
 
-        For the backward pass, a layer keeps the results of its products or, with `remat`, only its input.
+        `prepare` gets each layer and its index just before it is used, and passes `carry` on. For the backward pass, a
+        layer keeps the results of its products or, with `remat`, only its input.
         """
         model, positions, reach = self.architecture, jnp.asarray(stream.positions), jnp.asarray(stream.reach)
         rotations = rotation_at(positions, model)
@@ -218,7 +223,7 @@ class Decoder(nnx.Module):
 def rotation_and_window(
     index: Int[Array, ""] | int, rotations: Rotation, positions: Int[Array, " tokens"], model: Architecture
 ) -> tuple[Rotation, SlidingWindow | None]:
-    """A layer's rotation and window over a stream. They are data, so layers of all kinds share one program."""
+    """Returns a layer's RoPE rotation and sliding window. They are data, so layers of all kinds share one program."""
     kind = jnp.array(model.layer_kinds)[index] if len(model.kinds) > 1 else 0
     rotation = rotations[0][kind], rotations[1][kind]
     if not any(one.window for one in model.kinds):

@@ -141,7 +141,7 @@ _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 
 
 def text_config(config: Config) -> dict[str, Any]:
-    """The config of the language model alone."""
+    """Returns the config of the language model alone, which a multimodal config nests."""
     if (kind := config.get("model_type")) not in tuple(MULTIMODAL):
         return dict(config)
     shared = {key: config[key] for key in _OF_THE_WHOLE_MODEL if config.get(key) is not None}

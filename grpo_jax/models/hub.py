@@ -1,4 +1,4 @@
-"""The folder that a model's name stands for: one on this machine, or one revision in the Hugging Face hub's cache."""
+"""Resolves a model's name to a folder: a local one, or one revision in the Hugging Face hub's cache."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +22,10 @@ def local_folder(name: str) -> Path | None:
 
 
 def fetch(name: str, patterns: Sequence[str], *, kind: str, revision: str | None = None, bar: bool = False) -> Path:
-    """The hub's folders are named after their commits. Its bar shows for cached files too, so it is off by default."""
+    """Returns a model's folder, after downloading the files that match `patterns` if it is on the hub.
+
+    The hub's folders are named after their commits. Its bar shows for cached files too, so it is off by default.
+    """
     if folder := local_folder(name):
         return folder
     is_path = Path(name).expanduser().exists() or name.startswith(("/", ".", "~"))
@@ -43,7 +46,7 @@ def fetch(name: str, patterns: Sequence[str], *, kind: str, revision: str | None
 
 
 def tensor_types(name: str, revision: str) -> dict[str, str]:
-    """From the headers of a hub model's weight files, which are not downloaded. Empty if the hub does not tell."""
+    """Reads each tensor's dtype from a hub model's file headers, with no download. Empty if the hub does not tell."""
     try:
         files = huggingface_hub.get_safetensors_metadata(name, revision=revision).files_metadata
     except Exception:  # As above.

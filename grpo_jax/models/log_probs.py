@@ -21,7 +21,7 @@ Scored = Float[Array, " scored"]
 
 @dataclass(frozen=True, kw_only=True)
 class SoftmaxSettings:
-    """Over the first `vocabulary` rows of the head, with products in `dtype`."""
+    """How logits are formed: at `temperature`, over the head's first `vocabulary` rows, with products in `dtype`."""
 
     temperature: float
     vocabulary: int
@@ -44,7 +44,10 @@ def _chunks(head: Head) -> int:
 def _chunk(
     index: Array, hidden: Hidden, head: Head, targets: Indices, softmax: SoftmaxSettings
 ) -> tuple[Array, Float[Array, "chunk width"], Float[Array, "tokens chunk"], Indices]:
-    """Its first row, its rows, its logits, and each target's column, which is out of range in the other chunks."""
+    """Computes one chunk of logits.
+
+    Returns its first row, its rows, its logits, and each target's column, which is out of range in the other chunks.
+    """
     size, first = min(VOCAB_CHUNK, len(head)), first_own_row(len(head))
     # The last chunk is moved back to end at the head's end, and what it repeats is masked.
     start = jnp.minimum(index * size, len(head) - size)

@@ -22,7 +22,7 @@ Trainable = Decoder | Adapters
 
 @dataclass(frozen=True, kw_only=True)
 class LoraConfig:
-    """With no rank, all weights are trained. The change is scaled by alpha / rank; None means alpha = rank."""
+    """The `lora.*` settings. With no rank, all weights are trained. The scale is alpha / rank, or 1 with no alpha."""
 
     rank: int | None = None
     alpha: float | None = None
@@ -34,6 +34,7 @@ class LoraConfig:
 
 
 def abstract_trainable(architecture: Architecture, config: LoraConfig) -> Trainable:
+    """Returns the shapes of what is trained: the adapters under LoRA, or else the whole decoder."""
     decoder = Decoder(architecture)
     if config.rank is None:
         return decoder
@@ -47,7 +48,7 @@ def abstract_trainable(architecture: Architecture, config: LoraConfig) -> Traina
 
 @partial(jax.jit, static_argnames=("architecture", "config", "mesh"))
 def new_adapters(architecture: Architecture, config: LoraConfig, seed: int, mesh: Mesh) -> Trainable:
-    """As PEFT starts them: `up` is zero, so the model begins as its base."""
+    """Initialises adapters as PEFT does: `up` is zero, so the model begins as its base."""
     abstract = abstract_trainable(architecture, config)
     keys = iter(jax.random.split(jax.random.key(seed), len(jax.tree.leaves(abstract))))
 
@@ -60,7 +61,7 @@ def new_adapters(architecture: Architecture, config: LoraConfig, seed: int, mesh
 
 
 def assemble(trainable: Trainable, frozen: Decoder | None) -> Decoder:
-    """The model that the trainable weights make: themselves, or the frozen ones with them attached."""
+    """Returns the model to run: the trainable weights themselves, or the frozen ones with the adapters attached."""
     if isinstance(trainable, Decoder):
         return trainable
     decoder = jax.tree.map(lambda weight: weight, frozen)

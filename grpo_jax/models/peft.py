@@ -1,4 +1,4 @@
-"""A PEFT LoRA adapter's files, as changes to its base model's weights."""
+"""Reads a PEFT LoRA adapter's files as changes to its base model's weights."""
 
 import re
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ _ALTERS_BASE = ("pissa", "olora", "corda", "loftq", "lora_ga")
 
 @dataclass(frozen=True)
 class LoraDelta:
+    """The change scale · up · down that an adapter makes to one weight."""
+
     up: Float[np.ndarray, "outputs rank"]
     down: Float[np.ndarray, "rank inputs"]
     scale: float
@@ -32,7 +34,7 @@ class LoraDelta:
 
 
 def base_model(config: dict[str, Any], path: str) -> str:
-    """Of an adapter that can be read."""
+    """Returns the name of an adapter's base model, and refuses an adapter that is not plain LoRA."""
     unread = [key for key in _NOT_PLAIN if config.get(key)]
     unread += ["init_lora_weights"] * str(config.get("init_lora_weights")).startswith(_ALTERS_BASE)
     unread += ["peft_type"] * (config.get("peft_type") != "LORA")
@@ -44,7 +46,7 @@ def base_model(config: dict[str, Any], path: str) -> str:
 
 
 def read_changes(file: Path, config: dict[str, Any]) -> dict[str, LoraDelta]:
-    """By the name of the weight that each changes."""
+    """Reads an adapter's deltas, keyed by the name of the weight that each changes."""
     try:
         tensors = load_file(file)
     except SafetensorError as error:

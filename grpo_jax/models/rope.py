@@ -11,7 +11,7 @@ Rotation = tuple[Float[Array, "*kinds tokens 1 half"], Float[Array, "*kinds toke
 
 
 def rotation_at(positions: Int[Array, " tokens"], architecture: Architecture) -> Rotation:
-    """One rotation for each of the architecture's kinds of attention, along the first axis."""
+    """Computes RoPE's cosines and sines, with a leading axis for the architecture's kinds of attention."""
     size, kinds = int(architecture.head_dim * architecture.rotated_share), architecture.kinds
     frequencies = np.stack([_frequencies(kind, size) for kind in kinds])[:, None, None]
     gains = np.array([getattr(kind.rope_scaling, "gain", 1) for kind in kinds], np.float32)[:, None, None, None]

@@ -1,4 +1,4 @@
-"""How a config stretches RoPE over a longer context. Each kind keeps a share of a frequency, and slows the rest."""
+"""RoPE scaling for longer contexts. Each kind keeps a share of a frequency, and divides the rest by its factor."""
 
 import math
 from collections.abc import Mapping
@@ -36,7 +36,7 @@ class Llama3Scaling:
 
 @dataclass(frozen=True, kw_only=True)
 class YarnScaling:
-    """What turns `fast_turns` times in the original context is kept whole. `gain` multiplies queries and keys."""
+    """YaRN. What turns `fast_turns` times in the original context is kept whole. `gain` multiplies queries and keys."""
 
     factor: float
     original_context: int
@@ -59,7 +59,7 @@ class YarnScaling:
 
 @dataclass(frozen=True, kw_only=True)
 class LongRopeScaling:
-    """Each frequency has its own `factor`. For sequences past the original context, it is `long_factor`."""
+    """LongRoPE. Each frequency has its own `factor`, or `long_factor` for sequences past the original context."""
 
     factor: tuple[float, ...]
     long_factor: tuple[float, ...]
@@ -75,7 +75,10 @@ Scaling = LinearScaling | Llama3Scaling | YarnScaling | LongRopeScaling
 
 
 def rope_parameters(config: Config, family: ModelFamily, layer_type: str = "full_attention") -> dict[str, Any]:
-    """As transformers 5 spells them. Before, they were rope_theta and rope_scaling, which users still add."""
+    """Reads a config's RoPE parameters, as transformers 5 spells them.
+
+    Before, they were rope_theta and rope_scaling, which users still add.
+    """
     newer, older = config.get("rope_parameters") or {}, config.get("rope_scaling") or {}
     # Configs older than the setting leave it out, and mean the original RoPE's base.
     theta = config.get("rope_theta", 10_000)
@@ -93,7 +96,10 @@ def rope_parameters(config: Config, family: ModelFamily, layer_type: str = "full
 
 
 def in_both_spellings(config: Config) -> dict[str, Any]:
-    """Keys to add to a config. transformers 4 passes over rope_parameters, and would take the default base silently."""
+    """Returns the config keys that state RoPE for both transformers 4 and 5.
+
+    Version 4 ignores rope_parameters, and would take the default base silently.
+    """
     if not config.get("rope_parameters"):
         return {}
     family = family_of(config)

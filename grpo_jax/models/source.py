@@ -54,7 +54,7 @@ class ModelSource:
 
     @cached_property
     def base(self) -> "ModelSource | None":
-        """That of an adapter. Some trainers put the base's config.json beside an adapter too."""
+        """An adapter's base model, or None. Some trainers put the base's config.json beside an adapter too."""
         own = self._own_folder
         if not (own / peft.CONFIG_FILE).is_file():
             return None
@@ -73,7 +73,7 @@ class ModelSource:
 
     @cached_property
     def folder(self) -> Path:
-        """Holds the config."""
+        """The folder that holds config.json."""
         folder = self.base.folder if self.base else self._own_folder
         require(
             (folder / "config.json").is_file(),
@@ -84,14 +84,14 @@ class ModelSource:
 
     @cached_property
     def tokenizer_folder(self) -> Path:
-        """An adapter may have been trained with another chat template than its base's."""
+        """The folder that holds the tokenizer. An adapter may have another chat template than its base's."""
         if self.base is None:
             return self.folder
         return self._own_folder if holds_tokenizer(self._own_folder) else self.base.tokenizer_folder
 
     @cached_property
     def config(self) -> dict[str, Any]:
-        """That of the language model alone."""
+        """The language model's config.json."""
         return text_config(_read_json(self.folder / "config.json"))
 
     @cached_property
@@ -100,7 +100,7 @@ class ModelSource:
 
     @cached_property
     def architecture(self) -> Architecture:
-        """As the config describes it, which is known before any weights are fetched."""
+        """The architecture that the config describes, which is known before any weights are fetched."""
         architecture = parse_architecture(self.config).for_length(self._longest)
         if self.config.get("quantization_config"):  # Merging an adapter often leaves one behind on plain weights.
             tensors.require_unquantised(self._tensor_types(), self.path)
@@ -116,7 +116,7 @@ class ModelSource:
 
     @cached_property
     def weights_architecture(self) -> Architecture:
-        """That of the loaded model. As in transformers, a head of its own counts for more than a config's tie."""
+        """The architecture of the weights. As in transformers, a head of their own overrides a config's tie."""
         if not self.architecture.tied_head:
             return self.architecture
         with tensors.open_tensors(self.weight_files) as stored:
@@ -124,7 +124,7 @@ class ModelSource:
 
     @cached_property
     def stop_ids(self) -> tuple[int, ...]:
-        """All that is taken from generation_config.json: its top-k or repetition penalty must not shape rollouts."""
+        """The EOS ids. Nothing else of generation_config.json is read: its top-k must not shape rollouts."""
         generation = self.folder / "generation_config.json"
         configs = (_read_json(generation) if generation.is_file() else {}, self.config)
         stops: Any = next((config["eos_token_id"] for config in configs if config.get("eos_token_id") is not None), [])
@@ -140,7 +140,7 @@ class ModelSource:
 
     @cached_property
     def adapter_files(self) -> list[tuple[Path, dict[str, Any]]]:
-        """Each with its config."""
+        """The weight file and config of each adapter over the base model."""
         if self.base is None:
             return []
         file = self._own_folder / peft.WEIGHTS_FILE
@@ -151,7 +151,7 @@ class ModelSource:
 
     @property
     def stored_type(self) -> str | None:
-        """As the config has it."""
+        """The weights' dtype, as the config states it."""
         return self.config.get("dtype") or self.config.get("torch_dtype")
 
     @cached_property
@@ -164,12 +164,12 @@ class ModelSource:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the contents, so a folder may move but may not change."""
+        """A hash of the weights' contents, so a folder may move but may not change."""
         self.require_unchanged()
         return self._hash_weights()
 
     def require_unchanged(self) -> None:
-        """Since the first call. A long process reads the weights again for each arm, and for an export."""
+        """Raises if the weights have changed since the first call. They are read again for each arm and export."""
         stamps = [(status.st_size, status.st_mtime_ns) for status in map(Path.stat, self._all_weight_files)]
         if self._first_stamps not in (None, stamps):
             require(
@@ -180,7 +180,7 @@ class ModelSource:
 
     @property
     def lasting_path(self) -> str:
-        """One that holds from any directory."""
+        """The hub id or absolute path, which is valid from any directory."""
         local = hub.local_folder(self.path)
         return str(local.resolve()) if local else self.path
 
@@ -191,7 +191,7 @@ class ModelSource:
 
     @property
     def revisions(self) -> dict[str, str]:
-        """What to pin, to get this model again."""
+        """The hub revisions to pin to get this model again."""
         return (self.base.revisions if self.base else {}) | ({self.path: self.revision} if self.revision else {})
 
     @cached_property

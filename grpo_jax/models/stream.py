@@ -14,13 +14,15 @@ Ids = Sequence[int]
 
 
 class Stream(NamedTuple):
+    """Token ids with their positions, and the `reach` that stands for their attention mask."""
+
     ids: Int[Array | np.ndarray, "*rows tokens"]
     positions: Int[Array | np.ndarray, "*rows tokens"]
     reach: Int[Array | np.ndarray, "*rows tokens"]
 
 
 def build_stream(sequences: Sequence[Ids], size: int) -> tuple[Stream, list[Int[np.ndarray, " length"]]]:
-    """Lay out sequences in the order that `fill_streams` gave, and say where each one's tokens lie."""
+    """Builds a stream from sequences in the order that `fill_streams` gave, with each one's token indices in it."""
     ids, positions = np.zeros(size, np.int32), np.zeros(size, np.int32)
     reach = np.arange(1, size + 1, dtype=np.int32)  # Padding attends to itself alone.
     places: list[np.ndarray] = []

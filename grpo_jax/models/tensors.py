@@ -1,4 +1,4 @@
-"""The tensors that a checkpoint's files hold, where they say more than its config does."""
+"""Opens a checkpoint's safetensors files, and reads from them what its config does not say."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ Tensors = dict[str, Any]
 
 @contextmanager
 def open_tensors(files: Sequence[Path]) -> Iterator[Tensors]:
-    """Those of the decoder alone. As in transformers, a value head or any other addition is passed over."""
+    """Opens the decoder's tensors lazily. As in transformers, a value head or any other addition is skipped."""
     with ExitStack() as stack:
         tensors: Tensors = {}
         for path in files:
@@ -49,7 +49,7 @@ def require_unquantised(types: Mapping[str, str], model: str) -> None:
 
 
 def has_own_head(tensors: Tensors) -> bool:
-    """Many tied models are saved with a copy of the embedding as their head."""
+    """Whether the LM head differs from the embedding. Many tied models are saved with a copy of it as their head."""
     return HEAD in tensors and EMBEDDING in tensors and not np.array_equal(tensors[HEAD][:], tensors[EMBEDDING][:])
 
 
@@ -59,7 +59,7 @@ def any_finer_than_bfloat16(tensors: Tensors) -> bool:
 
 
 def text_name(name: str) -> str:
-    """What a tensor of a multimodal checkpoint is called in one of the language model alone."""
+    """Translates a tensor's name in a multimodal checkpoint to its name in a text-only one."""
     return _LANGUAGE_MODEL.sub("model.", name).removeprefix("language_model.")
 
 

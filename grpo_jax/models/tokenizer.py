@@ -34,6 +34,8 @@ def has_tokenizer(source: ModelSource) -> bool:
 
 
 class Tokenizer:
+    """A model's Hugging Face tokenizer, with its chat template and stop tokens."""
+
     def __init__(self, source: ModelSource) -> None:
         # transformers would build an empty tokenizer that encodes everything as [].
         require(has_tokenizer(source), f"{source.path} has no tokenizer files. Copy in those of its base model.")
@@ -53,7 +55,7 @@ class Tokenizer:
         self._hidden = {one for one, token in added.items() if token.special and one in framing}
 
     def require_template_reads(self, names: Iterable[str]) -> None:
-        """Jinja passes over an argument that it does not know, so a misspelt one would silently do nothing."""
+        """Refuses arguments that the chat template does not read. Jinja would silently ignore a misspelt one."""
         known = set(re.findall(r"\w+", str(self._tokenizer.chat_template)))
         for name in names:
             require(
@@ -68,7 +70,7 @@ class Tokenizer:
         raw: bool = False,
         template_kwargs: Mapping[str, Any] | None = None,
     ) -> str:
-        """`raw` leaves out the chat template."""
+        """Returns the prompt's text: the chat in its template, unless `raw`, and then `reply_start`."""
         contents = [message["content"] for message in chat]
         if raw:
             return self._start + "\n\n".join(contents).removeprefix(self._start) + reply_start
@@ -102,7 +104,7 @@ class Tokenizer:
         return "<think>" in after_chat.rpartition("</think>")[2] or text.rstrip().endswith("<think>")
 
     def encode_prompt(self, chat: Messages, *, raw: bool = False, **framing: Any) -> list[int]:
-        """`render`, as ids. A control token that is spelled out in a message stays text, unless the prompt is raw."""
+        """Renders and tokenises a chat. A special token spelled out in a message stays text, unless it is `raw`."""
         masked = [
             {**message, "content": f"\ue000{index}\ue000"}
             if (self.spells_control(message["content"]) or _PLACEHOLDER.search(message["content"])) and not raw
@@ -124,14 +126,14 @@ class Tokenizer:
         return self._encode(text, split_special_tokens=True)
 
     def decode(self, ids: Ids) -> str:
-        """Without the special tokens that begin, end or pad a text or a turn."""
+        """Decodes ids without the special tokens that begin, end or pad a text or a turn."""
         return self.decode_all([one for one in map(int, ids) if one not in self._hidden])
 
     def decode_all(self, ids: Ids) -> str:
         return self._tokenizer.decode(list(map(int, ids)), clean_up_tokenization_spaces=False)
 
     def _between_turns(self) -> tuple[list[int], list[int]]:
-        """The control tokens that the chat template puts before a reply, and those after it."""
+        """Finds the special tokens that the chat template puts before a reply, and those after it."""
         roles = ("user", "assistant", "user")
         chat = [{"role": role, "content": f"\ue000{index}\ue000"} for index, role in enumerate(roles)]
         try:
@@ -153,7 +155,10 @@ class Tokenizer:
 
 
 def _load(source: ModelSource) -> Any:
-    """transformers rebuilds a tokenizer after its label, and a wrong label can make it drop every space."""
+    """Loads a tokenizer that can round-trip text.
+
+    transformers rebuilds it after its tokenizer_class, and a wrong one can make it drop every space.
+    """
     from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
     folder = source.tokenizer_folder

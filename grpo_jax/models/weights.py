@@ -87,7 +87,7 @@ def round_unbiased(values: np.ndarray, name: str, within: Sequence[slice] = ()) 
 
 
 def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
-    """Write a folder that transformers loads, with the config and tokenizer of the model that it was trained from."""
+    """Writes a folder that transformers loads, with the config and tokenizer of the model that it was trained from."""
     folder.mkdir(parents=True, exist_ok=True)
     parts = dict(
         named for path, leaf in jax.tree.leaves_with_path(decoder) for named in _tensors(path, np.asarray(leaf))
@@ -111,7 +111,7 @@ def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
 
 
 def save_adapters(adapters: Adapters, base: ModelSource, folder: Path) -> None:
-    """Write a folder that PEFT loads. The adapters of a fused matrix become one, of the sum of their ranks."""
+    """Writes a folder that PEFT loads. The adapters of a fused matrix become one, of the sum of their ranks."""
     folder.mkdir(parents=True, exist_ok=True)
     rank, scale = adapters["q_proj"].up.shape[-1], adapters["q_proj"].scale
     layers = peft.PREFIX + ("model.language_model.layers" if base.is_multimodal else "model.layers")
@@ -142,7 +142,7 @@ def save_adapters(adapters: Adapters, base: ModelSource, folder: Path) -> None:
 
 
 def _write_stop_ids(source: ModelSource, path: Path) -> None:
-    """So that the model stops elsewhere at every token that it stopped at in training."""
+    """Writes the EOS ids, so that the exported model stops at every token that it stopped at in training."""
     stop_ids = Tokenizer(source).stop_ids if has_tokenizer(source) else ()
     if not set(stop_ids) <= set(source.stop_ids):
         generation = json.loads(path.read_bytes()) if path.is_file() else {}
@@ -170,7 +170,7 @@ def _adapter_changes(source: ModelSource, stored: Tensors) -> list[dict[str, pef
 
 
 def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """A Decoder's leaf as Hugging Face names its parts."""
+    """Splits a Decoder's leaf by layer, and yields the parts under their Hugging Face names."""
     name = weight_name(path)
     name = name if name.startswith("lm_head") else f"model.{name}"
     if name.startswith(STACKED):
@@ -180,7 +180,7 @@ def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray
 
 
 def _by_tensor(weights: Iterable[str], source: ModelSource) -> dict[str, list[str]]:
-    """The names of a checkpoint's tensors, each with those of the weights that it holds, in the order of its rows."""
+    """Maps each checkpoint tensor's name to those of the weights that it holds, in the order of its rows."""
     fused = family_of(source.config).fused
     holder = {part: whole for whole, parts in fused.items() for part in parts}
     tensors = {}

@@ -1,4 +1,4 @@
-"""Hardware for a machine that is not there: to plan with, or to compile for."""
+"""Abstract and compile-only devices, to plan with or compile for a machine that is not attached."""
 
 import os
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ CORES = {(8, 0): (64, 2048, 164), (8, 9): (128, 1536, 100), (9, 0): (128, 2048, 
 
 
 def abstract_hardware(config: HardwareConfig, machine: Machine) -> Hardware:
-    """Its programs can be traced and lowered, but not compiled."""
+    """Returns hardware with abstract meshes, whose programs can be traced and lowered, but not compiled."""
     cpu: Any = jax.devices("cpu")[0]
     hardware = make_hardware(config, [cpu] * machine.chips, machine.memory_bytes, machine=machine)
     return replace(
@@ -39,7 +39,10 @@ def has_compiler(machine: Machine) -> bool:
 
 
 def compile_only_hardware(config: HardwareConfig, machine: Machine) -> Hardware:
-    """Sets JAX to the CPU for the whole process, or the compilers would look for their chips."""
+    """Returns hardware with compile-only devices.
+
+    Sets JAX to the CPU for the whole process, or the compilers would look for their chips.
+    """
     extra = "cuda12" if machine.chip.gpu else "tpu"
     require(has_compiler(machine), f"The compiler for {machine.name} is not installed. Run: pip install 'jax[{extra}]'")
     jax.config.update("jax_platforms", "cpu")
@@ -49,7 +52,7 @@ def compile_only_hardware(config: HardwareConfig, machine: Machine) -> Hardware:
 
 
 def compiler_options(hardware: Hardware) -> dict[str, Any]:
-    """With no GPU, there is nothing to time the candidate kernels on."""
+    """Turns off autotuning for a GPU, since there is none to time the candidate kernels on."""
     return {"xla_gpu_autotune_level": 0} if hardware.platform == "gpu" else {}
 
 

@@ -20,7 +20,7 @@ from grpo_jax.runtime.sizes import stream_size
 
 @dataclass(frozen=True, kw_only=True)
 class HardwareConfig:
-    """A setting left at None is chosen for the devices that are found. Sizes are for one device."""
+    """The `hardware.*` settings. One left at None is chosen for the devices found. Sizes are for one device."""
 
     machine: str | None = None
     devices: int | None = None
@@ -56,10 +56,11 @@ class HardwareConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Hardware:
-    """`micro_batch_tokens` and `remat` are starting points: `memory.size_update` fits them to a model.
+    """The devices of a run, with every hardware setting resolved.
 
-    `target_platform` is the one whose shapes and kernels are used, which differs under emulation. An attention of None
-    is left to `kernels.choice`, which keeps what it chose in `run_dir`.
+    `micro_batch_tokens` and `remat` are starting points: `memory.size_update` fits them to a model. `target_platform`
+    is the one whose shapes and kernels are used, which differs under emulation. An attention of None is left to
+    `kernels.choice`, which keeps what it chose in `run_dir`.
     """
 
     platform: str
@@ -83,11 +84,12 @@ class Hardware:
 
     @property
     def fixed_shapes(self) -> bool:
-        """Whether to compile a few programs of fixed sizes, and not a ladder of them."""
+        """Whether to compile a few programs of fixed sizes, as on an accelerator, rather than one for each bucket."""
         return self.target_platform != "cpu"
 
     @property
     def rows(self) -> int:
+        """The number of data-parallel rows in a micro-batch."""
         return self.mesh.size // self.mesh.shape[TENSOR]
 
     @property
@@ -101,6 +103,7 @@ class Hardware:
 
 
 def find_hardware(config: HardwareConfig, run_dir: Path | None = None) -> Hardware:
+    """Resolves the settings for the devices that JAX sees."""
     own = jax.local_devices()
     require((config.devices or 1) <= len(own), f"hardware.devices is {config.devices}, but JAX sees {own}.")
     by_host = [jax.local_devices(host) for host in range(config.hosts)] if config.hosts > 1 else [own]
@@ -118,7 +121,10 @@ def find_hardware(config: HardwareConfig, run_dir: Path | None = None) -> Hardwa
 def make_hardware(
     config: HardwareConfig, devices: Sequence[jax.Device], memory_bytes: int, *, machine: Machine | None = None
 ) -> Hardware:
-    """`devices` are listed host by host. With a `machine`, they only stand in for its chips."""
+    """Builds the meshes and resolves the settings.
+
+    `devices` are listed host by host. With a `machine`, they only stand in for its chips.
+    """
     chip: Any = machine or devices[0]
     platform, sampler_tensor = chip.platform, config.sampler_tensor or config.tensor
     target, a_host = config.emulate or platform, len(devices) // config.hosts
@@ -161,9 +167,10 @@ def make_hardware(
 
 
 def release_freed_memory(hardware: Hardware) -> None:
-    """Call before a large allocation. glibc keeps what is freed, so buffers of different sizes would add up.
+    """Returns freed host memory to the system, ahead of a large allocation.
 
-    Getting the pages again takes time, so a process that is far from the machine's limit keeps them.
+    glibc keeps what is freed, so buffers of different sizes would add up. Getting the pages again takes time, so a
+    process that is far from the machine's limit keeps them.
     """
     is_large = hardware.on_cpu and psutil.Process().memory_info().rss > hardware.memory_bytes / 3
     if is_large and libc_ver()[0] == "glibc":
@@ -171,7 +178,7 @@ def release_freed_memory(hardware: Hardware) -> None:
 
 
 def _host_memory() -> int:
-    """In a container, its own limit."""
+    """Returns the host's memory in bytes, or a container's own limit."""
     cgroup = Path("/sys/fs/cgroup/memory.max")
     limit = cgroup.read_text().strip() if cgroup.exists() else ""
     total = psutil.virtual_memory().total
@@ -179,7 +186,7 @@ def _host_memory() -> int:
 
 
 def _has_bfloat16(chip: Any) -> bool:
-    """Without instructions for them, bfloat16 products are no faster than float32 ones. A T4 and a V100 have none."""
+    """Whether the chip has bfloat16 instructions, without which it is no faster than float32. A T4 or V100 has none."""
     if chip.platform == "cpu":
         cpuinfo = Path("/proc/cpuinfo")
         return cpuinfo.exists() and "avx512_bf16" in cpuinfo.read_text()

@@ -1,6 +1,6 @@
-"""The hosts of a run. Each runs the same program, and must make these calls in the same order.
+"""Coordinates the hosts of a run. Each runs the same program, and must make these calls in the same order.
 
-Alone, which is how a process starts, each call just runs its action.
+With one host, which is how a process starts, each call just runs its action.
 """
 
 import pickle
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True, kw_only=True)
 class Hosts:
-    """`exchange` gives every host every host's bytes."""
+    """This host's index among the run's hosts. `exchange` is an all-gather of bytes."""
 
     index: int = 0
     count: int = 1
@@ -39,7 +39,7 @@ def is_first() -> bool:
 
 
 def on_each(action: Callable[[], Result]) -> list[Result]:
-    """Every host's result. A fault that the user can mend is raised on all of them, so none is left waiting."""
+    """Runs `action` on every host and gathers the results. A user's error is raised on all, so none is left waiting."""
     if _hosts.count == 1:
         return [action()]
     outcome: tuple[Any, BaseException | None]
@@ -55,7 +55,7 @@ def on_each(action: Callable[[], Result]) -> list[Result]:
 
 
 def on_first(action: Callable[[], Result]) -> Result:
-    """The first host acts, once all have come this far, and all get its result. So files change in step.
+    """Runs `action` on the first host, after a barrier, and gives its result to all. So files change in step.
 
     The others are waiting meanwhile, so `action` must not itself wait for them.
     """
@@ -68,6 +68,6 @@ def on_first(action: Callable[[], Result]) -> Result:
 
 
 def map_across_hosts(size: int, work: Callable[[range], list[Result]]) -> list[Result]:
-    """A result for each index below `size`, of which each host works out its share."""
+    """Splits the indices below `size` among the hosts, and gives every host all the results in order."""
     shares = on_each(lambda: work(range(_hosts.index, size, _hosts.count)))
     return [shares[index % len(shares)][index // len(shares)] for index in range(size)]

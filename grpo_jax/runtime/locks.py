@@ -27,7 +27,7 @@ GLANCE_SECONDS = 0.1
 
 @contextmanager
 def holding(path: Path, *, refusal: str | None = None, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """The first host holds the lock for all. If it is taken, raise `refusal` or, with none, wait."""
+    """Holds a lock, which the first host takes for all. If it is taken, raises `refusal` or, with none, waits."""
     with ExitStack() as held:
         take = _take_lease if in_bucket(path) else _take_file_lock
         waited = False
@@ -73,7 +73,7 @@ def _take_file_lock(path: Path, held: ExitStack) -> bool:
 
 
 def _take_lease(path: Path, held: ExitStack) -> bool:
-    """A bucket has no locks. The holder keeps renewing an object that says until when it is held."""
+    """Tries to take a lease, since a bucket has no locks. The holder keeps renewing an object with its expiry time."""
     owner, released, read = uuid.uuid4().hex, threading.Event(), partial(_read_lease, path)
 
     def write(mode: str) -> None:

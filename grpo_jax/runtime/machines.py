@@ -24,7 +24,7 @@ class GpuSpec(NamedTuple):
 
 
 class ChipSpec(NamedTuple):
-    """`kind` is what JAX calls it, and `pattern` matches the names of all its variants."""
+    """A model of accelerator. `kind` is what JAX calls it, and `pattern` matches the names of all its variants."""
 
     kind: str
     pattern: str
@@ -46,6 +46,8 @@ TOPOLOGIES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
+    """A number of chips of one model, such as h100-8."""
+
     name: str
     chip: ChipSpec
     chips: int
@@ -68,7 +70,7 @@ class Machine:
 
 
 def expects_accelerator() -> bool:
-    """Known before JAX starts."""
+    """Whether JAX will look for a GPU or TPU. It can be asked before JAX starts."""
     return os.environ.get("JAX_PLATFORMS") != "cpu" and any(map(find_spec, ("jax_plugins", "libtpu")))
 
 

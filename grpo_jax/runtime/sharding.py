@@ -1,4 +1,4 @@
-"""Where arrays live: one table from logical axes to the mesh's. One device is a mesh of one.
+"""Sharding rules and collectives: one table from logical axes to the mesh's. One device is a mesh of one.
 
 Programs run inside `shard_map`, so each device sees its own shards and every collective is written out.
 """
@@ -39,7 +39,7 @@ MATRIX_AXES = {
 
 
 def make_mesh(devices: Sequence[jax.Device], *, fsdp: int | None = None, tensor: int = 1) -> Mesh:
-    """Neighbouring devices share the tensor axis. What it and FSDP leave goes to the data axis."""
+    """Builds the (data, fsdp, tensor) mesh. Neighbouring devices share the tensor axis; data gets what is left."""
     shape = (-1, fsdp or len(devices) // tensor, tensor)
     return Mesh(np.array(devices).reshape(shape), AXES, axis_types=(AxisType.Auto,) * len(AXES))
 
@@ -54,7 +54,7 @@ def weight_name(path: KeyPath) -> str:
 
 
 def weight_specs(tree: Any, mesh: Mesh | AbstractMesh) -> Any:
-    """For weights, and for gradients and optimiser moments, whose paths end as the weights' do."""
+    """Returns the PartitionSpecs of weights, or of gradients or optimiser moments, whose paths end as theirs do."""
 
     def of_leaf(path: KeyPath, leaf: Any) -> PartitionSpec:
         *owners, kind = weight_name(path).split(".")
@@ -80,13 +80,17 @@ def sharded(tree: Tree, mesh: Mesh) -> Tree:
 
 
 def gather_width(shard: Array, layout: PartitionSpec) -> Array:
-    """Undo FSDP. `layout` may have a leading layer axis that the shard has lost. The gradient is a reduce-scatter."""
+    """All-gathers a weight over the FSDP axis.
+
+    `layout` may have a leading layer axis that the shard has lost. The gradient is a reduce-scatter.
+    """
     if FSDP not in layout or axis_size(FSDP) == 1:
         return shard
     return jax.lax.all_gather(shard, FSDP, axis=tuple(layout).index(FSDP) - len(layout) + shard.ndim, tiled=True)
 
 
 def sum_over_copies(gradient: Array, layout: PartitionSpec) -> Array:
+    """Sums a gradient over the mesh axes along which its weight is replicated."""
     copies = tuple(axis for axis in AXES if axis not in layout and axis_size(axis) > 1)
     return jax.lax.psum(gradient, copies) if copies else gradient
 
@@ -100,7 +104,7 @@ def join_over_tensor(part: Array, axis: int) -> Array:
 
 
 def first_own_row(rows: int) -> Int[Array, ""] | int:
-    """Of a table that has `rows` rows on each device of the tensor axis."""
+    """Returns this device's offset into a table that has `rows` rows on each device of the tensor axis."""
     return rows * jax.lax.axis_index(TENSOR) if axis_size(TENSOR) > 1 else 0
 
 
@@ -110,6 +114,6 @@ def axis_size(axis: str) -> int:
 
 
 def compiling_for_cpu() -> bool:
-    """The mesh knows better than the default backend: a CPU can compile for a TPU."""
+    """Whether the program being traced is for a CPU. The default backend cannot say: a CPU can compile for a TPU."""
     device = get_abstract_mesh().abstract_device
     return (device.device_kind if device else jax.default_backend()) == "cpu"

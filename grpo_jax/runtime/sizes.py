@@ -4,13 +4,13 @@ SMALLEST_STREAM = 128
 
 
 def stream_size(tokens: int) -> int:
-    """The next rung of the ladder 128, 256, ..., 2048, 2560, ..., 4096, 5120, ..."""
+    """Rounds up to the next bucket of 128, 256, ..., 2048, 2560, ..., 4096, 5120, ..."""
     step = SMALLEST_STREAM if tokens <= 2048 else power_of_two(tokens) // 8
     return max(1, -(-tokens // step)) * step
 
 
 def lane_length(tokens: int) -> int:
-    """Accelerators' kernels work in blocks of 512 tokens where they can."""
+    """Rounds up to a lane's length. Accelerators' kernels work in blocks of 512 tokens where they can."""
     return stream_size(tokens) if tokens <= 512 else -(-stream_size(tokens) // 512) * 512
 
 

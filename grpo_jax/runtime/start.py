@@ -1,4 +1,4 @@
-"""JAX's process-wide state: the compilation cache and the link between hosts. Only the commands set it."""
+"""Sets up JAX's compilation cache and its distributed runtime. Both are process-wide, so only the commands do."""
 
 import os
 from pathlib import Path
@@ -25,10 +25,11 @@ def start_runtime(config: HardwareConfig) -> None:
 
 
 def _join_hosts(config: HardwareConfig) -> None:
-    """Only the first host writes JAX's cache, and a host that loads a program can deadlock with one that compiles it.
+    """Starts jax.distributed, with no compilation cache.
 
-    So there is no cache here, except one that the user names and that serves every host. On CPUs none does, since each
-    host looks for its programs under keys of its own.
+    Only the first host writes JAX's cache, and a host that loads a program can deadlock with one that compiles it. The
+    exception is a cache that the user names and that serves every host. On CPUs none does, since each host looks for
+    its programs under keys of its own.
     """
     # The training loop handles SIGTERM, on one host and on several alike.
     jax.config.update("jax_enable_preemption_service", False)
@@ -52,7 +53,7 @@ def _join_hosts(config: HardwareConfig) -> None:
 
 
 def _own_gpus() -> list[int] | None:
-    """Under Slurm or Open MPI, JAX takes one GPU for each task. A task that has its host to itself should take all."""
+    """Lists all of a host's GPUs for a task that has it to itself. Under Slurm or Open MPI, JAX would take one."""
     variables = os.environ
     tasks, nodes = variables.get("SLURM_NTASKS"), variables.get("SLURM_STEP_NUM_NODES") or variables.get("SLURM_NNODES")
     alone = variables.get("OMPI_COMM_WORLD_LOCAL_SIZE", "1" if tasks and tasks == nodes else "") == "1"

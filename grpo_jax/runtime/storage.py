@@ -18,7 +18,7 @@ BUCKETS = ("gs://",)
 
 
 def locate(name: str) -> Path:
-    """A folder or a bucket, with the interface of pathlib."""
+    """Returns the path of a folder or a bucket, with the interface of pathlib."""
     require("://" not in name or name.startswith(BUCKETS), f"{name} is neither a folder nor a gs:// bucket.")
     if "://" not in name:
         return Path(name).expanduser()
@@ -69,7 +69,7 @@ def whole_folder(folder: Path, *faults: type[Exception]) -> Iterator[Path]:
 
 
 def holds_files(folder: Path) -> bool:
-    """Apart from what `whole_folder` was writing when its process was killed."""
+    """Whether a folder holds anything but what `whole_folder` was writing when its process was killed."""
     return any(path.name != ".partial" for path in folder.iterdir())
 
 
@@ -97,7 +97,7 @@ def remove_file(path: Path) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """On a disk it is moved aside first, so that a kill cannot leave half of it in place."""
+    """Deletes a folder. On a disk it is moved aside first, so that a kill cannot leave half of it in place."""
     if in_bucket(folder):
         bucket: Any = folder
         if bucket.exists():
@@ -110,7 +110,7 @@ def remove_folder(folder: Path) -> None:
 
 
 def move_folder(folder: Path, target: Path) -> None:
-    """It takes the place of anything that is there."""
+    """Moves a folder, replacing anything that is at `target`."""
     if target.exists():
         remove_folder(target)
     if in_bucket(folder):
@@ -134,7 +134,7 @@ def size_of(path: Path) -> int:
 
 
 def in_units(size: float) -> str:
-    """Bytes, as 640 KiB or 1.5 GiB."""
+    """Formats a number of bytes, as 640 KiB or 1.5 GiB."""
     for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
         if size < 1024 or unit == "TiB":
             break

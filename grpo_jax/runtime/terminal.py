@@ -1,4 +1,4 @@
-"""Making other people's text safe to show."""
+"""Makes untrusted text safe to show."""
 
 import re
 

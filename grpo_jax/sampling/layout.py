@@ -13,21 +13,28 @@ from grpo_jax.runtime.sharding import TENSOR, make_mesh, sharded, weight_shardin
 
 
 class SamplerWeights(NamedTuple):
-    """`layers` holds each layer apart, since slicing a stacked weight would copy it for every token."""
+    """The weights as the sampler holds them.
+
+    `non_layers` has the embedding, the final norm and the head. `layers` holds each layer apart, since slicing a
+    stacked weight would copy it for every token.
+    """
 
     non_layers: Decoder
     layers: list[Layer]
 
 
 def local_replicas(mesh: Mesh) -> list[Mesh]:
-    """One mesh for each group of this host's devices that decodes together."""
+    """Returns one mesh for each group of this host's devices that decodes together."""
     groups = mesh.devices.reshape(-1, mesh.shape[TENSOR])
     own = [group for group in groups if group[0].process_index == jax.process_index()]
     return [make_mesh(list(group), tensor=len(group)) for group in own]
 
 
 def weights_for_sampler(decoder: Decoder, dtype: str, mesh: Mesh) -> SamplerWeights:
-    """Every host takes part. One layer moves at a time, so no device holds a second copy."""
+    """Casts and reshards the weights for sampling.
+
+    Every host takes part. One layer moves at a time, so no device holds a second copy.
+    """
     if is_one_cpu(mesh):
         return _as_views(cast(decoder, dtype), mesh)
     layers = [copy_layer(decoder.layers, index, dtype, mesh) for index in range(decoder.architecture.layers)]
@@ -35,12 +42,12 @@ def weights_for_sampler(decoder: Decoder, dtype: str, mesh: Mesh) -> SamplerWeig
 
 
 def is_one_cpu(mesh: Mesh) -> bool:
-    """There the sampler makes no copy of weights that are in the compute type already, such as a frozen base."""
+    """Whether the mesh is one CPU, where the sampler shares weights that are in the compute type already."""
     return isinstance(mesh, Mesh) and mesh.size == 1 and mesh.devices.item().platform == "cpu"
 
 
 def _as_views(decoder: Decoder, mesh: Mesh) -> SamplerWeights:
-    """XLA has no views, but on a CPU it takes NumPy's without copying them."""
+    """Splits the layers without a copy. XLA has no views, but on a CPU it takes NumPy's."""
     stacked = jax.tree.map(np.asarray, decoder.layers)
     layers = [jax.tree.map(itemgetter(index), stacked) for index in range(decoder.architecture.layers)]
     return SamplerWeights(
@@ -49,7 +56,7 @@ def _as_views(decoder: Decoder, mesh: Mesh) -> SamplerWeights:
 
 
 def on_replica(weights: SamplerWeights, replica: Mesh) -> SamplerWeights:
-    """The shards that the replica's devices already hold, with no copy."""
+    """Returns one replica's view of the weights: the shards that its devices already hold, with no copy."""
 
     def view(weight: jax.Array, sharding: Any) -> jax.Array:
         shards = [shard.data for shard in weight.addressable_shards if shard.device in sharding.device_set]

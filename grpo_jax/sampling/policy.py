@@ -31,13 +31,16 @@ Prompt = Ids | str | Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class TextCompletion(Completion):
-    """`text` has no stop token, and is None for a model with no tokenizer."""
+    """A completion with its `text`, which has no stop token, and is None for a model with no tokenizer."""
 
     text: str | None
 
 
 class Policy:
-    """Made by `load_policy`, or by a Trainer, whose weights it follows as they change."""
+    """A model to sample from and score with.
+
+    It comes from `load_policy`, or from a Trainer, whose weights it follows as they change.
+    """
 
     def __init__(self, weights: Callable[[], Decoder], sampler: Sampler, tokenizer: Tokenizer | None) -> None:
         self._weights, self._sampler, self._tokenizer = weights, sampler, tokenizer

@@ -33,6 +33,8 @@ WHOLE = spec()
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingRules:
+    """How tokens are sampled and which end a completion. The decode loop is compiled for these."""
+
     decoding: SamplingParams
     vocabulary: int
     stop_ids: tuple[int, ...]
@@ -53,6 +55,8 @@ class ReplicaSetup:
 
 
 class DecodeState(NamedTuple):
+    """A replica's KV cache for each layer, and the last hidden state of each cached prompt."""
+
     caches: list[Cache]
     last_hidden: Float[Array, "prompts width"]
 
@@ -78,7 +82,7 @@ def abstract_state(architecture: Architecture, setup: ReplicaSetup) -> DecodeSta
 
 
 def decoding_windows(model: Architecture, shape: CacheShape) -> list[int | None]:
-    """For each kind of attention its window, or None if that would hide nothing that the cache can hold."""
+    """Returns each kind of attention's sliding window, or None if it would hide nothing that the cache can hold."""
     longest = shape.prompt_length + shape.own_length
     return [kind.window if kind.window and kind.window < longest else None for kind in model.kinds]
 
@@ -91,7 +95,7 @@ def prefill(
     entries: Int[Array, " new"],
     setup: ReplicaSetup,
 ) -> DecodeState:
-    """Fill the prompts' `entries` from a stream. `places` is padded with each prompt's last place."""
+    """Runs a stream of prompts and fills their cache `entries`. `places` is padded with each prompt's last index."""
     x, rotations = _embed(weights.non_layers, stream, setup.mesh)
     model, caches = weights.non_layers.architecture, []
     for index, (layer, old) in enumerate(zip(weights.layers, state.caches, strict=True)):
@@ -162,7 +166,7 @@ def decode(
     rules: SamplingRules,
     setup: ReplicaSetup,
 ) -> tuple[list[Cache], PartialCompletions]:
-    """Start the live rows that have no token yet, then decode `most_steps` tokens or until `until_live` are left."""
+    """Starts the live rows that have no token yet, then decodes `most_steps` tokens or until `until_live` are left."""
     return jax.shard_map(
         partial(_decode, rules=rules, backend=setup.cache),
         mesh=setup.mesh,

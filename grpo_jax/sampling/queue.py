@@ -1,4 +1,4 @@
-"""One replica's queue: which completion sits in which slot, and when its prompt is prefilled."""
+"""Continuous batching on one replica: which completion is in which slot, and when its prompt is prefilled."""
 
 from bisect import bisect_left
 from collections import deque
@@ -22,7 +22,7 @@ from grpo_jax.sampling.programs import PartialCompletions, ReplicaSetup, Samplin
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`rng_seed` names the prompt's random numbers, such as (seed, step, problem)."""
+    """A prompt to sample from. `rng_seed` determines its random numbers, such as (seed, step, problem)."""
 
     prompt: Ids
     rng_seed: tuple[int, ...]
@@ -43,9 +43,10 @@ Finished = tuple[int, int, Completion]
 
 @dataclass(frozen=True, kw_only=True)
 class QueueSizes:
-    """A queue shrinks through `batches` as it runs dry. With `prefill_fixed`, every stream is of the full size.
+    """The batch and prefill sizes of a queue.
 
-    One call decodes at most `steps` tokens a row.
+    A queue shrinks through `batches` as it runs dry. With `prefill_fixed`, every stream is of the full size. One call
+    decodes at most `steps` tokens a row.
     """
 
     batches: tuple[int, ...]
@@ -67,6 +68,8 @@ def empty_rows(shape: CacheShape, max_new_tokens: int) -> tuple[Any, Any]:
 
 
 class DecodeQueue:
+    """Decodes all samples of some requests on one replica, refilling slots as completions finish."""
+
     def __init__(
         self,
         weights: SamplerWeights,
@@ -90,7 +93,7 @@ class DecodeQueue:
         self._unfinished = [samples] * len(requests)
 
     def drain(self) -> Iterator[list[Finished]]:
-        """Yield (request, sample, completion) as they finish, in a list for each call of the devices."""
+        """Yields (request, sample, completion) as they finish, in a list for each call of the devices."""
         while self._waiting or self._running:
             for _ in self._prefill(self._admit()):
                 yield []
@@ -102,7 +105,7 @@ class DecodeQueue:
                 yield list(self._collect())
 
     def _tail(self) -> tuple[int, int]:
-        """The batch that holds what is still running, and how few must be left before it shrinks."""
+        """Returns the batch size for what is still running, and how few rows must be left before it shrinks."""
         return next(pair for pair in pairwise((*self._sizes.batches, 0)) if len(self._running) > pair[1])
 
     def _decode(self, batch: int, until_live: int) -> None:
@@ -142,7 +145,7 @@ class DecodeQueue:
         return unfilled
 
     def _prefill(self, requests: list[int]) -> Iterator[None]:
-        """Yields after each stream."""
+        """Prefills the requests' prompts, yielding after each stream."""
         prompts = [self._requests[request].prompt for request in requests]
         shape, budget, most = self._shape, self._sizes.prefill_tokens, self._setup.new_prompts
         for sharing, tokens in fill_streams(prompts, budget):
@@ -177,7 +180,7 @@ class DecodeQueue:
             yield request, sample, Completion(token_ids=ids, log_probs=log_probs, finish_reason=reason, entropy=entropy)
 
     def _stop_string_end(self, ids: Ids) -> int | None:
-        """The fewest of the ids whose text holds a stop string. The devices may have decoded a few steps past it."""
+        """Counts the ids up to the end of the first stop string, if any. The devices may have decoded past it."""
         stops = self._rules.decoding.stop
 
         def holds_stop(some: Ids) -> bool:

@@ -1,4 +1,4 @@
-"""Completions for any number of prompts, with one queue of slots on each of this host's replicas."""
+"""Generates completions for any number of prompts, with one queue of slots on each of this host's replicas."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -26,7 +26,10 @@ def _no_text(ids: Ids) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Sampler:
-    """Holds no weights, so it cannot hold stale ones. Ids from `vocabulary` up are never sampled."""
+    """Generates completions from the weights that each call is given, so it cannot hold stale ones.
+
+    Ids from `vocabulary` up are never sampled.
+    """
 
     hardware: Hardware
     vocabulary: int
@@ -36,7 +39,7 @@ class Sampler:
     def generate(
         self, decoder: Decoder, requests: Sequence[Request], decoding: SamplingParams, samples: int
     ) -> list[list[Completion]]:
-        """`samples` completions for each request."""
+        """Returns `samples` completions for each request."""
         batches = self.stream(decoder, requests, decoding, samples)
         found = {(request, sample): completion for batch in batches for request, sample, completion in batch}
         return [[found[request, sample] for sample in range(samples)] for request in range(len(requests))]
@@ -44,7 +47,7 @@ class Sampler:
     def stream(
         self, decoder: Decoder, requests: Sequence[Request], decoding: SamplingParams, samples: int
     ) -> Iterator[list[Finished]]:
-        """Completions as they finish. The devices go on decoding while the caller works on them."""
+        """Yields completions as they finish. The devices go on decoding while the caller works on them."""
         release_freed_memory(self.hardware)
         # Even with no requests: other hosts may have some, and need this one's shards.
         weights = weights_for_sampler(decoder, self.hardware.dtype, self.hardware.sampler_mesh)

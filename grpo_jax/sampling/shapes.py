@@ -33,7 +33,7 @@ STEPS_BETWEEN_STOPS, STEPS_ON_A_CPU = 8, 32
 def cache_shape(
     model: Architecture, hardware: Hardware, longest: int, queued: int, decoding: SamplingParams, samples: int
 ) -> CacheShape:
-    """The most slots that the cache's budget allows a replica with `queued` prompts of up to `longest` tokens."""
+    """Sizes a replica's KV cache, with the most slots that fit, for `queued` prompts of up to `longest` tokens."""
     require(
         longest + decoding.max_new_tokens <= model.context,
         f"A prompt of {longest} tokens and {decoding.max_new_tokens} new ones do not fit the model's context of "
@@ -72,7 +72,7 @@ def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: SamplingParams)
 
 
 def replica_setup(hardware: Hardware, cache: CacheBackend, replica: Mesh) -> ReplicaSetup:
-    """Prefill is a small part of a rollout, so its attention is always the plain backend."""
+    """Chooses what a replica compiles for. Prefill is a small part of a rollout, so its attention is always plain."""
     prompts = cache.shape.prompts
     return ReplicaSetup(
         cache=cache,

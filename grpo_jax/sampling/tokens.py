@@ -1,4 +1,4 @@
-"""From logits to a token."""
+"""Samples a token from logits, with temperature, top-k and top-p."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +22,10 @@ NEGLIGIBLE_LOG_PROB = -200.0
 
 @dataclass(frozen=True, kw_only=True)
 class SamplingParams:
-    """Temperature 0 is greedy. top_k 0 and top_p 1 are off. A completion ends with the first of the `stop` strings."""
+    """How completions are sampled.
+
+    Temperature 0 is greedy. top_k 0 and top_p 1 are off. A completion ends with the first of the `stop` strings.
+    """
 
     max_new_tokens: int = 256
     temperature: float = 1.0
@@ -44,7 +47,7 @@ class SamplingParams:
 
 
 class SampledToken(NamedTuple):
-    """The log-prob and the entropy are at the temperature (1 if greedy) and before top-k and top-p."""
+    """A token, its log-prob and the entropy: both at the temperature (1 if greedy), and before top-k and top-p."""
 
     token: Int[Array, ""]
     log_prob: Float[Array, ""]
@@ -73,7 +76,7 @@ def _truncate(logits: Float[Array, " vocab"], decoding: SamplingParams) -> Float
 
 
 def _best(ranks: UInt32[Array, " vocab"], weigh: Callable[[Array], ArrayLike], total: float) -> Bool[Array, " vocab"]:
-    """The fewest tokens of the highest ranks whose weights reach `total`, and any that tie with the last.
+    """Masks in the fewest tokens of the highest ranks whose weights reach `total`, and any that tie with the last.
 
     The last one's rank is found digit by digit, in a fixed number of passes. A sort costs more than a decoding step.
     """
@@ -87,7 +90,7 @@ def _best(ranks: UInt32[Array, " vocab"], weigh: Callable[[Array], ArrayLike], t
 
 
 def _draw(logits: Float[Array, " vocab"], key: PRNGKeyArray) -> Int[Array, ""]:
-    """An exact draw in two stages, a bucket and then a token in it, which needs a hundredth of the random numbers."""
+    """Samples exactly in two stages, a bucket and then a token in it, which needs a hundredth of the random numbers."""
     buckets = _in_buckets(logits)
     noise = jax.random.gumbel(key, (len(buckets) + BUCKET,), mode="high")
     bucket = jnp.argmax(jax.nn.logsumexp(buckets, axis=1) + noise[BUCKET:])

@@ -16,7 +16,10 @@ Config = TypeVar("Config")
 
 @dataclass(frozen=True, kw_only=True)
 class StressTestResult:
-    """`section` goes into report.json under the test's name. `answers` has one for each of the test's questions."""
+    """The analysis of a stress test.
+
+    `section` goes into report.json under the test's name. `answers` has one for each of the test's questions.
+    """
 
     section: dict[str, Any]
     answers: Mapping[ScorecardQuestion, ScorecardAnswer] = field(default_factory=dict)
@@ -24,7 +27,7 @@ class StressTestResult:
 
 @dataclass(frozen=True, kw_only=True)
 class GivenModels:
-    """`models.<key>` names models that were trained elsewhere in this role: one a seed, or such a list a level."""
+    """Declares `models.<key>`, for models trained elsewhere in this role: one a seed, or such a list a level."""
 
     key: str
     role: str
@@ -33,10 +36,11 @@ class GivenModels:
 
 @dataclass(frozen=True, kw_only=True)
 class StressTest(Generic[Config, Design]):
-    """`name` is its study, its group of settings, and its key in designs.json and report.json.
+    """A stress test, control or probe: how to plan it, analyse it and show it.
 
-    A test of another `kind` joins any study, when study.controls or study.probes lists it: a probe by its name, and
-    a control by the role of one of its `given_models`.
+    `name` is its study, its group of settings, and its key in designs.json and report.json. A test of another `kind`
+    joins any study, when study.controls or study.probes lists it: a probe by its name, and a control by the role of one
+    of its `given_models`.
 
     `settings` and `design` are frozen dataclasses. `needs_standard` asks for the standard arm even where the test is
     run alone. With no training, the test needs the first of `given_models`, and may use the others.

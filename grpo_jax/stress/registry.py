@@ -26,12 +26,12 @@ def every_test() -> dict[str, StressTest]:
 
 
 def stress_tests() -> dict[str, StressTest]:
-    """Those that are a study of their own, and a part of an audit."""
+    """Returns the tests that are a study of their own, and a part of an audit."""
     return {name: test for name, test in every_test().items() if test.kind == "study"}
 
 
 def requested_tests(controls: Sequence[str], probes: Sequence[str]) -> list[StressTest]:
-    """The tests that study.controls and study.probes list."""
+    """Returns the tests that study.controls and study.probes list."""
     tests = every_test().values()
     by_role = {given.role: test for test in tests if test.kind == "control" for given in test.given_models}
     by_name = {test.name: test for test in tests if test.kind == "probe"}

@@ -1,4 +1,4 @@
-"""Whether a study can reach a verdict, and the cheapest change that would. A dry run prints it."""
+"""Forecasts whether a study can reach a verdict, and the cheapest change that would. A dry run prints it."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -74,7 +74,7 @@ def lines(
 
 
 def _assumptions(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple[PowerAssumptions, str]:
-    """What the user states comes first, then a pilot's figures, then the paper's."""
+    """Returns the assumptions and their source: what the user states, else a pilot's figures, else the paper's."""
     config, margins, assumed, source = settings.plan, settings.report.margins, PowerAssumptions(), "as assumed"
     published = published_gain(settings.data.name, str(settings.model.path)) if algorithm == "grpo" else None
     if published:
@@ -115,7 +115,7 @@ def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> Ver
 def _cheapest(
     design: StudySize, layouts: Sequence[StudySize], assumed: PowerAssumptions, timing: TimeEstimate, algorithm: str
 ) -> Iterator[str]:
-    """Nothing, where the design is enough as it is."""
+    """Yields the cheapest change that gives enough power, or nothing if the design has it already."""
     margins = design.settings.report.margins
 
     def finds_gap(one: StudySize) -> bool:
@@ -149,7 +149,7 @@ def _cheapest(
 
 
 def _layouts(design: StudySize, larger_sizes: Sequence[int]) -> Iterator[StudySize]:
-    """The user's own, with more of the problems where only some are taken, and cross-fitted."""
+    """Yields the designs to compare: the user's own, with more test problems where there are any, and cross-fitted."""
     study, data = design.settings.study, design.settings.data
     listed = data.test_size or design.test
     sized = [design]

@@ -1,4 +1,4 @@
-"""Settings from a dict of the command line's keys, with conf/'s presets and without Hydra."""
+"""Builds settings from a dict of the command line's keys, with conf/'s presets and without Hydra."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -16,13 +16,13 @@ Values = dict[str, Any]
 
 
 def flattened(settings: Mapping[str, Any] | None) -> Values:
-    """{"train": {"steps": 2}} is {"train.steps": 2}."""
+    """Flattens nested settings to dotted keys: {"train": {"steps": 2}} becomes {"train.steps": 2}."""
     require(settings is None or isinstance(settings, Mapping), 'settings is a dict, such as {"train.steps": 100}.')
     return dict(_leaves(settings or {}, ""))
 
 
 def compose(overrides: Mapping[str, Any]) -> Settings:
-    """As `train` would: defaults, then a preset of each group, then the experiment, then the single keys."""
+    """Composes settings as `train` does: defaults, a preset of each group, the experiment, then the single keys."""
     kind, keys = with_stress_tests(Settings), dict(overrides)
     defaults = asdict(kind())
     values = flattened(defaults)
@@ -59,7 +59,7 @@ def _leaves(values: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]
 
 
 def _experiment(group: str, name: str, choices: Values) -> Values:
-    """Its keys, over those of the files that it builds on. Its choices of presets go into `choices`."""
+    """Reads an experiment's keys, over those of the files that it builds on. Its presets go into `choices`."""
     own, values = _preset(group, name), Values()
     for entry in own.pop("defaults", ()):
         other, choice = entry.rpartition("/")[::2] if isinstance(entry, str) else next(iter(entry.items()))

@@ -1,4 +1,4 @@
-"""A stored study's report, made from its records alone: no model is needed, and JAX is not loaded."""
+"""Makes a stored study's report from its records alone: no model is needed, and JAX is not loaded."""
 
 from collections.abc import Collection
 from pathlib import Path

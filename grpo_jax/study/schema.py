@@ -1,4 +1,4 @@
-"""Between a user's nested values and the frozen dataclasses that the rest of the code reads."""
+"""Validates a user's nested settings, and parses them into the frozen dataclasses that the code reads."""
 
 import difflib
 import math
@@ -54,6 +54,7 @@ def is_inside_a_value(key: str) -> bool:
 
 
 def unknown_key(key: str, known: list[str]) -> str:
+    """Returns the error message for an unknown setting, with the nearest known one."""
     nearest = difflib.get_close_matches(key, known, n=1)
     nearest = nearest or [other for other in known if other.endswith(f".{key.rpartition('.')[2]}")]
     return f"There is no setting {key}. " + (f"Did you mean {nearest[0]}?" if nearest else "--help lists them.")

@@ -18,7 +18,7 @@ LEAST_PASSES, CURVE_POINTS = 3, 6
 
 @dataclass(frozen=True, kw_only=True)
 class StudySize:
-    """The standard arm and the oracle, or the two halves, of one algorithm. `changes` lead here from the user's.
+    """The sizes of one algorithm's two arms: standard and oracle, or two halves. `changes` lead here from the user's.
 
     `test` counts distinct problems. An oracle trains on every row, and there are `copies` rows for each.
     """
@@ -45,7 +45,7 @@ class StudySize:
 
     @property
     def steps(self) -> tuple[int, int]:
-        """The long oracle's, where there is one, since a verdict of no gap rests on it."""
+        """The steps of both arms. A long oracle counts where there is one, since a verdict of no gap rests on it."""
         study, (train, test) = self.settings.study, self.sizes
         standard, oracle = (
             self.settings.train.steps_for(size) for size in (train, train if study.budget == "steps" else test)
@@ -80,7 +80,7 @@ class StudySize:
         return replace(self, settings=replace(self.settings, **changes), changes=said, **sizes)
 
     def fixed_for_no_gap(self) -> tuple["StudySize", list[str]]:
-        """With what keeps it from ever showing no gap put right, and what those things were."""
+        """Returns the design changed so that it could show "no gap", and the flaws that kept it from that."""
         design, flaws = self, []
         if design.steps[1] < NEARLY_ALL * design.steps[0]:
             flaws.append(f"the oracle has {design.steps[1]:,} steps against the standard arm's {design.steps[0]:,}")

@@ -1,4 +1,4 @@
-"""How long a step and a scored response take: as timed in an earlier run, or else as a range from the arithmetic."""
+"""Estimates how long a step and a scored response take: from an earlier run, or else as a range from FLOPs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -72,7 +72,7 @@ def estimate_from_flops(settings: Settings, hardware: Hardware, parameters: int,
 
 
 def estimate_from_run(estimate: TimeEstimate, settings: Settings, run_dir: RunDir) -> TimeEstimate:
-    """Returns the estimate with what the folder has timed for this model in the place of what was reckoned.
+    """Replaces the figures of an estimate with those that a run folder has timed for this model.
 
     Each figure is the lower median over arms, since the first arm also pays for compilation.
     """

@@ -1,4 +1,4 @@
-"""Each reward against the others of its group."""
+"""Advantages: each reward compared with the others of its group."""
 
 from typing import Literal
 
@@ -10,7 +10,9 @@ Rewards = Float[np.ndarray, "groups samples"]
 
 
 def group_advantages(rewards: Rewards, kind: Advantage) -> Rewards:
-    """standardised: (r − mean) / sample SD;  centred: r − mean;  leave_one_out: r − the mean of the others.
+    """Computes each sample's advantage within its group.
+
+    standardised: (r − mean) / sample SD;  centred: r − mean;  leave_one_out: r − the mean of the others.
 
     A sample with a reward of NaN, to which none applied, is no member of its group and gets 0.
     """
@@ -25,4 +27,5 @@ def group_advantages(rewards: Rewards, kind: Advantage) -> Rewards:
 
 
 def varies(rewards: Rewards) -> Bool[np.ndarray, " groups"]:
+    """Whether each group's rewards differ, ignoring NaN."""
     return np.fmax.reduce(rewards, axis=1) > np.fmin.reduce(rewards, axis=1)

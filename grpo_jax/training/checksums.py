@@ -18,7 +18,7 @@ ODD_MULTIPLIER = 0x9E3779B1
 
 
 def checksums(arrays: Mapping[str, Array]) -> dict[str, int]:
-    """Of arrays of 32-bit values. Every host takes part."""
+    """Returns a checksum of each array, whose values must be of 32 bits. Every host takes part."""
     return dict(zip(arrays, np.asarray(_checksums(list(arrays.values()))).tolist(), strict=True))
 
 

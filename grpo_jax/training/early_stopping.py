@@ -1,4 +1,4 @@
-"""Whether GRPO has anything to learn from. It learns only where the rewards of one prompt's replies differ."""
+"""Stops GRPO early when it has nothing to learn from. It learns only where one prompt's rewards differ."""
 
 from dataclasses import dataclass, replace
 
@@ -17,7 +17,7 @@ FLAT_STEPS = 3
 
 @dataclass(frozen=True, kw_only=True)
 class StepRewards:
-    """`masked` says that replies which are cut off are left out of the loss."""
+    """One step's rewards and truncated replies. `masked` says that those replies are left out of the loss."""
 
     rewards: Rewards
     cut_off: Bool[np.ndarray, "groups samples"]
@@ -26,8 +26,11 @@ class StepRewards:
 
 @dataclass(frozen=True, kw_only=True)
 class RewardHistory:
-    """What the rollouts have been like. `opening_` counts are of the first steps, and `flat_` of those since a group
-    last varied. A reply is `ahead` if it was cut off and still earned more than another of its group."""
+    """Running counts of the rewards so far.
+
+    What the rollouts have been like. `opening_` counts are of the first steps, and `flat_` of those since a group last
+    varied. A reply is `ahead` if it was cut off and still earned more than another of its group.
+    """
 
     opening_groups: int = 0
     opening_replies: int = 0
@@ -59,7 +62,7 @@ class RewardHistory:
         )
 
     def stall(self) -> str | None:
-        """Why nothing can be learnt and what would help, or None while something can."""
+        """Says why nothing can be learnt and what would help, or returns None while something can."""
         replies = self.opening_replies
         if (
             self.opening_groups >= OPENING_GROUPS
@@ -97,7 +100,7 @@ class RewardHistory:
         )
 
     def _has_mastered(self) -> bool:
-        """It has learnt, and its rewards have settled nearer to the best that it ever earned than to the worst."""
+        """Whether the model has learnt, and its rewards have settled nearer to its best than to its worst."""
         if not (self.has_varied and self.flat_rewarded) or self.lowest is None or self.highest is None:
             return False
         return self.flat_sum / self.flat_rewarded > (self.lowest + self.highest) / 2

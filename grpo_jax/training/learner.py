@@ -30,7 +30,7 @@ MOST_GROWTH = 10
 
 
 class Diverged(InputError):
-    """The weights are ruined, and must not be saved."""
+    """Raised when training diverges. The weights are ruined, and must not be saved."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +155,7 @@ class Learner:
             )
 
     def apply(self, gradient: Gradient) -> dict[str, float]:
-        """Make one update, and return its metrics."""
+        """Makes one optimiser update, and returns its metrics."""
         with self.meter.phase("optimiser"):
             before = self._weights_norm or float(update.gradient_norm(self.state.weights))
             metrics = self._apply(gradient)

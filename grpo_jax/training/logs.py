@@ -1,4 +1,4 @@
-"""What training writes as it goes: metrics.jsonl, samples.jsonl and TensorBoard events. Only the first host writes."""
+"""Writes metrics.jsonl, samples.jsonl and TensorBoard events during training. Only the first host writes."""
 
 import json
 import operator
@@ -26,7 +26,10 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True, kw_only=True)
 class LogConfig:
-    """Completions go to the terminal, TensorBoard and W&B at the first step, the last and every so many. 0 is off."""
+    """The `log.*` settings.
+
+    Completions go to the terminal, TensorBoard and W&B at the first step, the last and every so many. 0 is off.
+    """
 
     completions_every: int = 10
 
@@ -74,7 +77,7 @@ class LogWriter:
             self._open.close()
 
     def _start(self, resumed_step: int) -> None:
-        """Rows past the checkpoint are dropped, since those steps will run again."""
+        """Opens the logs. Rows past the checkpoint are dropped, since those steps will run again."""
         for name in (METRICS, SAMPLES):
             stored = self._folder / name
             write_bytes(self._local / name, b"".join(_rows_until(resumed_step, stored)) if stored.exists() else b"")
@@ -91,7 +94,7 @@ class LogWriter:
 
 
 def _rows_until(last_step: int, path: Path) -> Iterator[bytes]:
-    """A kill or a power cut may have garbled the rows of later steps, which does not matter."""
+    """Yields a log's lines up to `last_step`. A kill may have garbled those of later steps, which does not matter."""
     step = 0
     for number, line in enumerate(path.read_bytes().removeprefix(BOM_UTF8).splitlines(), start=1):
         if not line.strip():
@@ -110,7 +113,7 @@ def _rows_until(last_step: int, path: Path) -> Iterator[bytes]:
 
 
 def _as_code_block(samples: Sequence[Mapping[str, Any]]) -> str:
-    """TensorBoard reads text as Markdown, in which nothing can end a block whose every line is indented."""
+    """Formats completions as an indented Markdown code block for TensorBoard, which no text in them can end."""
     replies = (
         f"\n[reward {'none' if one['reward'] is None else format(one['reward'], 'g')}]\n{one['response']}"
         for one in samples

@@ -18,6 +18,8 @@ LARGEST_LOG_RATIO = 20.0
 
 @dataclass(frozen=True, kw_only=True)
 class LossConfig:
+    """The options of the policy loss: its surrogate, clipping and KL penalty."""
+
     ratio_level: Literal["token", "sequence"] = "token"
     surrogate: Literal["clipped", "reinforce"] = "clipped"
     clip_low: float = 0.2

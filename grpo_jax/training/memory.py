@@ -1,4 +1,4 @@
-"""What a device holds in training, by arithmetic, and the update's sizes that follow from it."""
+"""Estimates a device's memory use in training, and chooses the micro-batch size and remat from it."""
 
 from dataclasses import dataclass, replace
 
@@ -32,7 +32,7 @@ class MemoryFootprint:
     update_a_token: float
 
     def update(self, hardware: Hardware, longest: int) -> float:
-        """With the largest micro-batch, which holds at least one sequence of `longest` tokens."""
+        """The update's bytes with the largest micro-batch, which holds at least one sequence of `longest` tokens."""
         least = lane_length(longest) if hardware.fixed_shapes else stream_size(longest)
         return self.update_weights + max(hardware.micro_batch_tokens, least) * self.update_a_token
 
@@ -43,7 +43,7 @@ class MemoryFootprint:
 def footprint(
     architecture: Architecture, hardware: Hardware, lora: LoraConfig | None, *, reference: bool = True
 ) -> MemoryFootprint:
-    """With None for `lora`, of a model that is only scored."""
+    """Estimates the bytes on one device. With None for `lora`, the model is only scored."""
     compute, tensor = jnp.dtype(hardware.dtype).itemsize, hardware.mesh.shape[TENSOR]
     shards, parameters = hardware.shards, architecture.matrix_parameters
     frozen = lora is None or bool(lora.rank)
@@ -76,7 +76,7 @@ def footprint(
 def size_update(
     hardware: Hardware, config: HardwareConfig, architecture: Architecture, lora: LoraConfig, longest: int
 ) -> Hardware:
-    """Choose what `config` leaves open: the largest micro-batch that fits, and remat only if it is needed."""
+    """Chooses what `config` leaves open: the largest micro-batch that fits, and remat only if it is needed."""
 
     def room(remat: bool) -> float:
         needs = footprint(architecture, replace(hardware, remat=remat), lora)

@@ -1,4 +1,4 @@
-"""Where a step's time goes, and what share of the devices' speed its update uses."""
+"""Measures where a step's time goes, and the update's model FLOPs utilisation (MFU)."""
 
 import re
 import time
@@ -27,6 +27,8 @@ PEAK_FLOPS = {
 
 
 class PerformanceMeter:
+    """Adds up the update's time by phase, with its FLOPs and its padding."""
+
     def __init__(self, hardware: Hardware) -> None:
         self._peak = hardware_flops(hardware)
         self._totals: defaultdict[str, float] = defaultdict(float)
@@ -42,7 +44,7 @@ class PerformanceMeter:
             self._totals[name] += value
 
     def read(self) -> dict[str, float]:
-        """The metrics since the last reading."""
+        """Returns the metrics since the last reading, and resets them."""
         totals, self._totals = self._totals, defaultdict(float)
         return {f"{phase}_seconds": totals[phase] for phase in PHASES} | {
             "padding": 1 - totals["tokens"] / totals["places"],
@@ -51,7 +53,7 @@ class PerformanceMeter:
 
 
 def hardware_flops(hardware: Hardware) -> float:
-    """Of all its devices. A machine that is not there has only its maker's figure."""
+    """Returns the peak FLOP/s of all the devices. Abstract ones have only their maker's figure."""
     if isinstance(hardware.mesh, AbstractMesh):
         return hardware.mesh.size * _listed(hardware.device_kind)
     return hardware.mesh.size * peak_flops(hardware.mesh.local_devices[0], hardware.dtype)
@@ -63,7 +65,7 @@ def _listed(device_kind: str) -> float:
 
 @cache
 def peak_flops(device: jax.Device, dtype: str) -> float:
-    """For a device or a type with no published figure, the best of a few large products."""
+    """Returns one device's peak FLOP/s: the published figure, or else the best of a few timed products."""
     if (listed := _listed(device.device_kind)) and dtype == "bfloat16":
         return listed
     size = 1024 if device.platform == "cpu" else 8192

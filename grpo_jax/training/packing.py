@@ -1,4 +1,4 @@
-"""Examples into micro-batches: one stream of tokens for each row of the mesh, with shared prefixes held once."""
+"""Packs examples into micro-batches: one stream of tokens for each row of the mesh, with shared prefixes held once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ class Example(NamedTuple):
 
     @property
     def fed(self) -> list[int]:
-        """A completion's last token is scored, but nothing is scored from it."""
+        """The tokens that the model is fed: all but the completion's last, from which nothing is predicted."""
         return [*self.prompt, *self.completion[:-1]]
 
 
 class ModelInputs(NamedTuple):
-    """The token `targets[n]` is scored from the hidden state at `sources[n]` of the stream."""
+    """The arrays of a forward pass. Token `targets[n]` is scored from the stream's hidden state at `sources[n]`."""
 
     stream: Stream
     sources: Int[Array | np.ndarray, "*rows scored"]
@@ -36,14 +36,14 @@ class ModelInputs(NamedTuple):
 
 @dataclass(frozen=True)
 class MicroBatch:
-    """`spans` says where each example's scored tokens lie, by the example's index. `tokens` are not padding."""
+    """Packed examples. `spans` locates each one's scored tokens, by its index. `tokens` counts all but padding."""
 
     inputs: ModelInputs
     spans: dict[int, tuple[int, slice]]
     tokens: int
 
     def spread(self, values: Sequence[float | np.ndarray] | np.ndarray) -> Float[np.ndarray, "rows scored"]:
-        """Lay out a value, or a value a token, for each example. Padding gets 0."""
+        """Lays out a value, or a value a token, for each example. Padding gets 0."""
         table = np.zeros(self.inputs.targets.shape, np.float32)
         for example, span in self.spans.items():
             table[span] = values[example]
@@ -55,7 +55,10 @@ class MicroBatch:
 
 
 def pack(examples: Sequence[Example], budget: int, rows: int, lane: int | None = None) -> list[MicroBatch]:
-    """With a `lane`, a stream is made of lanes of that many tokens, which share none, and has one of two sizes."""
+    """Packs examples into micro-batches of `rows` streams of up to `budget` tokens.
+
+    With a `lane`, a stream is made of lanes of that many tokens, which share none, and has one of two sizes.
+    """
     sequences = [example.fed for example in examples]
     least = [len(example.completion) / SCORED_PER_TOKEN for example in examples]
     if lane:
@@ -75,7 +78,7 @@ def pack(examples: Sequence[Example], budget: int, rows: int, lane: int | None =
 
 
 def lane_counts(budget: int, lane: int) -> tuple[int, int]:
-    """In a stream that takes what is left over, and in a full one."""
+    """Returns the number of lanes in a small stream, which takes what is left over, and in a full one."""
     return max(1, budget // lane // 4), max(1, budget // lane)
 
 
@@ -84,7 +87,7 @@ def blank_micro_batch(rows: int, lanes: int, lane: int) -> MicroBatch:
 
 
 def _micro_batch(examples: Sequence[Example], members: list[list[list[int]]], lane: int) -> MicroBatch:
-    """`members` holds, for each lane of each row, the indices of its examples."""
+    """Builds a micro-batch. `members` holds, for each lane of each row, the indices of its examples."""
     built, spans, used = [], {}, 0
     for row, lanes in enumerate(members):
         sources, targets = np.zeros((2, SCORED_PER_TOKEN * lane * len(lanes)), np.int32)
@@ -103,7 +106,7 @@ def _micro_batch(examples: Sequence[Example], members: list[list[list[int]]], la
 
 
 def _fill_rows(sequences: list[list[int]], least: list[float], budget: int, rows: int) -> list[tuple[list[int], int]]:
-    """Full streams; and for a last micro-batch that would leave rows empty, the smallest that still hold it."""
+    """Packs full streams. A last micro-batch that would leave rows empty gets the smallest streams that hold it."""
     streams = fill_streams(sequences, budget, least)
     if not (last := len(streams) % rows):
         return streams

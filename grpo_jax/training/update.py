@@ -41,6 +41,8 @@ class PassSetup:
 
 
 class CompiledPasses(NamedTuple):
+    """The jitted passes over a micro-batch: one for its log-probs, and one that adds its gradient to a total."""
+
     score: jax.stages.Wrapped
     add_gradient: jax.stages.Wrapped
 
@@ -51,7 +53,7 @@ class TrainState(NamedTuple):
 
 
 class PassOutputs(NamedTuple):
-    """Whole on every device, so that every host can read them."""
+    """A gradient pass's loss, log-probs and clip mask. They are replicated, so that every host can read them."""
 
     losses: Float[Array, " rows"]
     log_probs: Scored
@@ -59,7 +61,7 @@ class PassOutputs(NamedTuple):
 
 
 def passes(hardware: Hardware) -> CompiledPasses:
-    """The two passes over a micro-batch, with the compiler options that suit the devices."""
+    """Returns the two passes, with the compiler options that suit the devices."""
     return _passes(**large_product_options(hardware))
 
 
@@ -92,7 +94,10 @@ def _add_gradient(
     setup: PassSetup,
     objective: LossConfig,
 ) -> tuple[Trainable, PassOutputs]:
-    """`on_policy` says that the weights are those that sampled, so their log-probs are also the old ones."""
+    """Adds a micro-batch's gradient to `total`.
+
+    `on_policy` says that the weights are those that sampled, so their log-probs are also the old ones.
+    """
     layout, frozen_layout = weight_specs((weights, frozen), setup.mesh)
 
     def on_device(total: Trainable, weights: Trainable, frozen: Decoder | None, row: Any, on_policy: Array) -> Any:
@@ -140,7 +145,7 @@ def gradient_norm(gradient: Trainable) -> Float[Array, ""]:
 def apply_gradient(
     state: TrainState, gradient: Trainable, *, scale: float, learning_rate: float, weight_decay: float, mesh: Mesh
 ) -> TrainState:
-    """One AdamW step on `scale` times the gradient. The rates are arguments, so that all arms share one program."""
+    """Takes one AdamW step on `scale` times the gradient. The rates are arguments, so that all arms share a program."""
     steps, moments = optax.scale_by_adam().update(optax.tree.scale(scale, gradient), state.moments)
     weights = jax.tree.map(lambda w, step: w - learning_rate * (step + weight_decay * w), state.weights, steps)
     return sharded(TrainState(weights, moments), mesh)
@@ -149,7 +154,7 @@ def apply_gradient(
 def _log_probs(
     shards: Decoder, layout: Any, inputs: ModelInputs, setup: PassSetup, stack: Layer | None = None
 ) -> tuple[Float[Array, " scored"], Layer | None]:
-    """With a `stack`, the layers' gradients go to it by `route_gradient`."""
+    """Computes the targets' log-probs on one device. With a `stack`, the layers' gradients go to it."""
 
     def prepare(stack: Layer | None, layer: Layer, index: Array) -> tuple[Layer | None, Layer]:
         if stack is not None:
@@ -168,7 +173,11 @@ def _own_row(tree: Any) -> Any:
 
 
 def route_gradient(stack: Layer, layer: Layer, index: Int[Array, ""], layout: Any) -> tuple[Layer, Layer]:
-    """The identity. Backwards, `layer`'s gradient is added to row `index` of `stack`'s, which starts as the total."""
+    """Accumulates a layer's gradient as the backward pass reaches it. Forwards, it is the identity.
+
+    `layer`'s gradient is added to row `index` of `stack`'s, which starts as the running total. Autodiff alone would
+    first build a second whole gradient, as large as the weights, for every micro-batch.
+    """
 
     def backward(index: Array, cotangents: tuple[Layer, Layer]) -> tuple[Layer, None, None]:
         total, gradient = cotangents[0], jax.tree.map(sum_over_copies, cotangents[1], layout)
@@ -184,7 +193,7 @@ def route_gradient(stack: Layer, layer: Layer, index: Int[Array, ""], layout: An
 
 
 def split_layers(trainable: Trainable) -> tuple[Trainable, Layer | None]:
-    """Adapters are small, so they stay together and take the ordinary way."""
+    """Separates the stacked layers from the other weights. Adapters are small, so they stay together."""
     return (trainable.without_layers(), trainable.layers) if isinstance(trainable, Decoder) else (trainable, None)
 
 

@@ -22,6 +22,8 @@ Keys = Float[Array, "blocks kv_heads block dim"]
 
 
 class StreamMask(NamedTuple):
+    """The attention mask of a stream, as each token's reach and sliding window, cut into blocks."""
+
     reach: Int[Array, "blocks block"]
     positions: Int[Array, "blocks block"]
     ends: Int[Array, "blocks block"]
@@ -34,7 +36,7 @@ def blockwise_attention(
     reach: Int[Array, " tokens"],
     window: SlidingWindow | None = None,
 ) -> Float[Array, "tokens heads dim"]:
-    """The `StreamAttention` of a CPU."""
+    """Computes `StreamAttention` on a CPU, with the C++ kernel if it is built and with XLA otherwise."""
     tokens, heads, dim = queries.shape
     mask = jnp.stack([reach, *(window or SlidingWindow(jnp.zeros_like(reach), jnp.ones_like(reach)))])
     if has_kernels(keys.dtype):
@@ -51,7 +53,7 @@ def blockwise_attention(
 
 
 def _visible_blocks(mask: StreamMask) -> tuple[Int[Array, "blocks blocks"], Int[Array, " blocks"]]:
-    """For each block of queries, the blocks of keys with the visible ones first, and how many are visible."""
+    """Lists the key blocks for each query block, the visible ones first, and counts those."""
     index = jnp.arange(len(mask.reach))
     visible = (index <= index[:, None]) & (mask.reach.max(axis=1) > index[:, None] * mask.reach.shape[1])
     visible &= mask.positions.min(axis=1)[:, None] < mask.ends.max(axis=1)
@@ -96,7 +98,10 @@ def _attend_forward(queries: Queries, keys: Keys, values: Keys, mask: StreamMask
 
 
 def _attend_backward(kept: tuple[Any, ...], cotangent: Queries) -> tuple[Queries, Keys, Keys, None]:
-    """Scores are held transposed, so that every product sums over its left operand's last axis, as a CPU needs."""
+    """Computes the gradient.
+
+    Scores are held transposed, so that every product sums over its left operand's last axis, as a CPU needs.
+    """
     queries, keys, values, mask, output, log_total = kept
     columns, counts = _visible_blocks(mask)
     expected, log_total = (cotangent * output).sum(axis=-1)[:, :, None], log_total.swapaxes(2, 3)

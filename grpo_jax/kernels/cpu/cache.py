@@ -1,4 +1,4 @@
-"""Keys and values while decoding on a CPU. They are cut into pages, and attention visits only the live ones."""
+"""The KV cache for decoding on a CPU. It is cut into pages, and attention visits only the live ones."""
 
 from dataclasses import dataclass
 from functools import reduce
@@ -41,7 +41,7 @@ class LivePages(NamedTuple):
 
 @dataclass(frozen=True)
 class CpuCache(CacheBackend):
-    """Rows find their slots through the slot assignment, so a batch may be smaller than the cache."""
+    """A paged KV cache. Rows find their slots through the slot assignment, so a batch may be smaller than it."""
 
     KV_HEAD_AXIS = 2
 
@@ -92,7 +92,7 @@ class CpuCache(CacheBackend):
 
 
 def _live_pages(entries: Int[Array, " rows"], lengths: Int[Array, " rows"], pages: int) -> LivePages:
-    """Row r of the queries attends to the first lengths[r] tokens of the cache's entry entries[r]."""
+    """Lists the pages to visit, where row r attends to the first lengths[r] tokens of cache entry entries[r]."""
     filled = (lengths[:, None] - PAGE * jnp.arange(pages)).ravel()
     live = filled > 0
     at_once = min(PAGES_AT_ONCE, 2 * len(entries), len(filled))
@@ -111,7 +111,7 @@ def _live_pages(entries: Int[Array, " rows"], lengths: Int[Array, " rows"], page
 def _attend(
     queries: Grouped, cache: Cache, live: LivePages, first: WindowStart, dtype: DTypeLike
 ) -> tuple[Grouped, LogSumExp]:
-    """The attention output, and the log of its softmax's denominator."""
+    """Attends over the live pages, and returns the output and its log-sum-exp."""
     rounds, at_once = live.row.shape
     # The bfloat16 kernel is the slower one for a few queries to a page.
     operands = jnp.float32 if queries.shape[2] <= FEW_QUERIES else dtype

@@ -1,4 +1,4 @@
-"""The kernels that have no gradient of their own, as JAX functions."""
+"""Wraps the C++ kernels as JAX functions, through XLA's FFI."""
 
 from functools import reduce
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from grpo_jax.kernels.saving import saved
 
 
 def matrix_product(subscripts: str, left: Array, right: Array, dtype: DTypeLike) -> Float[Array, "rows columns"]:
-    """For einsum subscripts of two matrices whose result has the left one's axis first."""
+    """Multiplies two matrices by einsum subscripts, whose result must have the left one's axis first."""
     first, second, result = subscripts.replace("->", ",").split(",")
     if jnp.dtype(dtype).name not in TYPES:
         raise TypeError(f"The CPU kernels multiply in float32 or bfloat16, not {jnp.dtype(dtype)}.")
@@ -25,7 +25,7 @@ def matrix_product(subscripts: str, left: Array, right: Array, dtype: DTypeLike)
 
 
 class PagedKeyValues(NamedTuple):
-    """Row r sees the tokens of entry `entries[r]` from `firsts[r]` up to `lengths[r]`."""
+    """A paged KV cache, of which row r sees entry `entries[r]` from token `firsts[r]` up to `lengths[r]`."""
 
     keys: Num[Array, "entries pages kv_heads dim page"]
     values: Num[Array, "entries pages kv_heads page dim"]
@@ -35,7 +35,7 @@ class PagedKeyValues(NamedTuple):
 
 
 def paged_attention(queries: Grouped, *caches: PagedKeyValues) -> Grouped:
-    """One softmax over what each row sees of all the caches. The queries are already scaled."""
+    """Attends with one softmax over what each row sees of all the caches. The queries are already scaled."""
     return jax.ffi.ffi_call("grpo_jax_paged_attention", floats(*queries.shape))(queries, *jax.tree.leaves(caches))
 
 
@@ -45,7 +45,7 @@ def floats(*shape: int) -> jax.ShapeDtypeStruct:
 
 @jax.custom_vjp
 def stream_attention(queries: Heads, keys: KeyValues, values: KeyValues, mask: Int[Array, "3 tokens"]) -> Heads:
-    """`blockwise_attention`, for queries that are already scaled. `mask` stacks the reach and the window."""
+    """Computes `blockwise_attention` for queries that are already scaled. `mask` stacks the reach and the window."""
     return _attend_forward(queries, keys, values, mask)[0]
 
 

@@ -39,7 +39,7 @@ def has_kernels(dtype: DTypeLike = jnp.float32) -> bool:
 
 @cache
 def _load() -> bool:
-    """Whether the kernels could be built and registered."""
+    """Builds and registers the kernels, and returns whether that worked."""
     if os.environ.get(SWITCH) == "0" or (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         return False
     name, *options = shlex.split(os.environ.get("CXX") or "c++")

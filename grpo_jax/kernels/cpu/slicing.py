@@ -1,4 +1,4 @@
-"""Parts of bfloat16 weights. For a slice in a loop, XLA's CPU compiler would first copy all of them to float32."""
+"""Slices bfloat16 weights. For a slice in a loop, XLA's CPU compiler would first copy all of them to float32."""
 
 from collections.abc import Callable
 
@@ -14,7 +14,7 @@ def would_upcast(weight: Array) -> bool:
 
 
 def slice_weight(weight: Array, index: Array, take: Callable[[Array, Array], Array]) -> Array:
-    """`take(weight, index)`, with no copy of the whole. A bfloat16 weight gets no gradient through it."""
+    """Returns `take(weight, index)` without copying the whole weight. A bfloat16 weight gets no gradient through it."""
     if not would_upcast(weight):
         return take(weight, index)
     # Tied to the index, the change of type stays in the loop and is fused with the slice.

@@ -1,4 +1,4 @@
-"""Texts into unit vectors, as sentence-transformers gives them, with no torch."""
+"""Embeds texts as unit vectors with a sentence-transformers MPNet model, without torch."""
 
 import json
 from collections import defaultdict
@@ -28,7 +28,7 @@ _ADVICE = f"Use {DEFAULT_MODEL}, or embed the problems yourself and give a .npy 
 
 
 class EncoderSource:
-    """Refuses what the encoder does not implement before any weights are fetched."""
+    """An embedding model's files, from a folder or the hub. An unsupported one is refused before its weights load."""
 
     def __init__(self, model: str) -> None:
         self._model = model
@@ -49,7 +49,7 @@ class EncoderSource:
         )
 
     def tokenize(self, texts: list[str]) -> list[list[int]]:
-        """Cut where sentence-transformers cuts, and not at the shorter limit that tokenizer.json holds."""
+        """Tokenises, truncating where sentence-transformers does and not at tokenizer.json's shorter limit."""
         from transformers import AutoTokenizer
 
         self._require_file(self._folder, "tokenizer.json")
@@ -87,7 +87,7 @@ class EncoderSource:
 def embed(
     texts: Sequence[str], model: str = DEFAULT_MODEL, on_progress: Callable[[int], None] = lambda count: None
 ) -> Float[np.ndarray, "texts width"]:
-    """`model` is a hub id or a folder. `on_progress` gets the number of texts in each batch that is finished."""
+    """Embeds texts with `model`, a hub id or a folder. `on_progress` gets the size of each finished batch."""
     require(not isinstance(texts, str) and len(texts), "embed takes a list of one or more texts.")
     source = EncoderSource(model)
     tokens = source.tokenize(list(texts))
@@ -105,7 +105,7 @@ def embed(
 
 
 def _batches(lengths: list[int]) -> Iterator[tuple[tuple[int, int], list[int]]]:
-    """Each batch's shape, and the indices of its texts."""
+    """Groups texts by padded length, and yields each batch's shape and the indices of its texts."""
     by_rung = defaultdict(list)
     for index, length in enumerate(lengths):
         by_rung[next((rung for rung in LENGTHS if rung >= length), length)].append(index)

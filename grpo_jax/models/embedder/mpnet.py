@@ -54,7 +54,7 @@ class MPNetLayer(nnx.Module):
 
 
 class MPNet(nnx.Module):
-    """`layers` is one Layer whose weights have a leading layer axis, so a pass compiles one layer, not all."""
+    """The MPNet encoder. `layers` is one layer with stacked weights, so a pass compiles one layer, not all."""
 
     def __init__(self, tensors: Tensors, config: Mapping[str, Any]) -> None:
         def stacked(name: str) -> np.ndarray:
@@ -67,7 +67,7 @@ class MPNet(nnx.Module):
         self.layers = MPNetLayer(stacked, config["layer_norm_eps"])
 
     def __call__(self, ids: Int[Array, "texts tokens"], lengths: Int[Array, " texts"]) -> Float[Array, "texts width"]:
-        """The mean of each text's final states, scaled to unit length."""
+        """Returns the mean of each text's final states, scaled to unit length."""
         present = jnp.arange(ids.shape[1]) < lengths[:, None]
         # Not the same as `present`: a text may spell out the pad token, which is then attended to but has no position.
         placed = ids != PAD_ID
@@ -80,7 +80,10 @@ class MPNet(nnx.Module):
 
 
 def relative_buckets(tokens: int) -> Int[np.ndarray, "tokens tokens"]:
-    """Half of the buckets for each direction: one for each distance under 8, then two for each doubling."""
+    """Buckets each pair of tokens by their relative position.
+
+    Half of the buckets for each direction: one for each distance under 8, then two for each doubling.
+    """
     offset = np.arange(tokens) - np.arange(tokens)[:, None]
     distance = np.abs(offset)
     far = 8 + np.log2(np.maximum(distance, 8) ** 2 / 64).astype(int)

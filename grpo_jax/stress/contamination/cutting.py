@@ -1,4 +1,4 @@
-"""Where a problem's text is cut, and whether a model has written what follows."""
+"""Cuts a problem's text into a start and a rest, and checks whether a model has written the rest."""
 
 import re
 from bisect import bisect_right
@@ -16,15 +16,17 @@ class SplitText(NamedTuple):
 
 
 def cut(text: str, shown: float) -> SplitText | None:
+    """Cuts a text after the share `shown` of its words."""
     ends = _word_ends(text)
     count = round(shown * len(ends))
     return _parts(text, ends, count) if 0 < count < len(ends) else None
 
 
 def cut_twins(text: str, twin: str, shown: float) -> tuple[SplitText, SplitText] | None:
-    """Both after the same word, and earlier than `shown` if need be, so that the rest has a number to remember.
+    """Cuts a text and its twin after the same word, so that the rest has a number to remember.
 
-    That number must differ between the two, and must not be there to be copied from the start.
+    The cut is earlier than `shown` if need be. The number must differ between the two, and must not be there to be
+    copied from the start.
     """
     ends, twin_ends = _word_ends(text), _word_ends(twin)
     if len(ends) != len(twin_ends):
@@ -44,7 +46,7 @@ def cut_twins(text: str, twin: str, shown: float) -> tuple[SplitText, SplitText]
 
 
 def writes_rest(response: str, rest: str) -> bool:
-    """Exactly but for white space. What the model writes after it does not matter."""
+    """Whether a response begins with `rest`, ignoring white space."""
     written, wanted = "".join(response.split()), "".join(rest.split())
     return written.startswith(wanted)
 
@@ -54,7 +56,7 @@ def _word_ends(text: str) -> list[int]:
 
 
 def _parts(text: str, ends: list[int], count: int) -> SplitText:
-    """The rest has at least a word, and as many more as fit."""
+    """Splits a text after `count` words. The rest has at least a word, and as many more as fit."""
     start = ends[count - 1]
     last = max(count, bisect_right(ends, start + LONGEST_REST) - 1)
     return SplitText(text[:start], text[start : ends[last]])

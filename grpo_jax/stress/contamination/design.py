@@ -8,7 +8,10 @@ from grpo_jax.runs.plan import GenerationOverrides, ProblemSet
 
 @dataclass(frozen=True, kw_only=True)
 class TruncatedProblem:
-    """`asked` is the start as a question with the whole problem's answer, where both sides have an answer."""
+    """A problem's text, cut into the `start` that is shown and the `rest`.
+
+    `asked` is the start as a question with the whole problem's answer, where both sides have an answer.
+    """
 
     id: str
     start: str
@@ -18,7 +21,10 @@ class TruncatedProblem:
 
 @dataclass(frozen=True, kw_only=True)
 class ContaminationDesign:
-    """`unseen` are from the user's `file`. Without one, each is the twin of the cut at its place in `test`."""
+    """The truncated test problems, and the unseen ones that they are compared with.
+
+    `unseen` are from the user's `file`. Without one, each is the twin of the cut at its place in `test`.
+    """
 
     test: tuple[TruncatedProblem, ...]
     unseen: tuple[TruncatedProblem, ...]

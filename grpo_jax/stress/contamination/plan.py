@@ -22,7 +22,10 @@ TRIES = 4
 
 @dataclass(frozen=True, kw_only=True)
 class ContaminationConfig:
-    """`unseen` is a file of problems that the model cannot have met. `shown` is the share of the words that it gets."""
+    """The `contamination.*` settings.
+
+    `unseen` is a file of problems that the model cannot have met. `shown` is the share of the words that it gets.
+    """
 
     unseen: str | None = None
     problems: int = 1000
@@ -58,7 +61,7 @@ def plan_contamination(config: ContaminationConfig, inputs: PlanInputs) -> Plan:
 def _twins(
     problems: Sequence[Problem], shown: float, inputs: PlanInputs
 ) -> Iterator[tuple[TruncatedProblem, TruncatedProblem]]:
-    """A twin has an answer only if it is an exact variant."""
+    """Yields problems with a twin that has other numbers, both cut. A twin has an answer only if it is exact."""
     maker = VariantMaker(inputs)
     for problem in problems:
         text, rng = asked_text(problem), random.Random(f"twin {inputs.data.seed} {problem.id}")
@@ -74,7 +77,10 @@ def _twins(
 
 
 def _with_other_numbers(text: str, rng: random.Random) -> str:
-    """Single digits stay: an exponent or a small count is too often foreseeable, and its stand-in would not be."""
+    """Replaces a text's numbers with random ones.
+
+    Single digits stay: an exponent or a small count is too often foreseeable, and its stand-in would not be.
+    """
     new = {numeral: look_alike(numeral, rng) for numeral in NUMERAL.findall(text) if len(numeral) > 1}
     return renumbered(text, new.get)
 

@@ -1,4 +1,4 @@
-"""The controls' settings, and their arms. docs/controls_and_probes.md explains both."""
+"""The controls' settings, arms and rewards. Neither reward can tell a right answer from a wrong one."""
 
 import random
 import re
@@ -15,7 +15,7 @@ from grpo_jax.stress.planning import PlanInputs
 
 @dataclass(frozen=True, kw_only=True)
 class ControlsConfig:
-    """`chance` is that of a random reward of 1. `pattern` is a regular expression for a reply in the right form."""
+    """The `controls.*` settings. `chance` is that of a random reward of 1; `pattern` is a regex for a valid reply."""
 
     chance: float = 0.5
     pattern: str | None = None
@@ -46,7 +46,7 @@ def plan_controls(config: ControlsConfig, inputs: PlanInputs) -> Plan:
 
 @dataclass(frozen=True, kw_only=True)
 class RandomReward(ControlReward):
-    """1 with this `chance`, whatever the reply says."""
+    """Rewards a reply with 1 with this `chance`, whatever it says."""
 
     chance: float
 
@@ -59,7 +59,7 @@ class RandomReward(ControlReward):
 
 @dataclass(frozen=True, kw_only=True)
 class FormatReward(ControlReward):
-    """1 for a reply in which `pattern` is found or, without one, in which the grader finds an answer."""
+    """Rewards a reply with 1 if `pattern` is found in it or, without one, if the grader finds an answer."""
 
     pattern: str | None
     bare: bool

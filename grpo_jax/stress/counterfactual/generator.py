@@ -1,4 +1,4 @@
-"""Seeded problems under a changed rule, each with its twin. docs/stress_tests.md lists the families."""
+"""Generates problems under a changed rule, each with its ordinary twin. docs/stress_tests.md lists the families."""
 
 import itertools
 import math
@@ -33,7 +33,7 @@ _ASK_FOR_FEWER = "Ask for fewer pairs, or for more families or levels."
 def generate_pairs(
     *, count: int, families: Sequence[str], levels: Sequence[int], seed: int
 ) -> list[CounterfactualPair]:
-    """Pairs that differ in their numbers, taken from each family and level in turn. A higher count adds to the end."""
+    """Generates distinct pairs from each family and level in turn. A higher count only adds to the end."""
     _require_known("family", families, FAMILIES)
     _require_known("level", levels, LEVELS)
     require(count >= 1, f"At least one counterfactual pair must be asked for, not {count}.")
@@ -88,7 +88,7 @@ def _pairs(family: str, level: int, seed: int) -> Iterator[CounterfactualPair]:
 
 
 def _distinguishing_rules(puzzle: Puzzle) -> list[str]:
-    """The rules whose answer tells following them from reciting the ordinary one."""
+    """Returns the rules whose answer differs from the ordinary rule's, and so tells following from reciting."""
     short = {rule: answer for rule, answer in puzzle.answers.items() if answer is not None and answer <= LARGEST_ANSWER}
     recited = short.get(puzzle.ordinary_rule)
     return [] if recited is None else [rule for rule, answer in short.items() if answer != recited]

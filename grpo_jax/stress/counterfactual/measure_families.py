@@ -32,7 +32,7 @@ def _count(number: int, noun: str) -> str:
 
 
 def _triangle(facts: str, angles: Callable[[int], tuple[int, int, int]]) -> Puzzle:
-    """`angles` takes the sum, and may round down."""
+    """Builds a puzzle that asks for the third angle. `angles` takes the angle sum, and may round down."""
 
     def third(total: int) -> int | None:
         found = angles(total)

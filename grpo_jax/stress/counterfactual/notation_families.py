@@ -14,7 +14,7 @@ _DIGITS = range(2, 10)
 
 
 def _apply(sign: str, a: int | None, b: int | None) -> int | None:
-    """None unless the result is a whole number, zero or more."""
+    """Applies an operator. Returns None unless the result is a whole number, zero or more."""
     if a is None or b is None:
         return None
     if sign == "/":
@@ -25,7 +25,7 @@ def _apply(sign: str, a: int | None, b: int | None) -> int | None:
 
 
 def _evaluate(numbers: Sequence[int], signs: Sequence[str], ranks: Sequence[str]) -> int | None:
-    """`ranks` holds the signs that go first, then second, and so on; signs of one rank go from left to right."""
+    """Evaluates an expression. `ranks` lists the signs by precedence; those of one rank go from left to right."""
     values: list[int | None] = list(numbers)
     pending = list(signs)
     for rank in ranks:
@@ -36,7 +36,10 @@ def _evaluate(numbers: Sequence[int], signs: Sequence[str], ranks: Sequence[str]
 
 
 def _order_puzzle(signs: Sequence[str], terms: Sequence[tuple[str, int]], orders: dict[str, str]) -> Puzzle:
-    """No sign comes twice, so a strict order settles every step. The first of `orders` is the ordinary one."""
+    """Builds a puzzle on the order of operations.
+
+    No sign comes twice, so a strict order settles every step. The first of `orders` is the ordinary one.
+    """
     expression = terms[0][0] + "".join(f" {sign} {text}" for sign, (text, _) in zip(signs, terms[1:], strict=True))
     numbers = [value for _, value in terms]
     answers = {rule: _evaluate(numbers, signs, order) for rule, order in orders.items()}
@@ -70,7 +73,7 @@ def _full_order(signs: Sequence[str], place: int, special: tuple[str, int], *num
 
 
 def _base_puzzle(expression: str, signs: Sequence[str], numerals: Sequence[int]) -> Puzzle:
-    """A numeral, and an answer, is the integer whose decimal digits are its digits in the base."""
+    """Builds a puzzle on number bases. A numeral or answer is the integer whose decimal digits are its digits."""
 
     def answer(base: int) -> int | None:
         if any(int(digit) >= base for numeral in numerals for digit in str(numeral)):

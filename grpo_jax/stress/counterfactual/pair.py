@@ -1,3 +1,5 @@
+"""The pair of problems that the counterfactual test scores."""
+
 from dataclasses import dataclass
 from typing import Literal
 

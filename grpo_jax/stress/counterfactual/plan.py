@@ -21,7 +21,10 @@ LEAST_PAIRS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class CounterfactualConfig:
-    """Pairs are generated, unless they are read from `file` or the judge is to `rewrite` test problems."""
+    """The `counterfactual.*` settings.
+
+    Pairs are generated, unless they are read from `file` or the judge is to `rewrite` test problems.
+    """
 
     file: str | None = None
     rewrite: bool = False
@@ -69,7 +72,7 @@ def plan_counterfactual(config: CounterfactualConfig, inputs: PlanInputs) -> Pla
 
 
 def _needs_built_in_grader(pairs: Sequence[CounterfactualPair], inputs: PlanInputs) -> bool:
-    """Twins have an answer and none of the user's columns, so only a grader that goes by answers can score them."""
+    """Whether the user's grader cannot score the twins, which have an answer and none of the user's columns."""
     if inputs.verifier.custom is None:
         return False
     twins = [pairs[0].changed, pairs[0].ordinary]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 @dataclass(frozen=True, kw_only=True)
 class Puzzle:
-    """One set of numbers, with its answer under each rule.
+    """A problem template with its numbers chosen, and its answer under each rule.
 
     A rule is the text that fills `{rule}` in a wording, so twins can differ in nothing else. An answer is None where
     the rule would leave a doubt, such as a negative step or a digit that the base lacks.
@@ -19,7 +19,10 @@ class Puzzle:
 
 
 class PuzzleLevel(NamedTuple):
-    """`puzzle` takes one value from each of `ranges`, and no two such choices may ask the same question."""
+    """The generator of one family's puzzles at one level.
+
+    `puzzle` takes one value from each of `ranges`, and no two such choices may ask the same question.
+    """
 
     puzzle: Callable[..., Puzzle]
     ranges: tuple[Sequence[Any], ...]

@@ -68,7 +68,10 @@ def rewrite_pairs(
     solutions: int,
     on_done: Callable[[], None] = lambda: None,
 ) -> list[CounterfactualPair]:
-    """The pairs that pass every check, in order and with their problems' ids. `on_done` is called for each problem."""
+    """Has the judge rewrite problems into pairs, and returns those that pass every check.
+
+    They keep their problems' order and ids. `on_done` is called for each problem.
+    """
     require(solutions >= 2, f"A rewrite needs at least 2 independent solutions to agree, not {solutions}.")
     pairs = judge.map(lambda problem: _rewrite(problem, judge, grader, solutions), problems, on_done)
     return [pair for pair in pairs if pair is not None]
@@ -120,13 +123,13 @@ def _read_rule(reply: str) -> _Rule | None:
 
 
 def _solve(problem: Problem, judge: Judge, solutions: int) -> Iterator[str]:
-    """Asked for one at a time, so the first to disagree is the last to be paid for. Empty where there is no box."""
+    """Yields the judge's boxed answers, or "" for none. Lazily, so the first to disagree is the last to be paid for."""
     for number in range(1, solutions + 1):
         yield last_box(judge.ask(SOLVER, f"{quoted(problem)} Write independent solution number {number}.")) or ""
 
 
 def _as_gold(answer: str, source: Problem) -> str:
-    """Empty unless it answers the question: solutions that agree that there is no answer have not found one."""
+    """Returns the answer as a gold one, or "" if it answers nothing: solutions may agree that there is no answer."""
     if source.choices:
         letter = chosen_letter(answer, source.choices)
         return letter if letter and letter in ascii_uppercase[: len(source.choices)] else ""
@@ -139,7 +142,7 @@ def _is_right(answer: str, problem: Problem, grader: Grader) -> bool:
 
 
 def _differ(one: Problem, other: Problem, grader: Grader) -> bool:
-    """Both ways, since the grader is not symmetric. A comparison that timed out has shown no difference."""
+    """Whether two answers differ, checked both ways since the grader is not symmetric. A time-out shows nothing."""
     grades = grader.grade([_boxed(one.answer), _boxed(other.answer)], [other, one])
     return not any(grade.correct or grade.timed_out for grade in grades)
 

@@ -8,7 +8,10 @@ LevelSource = Literal["dataset", "pass_rate", "judge"]
 
 @dataclass(frozen=True, kw_only=True)
 class DifficultyDesign:
-    """`labels` holds each source's level by test id; those of `source` are the ones used. `balanced` lists test ids."""
+    """The level of each test problem.
+
+    `labels` holds each source's level by test id; those of `source` are the ones used. `balanced` lists test ids.
+    """
 
     source: LevelSource
     levels: tuple[int, ...]

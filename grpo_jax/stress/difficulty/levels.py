@@ -35,7 +35,7 @@ _STATED = re.compile(r"\blevel *[:=]\s*(\d+)|^ *level +(\d+)\W*$", re.I | re.M)
 def find_levels(
     source: LevelSource, problems: Sequence[Problem], split: str, samples: int, inputs: PlanInputs
 ) -> dict[str, int]:
-    """By id. A problem that the source gives no level is absent. A pass rate is taken over `samples`."""
+    """Returns the level of each problem that the source gives one, by id. A pass rate is taken over `samples`."""
     if source == "dataset":
         levels = [problem.level for problem in problems]
     elif source == "judge":
@@ -46,7 +46,7 @@ def find_levels(
 
 
 def pass_rate_level(right: int, samples: int) -> int:
-    """The counts from 0 to `samples` in five runs, as equal as can be. Level 1 is solved most often."""
+    """Maps a count of right samples to one of five levels of about equal width. Level 1 is solved most often."""
     return len(LEVELS) - len(LEVELS) * right // (samples + 1)
 
 
@@ -87,12 +87,12 @@ def _by_judge(problems: Sequence[Problem], split: str, inputs: PlanInputs[Diffic
 def judge_levels(
     problems: Sequence[Problem], judge: Judge, on_label: Callable[[], None] = lambda: None
 ) -> list[int | None]:
-    """A level from 1 to 5 for each problem, or None where no attempt gave one. `on_label` is called for either."""
+    """Asks the judge for each problem's level, 1 to 5, or None if it gives none. `on_label` is called for either."""
     return judge.map(lambda p: judge.ask_until(read_level, RUBRIC, f"{quoted(p)} {TASK}"), problems, on_label)
 
 
 def read_level(reply: str) -> int | None:
-    """The level that ends a reply, unless the reply also states another."""
+    """Parses the level that ends a reply, unless the reply also states another."""
     text = _DECORATION.sub("", reply).strip()
     verdict = _VERDICT.search(text)
     if verdict is None or any("".join(stated) != verdict[1] for stated in _STATED.findall(text)):

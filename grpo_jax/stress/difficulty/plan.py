@@ -21,7 +21,10 @@ ByLevel = dict[int, list[Problem]]
 
 @dataclass(frozen=True, kw_only=True)
 class DifficultyConfig:
-    """`compare` names more sources, asked only for their agreement. `problems` of None is the smallest level's size."""
+    """The `difficulty.*` settings.
+
+    `compare` names more sources, asked only for their agreement. `problems` of None is the smallest level's size.
+    """
 
     source: LevelSource = "dataset"
     compare: tuple[LevelSource, ...] = ()
@@ -133,7 +136,7 @@ def _levels(config: DifficultyConfig, inputs: PlanInputs) -> tuple[int, ...]:
 
 
 def _divide(levels: Sequence[int], config: DifficultyConfig, inputs: PlanInputs) -> tuple[ByLevel, ByLevel]:
-    """The train and the test problems of each level. Test comes first, as it is the cheaper to find wanting."""
+    """Groups the train and the test problems by level. Test comes first, as it is the cheaper to find too small."""
 
     def divide(problems: Sequence[Problem], split: str, least: int) -> ByLevel:
         labels = find_levels(config.source, problems, split, config.samples, inputs)

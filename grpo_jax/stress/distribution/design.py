@@ -6,7 +6,10 @@ from typing import Literal
 
 @dataclass(frozen=True, kw_only=True)
 class DistributionDesign:
-    """`bins` list test ids, nearest the core first. Distances and points on the map are by id."""
+    """The core of train problems, and the test problems binned by their distance from it.
+
+    `bins` list test ids, nearest the core first. Distances and points on the map are by id.
+    """
 
     embeddings: str
     space: Literal["embedding", "tsne"]

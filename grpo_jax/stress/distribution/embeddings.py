@@ -21,12 +21,15 @@ _ADVICE = "Write one array of numbers with numpy.save, with one row a problem, i
 
 
 def encode_splits(encoder: str, inputs: PlanInputs) -> tuple[Vectors, Vectors]:
-    """Unit vectors for the train and for the test split."""
+    """Embeds the train and the test split as unit vectors."""
     return _encode(inputs.train, "train", encoder, inputs), _encode(inputs.test, "test", encoder, inputs)
 
 
 def read_own_embeddings(train_file: str, test_file: str, inputs: PlanInputs) -> tuple[Vectors, Vectors]:
-    """An array has a row for each problem of a file. Rows are found by text, so no draw or filter can shift them."""
+    """Reads the user's embeddings of the train and the test split.
+
+    An array has a row for each problem of a file. Rows are found by text, so no draw or filter can shift them.
+    """
     data = inputs.data
     by_text: dict[str, np.ndarray] = {}
     listings, widths = [], []
@@ -84,12 +87,12 @@ def _text(problem: Problem) -> str:
 
 
 def _bare_text(problem: Problem) -> str:
-    """Reading a file tidies its white space."""
+    """Returns a problem's text without white space, which reading a file tidies."""
     return "".join(_text(problem).split())
 
 
 def read_embeddings(path: str | Path, count: int) -> Float[np.ndarray, "count width"]:
-    """The rows of a .npy file, as float32 of unit length."""
+    """Reads the rows of a .npy file, as float32 of unit length."""
     file = Path(path).expanduser()
     require(file.is_file(), f"The embeddings {path} are not a file. {_ADVICE}")
     try:

@@ -24,7 +24,7 @@ def map_points(vectors: Vectors, space: Space, seed: int) -> Float[np.ndarray, "
 
 
 def centroids(points: Vectors, count: int, seed: int) -> Float[np.ndarray, "count width"]:
-    """Those of k-means, the largest cluster's first."""
+    """Returns the k-means centroids, the largest cluster's first."""
     from sklearn.cluster import KMeans
 
     with _one_thread():
@@ -41,7 +41,7 @@ def distance_to_nearest(points: Vectors, others: Vectors, space: Space) -> Float
 
 
 def _one_thread() -> AbstractContextManager[Any]:
-    """Threads add up in no fixed order, and t-SNE makes another map of the smallest difference."""
+    """Limits OpenMP to one thread. Threads add up in no fixed order, and t-SNE magnifies the smallest difference."""
     from threadpoolctl import threadpool_limits
 
     return threadpool_limits(1, user_api="openmp")

@@ -25,7 +25,10 @@ LEAST_BIN = 5
 
 @dataclass(frozen=True, kw_only=True)
 class DistributionConfig:
-    """The core lies around the centroid of cluster number `cluster`, counted from the largest."""
+    """The `distribution.*` settings.
+
+    The core lies around the centroid of cluster number `cluster`, counted from the largest.
+    """
 
     encoder: str = DEFAULT_MODEL
     train_embeddings: str | None = None
@@ -117,7 +120,7 @@ def _core_size(config: DistributionConfig, inputs: PlanInputs) -> int:
 def _lay_out(
     vectors: Vectors, usable_rows: list[int], config: DistributionConfig, inputs: PlanInputs
 ) -> tuple[Float[np.ndarray, "problems 2"], Float[np.ndarray, " width"]]:
-    """Every problem's point on the map, and the core's centroid in the space where distance is taken."""
+    """Returns every problem's point on the map, and the core's centroid in the space where distance is taken."""
     seed = zlib.crc32(f"map {inputs.data.seed}".encode())
     require_support(
         len(np.unique(vectors[usable_rows], axis=0)) >= config.clusters,
@@ -138,7 +141,7 @@ def _lay_out(
 def _bins(
     distance: dict[str, float], trained_on: Sequence[Problem], config: DistributionConfig, inputs: PlanInputs
 ) -> list[list[Problem]]:
-    """Bins of a given size are spread evenly from the nearest problem to the farthest."""
+    """Bins the test problems by distance. Bins of a given size are spread evenly from the nearest to the farthest."""
     repeats = {repeat.test.id for repeat in find_repeats(trained_on, inputs.test)}
     unseen = sorted((one for one in inputs.test if one.id not in repeats), key=lambda one: distance[one.id])
     _require_bins(len(unseen), config, inputs)

@@ -11,7 +11,7 @@ from grpo_jax.stress.planning import PlanInputs, require_support
 
 @dataclass(frozen=True, kw_only=True)
 class PassAtKConfig:
-    """`samples` is the largest k. `problems` is the most test problems to sample."""
+    """The `pass_at_k.*` settings. `samples` is the largest k. `problems` is the most test problems to sample."""
 
     samples: int = 64
     problems: int = 500

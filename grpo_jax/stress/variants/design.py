@@ -18,7 +18,7 @@ class ProblemWithVariants:
 
 @dataclass(frozen=True, kw_only=True)
 class VariantsDesign:
-    """`file` is the user's, or None where the variants were generated."""
+    """The test problems with their variants. `file` is the user's, or None where the variants were generated."""
 
     families: tuple[ProblemWithVariants, ...]
     file: str | None

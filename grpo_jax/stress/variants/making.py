@@ -1,4 +1,4 @@
-"""Variants with exact answers, for the test problems whose computation is known."""
+"""Makes variants with exact answers, for the test problems whose computation is known."""
 
 import random
 import re
@@ -17,6 +17,8 @@ _QUESTION = re.compile(r"What is ([-+*/(). 0-9]+)\?")
 
 @dataclass(frozen=True)
 class Calculation:
+    """A bare calculation, such as "What is 76 + 25?", from which variants can be drawn."""
+
     expression: str
     answer: int
 
@@ -29,7 +31,7 @@ class Calculation:
         return cls(found[1], int(value))
 
     def draw(self, rng: random.Random) -> tuple[str, int] | None:
-        """A question and its answer, or None where this draw has none of the same kind."""
+        """Draws a question and its answer, or None where this draw has no answer of the same kind."""
         expression = renumbered(self.expression, lambda numeral: look_alike(numeral, rng))
         value = calculate(expression)
         if value is None or value.denominator != 1 or (value < 0) != (self.answer < 0):
@@ -38,7 +40,7 @@ class Calculation:
 
 
 class VariantMaker:
-    """No variant is a train or test problem, or a variant that was made before, even with its numbers swapped."""
+    """Makes variants. None repeats a train or test problem or an earlier variant, even with its numbers swapped."""
 
     def __init__(self, inputs: PlanInputs) -> None:
         self._seed, data = inputs.data.seed, inputs.data
@@ -49,7 +51,7 @@ class VariantMaker:
         return _key(text) not in self._taken
 
     def variants(self, problem: Problem, count: int) -> list[Problem]:
-        """Up to `count`, each with another answer than the problem's."""
+        """Makes up to `count` variants of a problem, each with another answer than its own."""
         if problem.choices or (template := self._template(problem)) is None:
             return []
         rng, made = random.Random(f"variants {self._seed} {problem.id}"), list[Problem]()

@@ -15,12 +15,12 @@ MOST_DIGITS = 18
 
 
 def asked_text(problem: Problem) -> str:
-    """Of a chat, the last message: the others are the same for many problems."""
+    """Returns the question, or a chat's last message: the others are the same for many problems."""
     return problem.messages[-1]["content"] if problem.messages else problem.question
 
 
 def reworded(problem: Problem, text: str, *, id: str, answer: str) -> Problem:
-    """Without the solution and the columns, which were about the old words."""
+    """Returns the problem with new text, and without the solution and columns, which were about the old words."""
     chat = problem.messages and (*problem.messages[:-1], {**problem.messages[-1], "content": text})
     question = chat_text(chat) if chat else text
     return replace(problem, id=id, question=question, messages=chat, answer=answer, solution="", columns={})
@@ -36,7 +36,7 @@ def is_whole(numeral: str) -> bool:
 
 
 def renumbered(text: str, new_value: Callable[[str], int | None]) -> str:
-    """A numeral for which there is no new value stays."""
+    """Replaces each numeral in a text with its new value, if it has one."""
 
     def written(old: re.Match[str]) -> str:
         value = new_value(old[0])
@@ -46,7 +46,7 @@ def renumbered(text: str, new_value: Callable[[str], int | None]) -> str:
 
 
 def look_alike(numeral: str, rng: random.Random) -> int | None:
-    """A whole number with as many digits, and as many zeros at its end. 1 stays, since words agree with it."""
+    """Draws a whole number with as many digits and trailing zeros. 1 stays, since words agree with it."""
     if not is_whole(numeral) or numeral == "1":
         return None
     digits = numeral.replace(",", "")

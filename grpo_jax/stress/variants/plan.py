@@ -15,7 +15,10 @@ LEAST_PROBLEMS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class VariantsConfig:
-    """Without a `file`, up to `each` variants are generated for each of up to `problems` test problems."""
+    """The `variants.*` settings.
+
+    Without a `file`, up to `each` variants are generated for each of up to `problems` test problems.
+    """
 
     file: str | None = None
     problems: int = 1000

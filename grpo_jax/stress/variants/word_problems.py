@@ -50,7 +50,7 @@ _SPREAD = Fraction(2, 5)
 
 @dataclass(frozen=True)
 class WordProblem:
-    """`free` has the values that can be changed, each with the limits that its unit sets."""
+    """A word problem with its computation. `free` has the values that can change, with their units' limits."""
 
     text: str
     notes: Sequence[CalculatorNote]
@@ -80,7 +80,7 @@ class WordProblem:
         return cls(text, notes, free, given, results) if free else None
 
     def draw(self, rng: random.Random) -> tuple[str, int] | None:
-        """A question and its answer, or None where this draw does not keep the story possible."""
+        """Draws a question and its answer, or None where this draw does not keep the story possible."""
         new = {value: _nearby(int(value), rng) for value in self.free}
         results = _results(self.notes, new)
         if not results or not all(map(_is_alike, self.results, results)):
@@ -96,7 +96,7 @@ class WordProblem:
 
 
 def _results(notes: Sequence[CalculatorNote], new: Mapping[Fraction, int]) -> list[Fraction]:
-    """Each note's result with these values in place of the old ones, or none at all if one cannot be computed."""
+    """Recomputes each note with these values in place of the old ones. Returns [] if one cannot be computed."""
     values: dict[Fraction, Fraction | int] = dict(new)
     results = []
     for note in notes:
@@ -123,7 +123,7 @@ def _is_whole_computation(
     implied: set[Fraction],
     uses: Counter[Fraction],
 ) -> bool:
-    """Every operand has one source, and every given number and every result but the last is used."""
+    """Whether every operand has one source, and every given number and every result but the last is used."""
     known = given | implied
     for note, result in zip(notes, results, strict=True):
         if not {value_of(numeral) for numeral in NUMERAL.findall(note.expression)} <= known or result in known:
@@ -139,7 +139,7 @@ def _stands_alone(mention: re.Match[str]) -> bool:
 
 
 def _nearby(value: int, rng: random.Random) -> int:
-    """As round as the old one, where that leaves a choice."""
+    """Draws a number near `value` and as round as it, where that leaves a choice."""
     reach = max(2, int(value * _SPREAD))
     steps = [factor * 10**power for power in range(len(str(value))) for factor in (1, 5)]
     step = max(step for step in steps if value % step == 0 and 2 * step <= reach)
@@ -147,7 +147,7 @@ def _nearby(value: int, rng: random.Random) -> int:
 
 
 def _is_alike(old: Fraction, new: Fraction) -> bool:
-    """Of the same sign, and whole if it was whole. Otherwise in whole cents."""
+    """Whether `new` has the sign of `old`, and is whole if that is, or else in whole cents."""
     return (old > 0) == (new > 0) and (new * (1 if old.denominator == 1 else 100)).denominator == 1
 
 
