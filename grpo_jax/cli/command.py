@@ -1,11 +1,11 @@
-"""What the commands share: Hydra composes the config, and a fault that the user can mend ends in one message."""
+"""Runs a command: Hydra composes the config, each job of a sweep gets a folder, and an error becomes one message."""
 
 import os
 import re
 import signal
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,15 +14,17 @@ from typing import Any, NoReturn
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from rich.console import Console
 
 from grpo_jax.cli.process import prepare_process
-from grpo_jax.cli.sweeps import as_one_job
 from grpo_jax.errors import InputError, Preempted
 from grpo_jax.runtime import hosts, preemption
+from grpo_jax.runtime.storage import fingerprint
 from grpo_jax.runtime.terminal import visible
 from grpo_jax.stress.registry import stress_tests
 from grpo_jax.study.schema import CONF, Config, dotted_keys, parse_config, unknown_key
@@ -32,29 +34,32 @@ OUT_OF_MEMORY = (
     "Out of memory. Halve hardware.micro_batch_tokens or hardware.slots, set "
     "hardware.remat=true, or choose a smaller model. The last checkpoint is whole."
 )
+# Jobs that differ only in these are parts of one study, and share its folder.
+PARTS_OF_A_STUDY = ("only.", "hardware.host", "hydra")
+LONGEST_VALUE = 40
 
 
 def run_command(name: str, kind: type[Config], action: Callable[[Config, list[str], Console], object]) -> None:
-    """Run `action` with the config, the command line that would repeat it, and the console."""
+    """Runs `action` with the config, the command line that would repeat it, and the console."""
     defaults, command = register_defaults(kind), ["python", "-m", f"grpo_jax.{name}", *sys.argv[1:]]
 
     @hydra.main(config_path=str(CONF), config_name=name, version_base="1.3")
     def main(composed: DictConfig) -> None:
         prepare_process()  # In here, since a launcher may run this in another process.
         # Ahead of Hydra, which would add a line of its own.
-        with _one_message(defaults), preemption.owning_signals(_leave_at_once), _no_exit():
+        with _errors_as_messages(defaults), preemption.owning_signals(_exit_immediately), _refuse_sys_exit():
             _refuse_shadowed_files()
-            own_command = as_one_job(composed, command) if name in RUNNING_STUDIES else command
+            own_command = sweep_job_command(composed, command) if name in RUNNING_STUDIES else command
             values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
             action(parse_config(kind, values), own_command, Console())
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors and leaves the printing to us.
-    with _one_message(defaults):
+    with _errors_as_messages(defaults):
         main()
 
 
 @contextmanager
-def _one_message(defaults: dict[str, Any]) -> Iterator[None]:
+def _errors_as_messages(defaults: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -81,8 +86,8 @@ def _one_message(defaults: dict[str, Any]) -> Iterator[None]:
 
 
 @contextmanager
-def _no_exit() -> Iterator[None]:
-    """A script that starts the command would take status 0 to mean that its work is done."""
+def _refuse_sys_exit() -> Iterator[None]:
+    """Turns a sys.exit in the user's code into an error, since a script would take status 0 to mean success."""
     try:
         yield
     except SystemExit as stop:
@@ -90,12 +95,12 @@ def _no_exit() -> Iterator[None]:
         raise InputError(f"{caller.filename}, line {caller.lineno}, called sys.exit({stop}) amid the work.") from stop
 
 
-def _leave_at_once(error: BaseException) -> NoReturn:
-    """With no wait for the main thread, and so with none of the tidying that it would do."""
+def _exit_immediately(error: BaseException) -> NoReturn:
+    """Prints the error and ends the process, without waiting for the main thread or its clean-up."""
     status = 1
     try:
         Console(file=sys.__stdout__).show_cursor()
-        with _one_message({}):
+        with _errors_as_messages({}):
             raise error
     except SystemExit as stop:
         status = int(stop.code or status)
@@ -108,7 +113,10 @@ def _leave_at_once(error: BaseException) -> NoReturn:
 
 
 def register_defaults(kind: type[Any]) -> dict[str, Any]:
-    """The dataclasses hold the defaults, and the YAML files only what differs. A stress test's study needs no file."""
+    """Registers the settings' defaults with Hydra, and returns them.
+
+    The dataclasses hold the defaults, and the YAML files only what differs. A stress test's study needs no file.
+    """
     defaults = asdict(kind())
     ConfigStore.instance().store(name="defaults", node=defaults)
     for name in stress_tests():
@@ -117,7 +125,7 @@ def register_defaults(kind: type[Any]) -> dict[str, Any]:
 
 
 def _refuse_shadowed_files() -> None:
-    """Hydra takes a bundled file over the user's own of the same name, and says nothing."""
+    """Refuses a user's config file with a bundled one's name, since Hydra would silently take the bundled one."""
     runtime = HydraConfig.get().runtime
     folders = [Path(source.path) for source in runtime.config_sources if source.schema == "file"]
     for group, choice in runtime.choices.items():
@@ -138,3 +146,37 @@ def _fail(message: str, status: int = 1) -> NoReturn:
         sys.stdout.flush()
         os._exit(status)
     sys.exit(status)
+
+
+def sweep_job_command(composed: DictConfig, command: Sequence[str]) -> list[str]:
+    """Sets the job's run_dir in `composed`, and returns the command that would run this job alone."""
+    job = HydraConfig.get()
+    if job.mode != RunMode.MULTIRUN:
+        return list(command)
+    own = list(job.overrides.task)
+    keys = {_key(override) for override in own}
+    typed = [word for word in command[3:] if _key(word) in keys and "=" in word]
+    in_config = [f"{key}={values}" for key, values in (job.sweeper.get("params") or {}).items()]
+    parsed = OverridesParser.create().parse_overrides([*typed, *in_config])
+    swept = {_key(override.input_line or "") for override in parsed if override.is_sweep_override()}
+    distinguishing = sorted(one for one in own if _key(one) in swept and not _key(one).startswith(PARTS_OF_A_STUDY))
+    if not distinguishing:
+        return list(command)
+    if "run_dir" not in swept and not OmegaConf.is_interpolation(composed, "run_dir"):
+        composed.run_dir = f"{str(composed.run_dir).rstrip('/')}/{'+'.join(map(_folder_name_part, distinguishing))}"
+    flags = [word for word in command[3:] if word not in typed and word not in ("-m", "--multirun")]
+    kept = [override for override in own if _key(override) != "run_dir"]
+    plain = re.fullmatch(r"[\w./:+-]+", composed.run_dir, re.ASCII)
+    return [*command[:3], *flags, *kept, f"run_dir={composed.run_dir if plain else repr(composed.run_dir)}"]
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def _folder_name_part(override: str) -> str:
+    """Writes an override with no character that a shell or Hydra would read. A value that loses any gets its hash."""
+    value = override.partition("=")[2]
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", value).strip("_")[-LONGEST_VALUE:]
+    name = re.sub(r"[^\w.]", "_", _key(override))
+    return f"{name}-{safe}" if safe == value else f"{name}-{safe}-{fingerprint(value)[:6]}"

@@ -1,4 +1,4 @@
-"""Which sequences share a stream, so that streams are full and few prefixes are computed twice."""
+"""Bin-packs sequences into streams, so that streams are full and few prefixes are computed twice."""
 
 import math
 from bisect import insort
@@ -14,13 +14,15 @@ CLOSE_ENOUGH = 0.99
 def fill_streams(
     sequences: Sequence[Ids], budget: int, least_sizes: Sequence[float] | None = None
 ) -> list[tuple[list[int], int]]:
-    """Share sequences out among streams of `budget` tokens: for each stream, their indices and the size it needs.
+    """Packs sequences into streams of `budget` tokens, and returns each stream's sequence indices and size.
 
-    A sequence is never split, so one that is longer than the budget gets a stream to itself. However much is
-    shared, a stream's size is at least the sum of its members' `least_sizes`.
+    A sequence is never split, so one that is longer than the budget gets a stream to itself. However much is shared, a
+    stream's size is at least the sum of its members' `least_sizes`.
     """
     order = sorted(range(len(sequences)), key=lambda index: tuple(sequences[index]))
-    tree = _Tree([sequences[index] for index in order], [least_sizes[index] if least_sizes else 0 for index in order])
+    tree = _PrefixTreeSizes(
+        [sequences[index] for index in order], [least_sizes[index] if least_sizes else 0 for index in order]
+    )
     waiting, streams = list(range(len(order))), []
     while waiting:
         members = tree.longest_run(waiting, budget)
@@ -32,8 +34,8 @@ def fill_streams(
     return streams
 
 
-class _Tree:
-    """The sizes of subsets of sorted sequences, which are named by rank."""
+class _PrefixTreeSizes:
+    """Counts the tokens in the prefix tree of any subset of sorted sequences, which are named by rank."""
 
     def __init__(self, sequences: Sequence[Ids], least: Sequence[float]) -> None:
         self._lengths, self._least = [len(sequence) for sequence in sequences], least
@@ -58,8 +60,8 @@ class _Tree:
         return self._lengths[rank] - min(self._shared[previous + 1 : rank + 1])
 
 
-def _improved(members: list[int], nearby: list[int], tree: _Tree, budget: int) -> list[int] | None:
-    """The best addition or exchange of one sequence. Only unshared tokens count: a prefix may be paid for again."""
+def _improved(members: list[int], nearby: list[int], tree: _PrefixTreeSizes, budget: int) -> list[int] | None:
+    """Adds or swaps the sequence that gains most. Only unshared tokens count: a prefix may be paid for again."""
     moves = [
         (tree.own_tokens(added) - (0 if dropped is None else tree.own_tokens(dropped)), added, dropped)
         for added in sorted(set(nearby) - set(members))

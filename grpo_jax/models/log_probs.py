@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from grpo_jax.kernels.cpu.slicing import part_of
+from grpo_jax.kernels.cpu.slicing import slice_weight
 from grpo_jax.kernels.interface import MASKED
 from grpo_jax.kernels.products import product, summed_outer
 from grpo_jax.models.decoder import Hidden
@@ -21,7 +21,7 @@ Scored = Float[Array, " scored"]
 
 @dataclass(frozen=True, kw_only=True)
 class SoftmaxSettings:
-    """Over the first `vocabulary` rows of the head, with products in `dtype`."""
+    """How logits are formed: at `temperature`, over the head's first `vocabulary` rows, with products in `dtype`."""
 
     temperature: float
     vocabulary: int
@@ -44,11 +44,14 @@ def _chunks(head: Head) -> int:
 def _chunk(
     index: Array, hidden: Hidden, head: Head, targets: Indices, softmax: SoftmaxSettings
 ) -> tuple[Array, Float[Array, "chunk width"], Float[Array, "tokens chunk"], Indices]:
-    """Its first row, its rows, its logits, and each target's column, which is out of range in the other chunks."""
+    """Computes one chunk of logits.
+
+    Returns its first row, its rows, its logits, and each target's column, which is out of range in the other chunks.
+    """
     size, first = min(VOCAB_CHUNK, len(head)), first_own_row(len(head))
     # The last chunk is moved back to end at the head's end, and what it repeats is masked.
     start = jnp.minimum(index * size, len(head) - size)
-    rows = part_of(head, start, partial(jax.lax.dynamic_slice_in_dim, slice_size=size))
+    rows = slice_weight(head, start, partial(jax.lax.dynamic_slice_in_dim, slice_size=size))
 
     def counted(row: Array) -> Array:
         return (row >= index * size) & (row < start + size) & (first + row < softmax.vocabulary)

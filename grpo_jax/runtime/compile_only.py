@@ -1,4 +1,4 @@
-"""Hardware for a machine that is not there: to plan with, or to compile for."""
+"""Abstract and compile-only devices, to plan with or compile for a machine that is not attached."""
 
 import os
 from collections.abc import Sequence
@@ -10,8 +10,8 @@ import jax
 from jax.sharding import AbstractDevice, AbstractMesh, AxisType
 
 from grpo_jax.errors import require
-from grpo_jax.runtime.hardware import Hardware, HardwareConfig, arrange
-from grpo_jax.runtime.machines import GIB, TOPOLOGIES, Gpu, Machine
+from grpo_jax.runtime.hardware import Hardware, HardwareConfig, make_hardware
+from grpo_jax.runtime.machines import GIB, TOPOLOGIES, GpuSpec, Machine
 from grpo_jax.runtime.sharding import AXES
 
 # By compute capability: float32 units, threads, and KiB of shared memory on one core.
@@ -19,9 +19,9 @@ CORES = {(8, 0): (64, 2048, 164), (8, 9): (128, 1536, 100), (9, 0): (128, 2048, 
 
 
 def abstract_hardware(config: HardwareConfig, machine: Machine) -> Hardware:
-    """Its programs can be traced and lowered, but not compiled."""
+    """Returns hardware with abstract meshes, whose programs can be traced and lowered, but not compiled."""
     cpu: Any = jax.devices("cpu")[0]
-    hardware = arrange(config, [cpu] * machine.chips, machine.memory_bytes, machine=machine)
+    hardware = make_hardware(config, [cpu] * machine.chips, machine.memory_bytes, machine=machine)
     return replace(
         hardware,
         mesh=abstract_mesh(tuple(hardware.mesh.shape.values()), machine),
@@ -39,17 +39,20 @@ def has_compiler(machine: Machine) -> bool:
 
 
 def compile_only_hardware(config: HardwareConfig, machine: Machine) -> Hardware:
-    """Sets JAX to the CPU for the whole process, or the compilers would look for their chips."""
+    """Returns hardware with compile-only devices.
+
+    Sets JAX to the CPU for the whole process, or the compilers would look for their chips.
+    """
     extra = "cuda12" if machine.chip.gpu else "tpu"
     require(has_compiler(machine), f"The compiler for {machine.name} is not installed. Run: pip install 'jax[{extra}]'")
     jax.config.update("jax_platforms", "cpu")
     devices = _gpus(machine, machine.chip.gpu) if machine.chip.gpu else _tpus(machine)
     in_order = sorted(devices, key=lambda chip: (chip.process_index, chip.id))
-    return arrange(config, in_order, machine.memory_bytes, machine=machine)
+    return make_hardware(config, in_order, machine.memory_bytes, machine=machine)
 
 
 def compiler_options(hardware: Hardware) -> dict[str, Any]:
-    """With no GPU, there is nothing to time the candidate kernels on."""
+    """Turns off autotuning for a GPU, since there is none to time the candidate kernels on."""
     return {"xla_gpu_autotune_level": 0} if hardware.platform == "gpu" else {}
 
 
@@ -61,7 +64,7 @@ def _tpus(machine: Machine) -> Sequence[jax.Device]:
     return topologies.get_topology_desc(platform="tpu", topology_name=name).devices
 
 
-def _gpus(machine: Machine, gpu: Gpu) -> Sequence[jax.Device]:
+def _gpus(machine: Machine, gpu: GpuSpec) -> Sequence[jax.Device]:
     # On JAX 0.10, the public get_topology_desc refuses a platform that has no running backend.
     from jax._src import xla_bridge
 

@@ -1,4 +1,4 @@
-"""One replica's queue: which completion sits in which slot, and when its prompt is prefilled."""
+"""Continuous batching on one replica: which completion is in which slot, and when its prompt is prefilled."""
 
 from bisect import bisect_left
 from collections import deque
@@ -22,7 +22,7 @@ from grpo_jax.sampling.programs import PartialCompletions, ReplicaSetup, Samplin
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """`rng_seed` names the prompt's random numbers, such as (seed, step, problem)."""
+    """A prompt to sample from. `rng_seed` determines its random numbers, such as (seed, step, problem)."""
 
     prompt: Ids
     rng_seed: tuple[int, ...]
@@ -43,9 +43,10 @@ Finished = tuple[int, int, Completion]
 
 @dataclass(frozen=True, kw_only=True)
 class QueueSizes:
-    """A queue shrinks through `batches` as it runs dry. With `prefill_fixed`, every stream is of the full size.
+    """The batch and prefill sizes of a queue.
 
-    One call decodes at most `steps` tokens a row.
+    A queue shrinks through `batches` as it runs dry. With `prefill_fixed`, every stream is of the full size. One call
+    decodes at most `steps` tokens a row.
     """
 
     batches: tuple[int, ...]
@@ -55,18 +56,20 @@ class QueueSizes:
 
 
 def empty_rows(shape: CacheShape, max_new_tokens: int) -> tuple[Any, Any]:
-    """The Drafts and Seating of a full batch, on the host."""
+    """Allocates the PartialCompletions and the SlotAssignment of a full batch, on the host."""
     slots, samples, outputs = shape.slots, shape.samples, (shape.slots, max_new_tokens)
     by_token, by_row = [np.int32, np.float32, np.float32], [np.int32, bool]
     rows = [*((outputs, dtype) for dtype in by_token), *((slots, dtype) for dtype in by_row), ((slots, 2), np.uint32)]
-    seating = SlotAssignment._make(
+    assignment = SlotAssignment._make(
         np.zeros(size, np.int32) for size in (slots, slots, slots, (shape.prompts, samples), shape.prompts)
     )
     every_slot: Any = np.arange(slots, dtype=np.int32)
-    return PartialCompletions._make(np.zeros(*array) for array in rows), seating._replace(slot=every_slot)
+    return PartialCompletions._make(np.zeros(*array) for array in rows), assignment._replace(slot=every_slot)
 
 
 class DecodeQueue:
+    """Decodes all samples of some requests on one replica, refilling slots as completions finish."""
+
     def __init__(
         self,
         weights: SamplerWeights,
@@ -81,16 +84,16 @@ class DecodeQueue:
         self._shape, samples = setup.cache.shape, setup.cache.shape.samples
         self._state: programs.DecodeState = jax.tree.map(
             lambda array: jnp.zeros(array.shape, array.dtype, device=array.sharding),
-            programs.abstract_state(weights.ends.architecture, setup),
+            programs.abstract_state(weights.non_layers.architecture, setup),
         )
-        self._rows, self._seating = empty_rows(self._shape, rules.decoding.max_new_tokens)
+        self._rows, self._assignment = empty_rows(self._shape, rules.decoding.max_new_tokens)
         self._waiting = deque((request, sample) for request in range(len(requests)) for sample in range(samples))
         self._running: dict[int, tuple[int, int]] = {}
         self._entry_of: dict[int, int] = {}
         self._unfinished = [samples] * len(requests)
 
     def drain(self) -> Iterator[list[Finished]]:
-        """Yield (request, sample, completion) as they finish, in a list for each call of the devices."""
+        """Yields (request, sample, completion) as they finish, in a list for each call of the devices."""
         while self._waiting or self._running:
             for _ in self._prefill(self._admit()):
                 yield []
@@ -102,19 +105,19 @@ class DecodeQueue:
                 yield list(self._collect())
 
     def _tail(self) -> tuple[int, int]:
-        """The batch that holds what is still running, and how few must be left before it shrinks."""
+        """Returns the batch size for what is still running, and how few rows must be left before it shrinks."""
         return next(pair for pair in pairwise((*self._sizes.batches, 0)) if len(self._running) > pair[1])
 
     def _decode(self, batch: int, until_live: int) -> None:
         # In order, so that in a full batch each row is its own slot.
         slots = np.sort(np.argsort(~self._rows.live, kind="stable")[:batch]).astype(np.int32)
-        prompt, sample, live = self._seating.prompt[slots], self._seating.sample[slots], self._rows.live[slots]
-        row = np.zeros_like(self._seating.row)
+        prompt, sample, live = self._assignment.prompt[slots], self._assignment.sample[slots], self._rows.live[slots]
+        row = np.zeros_like(self._assignment.row)
         row[prompt[live], sample[live]] = np.flatnonzero(live)
-        seating = self._seating._replace(slot=slots, prompt=prompt, sample=sample, row=row)
+        assignment = self._assignment._replace(slot=slots, prompt=prompt, sample=sample, row=row)
         rows = PartialCompletions._make(array[slots] for array in self._rows)
         caches, rows = programs.decode(
-            self._weights, *self._state, rows, seating, until_live, self._sizes.steps, self._rules, self._setup
+            self._weights, *self._state, rows, assignment, until_live, self._sizes.steps, self._rules, self._setup
         )
         self._state = self._state._replace(caches=caches)
         for array, decoded in zip(self._rows, jax.device_get(rows), strict=True):
@@ -134,7 +137,7 @@ class DecodeQueue:
                 self._entry_of[request] = free_entries.pop()
                 unfilled.append(request)
             self._running[slot] = self._waiting.popleft()
-            self._seating.prompt[slot], self._seating.sample[slot] = self._entry_of[request], sample
+            self._assignment.prompt[slot], self._assignment.sample[slot] = self._entry_of[request], sample
             self._rows.lengths[slot], self._rows.live[slot] = 0, True
             self._rows.seeds[slot] = np.random.SeedSequence([sample, *self._requests[request].rng_seed]).generate_state(
                 2
@@ -142,7 +145,7 @@ class DecodeQueue:
         return unfilled
 
     def _prefill(self, requests: list[int]) -> Iterator[None]:
-        """Yields after each stream."""
+        """Prefills the requests' prompts, yielding after each stream."""
         prompts = [self._requests[request].prompt for request in requests]
         shape, budget, most = self._shape, self._sizes.prefill_tokens, self._setup.new_prompts
         for sharing, tokens in fill_streams(prompts, budget):
@@ -155,7 +158,7 @@ class DecodeQueue:
                 for nth, (member, place) in enumerate(zip(members, places, strict=True)):
                     table[nth] = np.pad(place, (0, shape.prompt_length - len(place)), mode="edge")
                     entries[nth] = self._entry_of[requests[member]]
-                    self._seating.prompt_lengths[entries[nth]] = len(place)
+                    self._assignment.prompt_lengths[entries[nth]] = len(place)
                 self._state = programs.prefill(self._weights, self._state, stream, table, entries, self._setup)
                 yield
 
@@ -177,7 +180,7 @@ class DecodeQueue:
             yield request, sample, Completion(token_ids=ids, log_probs=log_probs, finish_reason=reason, entropy=entropy)
 
     def _stop_string_end(self, ids: Ids) -> int | None:
-        """The fewest of the ids whose text holds a stop string. The devices may have decoded a few steps past it."""
+        """Counts the ids up to the end of the first stop string, if any. The devices may have decoded past it."""
         stops = self._rules.decoding.stop
 
         def holds_stop(some: Ids) -> bool:

@@ -18,7 +18,7 @@ LEAST_PASSES, CURVE_POINTS = 3, 6
 
 @dataclass(frozen=True, kw_only=True)
 class StudySize:
-    """The standard arm and the oracle, or the two halves, of one algorithm. `changes` lead here from the user's.
+    """The sizes of one algorithm's two arms: standard and oracle, or two halves. `changes` lead here from the user's.
 
     `test` counts distinct problems. An oracle trains on every row, and there are `copies` rows for each.
     """
@@ -30,7 +30,7 @@ class StudySize:
     changes: tuple[str, ...] = ()
 
     @property
-    def shape(self) -> SampleSize:
+    def sample_size(self) -> SampleSize:
         return SampleSize(
             problems=self.test, seeds=len(self.settings.seeds), cross_fitted=self.settings.study.name == CROSSFIT
         )
@@ -38,12 +38,14 @@ class StudySize:
     @property
     def sizes(self) -> tuple[int, int]:
         return (
-            (math.ceil(self.test / 2),) * 2 if self.shape.cross_fitted else (self.train, round(self.test * self.copies))
+            (math.ceil(self.test / 2),) * 2
+            if self.sample_size.cross_fitted
+            else (self.train, round(self.test * self.copies))
         )
 
     @property
     def steps(self) -> tuple[int, int]:
-        """The long oracle's, where there is one, since a verdict of no gap rests on it."""
+        """The steps of both arms. A long oracle counts where there is one, since a verdict of no gap rests on it."""
         study, (train, test) = self.settings.study, self.sizes
         standard, oracle = (
             self.settings.train.steps_for(size) for size in (train, train if study.budget == "steps" else test)
@@ -63,9 +65,9 @@ class StudySize:
             steps_a_pass=self.sizes[1] / config.prompts_per_step,
         )
 
-    def seconds(self, pace: TimeEstimate, algorithm: str) -> float:
+    def seconds(self, timing: TimeEstimate, algorithm: str) -> float:
         responses = self.settings.evaluation.curve_points * self.test * self.settings.evaluation.samples
-        return len(self.settings.seeds) * sum(pace.arm(algorithm, steps, responses).middle for steps in self.steps)
+        return len(self.settings.seeds) * sum(timing.arm(algorithm, steps, responses).middle for steps in self.steps)
 
     def changed(self, key: str, value: object, **sizes: int) -> "StudySize":
         group, _, name = key.rpartition(".")
@@ -77,8 +79,8 @@ class StudySize:
         )
         return replace(self, settings=replace(self.settings, **changes), changes=said, **sizes)
 
-    def mended(self) -> tuple["StudySize", list[str]]:
-        """With what keeps it from ever showing no gap put right, and what those things were."""
+    def fixed_for_no_gap(self) -> tuple["StudySize", list[str]]:
+        """Returns the design changed so that it could show "no gap", and the flaws that kept it from that."""
         design, flaws = self, []
         if design.steps[1] < NEARLY_ALL * design.steps[0]:
             flaws.append(f"the oracle has {design.steps[1]:,} steps against the standard arm's {design.steps[0]:,}")
