@@ -7,13 +7,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from grpo_jax.kernels.interface import Grouped, InLanes, LaneReach, SlidingWindow, visible
-from grpo_jax.kernels.plain import DenseCache, First, LogMass, Stored
+from grpo_jax.kernels.plain import CachedHeads, DenseCache, LogSumExp, WindowStart
 
 
 def lane_attention(
     queries: InLanes, keys: InLanes, values: InLanes, reach: LaneReach, window: SlidingWindow | None
 ) -> InLanes:
-    """The mask is causal already. Saying so lets the kernel skip half of the blocks."""
+    """Attends within each lane. The mask is causal already, but saying so lets cuDNN skip half of the blocks."""
     mask = visible(jnp.arange(reach.shape[1]), reach, window)[:, None]
     return jax.nn.dot_product_attention(
         queries, keys, values, mask=mask, scale=1.0, is_causal=True, implementation="cudnn"
@@ -22,11 +22,11 @@ def lane_attention(
 
 @dataclass(frozen=True)
 class CudnnCache(DenseCache):
-    """The queries that share a KV head go in as one sequence, so each key is read once."""
+    """A dense KV cache read by cuDNN. Queries that share a KV head go in as one sequence, so each key is read once."""
 
     def attend_part(
-        self, queries: Grouped, keys: Stored, values: Stored, lengths: Int[Array, " rows"], first: First
-    ) -> tuple[Grouped, LogMass]:
+        self, queries: Grouped, keys: CachedHeads, values: CachedHeads, lengths: Int[Array, " rows"], first: WindowStart
+    ) -> tuple[Grouped, LogSumExp]:
         if first is not None:  # cuDNN's rows begin at their first token. Layers without a window still get it.
             return super().attend_part(queries, keys, values, lengths, first)
         # jax.nn's wrapper rounds the log-sum-exp to bfloat16, which would weigh prompt against slot wrongly.

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from flax import nnx
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from grpo_jax.kernels.interface import StreamAttention
 from grpo_jax.kernels.products import large_product_options
@@ -17,7 +18,6 @@ from grpo_jax.models.log_probs import SoftmaxSettings, token_log_probs
 from grpo_jax.models.lora import Trainable, assemble
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import ROWS, TENSOR, gather_width, sharded, spec, sum_over_copies, weight_specs
-from grpo_jax.training.accumulation import apart_from_layers, route_gradient, with_layers
 from grpo_jax.training.losses import LossConfig, LossInputs, policy_loss
 from grpo_jax.training.packing import ModelInputs
 
@@ -41,6 +41,8 @@ class PassSetup:
 
 
 class CompiledPasses(NamedTuple):
+    """The jitted passes over a micro-batch: one for its log-probs, and one that adds its gradient to a total."""
+
     score: jax.stages.Wrapped
     add_gradient: jax.stages.Wrapped
 
@@ -51,7 +53,7 @@ class TrainState(NamedTuple):
 
 
 class PassOutputs(NamedTuple):
-    """Whole on every device, so that every host can read them."""
+    """A gradient pass's loss, log-probs and clip mask. They are replicated, so that every host can read them."""
 
     losses: Float[Array, " rows"]
     log_probs: Scored
@@ -59,7 +61,7 @@ class PassOutputs(NamedTuple):
 
 
 def passes(hardware: Hardware) -> CompiledPasses:
-    """The two passes over a micro-batch, with the compiler options that suit the devices."""
+    """Returns the two passes, with the compiler options that suit the devices."""
     return _passes(**large_product_options(hardware))
 
 
@@ -92,7 +94,10 @@ def _add_gradient(
     setup: PassSetup,
     objective: LossConfig,
 ) -> tuple[Trainable, PassOutputs]:
-    """`on_policy` says that the weights are those that sampled, so their log-probs are also the old ones."""
+    """Adds a micro-batch's gradient to `total`.
+
+    `on_policy` says that the weights are those that sampled, so their log-probs are also the old ones.
+    """
     layout, frozen_layout = weight_specs((weights, frozen), setup.mesh)
 
     def on_device(total: Trainable, weights: Trainable, frozen: Decoder | None, row: Any, on_policy: Array) -> Any:
@@ -106,10 +111,10 @@ def _add_gradient(
             # The gradient is that of the sum over all devices, and those of the tensor axis hold the same row.
             return (value / setup.mesh.shape[TENSOR], layers), PassOutputs(value, log_probs, clipped)
 
-        _, pull_back, outputs = jax.vjp(loss, *apart_from_layers(weights), has_aux=True)
-        rest_total, layers_total = apart_from_layers(total)
+        _, pull_back, outputs = jax.vjp(loss, *split_layers(weights), has_aux=True)
+        rest_total, layers_total = split_layers(total)
         rest, layers_total = pull_back((jnp.float32(1), layers_total))
-        rest = jax.tree.map(sum_over_copies, rest, apart_from_layers(layout)[0])
+        rest = jax.tree.map(sum_over_copies, rest, split_layers(layout)[0])
         return with_layers(jax.tree.map(jnp.add, rest_total, rest), layers_total), jax.lax.all_gather(outputs, ROWS)
 
     return jax.shard_map(
@@ -140,7 +145,7 @@ def gradient_norm(gradient: Trainable) -> Float[Array, ""]:
 def apply_gradient(
     state: TrainState, gradient: Trainable, *, scale: float, learning_rate: float, weight_decay: float, mesh: Mesh
 ) -> TrainState:
-    """One AdamW step on `scale` times the gradient. The rates are arguments, so that all arms share one program."""
+    """Takes one AdamW step on `scale` times the gradient. The rates are arguments, so that all arms share a program."""
     steps, moments = optax.scale_by_adam().update(optax.tree.scale(scale, gradient), state.moments)
     weights = jax.tree.map(lambda w, step: w - learning_rate * (step + weight_decay * w), state.weights, steps)
     return sharded(TrainState(weights, moments), mesh)
@@ -149,7 +154,7 @@ def apply_gradient(
 def _log_probs(
     shards: Decoder, layout: Any, inputs: ModelInputs, setup: PassSetup, stack: Layer | None = None
 ) -> tuple[Float[Array, " scored"], Layer | None]:
-    """With a `stack`, the layers' gradients go to it by `route_gradient`."""
+    """Computes the targets' log-probs on one device. With a `stack`, the layers' gradients go to it."""
 
     def prepare(stack: Layer | None, layer: Layer, index: Array) -> tuple[Layer | None, Layer]:
         if stack is not None:
@@ -165,3 +170,36 @@ def _log_probs(
 
 def _own_row(tree: Any) -> Any:
     return jax.tree.map(lambda rows: rows[0], tree)
+
+
+def route_gradient(stack: Layer, layer: Layer, index: Int[Array, ""], layout: Any) -> tuple[Layer, Layer]:
+    """Accumulates a layer's gradient as the backward pass reaches it. Forwards, it is the identity.
+
+    `layer`'s gradient is added to row `index` of `stack`'s, which starts as the running total. Autodiff alone would
+    first build a second whole gradient, as large as the weights, for every micro-batch.
+    """
+
+    def backward(index: Array, cotangents: tuple[Layer, Layer]) -> tuple[Layer, None, None]:
+        total, gradient = cotangents[0], jax.tree.map(sum_over_copies, cotangents[1], layout)
+
+        def add(rows: Array, row: Array) -> Array:
+            return jax.lax.dynamic_update_index_in_dim(rows, rows[index] + row, index, 0)
+
+        return jax.tree.map(add, total, gradient), None, None
+
+    identity = jax.custom_vjp(lambda stack, layer, _: (stack, layer))
+    identity.defvjp(lambda stack, layer, index: ((stack, layer), index), backward)
+    return identity(stack, layer, index)
+
+
+def split_layers(trainable: Trainable) -> tuple[Trainable, Layer | None]:
+    """Separates the stacked layers from the other weights. Adapters are small, so they stay together."""
+    return (trainable.without_layers(), trainable.layers) if isinstance(trainable, Decoder) else (trainable, None)
+
+
+def with_layers(rest: Trainable, layers: Layer | None) -> Trainable:
+    if layers is None:
+        return rest
+    decoder: Any = jax.tree.map(lambda weight: weight, rest)
+    decoder.layers = nnx.data(layers)
+    return decoder

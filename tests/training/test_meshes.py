@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError
-from grpo_jax.cli.program_text import gathered_shapes
+from grpo_jax.cli.fit import gathered_shapes
+from grpo_jax.models.architecture import check_mesh
 from grpo_jax.models.lora import LoraConfig, new_adapters
-from grpo_jax.models.mesh_check import check_mesh
 from grpo_jax.models.source import ModelSource
 from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request
@@ -30,7 +30,7 @@ MESHES = {
     "8 fsdp": {"devices": 8},
     "2 fsdp, 4 tensor": {"devices": 8, "tensor": 4},
     "2 data, 2 fsdp, 2 tensor": {"devices": 8, "fsdp": 2, "tensor": 2},
-    "2 fsdp, 2 tensor, in an accelerator's forms": {
+    "2 fsdp, 2 tensor, with an accelerator's backends": {
         "devices": 4,
         "tensor": 2,
         "emulate": "gpu",

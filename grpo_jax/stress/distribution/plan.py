@@ -3,25 +3,61 @@
 import hashlib
 import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
 
 from grpo_jax.data.columns import stored_row
 from grpo_jax.data.problem import Problem
+from grpo_jax.errors import require
+from grpo_jax.models.embedder import DEFAULT_MODEL
 from grpo_jax.runs.plan import Arm, Plan, problem_rows
 from grpo_jax.stats.leakage import find_repeats
 from grpo_jax.stress.distribution import geometry
 from grpo_jax.stress.distribution.design import DistributionDesign
 from grpo_jax.stress.distribution.embeddings import Vectors, encode_splits, read_own_embeddings
-from grpo_jax.stress.distribution.settings import LEAST_BIN, DistributionConfig
 from grpo_jax.stress.planning import PlanInputs, require_support
 
 MOST_TRAIN_POINTS = 2000
+LEAST_BIN = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistributionConfig:
+    """The `distribution.*` settings.
+
+    The core lies around the centroid of cluster number `cluster`, counted from the largest.
+    """
+
+    encoder: str = DEFAULT_MODEL
+    train_embeddings: str | None = None
+    test_embeddings: str | None = None
+    space: Literal["embedding", "tsne"] = "embedding"
+    clusters: int = 5
+    cluster: int = 1
+    core_size: int | None = None
+    bins: int = 5
+    bin_size: int | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            bool(self.train_embeddings) == bool(self.test_embeddings),
+            "Give both distribution.train_embeddings and distribution.test_embeddings, or neither.",
+        )
+        require(min(self.clusters, self.bins) >= 2, "distribution.clusters and distribution.bins must be at least 2.")
+        require(1 <= self.cluster <= self.clusters, f"distribution.cluster must be from 1 to {self.clusters}.")
+        require(self.core_size is None or self.core_size >= 1, "distribution.core_size must be at least 1.")
+        require(
+            self.bin_size is None or self.bin_size >= LEAST_BIN,
+            f"A bin of {self.bin_size} is too small: distribution.bin_size must be at least {LEAST_BIN}.",
+        )
 
 
 def plan_distribution(config: DistributionConfig, inputs: PlanInputs) -> Plan:
-    own = read_own_embeddings(config, inputs) if config.train_embeddings else None
+    train_file, test_file = config.train_embeddings, config.test_embeddings
+    own = read_own_embeddings(train_file, test_file, inputs) if train_file and test_file else None
     size = _core_size(config, inputs)
     _require_bins(len(inputs.test), config, inputs)
     if inputs.draft:
@@ -85,7 +121,7 @@ def _core_size(config: DistributionConfig, inputs: PlanInputs) -> int:
 def _lay_out(
     vectors: Vectors, usable_rows: list[int], config: DistributionConfig, inputs: PlanInputs
 ) -> tuple[Float[np.ndarray, "problems 2"], Float[np.ndarray, " width"]]:
-    """Every problem's point on the map, and the core's centroid in the space where distance is taken."""
+    """Returns every problem's point on the map, and the core's centroid in the space where distance is taken."""
     seed = zlib.crc32(f"map {inputs.data.seed}".encode())
     require_support(
         len(np.unique(vectors[usable_rows], axis=0)) >= config.clusters,
@@ -106,7 +142,7 @@ def _lay_out(
 def _bins(
     distance: dict[str, float], trained_on: Sequence[Problem], config: DistributionConfig, inputs: PlanInputs
 ) -> list[list[Problem]]:
-    """Bins of a given size are spread evenly from the nearest problem to the farthest."""
+    """Bins the test problems by distance. Bins of a given size are spread evenly from the nearest to the farthest."""
     repeats = {repeat.test.id for repeat in find_repeats(trained_on, inputs.test)}
     unseen = sorted((one for one in inputs.test if one.id not in repeats), key=lambda one: distance[one.id])
     _require_bins(len(unseen), config, inputs)

@@ -16,7 +16,10 @@ LEAST_PROBLEMS = 2
 
 @dataclass(frozen=True, kw_only=True)
 class VariantsConfig:
-    """Without a `file`, up to `each` variants are generated for each of up to `problems` test problems."""
+    """The `variants.*` settings.
+
+    Without a `file`, up to `each` variants are generated for each of up to `problems` test problems.
+    """
 
     file: str | None = None
     problems: int = 1000
@@ -45,7 +48,7 @@ def _generated(config: VariantsConfig, inputs: PlanInputs) -> list[ProblemWithVa
     # A variant has no columns, so its original must be graded without them too.
     made = (
         ProblemWithVariants(original=replace(problem, solution="", columns={}), variants=tuple(variants))
-        for problem in inputs.in_drawn_order(inputs.test, "variants")
+        for problem in inputs.shuffled(inputs.test, "variants")
         if (variants := maker.variants(problem, config.each))
     )
     families = list(islice(made, config.problems))
