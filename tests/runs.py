@@ -30,6 +30,12 @@ def report(run_dir):
     return json.loads((run_dir / "report.json").read_text())
 
 
+def backdate(run_dir):
+    """Makes a run one whose problems an earlier release read."""
+    manifest = run_dir / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"reader": 0}))
+
+
 def weights(run_dir, model, arm="grpo-standard"):
     return Checkpoints(folder(run_dir, arm)).weights(Decoder(ModelSource(model).architecture), tiny.hardware().mesh)
 

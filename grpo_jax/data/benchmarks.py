@@ -96,8 +96,8 @@ def _rows(name: str, split: str, path: str | None) -> Iterable[Row]:
 
 
 def _hub_rows(name: str, split: str) -> Iterable[Row]:
-    benchmark, cure = BENCHMARKS[name], "Check the network, or give a local copy with data.path=DIR."
-    return hub_rows(benchmark.hub_id, benchmark.hub_config, split, cure=cure)
+    benchmark, hint = BENCHMARKS[name], "Check the network, or give a local copy with data.path=DIR."
+    return hub_rows(benchmark.hub_id, benchmark.hub_config, split, hint=hint)
 
 
 def _local_rows(name: str, split: str, path: Path) -> Iterable[Row]:

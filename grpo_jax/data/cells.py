@@ -20,7 +20,7 @@ _COMMAND = re.compile(
 
 
 class WrongColumn(InputError):
-    """A fault that another column for `field` may cure. `instead` is what to name, where the row shows it."""
+    """A fault that another column for `field` may hint. `instead` is what to name, where the row shows it."""
 
     def __init__(self, message: str, field: str, instead: str | None = None) -> None:
         super().__init__(message)

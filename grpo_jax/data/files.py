@@ -198,8 +198,8 @@ class _File:
             taken += [plain_name(column) for columns in named.values() for column in columns]
             needs = f"Rows need {NEEDS if self._needs_answers else NEEDS_QUESTION}."
             otherwise = f" {_WHERE_NO_ANSWER}" if lacking == ["answer"] else ""
-            cure = hints.column_cure(lacking, rows[0], taken)
-            raise InputError(f"{self._name}: the {lacking[0]} is missing. {needs}{otherwise}\n{cure}")
+            hint = hints.column_cure(lacking, rows[0], taken)
+            raise InputError(f"{self._name}: the {lacking[0]} is missing. {needs}{otherwise}\n{hint}")
 
     def _drafts(self) -> dict[int, ParsedRow]:
         drafts = {}

@@ -1,4 +1,4 @@
-"""The setting that would cure a refusal, with a guess at the column that it should name."""
+"""The setting that would hint a refusal, with a guess at the column that it should name."""
 
 import re
 import shlex

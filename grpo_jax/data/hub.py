@@ -21,12 +21,12 @@ def addressed_rows(address: str, split: str | None) -> Iterable[Row]:
     found = _ADDRESS.fullmatch(address)
     if not found:
         raise InputError(f"{address} is not a hub address. Write hf:OWNER/NAME:SPLIT or hf:OWNER/NAME:CONFIG:SPLIT.")
-    cure = f"Check the network and the address, which is hf:{found['id']}:SPLIT or hf:{found['id']}:CONFIG:SPLIT."
-    return hub_rows(found["id"], found["config"], found["split"] or split, cure=cure, revision=found["revision"])
+    hint = f"Check the network and the address, which is hf:{found['id']}:SPLIT or hf:{found['id']}:CONFIG:SPLIT."
+    return hub_rows(found["id"], found["config"], found["split"] or split, hint=hint, revision=found["revision"])
 
 
 def hub_rows(
-    hub_id: str, config: str | None, split: str | None, *, cure: str, revision: str | None = None
+    hub_id: str, config: str | None, split: str | None, *, hint: str, revision: str | None = None
 ) -> Iterable[Row]:
     import datasets
 
@@ -34,7 +34,7 @@ def hub_rows(
         loaded = datasets.load_dataset(hub_id, config, split=split, **({"revision": revision} if revision else {}))
     except Exception as error:  # datasets, the hub client and its HTTP library share no base class.
         raise InputError(
-            f"Cannot load {hub_id} from the Hugging Face hub ({type(error).__name__}: {error!s:.400}). {cure}"
+            f"Cannot load {hub_id} from the Hugging Face hub ({type(error).__name__}: {error!s:.400}). {hint}"
         ) from error
     return _rows(loaded, hub_id, split, f"hf:{hub_id}:{f'{config}:' if config else ''}")
 

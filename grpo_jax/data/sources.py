@@ -58,12 +58,12 @@ def _file_rows(file: Path, layout: FileLayout) -> list[tuple[int, Row | BadRow]]
     except MissingHeader as error:
         if "question" in layout.columns:  # Better to be told that the file lacks that column, and which it has.
             return scan_table(file, is_wide, needs=" and ".join(layout.columns["question"]))
-        cure = "Or name its columns with data.columns.question=NAME and data.columns.answer=NAME."
+        hint = "Or name its columns with data.columns.question=NAME and data.columns.answer=NAME."
         with suppress(InputError, StopIteration):
             first = next(row for _, row in scan_table(file, is_wide) if isinstance(row, dict))
             lacking = ["question", *["answer"] * (not names_answer(map(plain_name, first)))]
-            cure = f"If it has one, it uses other names. {column_cure(lacking, first)}"
-        raise InputError(f"{error} {cure}") from None
+            hint = f"If it has one, it uses other names. {column_cure(lacking, first)}"
+        raise InputError(f"{error} {hint}") from None
 
 
 def _memory_rows(source: Iterable[Any], name: str) -> SourceRows:

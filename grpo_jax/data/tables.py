@@ -131,16 +131,16 @@ def _delimited_rows(path: Path, text: str, is_header: Callable[[list[str]], bool
             number += 1
             cells = [cell.strip() for cell in cells]
             if any(cells[len(names) :]):
-                cure = f"Put double quotes around a value that holds {delimiter!r}."
-                yield number, BadRow(f"{len(cells)} cells under {len(names)} column names. {cure}")
+                hint = f"Put double quotes around a value that holds {delimiter!r}."
+                yield number, BadRow(f"{len(cells)} cells under {len(names)} column names. {hint}")
             elif any(cells) and _lowered(cells[: len(names)]) != _lowered(names):
                 yield number, {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}
     except csv.Error as error:
         if "field limit" in str(error):
-            cure = f"a cell is longer than {MAX_CELL_CHARACTERS:,} characters. Shorten it, or close its double quote"
+            hint = f"a cell is longer than {MAX_CELL_CHARACTERS:,} characters. Shorten it, or close its double quote"
         else:
-            cure = 'a double quote is out of place. Quote the whole value, and write a quote inside it as ""'
-        raise InputError(f"{path}, row {number + 1}: {cure}.") from error
+            hint = 'a double quote is out of place. Quote the whole value, and write a quote inside it as ""'
+        raise InputError(f"{path}, row {number + 1}: {hint}.") from error
 
 
 def _find_header(
@@ -236,8 +236,8 @@ def _json_lines(decoder: json.JSONDecoder, text: str, first: int) -> Iterator[tu
 
 def _json_fault(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        cure = "Write each backslash twice" if "escape" in error.msg else _JSON_CURE
-        return f"not valid JSON ({error.msg.removesuffix(' at')}). {cure}."
+        hint = "Write each backslash twice" if "escape" in error.msg else _JSON_CURE
+        return f"not valid JSON ({error.msg.removesuffix(' at')}). {hint}."
     return "the JSON is nested too deeply. Flatten it." if isinstance(error, RecursionError) else str(error)
 
 

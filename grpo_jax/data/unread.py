@@ -49,16 +49,16 @@ def lost_choices(read: Read, unread: Sequence[str]) -> str | None:
     unread = [name for name in unread if any(row.get(name) not in (None, "") for _, row in read)]
     series = _series(unread)
     if column := hints.unread_choices(read[0][1]) or (series and f"[{','.join(series)}]"):
-        cure = f"If the model should see {column}, set {hints.setting('choices', column)}"
+        hint = f"If the model should see {column}, set {hints.setting('choices', column)}"
     elif all(_LETTERED.search(one.question) for one in keyed):
         return None
     elif unread:
-        cure = f"If the unread columns ({', '.join(unread):.200}) hold them, set {hints.setting('choices', 'NAME')}"
+        hint = f"If the unread columns ({', '.join(unread):.200}) hold them, set {hints.setting('choices', 'NAME')}"
     elif all(one.answer.strip("()").isupper() for one in keyed):
-        cure = "Put them in the questions, or in a column named choices"
+        hint = "Put them in the questions, or in a column named choices"
     else:
         return None
-    return f"the answers look like keys, but no choices were read. {cure} (or data.columns.choices=[] for none)."
+    return f"the answers look like keys, but no choices were read. {hint} (or data.columns.choices=[] for none)."
 
 
 def lost_facts(read: Read, unread: Sequence[str], asked: Sequence[str]) -> str | None:

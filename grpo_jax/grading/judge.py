@@ -83,8 +83,8 @@ class Judge:
                 if next(refusals) < min(MOST_REFUSALS_IN_A_ROW, len(problems)):
                     self._refused.setdefault(str(refusal), []).append(problem.id)
                     return None
-                cure = "Check judge.model; set judge.max_tokens or judge.temperature to null if it is refused"
-                fault = f"{self._title} {refusal}. {cure}."
+                hint = "Check judge.model; set judge.max_tokens or judge.temperature to null if it is refused"
+                fault = f"{self._title} {refusal}. {hint}."
             except InputError as error:
                 fault = str(error)
             else:

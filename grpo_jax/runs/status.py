@@ -44,7 +44,7 @@ class ArmStatus:
 def read_statuses(run: RunDir) -> list[ArmStatus]:
     manifest = run.read_manifest()
     found = [_status(run, manifest, entry, seed) for entry in manifest.arms for seed in entry.seeds]
-    return [replace(one, step_seconds=one.step_seconds or _pace_of_others(one, found)) for one in found]
+    return [replace(one, step_seconds=one.step_seconds or _step_seconds_of_others(one, found)) for one in found]
 
 
 def _status(run: RunDir, manifest: Manifest, entry: ArmEntry, seed: int) -> ArmStatus:
@@ -52,8 +52,8 @@ def _status(run: RunDir, manifest: Manifest, entry: ArmEntry, seed: int) -> ArmS
     steps = manifest.steps.get(entry.name) if entry.is_trained_here else 0
     rows = [row for row in folder.read_log() if {"step", "step_seconds"} <= row.keys()]
     logged, seconds = rows[-1]["step"] if rows else 0, [row["step_seconds"] for row in rows]
-    pace = statistics.median(seconds[-RECENT_STEPS:]) if seconds else None
-    known = ArmStatus(entry=entry, seed=seed, folder=folder, state="not begun", done=0, steps=steps, step_seconds=pace)
+    usual = statistics.median(seconds[-RECENT_STEPS:]) if seconds else None
+    known = ArmStatus(entry=entry, seed=seed, folder=folder, state="not begun", done=0, steps=steps, step_seconds=usual)
     saved, result_steps = folder.last_saved_step, folder.result_steps
     if manifest.study == TRAIN_ONLY and saved == steps:
         result_steps = saved
@@ -66,6 +66,6 @@ def _status(run: RunDir, manifest: Manifest, entry: ArmEntry, seed: int) -> ArmS
     return replace(known, state="waiting", done=saved)
 
 
-def _pace_of_others(one: ArmStatus, arms: Sequence[ArmStatus]) -> float | None:
+def _step_seconds_of_others(one: ArmStatus, arms: Sequence[ArmStatus]) -> float | None:
     alike = [arm.step_seconds for arm in arms if arm.step_seconds and arm.entry.algorithm == one.entry.algorithm]
     return statistics.median(alike) if alike else None

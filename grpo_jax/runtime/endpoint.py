@@ -205,8 +205,8 @@ class Endpoint:
         try:
             response = self._client.request(method, f"{self._url}/{path}", json=body)
         except httpx2.TimeoutException:
-            cure = f"Raise {group}.timeout or lower {group}.concurrency"
-            raise _PassingFault(f"gave no reply in {self._config.timeout:g} s. {cure}") from None
+            hint = f"Raise {group}.timeout or lower {group}.concurrency"
+            raise _PassingFault(f"gave no reply in {self._config.timeout:g} s. {hint}") from None
         except httpx2.HTTPError as error:
             raise _PassingFault(f"cannot be reached ({self._quote(str(error))}). Check {self._check}") from None
         status = response.status_code
@@ -216,15 +216,15 @@ class Endpoint:
         if status in REFUSALS:
             raise RequestRefused(answer)
         if status in PASSING_FAULTS or status >= 500:
-            cure = f"Check your quota, lower {group}.concurrency or raise {group}.retries"
+            hint = f"Check your quota, lower {group}.concurrency or raise {group}.retries"
             asked = response.headers.get("Retry-After", "")
             wait = min(float(asked), 60.0) if asked.isdecimal() else None
-            raise _PassingFault(f"{answer}. {cure if status == 429 else 'Check the server'}", wait)
-        cure = f"Check {self._check}"
+            raise _PassingFault(f"{answer}. {hint if status == 429 else 'Check the server'}", wait)
+        hint = f"Check {self._check}"
         if status in (401, 403):
             named = f"Check the key in the environment variable {self._variable}"
-            cure = named if self._variable else f"No key was sent: name its variable in {group}.api_key_variable"
-        raise InputError(f"{self._title} {answer}. {cure}.")
+            hint = named if self._variable else f"No key was sent: name its variable in {group}.api_key_variable"
+        raise InputError(f"{self._title} {answer}. {hint}.")
 
     def _read_reply(self, response: httpx2.Response) -> ServerReply:
         try:

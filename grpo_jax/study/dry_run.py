@@ -63,22 +63,22 @@ def print_forecast(
     # What all prompts begin with is computed once.
     shared = list(takewhile(lambda tokens: len(set(tokens)) == 1 < len(tokens), zip(*prompts, strict=False)))
     prompt_tokens = fmean(map(len, prompts)) - len(shared)
-    pace = estimate_from_flops(settings, model.hardware, model.files.architecture.matrix_parameters, prompt_tokens)
+    times = estimate_from_flops(settings, model.hardware, model.files.architecture.matrix_parameters, prompt_tokens)
     earlier = RunDir.at(settings.plan.pilot or settings.run_dir)
     pilot = load_run(earlier.path) if settings.plan.pilot else None
     if earlier.exists:
-        pace = estimate_from_run(pace, settings, earlier)
+        times = estimate_from_run(times, settings, earlier)
 
     seconds, responses = SecondsRange(), 0
     for job in jobs:
         scored = _scored_responses(job, plan, test, settings)
-        seconds += pace.arm(job.training.algorithm, job.steps, scored) if job.training else pace.response * scored
+        seconds += times.arm(job.training.algorithm, job.steps, scored) if job.training else times.response * scored
         responses += scored
     steps = [job.steps for job in jobs if job.training]
     checkpoints = capacity.checkpoint_bytes(steps, model.files, settings)
     records = 2 * responses * (RECORD_BYTES + TOKEN_BYTES * settings.sampling.max_new_tokens)
 
-    source = f"from the steps timed in {pace.timed_in}" if pace.timed_in else f"for {model.hardware}"
+    source = f"from the steps timed in {times.timed_in}" if times.timed_in else f"for {model.hardware}"
     estimate = "" if seconds.low == seconds.high else "an estimate, "
     display.say(f"Time: {_between(duration(seconds.low), duration(seconds.high))} ({estimate}{source}).")
     if price := settings.plan.price:
@@ -90,7 +90,7 @@ def print_forecast(
         larger = (
             [times * size for times in (2, 4, 8) if task.has_test_problems(settings.data, times * size)] if size else []
         )
-        for line in power_forecast.lines(jobs, test, settings, pilot, pace, larger):
+        for line in power_forecast.lines(jobs, test, settings, pilot, times, larger):
             display.say(line)
         if RunDir.at(settings.run_dir).exists:
             display.say(f"{settings.run_dir} holds a run. Any change but more seeds or steps needs a new run_dir.")

@@ -83,8 +83,8 @@ def check_models(settings: EvaluateSettings) -> None:
             require(all(given), f"{key} has a {'level' if wanted.by_level else 'seed'} with no model.")
             if test.kind == "control":
                 require(not given or wanted.role in study.controls, f"{key} needs study.controls=[{wanted.role}].")
-                cure = f"Nothing is trained here: give the control's models, {key}=[M]."
-                require(given or wanted.role not in study.controls, cure)
+                hint = f"Nothing is trained here: give the control's models, {key}=[M]."
+                require(given or wanted.role not in study.controls, hint)
             elif given:
                 require(models.given(needed), f"{key} needs models.{needed.key}, to be compared with.")
                 require(study.name in (test.name, "audit"), f"{key} needs study={test.name} or study=audit.")

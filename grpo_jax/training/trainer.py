@@ -240,6 +240,8 @@ class ModelTrainer:
             try:
                 yield writer
             except Diverged as fault:
+                if writer:
+                    writer.close()  # A checkpoint that is still being written decides the advice.
                 raise InputError(self._divergence_message(fault)) from None
             except BaseException as stop:
                 # Saving needs the other hosts, which may not be leaving, and threads, which an exit has ended.

@@ -53,7 +53,7 @@ def test_an_edited_grader_or_a_changed_test_column_is_refused(study, rows):
         return [len(response) > than for response in responses]
 
     study(grader=partial(longer, than=2))
-    with pytest.raises(InputError, match="the grader was 'longer"):
+    with pytest.raises(InputError, match="grader longer has changed"):
         study(grader=partial(longer, than=3))
     with pytest.raises(InputError, match="columns"):
         study(grader=partial(longer, than=2), test=[row | {"nums": []} for row in rows[10:]])
@@ -93,13 +93,10 @@ def test_a_run_from_before_columns_and_chats_were_kept_goes_on(study, rows, tmp_
         study(settings, train=answered[:10], test=answered[10:], grader=None, run_dir=tmp_path / folder)
 
     run(as_read_then, 1, "run")
-    file = runs.folder(tmp_path / "run") / "arm.json"
-    stored = json.loads(file.read_text())
-    del stored["identity"]["rewards"], stored["identity"]["training columns"]
-    file.write_text(json.dumps(stored))
+    runs.backdate(tmp_path / "run")
     run(chats, 2, "run")
     run(chats, 3, "run")
-    assert "began with each system message" in capsys.readouterr().out
+    assert "the problems that it stored" in capsys.readouterr().out
     run(as_read_then, 3, "whole")
     assert runs.rows(tmp_path / "run") == runs.rows(tmp_path / "whole")
 

@@ -72,7 +72,7 @@ def test_every_bundled_file_gives_valid_settings(file):
     group = file.parent.name
     choice = f"{'+' if group in ('exp', 'protocol') else ''}{group}={file.stem}"
     settings = settings_of(choice, *(["data.test=mine.csv"] if file.stem == "files" else []))
-    check_training_settings(settings)
+    check_training_settings(settings, settings.study.algorithms)
     assert group not in ("data", "algo", "study") or getattr(settings, group).name == file.stem
 
 

@@ -119,7 +119,7 @@ def test_bad_lists_are_refused(functions, weights, message):
 @pytest.mark.parametrize("verdict", [0.5, None, "yes"])
 def test_a_grader_must_say_right_or_wrong(verdict):
     with pytest.raises(InputError, match=r"grader lambda returned .* for row 1.*True or False"):
-        load_grader(GradingConfig(), lambda responses, problems: [np.True_, verdict]).grade(REPLIES)
+        load_grader(GradingConfig(), lambda responses, problems: [np.True_, verdict])(REPLIES)
 
 
 def test_a_module_in_the_current_directory_is_found_without_touching_the_path(write, tmp_path, monkeypatch):
@@ -127,6 +127,6 @@ def test_a_module_in_the_current_directory_is_found_without_touching_the_path(wr
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", path := [entry for entry in sys.path if entry not in ("", ".")])
     before = list(path)
-    grades = load_grader(GradingConfig(function="nearby:right")).grade(REPLIES)
+    grades = load_grader(GradingConfig(function="nearby:right"))(REPLIES)
     del sys.modules["nearby"]
-    assert [grade.correct for grade in grades] == [True, False] and sys.path == before
+    assert grades == [True, False] and sys.path == before

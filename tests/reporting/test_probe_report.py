@@ -41,7 +41,7 @@ def add_design(run_dir, name, design):
 
 def add_scores(run_dir, arm, problem_set, right, responses=None):
     """`right` counts each problem's right samples."""
-    samples, problems = problem_set.asking.samples or 1, problem_set.problems
+    samples, problems = problem_set.generation.samples or 1, problem_set.problems
     records = [
         Record(
             set=problem_set.name,

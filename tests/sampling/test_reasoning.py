@@ -79,11 +79,12 @@ def test_a_run_knows_its_rows_template_arguments(scored):
         scored([asked("A?", chat_template_kwargs={"enable_thinking": True})])
 
 
-def test_a_run_from_before_the_column_was_read_goes_on_without_it(scored, monkeypatch):
+def test_a_run_from_before_the_column_was_read_goes_on_without_it(scored, monkeypatch, tmp_path):
     rows = [asked("A?", chat_template_kwargs={"enable_thinking": True})]
     with monkeypatch.context() as earlier:
         earlier.setattr("grpo_jax.data.rows.RowReader._template_kwargs", lambda *_: {})
         scored(rows)
+    runs.backdate(tmp_path / "run")
     assert scored(rows, "train.steps=2")[0]["correct"]
 
 

@@ -151,12 +151,12 @@ def test_a_run_goes_on_with_its_stored_problems_and_refuses_changed_data(
     train, test = ([{"question": f"How many {s}{n}?", "answer": "3"} for n in range(4)] for s in "ab")
     arguments, run = own_data(train, test), RunDir(tmp_path / "run")
     audited(*arguments)
-    stored, manifest = run.read_problems("test"), run.path / "run.json"
+    stored = run.read_problems("test")
 
     # As if an earlier release had passed over the context column.
     write_rows("test", [row | {"context": "Ida has 3 hats."} for row in test])
     assert "test problems was" in refused(*arguments)
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"reader": 0}))
+    runs.backdate(run.path)
     for steps in (3, 4):
         assert "the problems that it stored" in audited(*arguments, f"train.steps={steps}")
     assert run.read_problems("test") == stored == [Problem(id=str(n + 1), **row) for n, row in enumerate(test)]

@@ -30,7 +30,9 @@ def test_the_first_policy_is_the_base_to_the_bit_and_the_offsets_come_off_again(
     assert flat(cast(masters, "bfloat16")).tobytes() == flat(cast(base, "bfloat16")).tobytes()
     assert np.mean(flat(masters) != flat(base)) > 0.99
     moved = jax.tree.map(lambda master: master + 1e-5, masters)
-    np.testing.assert_allclose(flat(without_offsets(moved, base, cast(base, "bfloat16"), SEED)) - flat(base), 1e-5, atol=2e-7)
+    np.testing.assert_allclose(
+        flat(without_offsets(moved, base, cast(base, "bfloat16"), SEED)) - flat(base), 1e-5, atol=2e-7
+    )
 
 
 def test_a_step_far_below_the_grid_moves_the_policy_by_that_much_on_average(tiny_model):

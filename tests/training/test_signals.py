@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import Preempted
-from grpo_jax.grading.functions import Replies, UserFunction
+from grpo_jax.grading.functions import RewardInputs, UserFunction
 from grpo_jax.runtime import preemption
 
 def sleeping(responses, problems):
@@ -62,7 +62,7 @@ reward = UserFunction(globals()[sys.argv[1]], role="reward", key="")
 with preemption.owning_signals(leave), preemption.deferred(rescue=lambda: print("rescued")):
     try:
         print("hanging", flush=True)
-        reward.start(Replies(texts=[""], problems=[Problem(id="", question="")]))()
+        reward.start(RewardInputs(texts=[""], problems=[Problem(id="", question="")]))()
     except Preempted:
         print("stopped", flush=True)
         sys.exit(143)

@@ -35,7 +35,9 @@ def started(wandb, monkeypatch):
     monkeypatch.setattr(wandb, "init", MagicMock())
 
     def start(folder=None, group="runs/a"):
-        with tracking(WandbConfig(project="audit"), group=group, name="arm", folder=folder, settings={}):
+        with tracking(
+            WandbConfig(project="audit"), group=group, name="arm", folder=folder and ArmDir(folder), settings={}
+        ):
             return wandb.init.call_args.kwargs
 
     return start
