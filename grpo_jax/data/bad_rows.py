@@ -38,8 +38,8 @@ def fault_lines(name: str, faults: Mapping[int, str], *, total: int) -> list[str
     return [f"{name}, {name_rows(numbers, rows)}: {cause}" for cause, numbers in groups]
 
 
-def refusal(name: str, faults: Mapping[int, str], *, total: int, cures: Sequence[str] = ()) -> str:
-    lines = [*fault_lines(name, faults, total=total), *cures]
+def refusal(name: str, faults: Mapping[int, str], *, total: int, hints: Sequence[str] = ()) -> str:
+    lines = [*fault_lines(name, faults, total=total), *hints]
     if len(faults) < total:
         count = f"{len(faults):,} of {total:,} rows {'is' if len(faults) == 1 else 'are'} bad"
         lines.append(f"{count}. To go on with the others, set data.skip_bad_rows=true.")

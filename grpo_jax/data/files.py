@@ -305,8 +305,8 @@ class _FileReader:
         """Says how the file was read, or raises for its bad rows."""
         faults, total = self._faults, len(self._positions)
         # Where most rows are bad, the cause is likely to be the layout.
-        cures = [self._finder.listing(), _HOW_TO_NAME] if 2 * len(faults.keys() & self._cells) > total else []
-        refusal = bad_rows.refusal(self._name, faults, total=total, cures=cures) if faults else ""
+        hints = [self._finder.listing(), _HOW_TO_NAME] if 2 * len(faults.keys() & self._cells) > total else []
+        refusal = bad_rows.refusal(self._name, faults, total=total, hints=hints) if faults else ""
         if faults and not (any_good and self._layout.skip_bad_rows):
             raise bad_rows.BadRows(refusal, faults, self._split)
         used = {"format_version", *(_top(column) for each in columns.columns.values() for column in each)}

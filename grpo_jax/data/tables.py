@@ -29,7 +29,7 @@ _Numbered = Iterator[tuple[int, "Row | BadRow"]]
 
 _TEXT_TABLES = (".csv", ".tsv", ".tab", ".txt")
 _JSON_FILES = (".json", ".jsonl", ".ndjson")
-_JSON_CURE = "Look for a missing end, a trailing comma, a comment or a code fence"
+_JSON_HINT = "Look for a missing end, a trailing comma, a comment or a code fence"
 _NOT_SPACE = re.compile(r"\S")
 _SPANS_LINES = re.compile(r'\A\s*\[|^[ \t]*"', re.M)
 
@@ -128,8 +128,8 @@ def _under_header(path: Path, start: int, lines: Iterator[list[Any]], separator:
     header = [name.lower() for name in names]
     for number, cells in enumerate(lines, start=start + 1):
         if separator and any(cells[len(names) :]):
-            cure = f"Put double quotes around a value that holds {separator!r}."
-            yield number, BadRow(f"{len(cells)} cells under {len(names)} column names. {cure}")
+            hint = f"Put double quotes around a value that holds {separator!r}."
+            yield number, BadRow(f"{len(cells)} cells under {len(names)} column names. {hint}")
         elif any(cells) and [str(cell).lower() for cell in cells[: len(names)]] != header:
             yield number, {name: cell for name, cell in zip_longest(names, cells, fillvalue="") if name}
 
@@ -157,10 +157,10 @@ def _delimited_rows(path: Path, text: str, is_name: IsColumnName) -> tuple[str, 
                 number += 1
         except csv.Error as error:
             if "field limit" in str(error):
-                cure = f"a cell is longer than {MAX_CELL_CHARACTERS:,} characters. Shorten it, or close its quote"
+                hint = f"a cell is longer than {MAX_CELL_CHARACTERS:,} characters. Shorten it, or close its quote"
             else:
-                cure = 'a double quote is out of place. Quote the whole value, and write a quote inside it as ""'
-            raise InputError(f"{path}, row {number}: {cure}.") from error
+                hint = 'a double quote is out of place. Quote the whole value, and write a quote inside it as ""'
+            raise InputError(f"{path}, row {number}: {hint}.") from error
 
     return separator, _under_header(path, skipped + 1, split(), separator)
 
@@ -196,8 +196,8 @@ def _visible_sheets(path: Path) -> dict[str, list[list[Any]]]:
         except InputError:
             raise
         except Exception as error:  # Those of zip, XML and openpyxl itself share no base class.
-            cure = "Save it again, with no password, or as CSV."
-            raise InputError(f"{path} is not a whole Excel workbook ({error}). {cure}") from error
+            hint = "Save it again, with no password, or as CSV."
+            raise InputError(f"{path} is not a whole Excel workbook ({error}). {hint}") from error
     return sheets
 
 
@@ -265,8 +265,8 @@ def _json_lines(decoder: json.JSONDecoder, text: str, first: int) -> Iterator[tu
 
 def _json_fault(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        cure = "Write each backslash twice" if "escape" in error.msg else _JSON_CURE
-        return f"not valid JSON ({error.msg.removesuffix(' at')}). {cure}."
+        hint = "Write each backslash twice" if "escape" in error.msg else _JSON_HINT
+        return f"not valid JSON ({error.msg.removesuffix(' at')}). {hint}."
     return "the JSON is nested too deeply. Flatten it." if isinstance(error, RecursionError) else str(error)
 
 

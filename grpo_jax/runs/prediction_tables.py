@@ -240,11 +240,11 @@ def _reply_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _require_same(row: Row, first: tuple[int, Row], names: Iterable[str], key: str, cure: str) -> None:
+def _require_same(row: Row, first: tuple[int, Row], names: Iterable[str], key: str, hint: str) -> None:
     """Raises if a row differs in one of these columns from the first row with its id."""
     for name in names:
         if text_of(row.get(name)) != text_of(first[1].get(name)):
-            raise InputError(f"id {key!r} repeats row {first[0]} with another {name}. {cure}")
+            raise InputError(f"id {key!r} repeats row {first[0]} with another {name}. {hint}")
 
 
 def _whole_number(text: str) -> int | None:
