@@ -30,7 +30,7 @@ from grpo_jax.sources.local import LocalModel
 from grpo_jax.study.presets import compose, flattened
 from grpo_jax.study.runner import run_study
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.task import READER_VERSION, Task, resumed_splits
+from grpo_jax.study.task import READER_VERSION, Task, describe_reading, resumed_splits
 from grpo_jax.training import capacity, checks, identity
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.export import ExportType
@@ -142,6 +142,8 @@ class Trainer:
         self._identity = _identity(self._job, settings, task, model, verifier) if is_compared else {}
         identity.require_fitting_start(run.of(self._job) if run else None, self._identity)
         display = ProgressDisplay(_console())
+        for line in () if run and run.arms_with_work() else describe_reading(splits, verifier, model):
+            display.say(line)
         with self._own_folder():
             if run:
                 changed = identity.changed_functions(run.arms_with_work(), problems, task.rewards, verifier)
@@ -158,6 +160,7 @@ class Trainer:
                     notes=tuple(splits.notes),
                     steps={entry.name: training.steps},
                     reader=reader,
+                    columns=splits.columns,
                 )
                 run.of(self._job).write_identity(name, self._identity, model.revisions)
                 run.write_manifest(manifest, splits.train, [])

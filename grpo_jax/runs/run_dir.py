@@ -49,10 +49,11 @@ class RunDir:
         return manifest
 
     def write_manifest(self, manifest: Manifest, train: Sequence[Problem], test: Sequence[Problem]) -> None:
-        """Writes the manifest and the problems. Every checkpoint.keep_every that the run has had is remembered."""
+        """Writes the manifest and the problems. It keeps every earlier checkpoint.keep_every, and the column map."""
         earlier = self.read_manifest() if self.exists else manifest
         intervals = {one.config.get("checkpoint", {}).get("keep_every") for one in (earlier, manifest)}
-        manifest = replace(manifest, kept_every=tuple(sorted({*earlier.kept_every, *intervals} - {None})))
+        kept_every = tuple(sorted({*earlier.kept_every, *intervals} - {None}))
+        manifest = replace(manifest, kept_every=kept_every, columns=manifest.columns or earlier.columns)
         for split, problems in (("train", train), ("test", test)):
             store.write_lines(self.problems_path(split), problems)
         store.write_value(self.path / "run.json", manifest)

@@ -40,6 +40,7 @@ class Planner:
         self._finished: dict[str, Plan] = {}
         self.splits, self.reader = resumed_splits(run, settings, partial(self._read, task))
         task.check(self.splits)
+        task.check_prompts(self.splits, settings.prompt)
 
     def plan(self, *, draft: bool) -> Plan:
         """Returns the study's plan. In a `draft`, a test that needs a model, the judge or much time has stand-ins."""
@@ -70,7 +71,6 @@ class Planner:
         with_train = given is None or (self._has_train and bool(given.oracle or jobs.has_stress_models(given)))
         with_train = settings.study.pool != "test" if self._is_pooled else with_train
         splits = task.read(settings.data, self._evaluator.verifier.built_in, with_train=with_train)
-        task.check_prompts(splits, settings.prompt)
         if not self._is_pooled:
             return splits
         # A problem that some algorithm cannot train on could never be seen, so it is not scored either.

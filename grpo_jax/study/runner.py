@@ -36,7 +36,7 @@ from grpo_jax.study.planning import Planner
 from grpo_jax.study.report import write_report
 from grpo_jax.study.resuming import Identities, RemainingWork
 from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
-from grpo_jax.study.task import BUILT_IN_SCORES, Task
+from grpo_jax.study.task import BUILT_IN_SCORES, Task, describe_reading
 from grpo_jax.study.worker import JobRunner
 from grpo_jax.training import capacity
 from grpo_jax.training.checkpoints import Checkpoints
@@ -99,6 +99,8 @@ class Launch:
         self._planner = Planner(settings, task, loader, self._evaluator, run)
         self._splits, self._notes = self._planner.splits, self._planner.splits.notes
         if not hosts.on_first(lambda: bool(run.arms_with_work())):
+            for line in describe_reading(self._splits, self._evaluator.verifier, self._evaluator.local):
+                display.say(line)
             self._check_task()
         self._draft = self._planner.plan(draft=True)
         self._draft_jobs = self._planner.jobs(self._draft)
@@ -316,6 +318,7 @@ class Launch:
             notes=tuple(dict.fromkeys(self._notes)),
             steps={job.entry.name: job.steps for job in jobs if job.training},
             reader=self._planner.reader,
+            columns=self._splits.columns,
         )
         run.write_manifest(manifest, self._splits.train, self._splits.test)
 

@@ -12,9 +12,9 @@ from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.columns import as_json, whole_row
 from grpo_jax.data.files import Source
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import AnswerFormat, PromptConfig, require_graded_form
+from grpo_jax.data.prompts import AnswerFormat, PromptConfig, as_chat, chat_text, require_graded_form
 from grpo_jax.data.splits import IN_MEMORY, DataConfig, Splits, load_splits
-from grpo_jax.errors import InputError
+from grpo_jax.errors import InputError, listed
 from grpo_jax.grading.functions import RewardInputs
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.rewards import WeightedRewards, load_rewards
@@ -22,11 +22,13 @@ from grpo_jax.grading.verifier import CustomGrader, Verifier, answer_text, load_
 from grpo_jax.runs.identity import columns_fingerprint
 from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runs.run_dir import RunDir
+from grpo_jax.sources.local import LocalModel
 from grpo_jax.study.settings import EvaluateSettings, Settings
 
 # Raise it whenever a release reads the same data as other problems.
 READER_VERSION = 1
 PROBED = 4
+SHOWN_CHARACTERS = 2000
 BUILT_IN_SCORES = (
     "Your reward trains the model, but accuracy is still the built-in grader's, which compares the final answer with "
     "the answer column. To score by your own rule, give a grader: grader= in Python, or grading.function=module:name."
@@ -115,6 +117,24 @@ class Task:
             require_graded_form([*splits.train, *splits.test], prompt)
 
 
+def describe_reading(splits: Splits, verifier: Verifier, model: LocalModel | None) -> list[str]:
+    """Returns lines that show how the user's rows were read: each split's column map, and the first prompt."""
+    lines = []
+    for split, columns in splits.columns.items():
+        unread = splits.readings[split].unread
+        fields = [f"{name} ← {' + '.join(names)}" for name, names in columns.items()]
+        lines.append(f"{split}: {', '.join(fields)}" + f"; not read: {listed(list(unread))}" * bool(unread))
+    if not lines:
+        return []
+    first, prompt = (splits.train or splits.test)[0], verifier.prompt
+    chat = as_chat(first, prompt)
+    text = model.tokenizer.render(chat, **prompt.framing(first)) if model else chat_text(chat)
+    if len(text) > SHOWN_CHARACTERS:
+        text = f"{text[: SHOWN_CHARACTERS // 2]} … {text[-SHOWN_CHARACTERS // 2 :]}"
+    answer = f", whose answer is {first.answer!r:.100}" * bool(first.answer)
+    return [*lines, f"The first prompt{answer}:", *(f"  | {line}" for line in text.splitlines())]
+
+
 def resumed_splits(run: RunDir, settings: Settings, read: Callable[[], Splits]) -> tuple[Splits, int]:
     """Returns a launch's problems, and the version of the reader that made them.
 
@@ -123,8 +143,12 @@ def resumed_splits(run: RunDir, settings: Settings, read: Callable[[], Splits]) 
     """
     if not (run.problems_path("test").exists() and run.arms_with_work() and _has_same_data(run, settings)):
         return read(), READER_VERSION
-    version, data = run.read_manifest().reader, settings.data
-    stored = Splits(run.read_problems("train"), run.read_problems("test"), [])
+    manifest, data = run.read_manifest(), settings.data
+    version, whole_prompts = (
+        manifest.reader,
+        any("prompt" in one.get("question", ()) for one in manifest.columns.values()),
+    )
+    stored = Splits(run.read_problems("train"), run.read_problems("test"), [], whole_prompts=whole_prompts)
     try:
         today = read()
     except InputError:
@@ -141,7 +165,7 @@ def resumed_splits(run: RunDir, settings: Settings, read: Callable[[], Splits]) 
     if data.name == "files" and not all(_are_of_the_same_rows(old, new) for old, new in pairs):
         return today, READER_VERSION
     kept = {name: getattr(stored, name) for name in both}
-    return replace(today, **kept, notes=[*today.notes, READ_OTHERWISE]), version
+    return replace(today, **kept, readings={}, notes=[*today.notes, READ_OTHERWISE]), version
 
 
 def _has_same_data(run: RunDir, settings: Settings) -> bool:
@@ -160,13 +184,15 @@ def _has_same_data(run: RunDir, settings: Settings) -> bool:
 def _are_of_the_same_rows(stored: Sequence[Problem], today: Sequence[Problem]) -> bool:
     """Whether today's rows hold every word of the stored ones. A reader may lose a part of a row, but invents none."""
 
-    def words(problem: Problem, *, with_answer: bool) -> set[str]:
-        row = as_json(whole_row(problem)) | {"solution": "", "answer": problem.answer * with_answer}
+    def words(problem: Problem, *, is_new: bool) -> set[str]:
+        # An id, a tidied solution and the letter of a choice may be the reader's own.
+        row = as_json(whole_row(problem)) | {
+            "id": problem.id * is_new,
+            "solution": problem.solution * is_new,
+            "answer": problem.answer * (is_new or not problem.choices),
+        }
         text = json.dumps([problem.question, problem.choices, *row.values()], ensure_ascii=False)
         return set(re.findall(r"\w+", re.sub(r"\\[nrt]", " ", text)))
 
-    # A letter that stands for a choice is the reader's own.
-    return len(stored) == len(today) and all(
-        words(old, with_answer=not old.choices) <= words(new, with_answer=True) | set(re.findall(r"\w+", new.solution))
-        for old, new in zip(stored, today, strict=True)
-    )
+    same = (words(old, is_new=False) <= words(new, is_new=True) for old, new in zip(stored, today, strict=False))
+    return len(stored) == len(today) and all(same)

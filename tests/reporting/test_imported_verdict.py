@@ -62,9 +62,9 @@ def result_of(arm="external-oracle"):
 def test_checkpoints_predictions_can_end_in_no_gap(audit):
     save("base.csv", marks(160, 400))
     for seed in range(3):
-        save(f"standard{seed}.csv", marks(260, 400))
+        save(f"standard{seed}.csv", marks(260 + seed, 400))
         for step in (100, 200, 300):
-            save(f"seed{seed}/checkpoint-{step}/scored at {seed}.csv", marks(260, 400))
+            save(f"seed{seed}/checkpoint-{step}/scored at {seed}.csv", marks(260 + seed, 400))
     found = audit(
         "predictions.base=base.csv",
         "predictions.standard=[standard0.csv,standard1.csv,standard2.csv]",

@@ -1,5 +1,6 @@
 """Studies that could only mislead are refused before any work."""
 
+import json
 import shutil
 
 import pytest
@@ -18,6 +19,17 @@ def test_leakage_is_shown_ahead_and_stops_a_launch_unless_it_is_meant(audited, r
     assert "4 of the 4 test problems repeat" in refused(*leaked) and not (tmp_path / "run").exists()
     assert "4 of the 4" in audited(*leaked, "study.allow_leakage=true", "dry_run=true")
     assert "4 of the 4" in audited("data.leak=1", "dry_run=true")
+
+
+def test_a_launch_shows_and_stores_how_the_files_were_read(audited, own_data, tmp_path):
+    train, test = (
+        [{"Problem": row["question"], "gt": row["answer"], "topic": "x"} for row in rows] for rows in (TRAIN, TEST)
+    )
+    printed = audited(*own_data(train, test))
+    assert "test: question ← problem, answer ← gt; not read: topic" in printed
+    assert "whose answer is '198':\n  | <|im_start|>user\n  | What is 11 times 18?<|im_end|>" in printed
+    stored = json.loads((tmp_path / "run/run.json").read_text())
+    assert stored["columns"]["train"] == {"question": ["problem"], "answer": ["gt"]}
 
 
 def test_one_model_does_not_count_as_two_seeds(refusal, small_run, tiny_model, write, tmp_path):
