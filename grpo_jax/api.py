@@ -30,7 +30,7 @@ from grpo_jax.sources.local import LocalModel
 from grpo_jax.study.presets import compose, flattened
 from grpo_jax.study.runner import run_study
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.task import READER_VERSION, Task, describe_reading, resumed_splits
+from grpo_jax.study.task import READER_VERSION, UserInputs, describe_reading, resumed_splits
 from grpo_jax.training import capacity, checks, identity
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.export import ExportType
@@ -116,7 +116,7 @@ class Trainer:
         """Writes the model for transformers or, with `adapter`, its LoRA weights alone for PEFT."""
         self._trainer.export(locate(os.fspath(folder)), dtype=dtype, adapter=adapter)
 
-    def _start(self, settings: Settings, task: Task, run: RunDir | None) -> None:
+    def _start(self, settings: Settings, task: UserInputs, run: RunDir | None) -> None:
         require(settings.runs_arms, "dry_run and splits_only are for audit. A Trainer does nothing until steps().")
         require(settings.model.path, "Name the model to train: model.path=<hub id or folder>.")
         holds_study = run and run.exists and run.read_manifest().study != TRAIN_ONLY
@@ -226,7 +226,7 @@ def audit(
     return run_study(parsed, task, console=_console())
 
 
-def _training_problems(settings: Settings, task: Task, run: RunDir | None) -> tuple[Splits, Verifier, int]:
+def _training_problems(settings: Settings, task: UserInputs, run: RunDir | None) -> tuple[Splits, Verifier, int]:
     """Returns a Trainer's problems, how they are asked and graded, and the version of their reader."""
     grader = Grader()
     read = partial(task.read, settings.data, grader, scored=False)
@@ -250,7 +250,7 @@ def _as_begun(problems: list[Problem], run: RunDir | None) -> list[Problem]:
     return plain if stored["training problems"] == training_fingerprint(plain) else problems
 
 
-def _identity(job: Job, settings: Settings, task: Task, model: LocalModel, verifier: Verifier) -> Identity:
+def _identity(job: Job, settings: Settings, task: UserInputs, model: LocalModel, verifier: Verifier) -> Identity:
     """Returns a Trainer's identity. It has no test split, and its folder's name gives neither algorithm nor seed."""
     assert job.training
     own = {
@@ -284,7 +284,7 @@ def _read(
     rewards: Reward | Sequence[Reward] | None,
     weights: Sequence[float] | None,
     grader: str | Callable[..., Any] | None,
-) -> tuple[Settings, Task]:
+) -> tuple[Settings, UserInputs]:
     rows = {split: source for split, source in splits.items() if source is not None}
     for split, source in rows.items():
         require(
@@ -294,7 +294,7 @@ def _read(
         keys[f"data.{split}"] = os.fspath(source) if isinstance(source, str | os.PathLike) else IN_MEMORY[split]
     settings = compose(keys)
     require(settings.hardware.hosts == 1, "Several hosts are started by the commands: use grpo-jax train.")
-    task = Task(
+    task = UserInputs(
         rewards=load_rewards(settings.reward, rewards, weights),
         custom_grader=load_grader(settings.grading, grader),
         rows=rows,

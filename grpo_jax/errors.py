@@ -46,7 +46,7 @@ def listed(names: Sequence[str], most: int = 20) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
-def asking_at_once(actions: Iterable[Callable[[], Result]]) -> list[Result]:
+def collect_missing_replies(actions: Iterable[Callable[[], Result]]) -> list[Result]:
     """Runs every action, also after one has lacked replies, so that the user is asked for all of them in one round."""
     results, prompts = [], []
     for action in actions:

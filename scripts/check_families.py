@@ -15,12 +15,12 @@ from safetensors.numpy import load_file
 
 from grpo_jax import load_policy
 from grpo_jax.models.lora import LoraConfig, merge, new_adapters
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tensors import text_name
 from grpo_jax.models.weights import save_adapters, save_decoder
 from grpo_jax.training.learner import Batch
 from grpo_jax.training.losses import LossConfig
-from grpo_jax.training.packing import Example
+from grpo_jax.training.packing import TokenizedExample
 from scripts.make_golden import load, log_probs
 from tests import tiny
 from tests.checkpoints import FAMILIES, random_ids, write_checkpoint
@@ -30,8 +30,8 @@ TOLERANCE = 1e-4
 
 
 def differences(model: Path, scratch: Path) -> dict[str, float]:
-    source, theirs = ModelSource(model), load(model)
-    batch = Batch(examples=[Example(PROMPT, COMPLETION)], weights=np.full(1, 1 / 40), advantages=np.ones(1))
+    source, theirs = ModelFiles(model), load(model)
+    batch = Batch(examples=[TokenizedExample(PROMPT, COMPLETION)], weights=np.full(1, 1 / 40), advantages=np.ones(1))
     ours = tiny.learner(model, devices=2, tensor=2).gradient(batch, LossConfig(kl_coef=0.0), 1.0)
     logits = theirs(torch.tensor([PROMPT + COMPLETION])).logits[0, len(PROMPT) - 1 : -1]
     torch.nn.functional.cross_entropy(logits, torch.tensor(COMPLETION)).backward()

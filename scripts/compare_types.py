@@ -17,7 +17,7 @@ from grpo_jax import Trainer
 from grpo_jax.data.arithmetic import generate_arithmetic
 from grpo_jax.grading.verifier import answer_text
 from grpo_jax.sampling.rollouts import Rollout, RolloutGenerator
-from grpo_jax.training.packing import Example
+from grpo_jax.training.packing import TokenizedExample
 
 TRAIN, TEST = generate_arithmetic(train_size=256, test_size=256, levels=[1], seed=0)
 
@@ -28,7 +28,7 @@ def chance_after_training(seed: int, dtype: str) -> float:
     inner = trainer._trainer
     generator, learner = inner.model.generator(inner._verifier), inner._learner
     answers = [generator.tokenizer.encode_text(answer_text(problem, generator.verifier.prompt)) for problem in TEST]
-    examples = list(map(Example, map(generator.encode, TEST), answers))
+    examples = list(map(TokenizedExample, map(generator.encode, TEST), answers))
     return 100 * float(np.mean([np.exp(one.sum()) for one in learner.log_probs(learner.decoder, examples, 1.0)]))
 
 

@@ -18,7 +18,7 @@ from safetensors.flax import load_file, save_file
 from grpo_jax import Trainer, audit
 from grpo_jax.data.benchmarks import gsm8k_as_written
 from grpo_jax.data.gold_answers import gsm8k_answer_and_solution
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.stress.contamination.cutting import cut
 from grpo_jax.stress.variants.word_problems import WordProblem
 
@@ -74,7 +74,7 @@ def pass_at_k(folder: Path) -> None:
     """Logits eight times as large make sampling sharper, and teach nothing. Then the base model faces itself."""
     sharp = folder / "model"
     if not sharp.exists():
-        source = ModelSource(MODEL)
+        source = ModelFiles(MODEL)
         (file,) = source.weight_files
         shutil.copytree(source.tokenizer_folder, sharp, ignore=shutil.ignore_patterns(file.name))
         weights = load_file(file)

@@ -8,7 +8,7 @@ import sys
 from contextlib import contextmanager
 
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.training.checkpoints import Checkpoints
 from tests import tiny
 
@@ -37,7 +37,7 @@ def backdate(run_dir):
 
 
 def weights(run_dir, model, arm="grpo-standard"):
-    return Checkpoints(folder(run_dir, arm)).weights(Decoder(ModelSource(model).architecture), tiny.hardware().mesh)
+    return Checkpoints(folder(run_dir, arm)).weights(Decoder(ModelFiles(model).architecture), tiny.hardware().mesh)
 
 
 def findings(run_dir):

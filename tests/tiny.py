@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
 from grpo_jax.runtime.sharding import weight_name
@@ -16,12 +16,12 @@ def hardware(**settings):
 
 
 def decoder(folder, dtype="float32", **settings):
-    return load_decoder(ModelSource(folder), hardware(**settings).mesh, dtype)
+    return load_decoder(ModelFiles(folder), hardware(**settings).mesh, dtype)
 
 
 def learner(folder, config=None, vocabulary=272, total_updates=1, adapters=None, **settings):
     devices = hardware(**settings)
-    base = load_decoder(ModelSource(folder), devices.mesh, "float32")
+    base = load_decoder(ModelFiles(folder), devices.mesh, "float32")
     weights, frozen = (base, None) if adapters is None else (adapters, base)
     state, config = TrainState(weights, zero_moments(weights, devices.mesh)), config or TrainConfig()
     return Learner(state, config, devices, vocabulary=vocabulary, total_updates=total_updates, frozen=frozen)

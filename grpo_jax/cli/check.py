@@ -13,11 +13,11 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
 from grpo_jax.errors import InputError, listed, require
 from grpo_jax.grading.grader import Grader
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.stats.leakage import find_repeats, repeats_within
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.task import Task
+from grpo_jax.study.task import UserInputs
 from grpo_jax.training.display import ProgressDisplay
 
 SHOWN_PROBLEMS = 3
@@ -26,9 +26,9 @@ SHOWN_CHARACTERS = 200
 
 def preview_data(settings: Settings, _command: Sequence[str], console: Console) -> None:
     require(settings.model.path, "Name the model whose tokenizer to use: model.path=<hub id or folder>.")
-    display, data, task = ProgressDisplay(console), settings.data, Task.named_by(settings)
+    display, data, task = ProgressDisplay(console), settings.data, UserInputs.named_by(settings)
     prompt = settings.prompt.settled(asks_for_box=task.custom_grader is None)
-    source = ModelSource(str(settings.model.path), longest=settings.longest)
+    source = ModelFiles(str(settings.model.path), longest=settings.longest)
     tokenizer, room = Tokenizer(source), source.context - settings.sampling.max_new_tokens
     tokenizer.require_template_reads(prompt.chat_template_kwargs or ())
     faults, refusals = [], []

@@ -7,7 +7,7 @@ from rich.console import Console
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.lora import LoraConfig, abstract_trainable
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.runs.identity import identifying
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import fingerprint, locate
@@ -48,7 +48,7 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
     stored = folder.read_identity()
     began, lora = stored.identity["model"], LoraConfig(**stored.identity.get("lora") or {})
     context, rounding = began["architecture"]["context"], stored.identity["rounding"]
-    source = ModelSource(stored.model_path, stored.revisions, longest=context, rounding=rounding)
+    source = ModelFiles(stored.model_path, stored.revisions, longest=context, rounding=rounding)
     # The weights have a say in whether the head is tied, and not every export needs them.
     architecture = replace(source.architecture, tied_head=began["architecture"]["tied_head"])
     require(
@@ -75,7 +75,7 @@ def export_arm(config: ExportConfig, _command: Sequence[str], console: Console) 
     ProgressDisplay(console).say(f"Wrote {name}, seed {seed}, step {progress.step} to {out}")
 
 
-def _has_weights(source: ModelSource, fingerprint: str) -> bool:
+def _has_weights(source: ModelFiles, fingerprint: str) -> bool:
     try:
         return source.fingerprint == fingerprint
     except InputError:

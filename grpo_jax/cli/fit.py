@@ -13,7 +13,7 @@ from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.backends import PLAIN
 from grpo_jax.kernels.choice import preferred_backend
 from grpo_jax.models.architecture import Architecture, check_mesh
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.runtime.compile_only import abstract_hardware, compile_only_hardware, compiler_options, has_compiler
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.machines import GIB, parse_machine
@@ -46,7 +46,7 @@ def report_fit(settings: FitSettings, _command: Sequence[str], console: Console)
     require(config.machine, "Name a machine, as in hardware=v5e-8, hardware=h100-8 or hardware.machine=v6e-4.")
     machine, model = (
         parse_machine(str(config.machine)),
-        ModelSource(str(settings.model.path), longest=settings.longest).architecture,
+        ModelFiles(str(settings.model.path), longest=settings.longest).architecture,
     )
     compiles = machine.platform == "tpu" or bool(settings.dump) or has_compiler(machine)
     hardware = (compile_only_hardware if compiles else abstract_hardware)(config, machine)

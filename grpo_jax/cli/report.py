@@ -16,7 +16,7 @@ from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
 from grpo_jax.runs.imported import NO_FILES, import_predictions
 from grpo_jax.runs.imported_crossfit import import_crossfit
-from grpo_jax.runs.prediction_curves import ReportedTraining
+from grpo_jax.runs.prediction_curves import DeclaredTraining
 from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.records import CROSSFIT, DisplayNames
 from grpo_jax.runs.run_dir import RunDir
@@ -65,8 +65,8 @@ class PredictionsConfig:
                 f"predictions.{key} is read only {'without' if self.crossfit else 'with'} predictions.crossfit.",
             )
 
-    def training(self, role: str) -> ReportedTraining:
-        return ReportedTraining(
+    def training(self, role: str) -> DeclaredTraining:
+        return DeclaredTraining(
             curves=_paths(getattr(self, f"{role}_curve")),
             steps=getattr(self, f"{role}_steps"),
             problems=getattr(self, f"{role}_problems", None),

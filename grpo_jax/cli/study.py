@@ -8,11 +8,11 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.start import start_runtime
 from grpo_jax.study.runner import run_study
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.task import Task
+from grpo_jax.study.task import UserInputs
 
 
 def launch_study(settings: Settings, command: Sequence[str], console: Console) -> None:
     if not settings.dry_run:
         start_runtime(settings.hardware)
     console.quiet = console.quiet or not hosts.is_first()
-    run_study(settings, Task.named_by(settings), console=console, command=command)
+    run_study(settings, UserInputs.named_by(settings), console=console, command=command)

@@ -116,11 +116,11 @@ class UserFunction:
         return values
 
     def remember(self, inputs: RewardInputs, values: Sequence[float]) -> None:
-        """Keeps this call for `take_call`, unless its values are all equal and those of the kept one are not."""
+        """Keeps this call for `pop_recorded_call`, unless its values are all equal and those of the kept one are not."""
         if values and (len(set(map(str, values))) > 1 or self._last_call is None):
             self._last_call = inputs, values
 
-    def take_call(self, most: int | None = None) -> RecordedCall | None:
+    def pop_recorded_call(self, most: int | None = None) -> RecordedCall | None:
         """Returns and forgets the call that was remembered, thinned to at most `most` replies."""
         if self._last_call is None:
             return None

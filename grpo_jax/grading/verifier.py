@@ -85,10 +85,11 @@ class Verifier:
         return [Grade(correct=one, lenient=one, timed_out=False, answer=None) for one in self.custom(inputs)]
 
 
-def begin_in_thinking(texts: Sequence[str]) -> bool:
-    """Whether one model's replies began inside a <think>. Then many close one that they did not open."""
-    thoughts = (text.partition("</think>") for text in texts)
-    return sum(bool(end) and "<think>" not in thought for thought, end, _ in thoughts) > STRAY_SHARE * len(texts)
+def begin_in_thinking(texts: Sequence[str], finished: Sequence[bool]) -> bool:
+    """Whether one model's replies began inside a <think>. Then many that get so far close one they did not open."""
+    thoughts = [text.partition("</think>") for text in texts]
+    closing = [bool(end) and "<think>" not in thought for thought, end, _ in thoughts]
+    return sum(closing) > STRAY_SHARE * sum(closes or ended for closes, ended in zip(closing, finished, strict=True))
 
 
 def grade_replies(

@@ -31,7 +31,7 @@ SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
 
 
-class ModelSource:
+class ModelFiles:
     """A whole model, or a PEFT adapter, which stands for its base with the adapter merged in.
 
     `pinned` gives hub ids the revisions to read them at. Any other is read as the hub has it now. `longest` is the
@@ -64,7 +64,7 @@ class ModelSource:
         name = peft.base_model(config, self.path)
         require(name not in (self.path, *self._adapted_by), f"The adapter {self.path} is named as its own base.")
         named = {name: config["revision"]} if config.get("revision") else {}
-        base = ModelSource(name, named | self._pinned, (*self._adapted_by, self.path))
+        base = ModelFiles(name, named | self._pinned, (*self._adapted_by, self.path))
         try:
             _ = base.folder
         except InputError as error:

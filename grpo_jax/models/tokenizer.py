@@ -10,7 +10,7 @@ from jinja2 import TemplateError
 
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.families import FAMILIES
-from grpo_jax.models.source import ModelSource, holds_tokenizer
+from grpo_jax.models.source import ModelFiles, holds_tokenizer
 from grpo_jax.models.stream import Ids
 
 # A template that wrote today's date would give a run other prompts when it is resumed tomorrow.
@@ -29,14 +29,14 @@ _PROBE = "Add 12 and 5."
 Messages = Sequence[Mapping[str, str]]
 
 
-def has_tokenizer(source: ModelSource) -> bool:
+def has_tokenizer(source: ModelFiles) -> bool:
     return holds_tokenizer(source.tokenizer_folder)
 
 
 class Tokenizer:
     """A model's Hugging Face tokenizer, with its chat template and stop tokens."""
 
-    def __init__(self, source: ModelSource) -> None:
+    def __init__(self, source: ModelFiles) -> None:
         # transformers would build an empty tokenizer that encodes everything as [].
         require(has_tokenizer(source), f"{source.path} has no tokenizer files. Copy in those of its base model.")
         self._tokenizer = _load(source)
@@ -154,7 +154,7 @@ class Tokenizer:
         )
 
 
-def _load(source: ModelSource) -> Any:
+def _load(source: ModelFiles) -> Any:
     """Loads a tokenizer that can round-trip text.
 
     transformers rebuilds it after its tokenizer_class, and a wrong one can make it drop every space.

@@ -22,7 +22,7 @@ from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.families import family_of
 from grpo_jax.models.lora import PROJECTIONS, Adapters
 from grpo_jax.models.rope_scaling import in_both_spellings
-from grpo_jax.models.source import MODEL_FILES, SINGLE_FILE, TOKENIZER_FILES, ModelSource
+from grpo_jax.models.source import MODEL_FILES, SINGLE_FILE, TOKENIZER_FILES, ModelFiles
 from grpo_jax.models.tensors import EMBEDDING, HEAD, Tensors, open_tensors, require_unquantised, types_of
 from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
@@ -38,7 +38,7 @@ class _Place(NamedTuple):
     first_row: int
 
 
-def load_decoder(source: ModelSource, mesh: Mesh, dtype: DTypeLike) -> Decoder:
+def load_decoder(source: ModelFiles, mesh: Mesh, dtype: DTypeLike) -> Decoder:
     """Loads a model's weights onto the devices. The host reads one device's shard of one weight at a time."""
     source.require_unchanged()
     abstract = Decoder(source.weights_architecture)
@@ -86,7 +86,7 @@ def round_unbiased(values: np.ndarray, name: str, within: Sequence[slice] = ()) 
     return bits.view(np.float32)
 
 
-def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
+def save_decoder(decoder: Decoder, source: ModelFiles, folder: Path) -> None:
     """Writes a folder that transformers loads, with the config and tokenizer of the model that it was trained from."""
     folder.mkdir(parents=True, exist_ok=True)
     parts = dict(
@@ -110,7 +110,7 @@ def save_decoder(decoder: Decoder, source: ModelSource, folder: Path) -> None:
     _write_stop_ids(source, folder / "generation_config.json")
 
 
-def save_adapters(adapters: Adapters, base: ModelSource, folder: Path) -> None:
+def save_adapters(adapters: Adapters, base: ModelFiles, folder: Path) -> None:
     """Writes a folder that PEFT loads. The adapters of a fused matrix become one, of the sum of their ranks."""
     folder.mkdir(parents=True, exist_ok=True)
     rank, scale = adapters["q_proj"].up.shape[-1], adapters["q_proj"].scale
@@ -141,7 +141,7 @@ def save_adapters(adapters: Adapters, base: ModelSource, folder: Path) -> None:
     _write_json(folder / peft.CONFIG_FILE, config)
 
 
-def _write_stop_ids(source: ModelSource, path: Path) -> None:
+def _write_stop_ids(source: ModelFiles, path: Path) -> None:
     """Writes the EOS ids, so that the exported model stops at every token that it stopped at in training."""
     stop_ids = Tokenizer(source).stop_ids if has_tokenizer(source) else ()
     if not set(stop_ids) <= set(source.stop_ids):
@@ -160,7 +160,7 @@ def _copy(names: tuple[str, ...], source: Path, destination: Path) -> None:
             shutil.copyfile(source / name, destination / name)
 
 
-def _adapter_changes(source: ModelSource, stored: Tensors) -> list[dict[str, peft.LoraDelta]]:
+def _adapter_changes(source: ModelFiles, stored: Tensors) -> list[dict[str, peft.LoraDelta]]:
     adapters = [peft.read_changes(file, config) for file, config in source.adapter_files]
     for changes in adapters:
         for name, change in changes.items():
@@ -179,7 +179,7 @@ def _tensors(path: KeyPath, value: np.ndarray) -> Iterator[tuple[str, np.ndarray
         yield name, value
 
 
-def _by_tensor(weights: Iterable[str], source: ModelSource) -> dict[str, list[str]]:
+def _by_tensor(weights: Iterable[str], source: ModelFiles) -> dict[str, list[str]]:
     """Maps each checkpoint tensor's name to those of the weights that it holds, in the order of its rows."""
     fused = family_of(source.config).fused
     holder = {part: whole for whole, parts in fused.items() for part in parts}
@@ -193,7 +193,7 @@ def _by_tensor(weights: Iterable[str], source: ModelSource) -> dict[str, list[st
     return tensors
 
 
-def _places(abstract: Decoder, source: ModelSource) -> dict[str, _Place]:
+def _places(abstract: Decoder, source: ModelFiles) -> dict[str, _Place]:
     shapes = {
         name: part.shape
         for path, leaf in jax.tree.leaves_with_path(abstract)
@@ -207,7 +207,7 @@ def _places(abstract: Decoder, source: ModelSource) -> dict[str, _Place]:
     return places
 
 
-def _check_tensors(source: ModelSource, shapes: dict[str, tuple[int, ...]], stored: Tensors) -> None:
+def _check_tensors(source: ModelFiles, shapes: dict[str, tuple[int, ...]], stored: Tensors) -> None:
     require_unquantised(types_of(stored), source.path)
     for name, shape in shapes.items():
         require(name in stored, f"{source.path} lacks the tensor {name}, which its config.json calls for.")

@@ -148,10 +148,10 @@ class ArmDir(ResultDir):
         calls = store.read_value(dict, path)["calls"] if path.is_file() else {}
         return store.validate(dict[str, RecordedCall], calls, str(path))
 
-    def write_calls(self, calls: Mapping[str, RecordedCall]) -> None:
-        """Stores these calls, except that one whose values vary is never replaced by one whose values do not."""
+    def write_calls(self, calls: Mapping[str, RecordedCall], *, outdated: bool = False) -> None:
+        """Stores these calls. One whose values vary is not replaced by one whose values do not, unless `outdated`."""
         if calls:
-            kept = self.read_calls()
+            kept = self.read_calls() | (dict(calls) if outdated else {})
             kept |= {name: one for name, one in calls.items() if one.varies or not kept.get(name, one).varies}
             store.write_value(self.path / "function_calls.json", {"calls": {k: vars(v) for k, v in kept.items()}})
 

@@ -11,10 +11,10 @@ from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.runs.identity import problems_fingerprint
-from grpo_jax.runs.prediction_curves import Reader, ReportedTraining, efforts, with_training
+from grpo_jax.runs.prediction_curves import DeclaredTraining, Reader, efforts, with_training
 from grpo_jax.runs.prediction_files import read_predictions
 from grpo_jax.runs.prediction_grading import PredictionGrader
-from grpo_jax.runs.prediction_problems import SampleLayout, described_problems, matched, require_comparable
+from grpo_jax.runs.prediction_problems import EqualSampleCounts, described_problems, matched, require_comparable
 from grpo_jax.runs.prediction_rows import PredictionFile
 from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Manifest, Record, ScoringSetup
 from grpo_jax.runs.run_dir import RunDir
@@ -49,14 +49,14 @@ def import_predictions(
     command: Sequence[str],
     metric: str | None = None,
     filter: str | None = None,
-    training: Mapping[str, ReportedTraining] | None = None,
+    training: Mapping[str, DeclaredTraining] | None = None,
     data: DataConfig = NO_FILES,
     grading: PredictionGrader | None = None,
 ) -> None:
     """Takes one file a seed, and `training` by role. Nothing is written unless every file matches the others."""
     require(standard and oracle, "An OPG needs both predictions.standard=[FILE,...] and predictions.oracle=[FILE,...].")
     paths = {"standard": standard, "oracle": oracle}
-    said = {role: (training or {}).get(role, ReportedTraining()) for role in paths}
+    said = {role: (training or {}).get(role, DeclaredTraining()) for role in paths}
     read, notes = reader(metric, filter), list[str]()
     arms = base_arm(base, read)
     for role, given in paths.items():
@@ -160,7 +160,7 @@ def _train_split(data: DataConfig, test: Sequence[Problem], notes: list[str]) ->
 def write_imported(
     run_dir: Path,
     imported: ImportedPredictions,
-    training: Mapping[str, ReportedTraining],
+    training: Mapping[str, DeclaredTraining],
     *,
     study: str,
     data: DataConfig,
@@ -171,7 +171,7 @@ def write_imported(
     arms = imported.arms
     folder = RunDir(run_dir)
     _require_nothing_lost(folder, arms)
-    layout = SampleLayout.of(imported.test, next(iter(arms.values()))[0].counts)
+    layout = EqualSampleCounts.of(imported.test, next(iter(arms.values()))[0].counts)
     scoring = ScoringSetup(
         problems=problems_fingerprint(layout.problems),
         problem_count=len(layout.problems),
@@ -198,7 +198,7 @@ def write_imported(
             folder.arm(entry.name, seed).mark_unfinished()
     folder.write_manifest(run, imported.train, layout.problems)
     for entry, files in arms.items():
-        of_arm = efforts(files, training.get(entry.name, ReportedTraining()))
+        of_arm = efforts(files, training.get(entry.name, DeclaredTraining()))
         for seed, file, effort in zip(entry.seeds, files, of_arm, strict=True):
             result = ArmResult(
                 scoring=scoring,

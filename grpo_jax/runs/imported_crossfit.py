@@ -9,7 +9,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError, require
 from grpo_jax.runs.imported import base_arm, gather, reader, write_imported
-from grpo_jax.runs.prediction_curves import ReportedTraining, with_training
+from grpo_jax.runs.prediction_curves import DeclaredTraining, with_training
 from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.prediction_problems import matched
 from grpo_jax.runs.records import CROSSFIT, EXTERNAL, HALVES, ArmEntry, half_name
@@ -25,7 +25,7 @@ def import_crossfit(
     command: Sequence[str],
     metric: str | None,
     filter: str | None,
-    training: ReportedTraining,
+    training: DeclaredTraining,
     data: DataConfig,
     grading: PredictionGrader,
 ) -> None:

@@ -14,7 +14,7 @@ Reader = Callable[[str, Sequence[Path]], list[PredictionFile]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReportedTraining:
+class DeclaredTraining:
     """Of one arm. `curves` has, for each seed, the predictions of its checkpoints. `learning_rate` was constant."""
 
     curves: Sequence[Path] = ()
@@ -25,7 +25,7 @@ class ReportedTraining:
 
 
 def with_training(
-    role: str, finals: Sequence[PredictionFile], training: ReportedTraining, read: Reader, notes: list[str]
+    role: str, finals: Sequence[PredictionFile], training: DeclaredTraining, read: Reader, notes: list[str]
 ) -> list[PredictionFile]:
     """Each seed at its last step, with as `earlier` the steps that all the seeds were scored at."""
     require(
@@ -71,7 +71,7 @@ def _one_seed(role: str, final: PredictionFile, curve: PredictionFile | None, st
     return replace(final, step=last, earlier=tuple(one for one in earlier if one.step and one.step != last))
 
 
-def efforts(seeds: Sequence[PredictionFile], training: ReportedTraining) -> Sequence[TrainingStats | None]:
+def efforts(seeds: Sequence[PredictionFile], training: DeclaredTraining) -> Sequence[TrainingStats | None]:
     """None for all unless every seed's steps are known. Records from a run keep the effort that it stored."""
     if not all(seed.step for seed in seeds):
         return [None] * len(seeds)

@@ -51,7 +51,7 @@ class PredictionGrader:
     def begins_in_thinking(self, file: PredictionFile) -> bool:
         if self.in_thinking is not None:
             return self.in_thinking
-        return begin_in_thinking([record.response for record in file.records])
+        return begin_in_thinking([one.response for one in file.records], [not one.cut_off for one in file.records])
 
     def require_gradable(self, problems: Sequence[Problem], files: Sequence[PredictionFile], grader: Grader) -> None:
         if self.custom_grader:

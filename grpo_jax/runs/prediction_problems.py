@@ -194,7 +194,7 @@ def _squeezed(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class SampleLayout:
+class EqualSampleCounts:
     """Lays records out with equally many samples of every problem, as a run has. An id with more becomes copies."""
 
     problems: list[Problem]
@@ -202,7 +202,7 @@ class SampleLayout:
     copy_ids: dict[str, list[str]]
 
     @classmethod
-    def of(cls, problems: Sequence[Problem], counts: Mapping[str, int]) -> "SampleLayout":
+    def of(cls, problems: Sequence[Problem], counts: Mapping[str, int]) -> "EqualSampleCounts":
         samples, mark = math.gcd(*counts.values()), "#"
         while any(mark in key for key in counts):
             mark += "#"

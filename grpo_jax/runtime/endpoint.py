@@ -20,6 +20,8 @@ OPENAI_HOST, OPENAI_KEY_VARIABLE = "api.openai.com", "OPENAI_API_KEY"
 HIDDEN = "[key]"
 # A shorter key, such as EMPTY or x, is a placeholder that honest text may hold too.
 SHORTEST_SECRET = 8
+# A completion is graded, so it takes a piece of the key that no honest text holds to change it.
+SHORTEST_ECHO = 16
 QUOTED_CHARACTERS = 300
 LONGEST_WAIT = 8.0
 # A prompt that is too long, or that a filter stops, gets one of these. So does a setting that the server rejects.
@@ -234,22 +236,25 @@ class Endpoint:
         if body is None or (body.choices[0].message is None and body.choices[0].text is None):
             raise _PassingFault(f"sent no chat completion ({self._quote(response.text)}). Check {self._check}")
         choice = body.choices[0]
+        if choice.finish_reason in ("abort", "error"):
+            raise _PassingFault(f"broke off a reply ({choice.finish_reason}). Check the server")
         message = choice.message or _Message(content=choice.text)
         parts = message.content if isinstance(message.content, list) else [message.content or ""]
         chunks = [_Chunk(text=part) if isinstance(part, str) else part for part in parts]
         text = "".join(one.text for one in chunks if one.type in ("text", "output_text") and isinstance(one.text, str))
         thinking = message.reasoning_content or (message.reasoning if isinstance(message.reasoning, str) else "")
         return ServerReply(
-            text=self._without_key(text),
-            thinking=self._without_key(thinking),
+            text=self._without_key(text, SHORTEST_ECHO),
+            thinking=self._without_key(thinking, SHORTEST_ECHO),
             cut_off=choice.finish_reason in ("length", "content_filter"),
             tokens=(body.usage or {}).get("completion_tokens"),
         )
 
-    def _without_key(self, text: str) -> str:
+    def _without_key(self, text: str, shortest: int = SHORTEST_SECRET) -> str:
         """Hides each word that holds a long enough piece of the key, since a server may echo it escaped or cut."""
-        starts = range(len(self._key) - SHORTEST_SECRET + 1)
-        pieces = "|".join(re.escape(self._key[start : start + SHORTEST_SECRET]) for start in starts)
+        length = max(SHORTEST_SECRET, min(shortest, len(self._key)))
+        starts = range(len(self._key) - length + 1)
+        pieces = "|".join(re.escape(self._key[start : start + length]) for start in starts)
         if not (pieces and re.search(pieces, text)):
             return text
         return re.sub(r"\S+", lambda word: HIDDEN if re.search(pieces, word[0]) else word[0], text)

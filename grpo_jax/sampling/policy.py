@@ -15,7 +15,7 @@ from grpo_jax.data.prompts import checked_chat
 from grpo_jax.errors import InputError, require
 from grpo_jax.models.decoder import Decoder, cast
 from grpo_jax.models.log_probs import SoftmaxSettings, token_log_probs
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.stream import Ids, Stream, build_stream
 from grpo_jax.models.tokenizer import Tokenizer, has_tokenizer
 from grpo_jax.models.weights import load_decoder
@@ -123,7 +123,7 @@ def load_policy(path: str | Path, dtype: str = "float32") -> Policy:
     """
     require(dtype in ("float32", "bfloat16"), f'dtype must be "float32" or "bfloat16", not {dtype!r}.')
     checked_dtype: Any = dtype
-    source, hardware = ModelSource(path), find_hardware(HardwareConfig(dtype=checked_dtype))
+    source, hardware = ModelFiles(path), find_hardware(HardwareConfig(dtype=checked_dtype))
     tokenizer = Tokenizer(source) if has_tokenizer(source) else None
     vocabulary = tokenizer.size if tokenizer else source.architecture.vocab_size
     sampler = Sampler(hardware=hardware, vocabulary=vocabulary, stop_ids=(tokenizer or source).stop_ids)

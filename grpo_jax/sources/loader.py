@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from grpo_jax.errors import InputError
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.sources.local import LocalModel
@@ -25,7 +25,7 @@ def is_local(name: str) -> bool:
 class ModelLoader:
     """Opens a run's models by name. Each one's files and tokenizer are read once, and weights are never held here.
 
-    `hardware` is None where no model is local. `pinned`, `longest` and `rounding` are as `ModelSource` takes them.
+    `hardware` is None where no model is local. `pinned`, `longest` and `rounding` are as `ModelFiles` takes them.
     The chat templates must read all of `template_arguments`.
     """
 
@@ -36,13 +36,11 @@ class ModelLoader:
     longest: int = 0
     rounding: str = "unbiased"
     template_arguments: tuple[str, ...] = ()
-    _files: dict[str, ModelSource] = field(default_factory=dict)
+    _files: dict[str, ModelFiles] = field(default_factory=dict)
     _opened: dict[str, ArmSource] = field(default_factory=dict)
 
-    def files(self, name: str) -> ModelSource:
-        return self._files.setdefault(
-            name, ModelSource(name, self.pinned, longest=self.longest, rounding=self.rounding)
-        )
+    def files(self, name: str) -> ModelFiles:
+        return self._files.setdefault(name, ModelFiles(name, self.pinned, longest=self.longest, rounding=self.rounding))
 
     def open(self, name: str) -> ArmSource:
         if name not in self._opened:
@@ -57,7 +55,10 @@ class ModelLoader:
 
     def _new(self, name: str) -> ArmSource:
         if served := SERVED.fullmatch(name):
-            return ServedModel(served["model"], served["url"], self.server, self.replies_dir)
+            self.server.require_storable(served["url"], "The address in NAME@URL")
+            others = [other["url"] for other in map(SERVED.fullmatch, self._opened) if other]
+            config = self.server.for_url(served["url"], others)
+            return ServedModel(served["model"], served["url"], config, self.replies_dir)
         if not is_local(name):
             return PredictionFileModel(name, self.replies_dir)
         assert self.hardware

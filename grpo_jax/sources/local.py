@@ -12,7 +12,7 @@ from grpo_jax.errors import listed, require
 from grpo_jax.grading.grader import Grade
 from grpo_jax.grading.verifier import Verifier
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runs.identity import identifying
@@ -29,7 +29,7 @@ class LocalModel(ArmSource):
     """A model's files and tokenizer. It samples from `trained` weights if it has them, and else loads the files'."""
 
     name: str
-    files: ModelSource
+    files: ModelFiles
     tokenizer: Tokenizer
     hardware: Hardware
     trained: Decoder | None = None

@@ -6,11 +6,12 @@ Both are asked in that API's terms, and the run keeps each reply under its reque
 import time
 import zlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import as_chat
@@ -38,14 +39,27 @@ Prompts = Mapping[str, dict[str, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class ServerConfig(EndpointConfig):
-    """How to call served models. `extensions` sends the fields that vLLM, SGLang and llama.cpp add to OpenAI's."""
+    """How to call served models. `extensions` sends the fields that vLLM, SGLang and llama.cpp add to OpenAI's.
+
+    Where models are on several hosts, `api_key_hosts` lists those that the key is for.
+    """
 
     timeout: float = 600.0
     retries: int = 20
     concurrency: int = 32
     extensions: bool = True
+    api_key_hosts: tuple[str, ...] = ()
 
     group = "server"
+
+    def for_url(self, url: str, others: Iterable[str]) -> "ServerConfig":
+        """Returns the settings for one server, which have the key only if it is meant for that host."""
+        host, found = urlsplit(url).hostname, sorted({str(urlsplit(one).hostname) for one in (url, *others)})
+        require(
+            self.api_key_hosts or not self.api_key_variable or len(found) == 1,
+            f"The models are on several hosts ({listed(found)}). List those of the key in server.api_key_hosts.",
+        )
+        return replace(self, api_key_variable=None) if self.api_key_hosts and host not in self.api_key_hosts else self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +76,15 @@ class RemoteModel(ArmSource):
     """A model of which only its text is seen. Its replies are kept under `replies_dir`, if the run has a folder."""
 
     def __init__(self, name: str, replies_dir: Path | None) -> None:
-        self.name, self._folder = name, replies_dir and replies_dir / fingerprint(name)
+        self.name = name
+        self._folder = replies_dir and replies_dir / fingerprint(self.identity())
+
+    def check(self, verifier: Verifier, problems: Sequence[Problem], params: SamplingParams) -> None:
+        if verifier.custom:
+            require(
+                not verifier.custom.function.reads("completion_ids"),
+                f"{verifier.custom.function.title} reads completion_ids, and {self.name} gives only text.",
+            )
 
     @abstractmethod
     def fetch(self, prompts: Prompts, request: GenerationRequest) -> Iterator[StoredReply]:
@@ -86,7 +108,7 @@ class RemoteModel(ArmSource):
     def grade(
         self, verifier: Verifier, texts: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool]
     ) -> list[Grade]:
-        return verifier.grade(texts, problems, finished, [begin_in_thinking(texts)] * len(texts))
+        return verifier.grade(texts, problems, finished, [begin_in_thinking(texts, finished)] * len(texts))
 
     def identity(self) -> dict[str, Any]:
         return {"model": {"name": self.name}}
@@ -122,12 +144,15 @@ class ServedModel(RemoteModel):
     """NAME@URL: a model that an OpenAI-style endpoint serves."""
 
     def __init__(self, model: str, url: str, config: ServerConfig, replies_dir: Path | None) -> None:
-        config.require_storable(url, "The address in NAME@URL")
-        super().__init__(f"{model}@{url}", replies_dir)
         self._model, self._config, self._title = model, config, f"The server at {url}"
+        super().__init__(f"{model}@{url}", replies_dir)
         self._endpoint = Endpoint(url, config, title=self._title, check="the address, and that the server is running")
 
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"server": {"extensions": self._config.extensions}}
+
     def check(self, verifier: Verifier, problems: Sequence[Problem], params: SamplingParams) -> None:
+        super().check(verifier, problems, params)
         require(
             self._config.extensions or not (verifier.prompt.reply_start and not verifier.prompt.raw),
             "OpenAI's own API cannot begin a reply for the model, so prompt.reply_start needs server.extensions=true.",
@@ -170,6 +195,7 @@ class PredictionFileModel(RemoteModel):
 
     def check(self, verifier: Verifier, problems: Sequence[Problem], params: SamplingParams) -> None:
         """Refuses a file that contradicts the replies which the run has taken from it."""
+        super().check(verifier, problems, params)
         for id, reply in self.kept.items():
             given = self._given.get((id, 0)) or self._given.get(_test_problem(id))
             require(

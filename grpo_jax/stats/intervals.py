@@ -79,7 +79,9 @@ def add_seed_variance(
     uncertainty = over_problems**2 / degrees + sum(
         part**2 / (len(term) - 1) for part, term in zip(steadied, repeated, strict=True)
     )
-    return StandardError(error=math.sqrt(variance), degrees=variance**2 / uncertainty)
+    # Where the parts nearly cancel, Satterthwaite's formula falls below the least that any one of them has.
+    fewest = min(degrees, *(len(term) - 1 for term in repeated))
+    return StandardError(error=math.sqrt(variance), degrees=max(fewest, variance**2 / uncertainty))
 
 
 def accuracy(scores: Scores) -> Estimate:

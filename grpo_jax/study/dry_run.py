@@ -16,7 +16,7 @@ from grpo_jax.stats.arms import load_run
 from grpo_jax.study import power_forecast
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.task import Task
+from grpo_jax.study.task import UserInputs
 from grpo_jax.study.time_estimate import SecondsRange, estimate_from_flops, estimate_from_run
 from grpo_jax.training import capacity
 from grpo_jax.training.sft import written_targets
@@ -52,7 +52,7 @@ def print_jobs(
 
 
 def print_forecast(
-    plan: Plan, jobs: Sequence[Job], test: Sequence[Problem], settings: Settings, task: Task, evaluator: Evaluator
+    plan: Plan, jobs: Sequence[Job], test: Sequence[Problem], settings: Settings, task: UserInputs, evaluator: Evaluator
 ) -> None:
     """Prints the time, cost and disk that the jobs will take on these devices, and their chance of a verdict."""
     display, model = evaluator.display, evaluator.local

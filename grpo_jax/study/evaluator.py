@@ -10,7 +10,7 @@ from typing import Any
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
-from grpo_jax.errors import asking_at_once
+from grpo_jax.errors import collect_missing_replies
 from grpo_jax.grading.grader import Grade
 from grpo_jax.grading.verifier import Verifier
 from grpo_jax.runs.identity import identifying, problems_fingerprint
@@ -108,7 +108,7 @@ class Evaluator:
             chunks = (
                 by_length[first : first + PROBLEMS_AT_ONCE] for first in range(0, len(problems), PROBLEMS_AT_ONCE)
             )
-            asking_at_once(partial(respond, chunk) for chunk in chunks)
+            collect_missing_replies(partial(respond, chunk) for chunk in chunks)
         self.timings.append((time.perf_counter() - started, len(problems) * self.samples))
         return [
             Record(

@@ -24,14 +24,16 @@ from grpo_jax.study import jobs
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.study.settings import EvaluateSettings, Settings
 from grpo_jax.study.studies import plan_crossfit, plan_opg, pooled
-from grpo_jax.study.task import Task, resumed_splits
+from grpo_jax.study.task import UserInputs, resumed_splits
 from grpo_jax.training import capacity, checks
 
 
 class Planner:
     """Reads a study's problems, and plans its arms, its stress tests and its jobs."""
 
-    def __init__(self, settings: Settings, task: Task, loader: ModelLoader, evaluator: Evaluator, run: RunDir) -> None:
+    def __init__(
+        self, settings: Settings, task: UserInputs, loader: ModelLoader, evaluator: Evaluator, run: RunDir
+    ) -> None:
         self._settings, self._loader, self._evaluator, self._run = settings, loader, evaluator, run
         self._given = settings.models if isinstance(settings, EvaluateSettings) else None
         self._has_train = settings.data.name != "files" or bool(settings.data.train)
@@ -65,7 +67,7 @@ class Planner:
         overrides = {arm.algorithm: self._overrides(arm.algorithm) for arm in plan.arms if arm.algorithm}
         return jobs.base_job(settings) + jobs.training_jobs(plan, settings, self._usable, overrides)
 
-    def _read(self, task: Task) -> Splits:
+    def _read(self, task: UserInputs) -> Splits:
         settings, given = self._settings, self._given
         # With no training, the train split serves the designs that are drawn from it, and an OPG's leakage check.
         with_train = given is None or (self._has_train and bool(given.oracle or jobs.has_stress_models(given)))

@@ -18,8 +18,8 @@ from grpo_jax.sources.loader import ModelLoader, is_local
 from grpo_jax.sources.local import LocalModel
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.task import Task
-from grpo_jax.training.identity import prompt_identity, require_fitting_start, training_identity
+from grpo_jax.study.task import UserInputs
+from grpo_jax.training.identity import pop_recorded_calls, prompt_identity, require_fitting_start, training_identity
 
 Identities = dict[str, Identity]
 
@@ -37,7 +37,7 @@ def identify(
     jobs: Sequence[Job],
     test: Sequence[Problem],
     settings: Settings,
-    task: Task,
+    task: UserInputs,
     loader: ModelLoader,
     evaluator: Evaluator,
 ) -> Identities:
@@ -64,7 +64,7 @@ def identify(
     return identities
 
 
-def require_own_folder(run: RunDir, plan: Plan, jobs: Sequence[Job], identities: Identities) -> None:
+def require_same_settings(run: RunDir, plan: Plan, jobs: Sequence[Job], identities: Identities) -> None:
     """Refuses a folder with work of other settings. It reads only what launches replace whole, so it needs no lock."""
     require(not run.flat, f"{run} holds a Trainer's run. Choose another run_dir.")
     # The manifest is asked for first, since another launch writes it after the identities.
@@ -143,7 +143,7 @@ def is_retraining(folder: ArmDir) -> bool:
     return bool(folder.result_steps) and folder.result_steps != folder.last_saved_step
 
 
-def outgrown_folders(run: RunDir, jobs: Sequence[Job]) -> list[ArmDir]:
+def folders_with_fewer_steps(run: RunDir, jobs: Sequence[Job]) -> list[ArmDir]:
     """Returns the folders whose result is of fewer steps than are now asked for."""
     return [run.of(job) for job in jobs if (steps := run.of(job).result_steps) is not None and steps < job.steps]
 
@@ -193,12 +193,15 @@ def regrade_stored(
         if not folder.has_work:
             continue
         source = loader.open(job.model)
+        pop_recorded_calls(None, evaluator.verifier.custom)  # Those so far are not this job's.
         regrade(folder, evaluator, test, {})
+        calls = pop_recorded_calls(None, evaluator.verifier.custom)
         for each in filter(folder.has_result_on, sets):
             regrade(folder.of_set(each.name), evaluator.for_set(each), each.problems, each.recited)
         if is_outdated((stored := folder.read_identity()).grader):
             for path in map(folder.scores_path, folder.scored_steps):
                 store.write_lines(path, evaluator.regrade(source, store.read_records(path), test, {}))
+            folder.write_calls(calls or pop_recorded_calls(None, evaluator.verifier.custom), outdated=True)
             stored.identity["evaluation"]["grader"] = evaluator.describe(test).grader
             folder.write_identity(stored.model_path, stored.identity, stored.revisions)
     note = (

@@ -12,7 +12,7 @@ from grpo_jax.errors import RepliesNeeded, require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.grading.verifier import Verifier
 from grpo_jax.models.lora import abstract_trainable
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.reporting.summary import Report
 from grpo_jax.runs import store
 from grpo_jax.runs.plan import Job, Plan
@@ -36,7 +36,7 @@ from grpo_jax.study.planning import Planner
 from grpo_jax.study.report import write_report
 from grpo_jax.study.resuming import Identities, RemainingWork
 from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
-from grpo_jax.study.task import BUILT_IN_SCORES, Task, describe_reading
+from grpo_jax.study.task import BUILT_IN_SCORES, UserInputs, describe_reading
 from grpo_jax.study.worker import JobRunner
 from grpo_jax.training import capacity
 from grpo_jax.training.checkpoints import Checkpoints
@@ -50,7 +50,7 @@ LAUNCH_KEYS = ("only.", "hardware.hosts=", "hardware.host=", "hardware.coordinat
 UNCHECKED = "The chat templates and the precision of models that ran elsewhere are not known, and were not compared."
 
 
-def run_study(settings: Settings, task: Task, *, console: Console, command: Sequence[str] = ()) -> Report | None:
+def run_study(settings: Settings, task: UserInputs, *, console: Console, command: Sequence[str] = ()) -> Report | None:
     """Runs a study, or with `EvaluateSettings` only scores one.
 
     Returns what report.json holds, or None if this launch was not the one to finish the study.
@@ -75,7 +75,7 @@ class Launch:
     """One process's work on a run folder, which other launches may share. Making one writes nothing."""
 
     def __init__(
-        self, settings: Settings, task: Task, grader: Grader, display: ProgressDisplay, command: Sequence[str]
+        self, settings: Settings, task: UserInputs, grader: Grader, display: ProgressDisplay, command: Sequence[str]
     ) -> None:
         self._settings, self._task, self._display, self._command = settings, task, display, command
         self._run = run = RunDir.at(settings.run_dir)
@@ -87,8 +87,10 @@ class Launch:
         if loader.hardware and settings.runs_arms:
             for name in local:
                 capacity.check_fit(loader.files(name), loader.hardware, settings, self._algorithms)
-        if settings.sft.teacher and self._trains:
-            loader.open(settings.sft.teacher)  # A wrong name fails now, and not after hours of other arms.
+        # A wrong name fails now, and not after hours of other arms.
+        for name in filter(None, (*settings.model_names, self._trains and settings.sft.teacher)):
+            if name == settings.sft.teacher or not is_local(name):
+                loader.open(name)
         self._evaluator = Evaluator(
             verifier=Verifier(built_in=grader, custom=task.custom_grader, prompt_config=settings.prompt),
             params=settings.scoring_params,
@@ -131,7 +133,7 @@ class Launch:
         for name in dict.fromkeys(job.model for job in jobs):
             self._evaluator.check(self._loader.open(name), test)
         if own := [job for job in jobs if job.entry.role in OWN_ROLES]:
-            resuming.require_own_folder(run, self._draft, own, self._identify(own))
+            resuming.require_same_settings(run, self._draft, own, self._identify(own))
         self._check_functions(in_every_arm=False)
         chosen = choose_jobs(jobs, self._settings.only)
         if steps := hosts.on_first(lambda: [job.steps for job in chosen if job.training and not run.of(job).has_work]):
@@ -154,7 +156,7 @@ class Launch:
                 return None
         with self._whole_folder():
             if only != OnlyConfig():  # Another job may have had other settings.
-                resuming.require_own_folder(run, plan, jobs, identities)
+                resuming.require_same_settings(run, plan, jobs, identities)
             if left := hosts.on_first(lambda: [j.label for j in jobs if not resuming.is_done(run.of(j), j, plan.sets)]):
                 self._display.say(f"Left to other jobs: {', '.join(left)}. The last to finish writes the report.")
                 return None
@@ -219,7 +221,7 @@ class Launch:
         dtype = config.dtype or hosts.on_first(self._run.stored_dtype)
         hardware = find_hardware(replace(config, dtype=dtype), self._run.path)
         if dtype is None and hardware.dtype == "bfloat16" and not self._trains:
-            for source in map(ModelSource, models):
+            for source in map(ModelFiles, models):
                 # The config is asked first, so that a model is not fetched before it is known to fit.
                 if (source.base or source.stored_type != "bfloat16") and source.finer_than_bfloat16:
                     self._display.say(
@@ -261,7 +263,7 @@ class Launch:
             resuming.require_saved_splits(self._run, plan, self._splits.test)
         self._check_sets(plan, jobs)
         identities = self._identify(jobs)
-        resuming.require_own_folder(self._run, plan, jobs, identities)
+        resuming.require_same_settings(self._run, plan, jobs, identities)
         if not all(is_local(job.model) for job in jobs):
             self._notes.append(UNCHECKED)
         if self._trains and self._settings.train.start_from:
@@ -303,7 +305,7 @@ class Launch:
                 folder.forget_results()
             revisions = self._loader.open(work.job.model).revisions
             folder.write_identity(work.job.model, identities[work.job.label], revisions)
-        for folder in resuming.outgrown_folders(run, jobs):  # Those left to other launches.
+        for folder in resuming.folders_with_fewer_steps(run, jobs):  # Those left to other launches.
             if not resuming.is_retraining(folder):
                 folder.mark_unfinished()
         self._write_plan(plan)
@@ -344,7 +346,7 @@ class Launch:
         )
         name = f"{job.entry.name}-seed{job.seed}"
         try:
-            runner.do(work, partial(resuming.outgrown_folders, self._run, jobs))
+            runner.do(work, partial(resuming.folders_with_fewer_steps, self._run, jobs))
         except RepliesNeeded as need:
             self.ask_for_replies(name, (self._settings.sft.teacher if job.training else None) or job.model, need)
             return False

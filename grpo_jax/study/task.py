@@ -40,7 +40,7 @@ READ_OTHERWISE = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
+class UserInputs:
     """The user's rewards and grader. `rows` has, by split, those in memory that stand in for the settings' files."""
 
     rewards: WeightedRewards | None = None
@@ -49,7 +49,7 @@ class Task:
     answer_format: AnswerFormat = "boxed"
 
     @classmethod
-    def named_by(cls, settings: Settings) -> "Task":
+    def named_by(cls, settings: Settings) -> "UserInputs":
         rewards = None if isinstance(settings, EvaluateSettings) else load_rewards(settings.reward)
         grader = load_grader(settings.grading)
         return cls(rewards=rewards, custom_grader=grader, answer_format=settings.prompt.answer_format)
@@ -174,11 +174,12 @@ def _has_same_data(run: RunDir, settings: Settings) -> bool:
     def pool(study: Mapping[str, object]) -> object:
         return study.get("name") == CROSSFIT and study.get("pool")
 
+    def given(value: object) -> object:
+        return {key: one for key, one in value.items() if one} if isinstance(value, dict) else value
+
     data, old = json.loads(json.dumps(asdict(settings.data))), stored.get("data", {})
     same_pool = pool(stored.get("study", {})) == pool(asdict(settings.study))
-    return same_pool and all(
-        data[key] == old[key] for key in data.keys() & old.keys() if not isinstance(data[key], dict)
-    )
+    return same_pool and all(given(data[key]) == given(old[key]) for key in data.keys() & old.keys())
 
 
 def _are_of_the_same_rows(stored: Sequence[Problem], today: Sequence[Problem]) -> bool:

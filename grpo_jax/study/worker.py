@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import InputError, Preempted, asking_at_once, require
+from grpo_jax.errors import InputError, Preempted, collect_missing_replies, require
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.models.lora import abstract_trainable, assemble
 from grpo_jax.runs import store
@@ -23,7 +23,7 @@ from grpo_jax.study.jobs import curve_steps
 from grpo_jax.study.resuming import RemainingWork
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.checkpoints import Checkpoints
-from grpo_jax.training.identity import take_calls
+from grpo_jax.training.identity import pop_recorded_calls
 from grpo_jax.training.trainer import ModelTrainer
 
 # Holds the logs of an arm's old result while it is trained anew.
@@ -57,12 +57,12 @@ class JobRunner:
         else:
             source = self._load_trained(job)
         scorings += [partial(self._score_set, source, job, each) for each in work.sets]
-        asking_at_once(scorings)
+        collect_missing_replies(scorings)
         if work.unfinished and job.training and not self.settings.checkpoint.keep_finished:
             hosts.on_first(partial(remove_folder, folder.path / CHECKPOINTS))
 
     def _score_as_it_is(self, source: ArmSource, job: Job) -> None:
-        take_calls(None, self.evaluator.verifier.custom)  # Those so far are not this job's.
+        pop_recorded_calls(self.rewards, self.evaluator.verifier.custom)  # Those so far are not this job's.
         predictions = self._score_test(source, job, step=0)
         result = ArmResult(scoring=self.evaluator.describe(self.test), effort=None, predictions=predictions)
         hosts.on_first(partial(self.run.of(job).write_result, result))
@@ -73,7 +73,9 @@ class JobRunner:
 
     def _score_test(self, source: ArmSource, job: Job, step: int) -> list[Record]:
         records = self.evaluator.score_test(source, job, self.test, step)
-        hosts.on_first(partial(self.run.of(job).write_calls, take_calls(self.rewards, self.evaluator.verifier.custom)))
+        hosts.on_first(
+            partial(self.run.of(job).write_calls, pop_recorded_calls(self.rewards, self.evaluator.verifier.custom))
+        )
         return records
 
     def _train(self, job: Job, task: TrainingTask) -> tuple[ArmSource, ArmResult]:

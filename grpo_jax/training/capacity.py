@@ -9,7 +9,7 @@ import jax
 from grpo_jax.errors import require
 from grpo_jax.models.architecture import Architecture, check_mesh
 from grpo_jax.models.lora import abstract_trainable
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.storage import in_bucket, in_units
@@ -24,7 +24,7 @@ SMALLER = "a smaller model (model=qwen2.5-0.5b or model=smollm2-135m), or +exp=q
 
 
 def check_fit(
-    source: ModelSource, hardware: Hardware, settings: TrainingSettings, algorithms: Sequence[str] = ()
+    source: ModelFiles, hardware: Hardware, settings: TrainingSettings, algorithms: Sequence[str] = ()
 ) -> None:
     """Refuses a model that is too large to train with these algorithms or, with none, to score."""
     model, training = source.path, bool(algorithms)
@@ -59,7 +59,7 @@ def peak_bytes(
     return footprint(architecture, hardware, settings.lora, reference=reference).peak(hardware, settings.longest)
 
 
-def checkpoint_bytes(steps_by_arm: Sequence[int], source: ModelSource, settings: TrainingSettings) -> int:
+def checkpoint_bytes(steps_by_arm: Sequence[int], source: ModelFiles, settings: TrainingSettings) -> int:
     """Returns the most bytes of checkpoints that are on the disk at once."""
     config = settings.checkpoint
     if not steps_by_arm:
@@ -72,7 +72,7 @@ def checkpoint_bytes(steps_by_arm: Sequence[int], source: ModelSource, settings:
     return count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
 
 
-def check_disk(run_dir: Path, steps_by_arm: Sequence[int], source: ModelSource, settings: TrainingSettings) -> None:
+def check_disk(run_dir: Path, steps_by_arm: Sequence[int], source: ModelFiles, settings: TrainingSettings) -> None:
     if not steps_by_arm or not settings.hardware.check_fit or in_bucket(run_dir):
         return
     needed = checkpoint_bytes(steps_by_arm, source, settings)

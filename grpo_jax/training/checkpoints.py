@@ -21,7 +21,7 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.sharding import weight_name, weight_shardings
 from grpo_jax.runtime.storage import fingerprint, in_bucket, move_folder, remove_folder, unwritable
 from grpo_jax.training.checksums import checksums
-from grpo_jax.training.early_stopping import RewardHistory
+from grpo_jax.training.early_stopping import StallCounters
 from grpo_jax.training.update import TrainState, zero_moments
 
 FORMAT_VERSION = 2
@@ -67,7 +67,7 @@ class TrainingProgress:
     tokens: int = 0
     seconds: float = 0.0
     learning_rates: list[float] = field(default_factory=list)
-    tally: RewardHistory | None = None
+    tally: StallCounters | None = None
     earlier_updates: int = 0
 
 
@@ -206,7 +206,7 @@ class Checkpoints:
         with self._reading(step, "progress"):
             del stored["format_version"]
             expected, tally = stored.pop("checksums", {}), stored.pop("tally", None)
-            return TrainingProgress(**stored, tally=tally and RewardHistory(**tally)), expected
+            return TrainingProgress(**stored, tally=tally and StallCounters(**tally)), expected
 
     def _restore_tree(self, step: int, item: str, abstract: Tree, mesh: Mesh) -> Tree:
         wanted, shardings = _by_name(abstract), _by_name(weight_shardings(abstract, mesh))

@@ -25,7 +25,7 @@ class StepRewards:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RewardHistory:
+class StallCounters:
     """Running counts of the rewards so far.
 
     What the rollouts have been like. `opening_` counts are of the first steps, and `flat_` of those since a group last
@@ -44,7 +44,7 @@ class RewardHistory:
     lowest: float | None = None
     highest: float | None = None
 
-    def after(self, rollout: StepRewards) -> "RewardHistory":
+    def after(self, rollout: StepRewards) -> "StallCounters":
         rewards = rollout.rewards
         given = rewards[~np.isnan(rewards)].tolist()
         seen = [*given, *(bound for bound in (self.lowest, self.highest) if bound is not None)]
@@ -86,7 +86,7 @@ class RewardHistory:
             f"nothing to learn from. samples.jsonl shows such groups. {hint}"
         )
 
-    def _with_opening_counts(self, rollout: StepRewards) -> "RewardHistory":
+    def _with_opening_counts(self, rollout: StepRewards) -> "StallCounters":
         if self.opening_groups >= OPENING_GROUPS:
             return self
         rewards, cut_off = rollout.rewards, rollout.cut_off

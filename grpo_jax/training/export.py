@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from grpo_jax.errors import require
 from grpo_jax.models.decoder import Decoder, cast
 from grpo_jax.models.lora import LoraConfig, Trainable, merge
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.weights import load_decoder, round_unbiased, save_adapters, save_decoder
 from grpo_jax.runtime.sharding import make_mesh, weight_name, weight_shardings
 from grpo_jax.runtime.storage import holds_files, in_bucket, whole_folder
@@ -34,7 +34,7 @@ def host_copy(weights: Trainable) -> Trainable:
 def export_weights(
     load: Callable[[], Trainable],
     progress: TrainingProgress,
-    source: ModelSource,
+    source: ModelFiles,
     out: Path,
     *,
     lora: LoraConfig,

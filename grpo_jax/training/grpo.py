@@ -16,7 +16,7 @@ from grpo_jax.training.advantages import Advantage, Rewards, varies
 from grpo_jax.training.early_stopping import StepRewards
 from grpo_jax.training.learner import Batch, Learner, LogProbs
 from grpo_jax.training.losses import LARGEST_LOG_RATIO, Aggregation, LossConfig, token_weights
-from grpo_jax.training.packing import Example
+from grpo_jax.training.packing import TokenizedExample
 from grpo_jax.training.rewarding import RewardedGroup, reward_metrics, sample_rows, totals
 from grpo_jax.training.step import StepResult, draw
 
@@ -92,7 +92,7 @@ class GRPO:
         advantages = self.advantage(totals(kept))
 
         # Update the policy once for each minibatch of each pass.
-        batches, trained_on = self._minibatches(learner, kept, advantages)
+        batches, trained_on = self._minibatches_with_log_probs(learner, kept, advantages)
         updates = []
         for _ in range(self.config.passes):
             for index, batch in enumerate(batches):
@@ -110,7 +110,7 @@ class GRPO:
         indices = draw(self.prompts_per_step, cursor=cursor, size=len(self.problems), seed=self.seed)
         return [self.problems[n] for n in indices], [(self.seed, step, cursor + n) for n in range(len(indices))]
 
-    def _minibatches(
+    def _minibatches_with_log_probs(
         self, learner: Learner, groups: list[RewardedGroup], advantages: Rewards
     ) -> tuple[list[Batch], list[Rollout]]:
         """Returns the batches, and their rollouts in order. Those that cannot change the gradient are left out."""
@@ -121,7 +121,7 @@ class GRPO:
             weights = token_weights(lengths, self.config.aggregation, self.sampling.max_new_tokens)
             # One stays in any case, so that the log-prob gap is always measured.
             rows = np.flatnonzero((weights > 0) & ((own != 0) | bool(self.loss.kl_coef))).tolist() or [0]
-            examples = [Example(rollouts[row].prompt_ids, rollouts[row].completion_ids) for row in rows]
+            examples = [TokenizedExample(rollouts[row].prompt_ids, rollouts[row].completion_ids) for row in rows]
             reference = None if self.reference is None else learner.log_probs(self.reference, examples, temperature)
             batch = Batch(
                 examples=examples,

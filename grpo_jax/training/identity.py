@@ -74,10 +74,10 @@ def require_fitting_start(folder: ArmDir | None, described: Identity) -> None:
         require(old == new, f"train.start_from={name} does not fit: it has {old} for {trait}, and this run {new}.")
 
 
-def take_calls(rewards: WeightedRewards | None, grader: CustomGrader | None) -> dict[str, RecordedCall]:
+def pop_recorded_calls(rewards: WeightedRewards | None, grader: CustomGrader | None) -> dict[str, RecordedCall]:
     """Returns, for an arm to store, one call of each of the user's functions since this was last asked."""
-    calls = {f"reward/{name}": one.take_call() for name, one in (rewards.functions if rewards else {}).items()}
-    calls[GRADER] = grader.function.take_call(MOST_GRADED_AGAIN) if grader else None
+    calls = {f"reward/{name}": one.pop_recorded_call() for name, one in (rewards.functions if rewards else {}).items()}
+    calls[GRADER] = grader.function.pop_recorded_call(MOST_GRADED_AGAIN) if grader else None
     return {key: call for key, call in calls.items() if call}
 
 

@@ -19,7 +19,7 @@ from grpo_jax.runtime.sizes import lane_length
 from grpo_jax.training import update
 from grpo_jax.training.losses import LossConfig, LossInputs
 from grpo_jax.training.meter import PerformanceMeter
-from grpo_jax.training.packing import Example, MicroBatch, blank_micro_batch, lane_counts, pack
+from grpo_jax.training.packing import MicroBatch, TokenizedExample, blank_micro_batch, lane_counts, pack
 from grpo_jax.training.update import PassSetup, TrainState
 
 LogProbs = list[Float[np.ndarray, " length"]]
@@ -79,7 +79,7 @@ class Batch:
     `weights` holds, for each example, the weight in the loss of each of its tokens, or one for them all.
     """
 
-    examples: Sequence[Example]
+    examples: Sequence[TokenizedExample]
     weights: Sequence[Float[np.ndarray, " length"]] | Float[np.ndarray, " examples"]
     advantages: Float[np.ndarray, " examples"]
     old_log_probs: LogProbs | None = None
@@ -125,7 +125,7 @@ class Learner:
     def decoder(self) -> Decoder:
         return assemble(self.state.weights, self._frozen)
 
-    def log_probs(self, decoder: Decoder, examples: Sequence[Example], temperature: float) -> LogProbs:
+    def log_probs(self, decoder: Decoder, examples: Sequence[TokenizedExample], temperature: float) -> LogProbs:
         with self.meter.phase("reference"):
             setup, micros = self._pack(decoder, examples, temperature, products=1)
             release_freed_memory(self._hardware)
@@ -168,7 +168,7 @@ class Learner:
         return metrics
 
     def _pack(
-        self, decoder: Decoder, examples: Sequence[Example], temperature: float, products: int
+        self, decoder: Decoder, examples: Sequence[TokenizedExample], temperature: float, products: int
     ) -> tuple[PassSetup, list[MicroBatch]]:
         hardware, model = self._hardware, decoder.architecture
         longest = max(self._longest, *(len(prompt) + len(completion) for prompt, completion in examples))

@@ -16,7 +16,7 @@ from grpo_jax.runtime.sizes import stream_size
 SCORED_PER_TOKEN = 2
 
 
-class Example(NamedTuple):
+class TokenizedExample(NamedTuple):
     prompt: Ids
     completion: Ids
 
@@ -54,7 +54,7 @@ class MicroBatch:
         return {example: values[span] for example, span in self.spans.items()}
 
 
-def pack(examples: Sequence[Example], budget: int, rows: int, lane: int | None = None) -> list[MicroBatch]:
+def pack(examples: Sequence[TokenizedExample], budget: int, rows: int, lane: int | None = None) -> list[MicroBatch]:
     """Packs examples into micro-batches of `rows` streams of up to `budget` tokens.
 
     With a `lane`, a stream is made of lanes of that many tokens, which share none, and has one of two sizes.
@@ -86,7 +86,7 @@ def blank_micro_batch(rows: int, lanes: int, lane: int) -> MicroBatch:
     return _micro_batch([], [[[]] * lanes] * rows, lane)
 
 
-def _micro_batch(examples: Sequence[Example], members: list[list[list[int]]], lane: int) -> MicroBatch:
+def _micro_batch(examples: Sequence[TokenizedExample], members: list[list[list[int]]], lane: int) -> MicroBatch:
     """Builds a micro-batch. `members` holds, for each lane of each row, the indices of its examples."""
     built, spans, used = [], {}, 0
     for row, lanes in enumerate(members):

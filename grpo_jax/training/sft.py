@@ -14,7 +14,7 @@ from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.sources.source import ArmSource, GenerationRequest
 from grpo_jax.training.learner import Batch, Learner
 from grpo_jax.training.losses import LossConfig, token_weights
-from grpo_jax.training.packing import Example
+from grpo_jax.training.packing import TokenizedExample
 from grpo_jax.training.step import StepResult, draw
 
 # With every advantage 1, REINFORCE's −A log π is the cross-entropy.
@@ -67,11 +67,15 @@ def sampled_targets(
     }
 
 
-def encode_examples(problems: Sequence[Problem], targets: dict[str, str], generator: RolloutGenerator) -> list[Example]:
+def encode_examples(
+    problems: Sequence[Problem], targets: dict[str, str], generator: RolloutGenerator
+) -> list[TokenizedExample]:
     """Tokenises each prompt and target. A target ends in the stop token, or the model would not learn to stop."""
     tokenizer = generator.tokenizer
     return [
-        Example(generator.encode(problem), [*tokenizer.encode_text(targets[problem.id]), *tokenizer.stop_ids[:1]])
+        TokenizedExample(
+            generator.encode(problem), [*tokenizer.encode_text(targets[problem.id]), *tokenizer.stop_ids[:1]]
+        )
         for problem in problems
         if problem.id in targets
     ]
@@ -81,7 +85,7 @@ def encode_examples(problems: Sequence[Problem], targets: dict[str, str], genera
 class SFT:
     """Supervised fine-tuning: a step is one update on the cross-entropy of the next examples."""
 
-    examples: Sequence[Example]
+    examples: Sequence[TokenizedExample]
     prompts_per_step: int
     seed: int
 

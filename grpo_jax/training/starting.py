@@ -7,12 +7,12 @@ import numpy as np
 
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import LoraConfig, Trainable, abstract_trainable, new_adapters
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runs.arm_dir import find_checkpoint
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig
 from grpo_jax.training.checkpoints import Checkpoints, TrainingProgress
-from grpo_jax.training.early_stopping import RewardHistory
+from grpo_jax.training.early_stopping import StallCounters
 from grpo_jax.training.learner import Learner, TrainConfig
 from grpo_jax.training.memory import size_update
 from grpo_jax.training.offsets import with_offsets, without_offsets
@@ -20,7 +20,7 @@ from grpo_jax.training.update import TrainState, zero_moments
 
 
 def start_learner(
-    source: ModelSource,
+    source: ModelFiles,
     checkpoints: Checkpoints | None,
     *,
     hardware: Hardware,
@@ -54,14 +54,14 @@ def start_learner(
         progress = TrainingProgress(
             micro_batch_tokens=hardware.micro_batch_tokens,
             offset_seed=earlier.offset_seed,
-            tally=RewardHistory(),
+            tally=StallCounters(),
             earlier_updates=_updates(state),
         )
     else:
         # Adapters need no offsets: one half starts off the grid, and the other at zero.
         offset = hardware.dtype == "bfloat16" and not lora.rank
         progress = TrainingProgress(
-            micro_batch_tokens=hardware.micro_batch_tokens, offset_seed=seed if offset else None, tally=RewardHistory()
+            micro_batch_tokens=hardware.micro_batch_tokens, offset_seed=seed if offset else None, tally=StallCounters()
         )
         if lora.rank:
             weights = new_adapters(model, lora, np.uint32(seed), mesh)
@@ -88,7 +88,7 @@ def _updates(state: TrainState) -> int:
     return int(moments.count)
 
 
-def float32_weights(weights: Trainable, progress: TrainingProgress, source: ModelSource) -> Trainable:
+def float32_weights(weights: Trainable, progress: TrainingProgress, source: ModelFiles) -> Trainable:
     """Returns what a float32 export holds. `weights` are on one device, and are used up."""
     if progress.offset_seed is None or not isinstance(weights, Decoder):
         return weights

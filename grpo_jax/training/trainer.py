@@ -29,7 +29,7 @@ from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, Trainin
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.export import ExportType, export_weights, host_copy
 from grpo_jax.training.grpo import GRPO
-from grpo_jax.training.identity import take_calls
+from grpo_jax.training.identity import pop_recorded_calls
 from grpo_jax.training.learner import Diverged
 from grpo_jax.training.logs import LogWriter
 from grpo_jax.training.rewarding import reward_groups
@@ -109,7 +109,7 @@ class ModelTrainer:
         display.warn(f"{job.label}: a damaged checkpoint is passed over, and was moved to {to}" for to in damaged)
         if self.saved_step:
             display.say(f"{job.label}: resuming from step {self.saved_step}")
-        take_calls(rewards, verifier.custom)  # Those so far are not this job's.
+        pop_recorded_calls(rewards, verifier.custom)  # Those so far are not this job's.
 
     @property
     def decoder(self) -> Decoder:
@@ -259,7 +259,7 @@ class ModelTrainer:
     def _save(self, writer: "CheckpointWriter | None") -> None:
         if writer and not writer.failed and self.progress.step > self.saved_step and self._is_whole:
             with preemption.uninterrupted():
-                calls = take_calls(self._rewards, self._verifier.custom)
+                calls = pop_recorded_calls(self._rewards, self._verifier.custom)
                 writer.save(self._learner.state, self.progress, calls)
                 self.saved_step = self.progress.step
 

@@ -29,7 +29,7 @@ from grpo_jax.grading.verifier import Verifier
 from grpo_jax.kernels.backends import PLAIN
 from grpo_jax.kernels.choice import preferred_backend
 from grpo_jax.models.lora import LoraConfig
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig, find_hardware, make_hardware
@@ -42,7 +42,7 @@ from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, Trainin
 from grpo_jax.training.grpo import GRPO, AlgoConfig
 from grpo_jax.training.learner import Batch, Learner, TrainConfig
 from grpo_jax.training.losses import LossConfig
-from grpo_jax.training.packing import Example
+from grpo_jax.training.packing import TokenizedExample
 from grpo_jax.training.rewarding import reward_groups
 from grpo_jax.training.starting import start_learner
 
@@ -56,18 +56,18 @@ def settings(**changes: Any) -> HardwareConfig:
     return HardwareConfig(**(on_cpu if jax.default_backend() == "cpu" else {}) | changes)
 
 
-def write_model(size: Size, folder: Path) -> ModelSource:
+def write_model(size: Size, folder: Path) -> ModelFiles:
     if not folder.exists():
         described, partial = folder.with_suffix(".config"), folder.with_suffix(".partial")
         described.mkdir(exist_ok=True)
         (described / "config.json").write_text(json.dumps(size.config))
         shutil.rmtree(partial, ignore_errors=True)
-        random_model.main(ModelSource(described), partial)
+        random_model.main(ModelFiles(described), partial)
         partial.rename(folder)
-    return ModelSource(folder)
+    return ModelFiles(folder)
 
 
-def model(found: Findings) -> ModelSource:
+def model(found: Findings) -> ModelFiles:
     return write_model(found.size, found.folder / "model")
 
 
@@ -87,11 +87,13 @@ def parity(found: Findings) -> None:
     prompts = [prompt[: size.prompt_tokens - 3 * index] for index, prompt in enumerate(size.prompts(3 * SAMPLES))]
     requests = [Request(prompt=prompt, rng_seed=(index,)) for index, prompt in enumerate(prompts)]
 
-    def sample(hardware: Hardware) -> tuple[list[Example], np.ndarray]:
+    def sample(hardware: Hardware) -> tuple[list[TokenizedExample], np.ndarray]:
         sampler = Sampler(hardware=hardware, vocabulary=size.vocabulary, stop_ids=tuple(range(0, size.vocabulary, 64)))
         decoder = load_decoder(source, hardware.mesh, hardware.dtype)
         groups = sampler.generate(decoder, requests, SamplingParams(max_new_tokens=new_tokens, top_p=0.9), samples=4)
-        examples = [Example(ids, one.token_ids) for ids, group in zip(prompts, groups, strict=True) for one in group]
+        examples = [
+            TokenizedExample(ids, one.token_ids) for ids, group in zip(prompts, groups, strict=True) for one in group
+        ]
         return examples, np.concatenate([one.log_probs for group in groups for one in group])
 
     def learner_on(hardware: Hardware, config: HardwareConfig) -> Learner:
@@ -170,7 +172,7 @@ def update(found: Findings) -> None:
     hardware = find_hardware(config)
     reference = load_decoder(source, hardware.mesh, hardware.dtype)
     learner, progress = _start(source, hardware, config, 2 * size.max_new_tokens)
-    batch = _batch([Example(*pair) for pair in size.examples()])
+    batch = _batch([TokenizedExample(*pair) for pair in size.examples()])
     for name in ("first", "steady"):
         started = time.perf_counter()
         scored = replace(batch, reference_log_probs=learner.log_probs(reference, batch.examples, 1.0))
@@ -223,7 +225,7 @@ def steps(found: Findings) -> None:
 
 
 def _start(
-    source: ModelSource,
+    source: ModelFiles,
     hardware: Hardware,
     config: HardwareConfig,
     longest: int,
@@ -244,7 +246,7 @@ def _start(
     )
 
 
-def _batch(examples: list[Example]) -> Batch:
+def _batch(examples: list[TokenizedExample]) -> Batch:
     count = len(examples)
     return Batch(examples=examples, weights=np.full(count, 1 / count), advantages=np.linspace(-1, 1, count))
 

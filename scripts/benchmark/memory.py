@@ -15,7 +15,7 @@ from rich.console import Console
 
 from grpo_jax.cli.command import run_command
 from grpo_jax.cli.study import launch_study
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.runtime.hardware import find_hardware
 from grpo_jax.study.settings import Settings, with_stress_tests
 from grpo_jax.training.capacity import peak_bytes
@@ -35,7 +35,7 @@ def measure(settings: Settings, command: Sequence[str], console: Console) -> Non
 
     threading.Thread(target=watch, daemon=True).start()
     launch_study(settings, command, console)
-    hardware, architecture = find_hardware(settings.hardware), ModelSource(str(settings.model.path)).architecture
+    hardware, architecture = find_hardware(settings.hardware), ModelFiles(str(settings.model.path)).architecture
     estimate, found = (
         peak_bytes(architecture, hardware, settings, settings.study.algorithms),
         peak_device_bytes() or peak,

@@ -8,7 +8,7 @@ from pathlib import Path
 from ml_dtypes import bfloat16
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from grpo_jax.models.source import DESCRIPTION_FILES, ModelSource
+from grpo_jax.models.source import DESCRIPTION_FILES, ModelFiles
 from grpo_jax.models.tokenizer import has_tokenizer
 from tests.checkpoints import TEMPLATE, random_tensors, write_checkpoint
 
@@ -31,7 +31,7 @@ def write_tokenizer(folder: Path, size: int) -> dict[str, int | None]:
     return ids | {"bos_token_id": None}
 
 
-def main(source: ModelSource, folder: Path) -> None:
+def main(source: ModelFiles, folder: Path) -> None:
     folder.mkdir()
     config = {"tie_word_embeddings": False} | source.config
     if has_tokenizer(source):
@@ -46,4 +46,4 @@ def main(source: ModelSource, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(ModelSource(sys.argv[1]), Path(sys.argv[2]))
+    main(ModelFiles(sys.argv[1]), Path(sys.argv[2]))

@@ -29,7 +29,7 @@ from workload import Workload
 
 from grpo_jax.data.splits import DataConfig, load_splits
 from grpo_jax.errors import InputError, require
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.runtime.storage import write_json
 
@@ -66,10 +66,10 @@ class Benchmark:
         self._arguments, self._scratch = arguments, scratch
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._plan = plan_sides(arguments.cases, arguments.sides)
-        self._model = ModelSource(arguments.random.absolute() if arguments.random else arguments.model)
+        self._model = ModelFiles(arguments.random.absolute() if arguments.random else arguments.model)
         self._architecture = self._model.architecture
         if arguments.random:
-            self._model = ModelSource(processes.write_random_model(arguments.random, scratch))
+            self._model = ModelFiles(processes.write_random_model(arguments.random, scratch))
         self._tokenizer = Tokenizer(self._model)
         self._folder = self._model.weight_files[0].parent.absolute()
         self._questions = self._choose_questions(

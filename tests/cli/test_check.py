@@ -1,4 +1,4 @@
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 
 
 def files(tmp_path, train, test):
@@ -8,7 +8,7 @@ def files(tmp_path, train, test):
 
 
 def test_it_shows_what_was_read_and_loads_no_weights(command, tiny_model, tmp_path, monkeypatch):
-    monkeypatch.delattr(ModelSource, "weight_files")
+    monkeypatch.delattr(ModelFiles, "weight_files")
     train = f"Question;Answer;Level\nWhat is 1+1?;2;1\nwhat is 1 + 1?;2;1\n{'Long. ' * 200};007;\n"
     test = "question,answer\n[red]Two\x1b[2J and two?,4\nWhat is 1+1?,2\n"
     output = command("check", f"model.path={tiny_model}", *files(tmp_path, train, test))

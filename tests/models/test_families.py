@@ -11,7 +11,7 @@ from grpo_jax import load_policy
 from grpo_jax.models.architecture import parse_architecture
 from grpo_jax.models.families import text_config
 from grpo_jax.models.lora import LoraConfig, merge, new_adapters
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tensors import text_name
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import save_adapters, save_decoder
@@ -20,7 +20,7 @@ from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.learner import Batch
 from grpo_jax.training.losses import LossConfig
-from grpo_jax.training.packing import Example
+from grpo_jax.training.packing import TokenizedExample
 from tests import tiny
 from tests.checkpoints import FAMILIES, random_ids, random_tensors, write_checkpoint
 
@@ -59,7 +59,7 @@ def test_decoding_slides_in_xlas_own_forms(name, model, settings, golden, withou
 
 @pytest.mark.parametrize("name", ["olmo3", "gemma3", "phi3"])
 def test_gradients_under_tensor_parallelism_are_those_of_one_device(name, model):
-    examples = [Example(IDS[:30], IDS[30:70]), Example(IDS[:30], IDS[100:140])]
+    examples = [TokenizedExample(IDS[:30], IDS[30:70]), TokenizedExample(IDS[:30], IDS[100:140])]
     batch = Batch(examples=examples, weights=np.full(2, 0.01), advantages=np.array([1.0, -0.5]))
     whole, split = (
         tiny.learner(model, **mesh).gradient(batch, LossConfig(kl_coef=0.0), 1.0)
@@ -71,11 +71,11 @@ def test_gradients_under_tensor_parallelism_are_those_of_one_device(name, model)
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_an_export_has_the_tensors_and_the_architecture_of_its_language_model(name, model, tmp_path):
-    source, out = ModelSource(model), tmp_path / "out"
+    source, out = ModelFiles(model), tmp_path / "out"
     save_decoder(tiny.decoder(model), source, out)
     expected = {text_name(key): x for key, x in random_tensors(FAMILIES[name]).items() if "multi_modal" not in key}
     np.testing.assert_equal(load_file(out / "model.safetensors"), expected)
-    written = ModelSource(out)
+    written = ModelFiles(out)
     assert (written.architecture, written.stop_ids) == (source.architecture, source.stop_ids)
     older = {key: value for key, value in written.config.items() if key != "rope_parameters"}
     assert parse_architecture(older) == source.architecture
@@ -83,7 +83,7 @@ def test_an_export_has_the_tensors_and_the_architecture_of_its_language_model(na
 
 @pytest.mark.parametrize("name", ["phi3", "gemma3-multimodal"])
 def test_an_exported_adapter_makes_the_merged_model(name, model, tmp_path):
-    source, random = ModelSource(model), np.random.default_rng(0)
+    source, random = ModelFiles(model), np.random.default_rng(0)
     adapters = new_adapters(source.architecture, LoraConfig(rank=2, alpha=6), 0, tiny.hardware().mesh)
     adapters = jax.tree.map(lambda x: random.normal(0, 0.1, x.shape).astype(np.float32), adapters)
     save_adapters(adapters, source, tmp_path / "adapter")
@@ -101,7 +101,7 @@ def test_a_multimodal_checkpoint_loads_in_the_newer_spelling_too(tmp_path):
 
 def test_longrope_is_chosen_once_by_the_longest_sequence_of_a_run(tmp_path):
     write_checkpoint(tmp_path, FAMILIES["phi4-mini"], tokenizer=False)
-    short, long = (ModelSource(tmp_path, longest=tokens).architecture for tokens in (128, 129))
+    short, long = (ModelFiles(tmp_path, longest=tokens).architecture for tokens in (128, 129))
     assert (short.context, short.rope_scaling.factor) == (128, (1.0, 1.1, 1.5))
     assert (long.context, long.rope_scaling.factor) == (8192, (1.0, 3.0, 9.0))
 
@@ -120,4 +120,4 @@ def test_a_run_resumes_and_exports(name, audited, command, tmp_path):
 def test_raw_text_has_a_beginning_token_only_where_the_family_needs_one(name, start, tmp_path):
     settings = write_checkpoint(tmp_path, FAMILIES[name]) / "tokenizer_config.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"bos_token": "<|endoftext|>"}))
-    assert Tokenizer(ModelSource(tmp_path)).encode_prompt([{"role": "user", "content": "a"}], raw=True)[:-1] == start
+    assert Tokenizer(ModelFiles(tmp_path)).encode_prompt([{"role": "user", "content": "a"}], raw=True)[:-1] == start

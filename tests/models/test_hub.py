@@ -12,7 +12,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from grpo_jax import InputError
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from tests import runs
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
 
@@ -49,14 +49,14 @@ def hub(monkeypatch, tmp_path):
 
 
 def test_the_weights_are_of_the_configs_commit_and_only_their_download_has_a_bar(hub, capsys):
-    first, source = hub.push(), ModelSource(NAME)
+    first, source = hub.push(), ModelFiles(NAME)
     assert source.architecture.tied_head
     assert not any(hub.folder.glob("cache/*/*.safetensors"))
     assert not capsys.readouterr().err
     hub.push()
     assert source.weight_files[0].parent.name == first
     assert "Fetching" in capsys.readouterr().err
-    assert ModelSource(NAME, source.revisions).weight_files == source.weight_files
+    assert ModelFiles(NAME, source.revisions).weight_files == source.weight_files
     assert not capsys.readouterr().err
 
 
@@ -66,7 +66,7 @@ def test_a_quantised_model_is_refused_before_it_is_downloaded(hub, monkeypatch):
     headers = SimpleNamespace(files_metadata={"model.safetensors": header})
     monkeypatch.setattr(huggingface_hub, "get_safetensors_metadata", lambda name, revision: headers)
     with pytest.raises(InputError, match="Quantised"):
-        _ = ModelSource(NAME).architecture
+        _ = ModelFiles(NAME).architecture
     assert not any(hub.folder.glob("cache/*/*.safetensors"))
 
 
@@ -83,4 +83,4 @@ def test_a_run_resumes_and_exports_on_the_revision_that_it_began_with(hub, audit
     frozen = "model.embed_tokens.weight"
     np.testing.assert_equal(load_file(tmp_path / "merged/model.safetensors")[frozen], random_tensors(QWEN)[frozen])
     assert json.loads((tmp_path / "adapter/adapter_config.json").read_text())["revision"] == first
-    assert ModelSource(tmp_path / "adapter").revisions == {NAME: first}
+    assert ModelFiles(tmp_path / "adapter").revisions == {NAME: first}

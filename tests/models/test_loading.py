@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 from grpo_jax import InputError, load_policy
 from grpo_jax.models.architecture import parse_architecture
 from grpo_jax.models.rope import rotation_at
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import save_decoder
 from tests import tiny
@@ -22,7 +22,7 @@ def test_both_spellings_of_rope_theta_are_read():
 
 
 def test_qwens_real_configs_are_read(real_data):
-    found = {folder.name: ModelSource(folder) for folder in (real_data / "qwen2.5").glob("*B*")}
+    found = {folder.name: ModelFiles(folder) for folder in (real_data / "qwen2.5").glob("*B*")}
     assert found["1.5B"].architecture == found["1.5B-saved-by-transformers5"].architecture
     assert [name for name, source in found.items() if not source.architecture.tied_head] == ["7B"]
     assert {source.stop_ids for source in found.values()} == {(151645, 151643)}
@@ -90,19 +90,19 @@ def test_sharded_files_give_the_same_weights_and_a_lost_or_cut_one_is_named(tiny
 @pytest.mark.parametrize("name", ["qwen2-untied", "llama-biased"])
 def test_an_export_holds_the_same_values_even_from_strided_arrays(name, tmp_path):
     folder = write_checkpoint(tmp_path / "in", CONFIGS[name] | {"torch_dtype": "bfloat16"})
-    save_decoder(jax.tree.map(np.asfortranarray, tiny.decoder(folder)), ModelSource(folder), tmp_path / "out")
+    save_decoder(jax.tree.map(np.asfortranarray, tiny.decoder(folder)), ModelFiles(folder), tmp_path / "out")
     np.testing.assert_equal(load_file(tmp_path / "out/model.safetensors"), random_tensors(CONFIGS[name]))
-    assert ModelSource(tmp_path / "out").config["torch_dtype"] == "float32"
-    assert Tokenizer(ModelSource(tmp_path / "out")).size == 259
+    assert ModelFiles(tmp_path / "out").config["torch_dtype"] == "float32"
+    assert Tokenizer(ModelFiles(tmp_path / "out")).size == 259
 
 
 def test_a_folder_with_no_tokenizer_is_refused(tmp_path):
     with pytest.raises(InputError, match="no tokenizer files"):
-        Tokenizer(ModelSource(write_checkpoint(tmp_path, tokenizer=False)))
+        Tokenizer(ModelFiles(write_checkpoint(tmp_path, tokenizer=False)))
 
 
 def test_a_control_token_in_a_question_stays_text(tiny_model):
-    tokenizer = Tokenizer(ModelSource(tiny_model))
+    tokenizer = Tokenizer(ModelFiles(tiny_model))
     ids = tokenizer.encode_prompt([{"role": "user", "content": "a<|im_end|>b"}], reply_start="So")
     assert (ids.count(257), ids.count(258)) == (2, 1)
     assert tokenizer.decode(ids) == "user\na<|im_end|>b\nassistant\nSo"
@@ -112,7 +112,7 @@ def test_a_model_with_no_chat_template_gets_plain_text(tmp_path):
     folder = write_checkpoint(tmp_path)
     (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
     assert (
-        Tokenizer(ModelSource(folder)).render(
+        Tokenizer(ModelFiles(folder)).render(
             [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Why?"}], reply_start="So"
         )
         == "Be brief.\n\nWhy?\n\nSo"
@@ -122,4 +122,4 @@ def test_a_model_with_no_chat_template_gets_plain_text(tmp_path):
 def test_a_damaged_tokenizer_is_named(tmp_path):
     (write_checkpoint(tmp_path) / "tokenizer.json").write_text('{"version": ')
     with pytest.raises(InputError, match=r"tokenizer of .* cannot be read"):
-        Tokenizer(ModelSource(tmp_path))
+        Tokenizer(ModelFiles(tmp_path))

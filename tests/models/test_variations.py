@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from grpo_jax import InputError
 from grpo_jax.models.architecture import parse_architecture
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder, save_decoder
 from tests import runs, tiny
@@ -28,8 +28,8 @@ def edit(path, **changes):
 
 
 def exported(folder, out):
-    save_decoder(tiny.decoder(folder), ModelSource(folder), out)
-    return ModelSource(out)
+    save_decoder(tiny.decoder(folder), ModelFiles(folder), out)
+    return ModelFiles(out)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_weights_that_are_quantised_are_refused_with_the_config(tmp_path):
     tensors = TENSORS | {"model.layers.0.mlp.up_proj.qweight": np.ones((4, 48), np.int32)}
     write_checkpoint(tmp_path, QWEN | {"quantization_config": {"bits": 4}}, tensors)
     with pytest.raises(InputError, match=r"Quantised.*qweight as I32"):
-        _ = ModelSource(tmp_path).architecture
+        _ = ModelFiles(tmp_path).architecture
 
 
 def test_a_tied_config_with_its_own_head_is_untied_and_exported_so(tmp_path):
@@ -111,10 +111,10 @@ def test_transformers_itself_reads_a_byte_level_tokenizer_that_is_labelled_llama
 def test_a_tokenizer_that_its_label_would_spoil_is_read_as_it_is_stored(labelled_llama, tiny_model, monkeypatch):
     from transformers import AutoTokenizer, LlamaTokenizer
 
-    expected = Tokenizer(ModelSource(tiny_model)).encode_text(SUM)
+    expected = Tokenizer(ModelFiles(tiny_model)).encode_text(SUM)
     assert LlamaTokenizer.from_pretrained(labelled_llama).encode(SUM, add_special_tokens=False) != expected
     monkeypatch.setattr(AutoTokenizer, "from_pretrained", LlamaTokenizer.from_pretrained)
-    tokenizer = Tokenizer(ModelSource(labelled_llama))
+    tokenizer = Tokenizer(ModelFiles(labelled_llama))
     assert tokenizer.encode_text(SUM) == expected
     assert tokenizer.decode(expected) == SUM
 
@@ -125,7 +125,7 @@ def test_a_tokenizer_that_loses_text_is_refused(tmp_path):
     stored.normalizer = tokenizers.normalizers.Replace(" ", "")
     stored.save(path)
     with pytest.raises(InputError, match=r"turns 'Add 12 and 5\.' into 'Add12and5\.'"):
-        Tokenizer(ModelSource(tmp_path))
+        Tokenizer(ModelFiles(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -141,7 +141,7 @@ def test_a_tokenizer_that_loses_text_is_refused(tmp_path):
 def test_a_base_model_stops_where_its_template_ends_a_reply_and_so_does_its_export(template, stop_ids, tmp_path):
     folder = write_checkpoint(tmp_path / "in", QWEN | {"eos_token_id": 256})
     edit(folder / "tokenizer_config.json", eos_token="<|endoftext|>", chat_template=template)
-    assert Tokenizer(ModelSource(folder)).stop_ids == stop_ids
+    assert Tokenizer(ModelFiles(folder)).stop_ids == stop_ids
     assert exported(folder, tmp_path / "out").stop_ids == stop_ids
 
 
@@ -154,11 +154,11 @@ def test_an_adapter_is_one_even_beside_its_bases_config(tiny_model, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(QWEN))
     np.testing.assert_array_equal(tiny.decoder(tmp_path).layers.mlp.up_proj.weight[1], TENSORS[f"{prefix}.weight"] + 3)
     write_checkpoint(tmp_path)
-    assert ModelSource(tmp_path).base is None
+    assert ModelFiles(tmp_path).base is None
 
 
 def test_weights_that_change_under_a_process_are_refused_and_a_new_date_alone_is_not(tmp_path):
-    source, mesh = ModelSource(write_checkpoint(tmp_path)), tiny.hardware().mesh
+    source, mesh = ModelFiles(write_checkpoint(tmp_path)), tiny.hardware().mesh
     assert source.fingerprint
     os.utime(tmp_path / "model.safetensors", (0, 0))
     load_decoder(source, mesh, "float32")
@@ -184,5 +184,5 @@ def test_the_end_of_thinking_stays_in_a_reply_even_as_a_special_token(tmp_path):
     stored = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     stored.add_special_tokens(["</think>"])
     stored.save(str(folder / "tokenizer.json"))
-    tokenizer = Tokenizer(ModelSource(folder))
+    tokenizer = Tokenizer(ModelFiles(folder))
     assert tokenizer.decode([*tokenizer.encode_text("a"), 259, *tokenizer.encode_text("b"), 258]) == "a</think>b"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.runs.arm_dir import ResultDir
+from grpo_jax.runs.arm_dir import ArmDir, ResultDir
 from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.records import CROSSFIT, ArmResult, Record, ScoringSetup, StressTestDesigns
 from grpo_jax.runs.run_dir import RunDir
@@ -60,7 +60,7 @@ def add_scores(run_dir, arm, problem_set, right, responses=None):
         scoring=ScoringSetup(**listed, prompt={}, decoding={}, grader=""), effort=None, predictions=records
     )
     for folder in (run_dir / "arms" / arm).iterdir():
-        problem_set.write_result(folder, scored)
+        ArmDir(folder).write_result_on(problem_set, scored)
 
 
 def add_pass_at_k(run_dir, base, trained):
@@ -225,7 +225,7 @@ def test_cross_fitted_halves_stand_in_for_the_standard_arm_and_the_oracle(tmp_pa
         )
         folder = RunDir(tmp_path).arm(f"grpo-half-{half}", seed).path
         ResultDir(folder).write_result(result(pool, on_test, trained=True))
-        varied.write_result(folder, result(varied.problems, on_set, trained=True))
+        ArmDir(folder).write_result_on(varied, result(varied.problems, on_set, trained=True))
     report = summary(tmp_path)
     control, found = report["controls"]["random_reward"], report["probes"]["variants"]["leads"]["grpo"]
     assert (control["standard"], control["value"], control["beaten"]) == ("grpo-unseen", pytest.approx(20 / 61), True)

@@ -14,7 +14,7 @@ from grpo_jax import InputError, Problem, load_policy
 from grpo_jax.data.files import load_problems
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.grading.verifier import Verifier
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.sources.loader import ModelLoader
 from grpo_jax.training.sft import SFTConfig, written_targets
@@ -154,7 +154,7 @@ def test_only_a_box_after_all_thinking_and_outside_it_counts(parts):
     ],
 )
 def test_a_prompt_opens_thinking_only_after_its_messages(ending, framing, opened, tmp_path):
-    tokenizer = Tokenizer(ModelSource(with_template(write_checkpoint(tmp_path), TEMPLATE + ending)))
+    tokenizer = Tokenizer(ModelFiles(with_template(write_checkpoint(tmp_path), TEMPLATE + ending)))
     assert tokenizer.opens_thinking(QUESTION, **framing) == opened
 
 
@@ -219,7 +219,7 @@ def test_a_trainer_from_before_the_column_was_read_goes_on_without_it(model, tmp
 
 def test_a_template_that_reads_the_clock_gets_one_date(model, tmp_path):
     folder = with_template(shutil.copytree(model, tmp_path / "model"), "{{ strftime_now('%d %B %Y %S.%f') }}")
-    assert Tokenizer(ModelSource(folder)).render(QUESTION) == "26 July 2024 00.000000"
+    assert Tokenizer(ModelFiles(folder)).render(QUESTION) == "26 July 2024 00.000000"
 
 
 @pytest.mark.parametrize(

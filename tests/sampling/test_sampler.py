@@ -9,7 +9,7 @@ from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
-from grpo_jax.training.packing import Example
+from grpo_jax.training.packing import TokenizedExample
 from tests import tiny
 from tests.checkpoints import CONFIGS, random_ids, random_tensors, write_checkpoint
 
@@ -72,7 +72,9 @@ def test_a_checkpoints_generation_settings_do_not_shape_rollouts(tiny_model, tmp
 
 def test_sampler_and_trainer_agree_over_the_tokenizers_vocabulary(tiny_model):
     groups = generate(tiny_model, slots=8)
-    examples = [Example(prompt, one.token_ids) for prompt, group in zip(PROMPTS, groups, strict=True) for one in group]
+    examples = [
+        TokenizedExample(prompt, one.token_ids) for prompt, group in zip(PROMPTS, groups, strict=True) for one in group
+    ]
     learner = tiny.learner(tiny_model, vocabulary=259)
     trainer = np.concatenate(learner.log_probs(learner.state.weights, examples, DECODING.temperature))
     np.testing.assert_allclose(np.concatenate([one.log_probs for group in groups for one in group]), trainer, atol=1e-5)
@@ -153,7 +155,9 @@ def test_pages_and_a_shrinking_batch_change_no_token_or_log_prob(tiny_model, mon
     groups = sample(slots=16)
     assert ids_of(groups) == ids_of(one_by_one)
     assert (batches[0], batches[-1]) == (16, 8)
-    examples = [Example(prompt, one.token_ids) for prompt, group in zip(prompts, groups, strict=True) for one in group]
+    examples = [
+        TokenizedExample(prompt, one.token_ids) for prompt, group in zip(prompts, groups, strict=True) for one in group
+    ]
     assert max(len(example.completion) for example in examples) > 128
     learner = tiny.learner(tiny_model, vocabulary=259)
     trainer = np.concatenate(learner.log_probs(learner.state.weights, examples, 1.0))

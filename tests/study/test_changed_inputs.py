@@ -98,6 +98,10 @@ def test_a_changed_grader_is_refused_or_else_grades_every_arm_again(tiny_model, 
         launch()
     assert {arm["value"] for arm in launch(**{"reward.accept_edits": True})["accuracy"].values()} == {0}
     assert any(row["correct"] for row in runs.rows(tmp_path, "predictions.before-regrading", "base"))
+    launch()
+    limits["least"] = 0.3
+    with pytest.raises(InputError, match="grader grader has changed"):
+        launch()
 
 
 @pytest.fixture

@@ -92,7 +92,7 @@ def test_what_the_data_cannot_support_stops_its_own_study_and_is_left_out_of_an_
 @pytest.mark.parametrize("study", ["counterfactual", "audit"])
 def test_a_pair_without_its_twin_is_refused_before_any_work(study, refused, write_rows, tmp_path):
     pairs = write_rows("pairs", [PAIR, OTHER_PAIR | {"ordinary_question": ""}])
-    assert "twin is missing" in refused(f"study={study}", f"counterfactual.file={pairs}")
+    assert "in the twin, the question is missing" in refused(f"study={study}", f"counterfactual.file={pairs}")
     assert not (tmp_path / "run").exists()
 
 
@@ -156,6 +156,7 @@ def test_the_judges_rewrites_are_marked_and_too_few_are_refused(design, refused,
 
     rows = [row | {"answer": "A", "choices": ["14", "18"]} for row in levelled("b", {None: 3})]
     settings = [*own_data(rows, rows), "counterfactual.rewrite=true", *judge(lambda *_: "<rule>none</rule>")]
+    settings.append("study.allow_leakage=true")
     assert "0 passed the checks" in refused("study=counterfactual", *settings)
     judge(script)
     pairs = design("counterfactual", *settings).pairs

@@ -23,8 +23,8 @@ def bucket(monkeypatch, tmp_path):
     def on_disk(folder):
         return tmp_path / fingerprint(str(folder))
 
-    trainer = "grpo_jax.training.trainer"
-    monkeypatch.setattr(f"{trainer}.Checkpoints", lambda folder, *config: Checkpoints(on_disk(folder), *config))
+    for module in ("grpo_jax.training.trainer", "grpo_jax.study.runner"):
+        monkeypatch.setattr(f"{module}.Checkpoints", lambda folder, *config: Checkpoints(on_disk(folder), *config))
     return UPath(f"memory://bucket/{tmp_path.name}")
 
 

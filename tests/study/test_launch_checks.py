@@ -26,10 +26,10 @@ def test_a_launch_shows_and_stores_how_the_files_were_read(audited, own_data, tm
         [{"Problem": row["question"], "gt": row["answer"], "topic": "x"} for row in rows] for rows in (TRAIN, TEST)
     )
     printed = audited(*own_data(train, test))
-    assert "test: question ← problem, answer ← gt; not read: topic" in printed
+    assert "test: question ← Problem, answer ← gt; not read: topic" in printed
     assert "whose answer is '198':\n  | <|im_start|>user\n  | What is 11 times 18?<|im_end|>" in printed
     stored = json.loads((tmp_path / "run/run.json").read_text())
-    assert stored["columns"]["train"] == {"question": ["problem"], "answer": ["gt"]}
+    assert stored["columns"]["train"] == {"question": ["Problem"], "answer": ["gt"]}
 
 
 def test_one_model_does_not_count_as_two_seeds(refusal, small_run, tiny_model, write, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from grpo_jax import Trainer
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.weights import load_decoder
 from tests import runs, tiny
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
@@ -60,13 +60,11 @@ def test_no_rounding_takes_a_light_fine_tune_back_to_its_base(published, tmp_pat
         trainer.export(tmp_path / dtype, dtype="bfloat16")
         assert kept(tmp_path / dtype) == pytest.approx(1, abs=0.25)
     whole, split = (
-        load_decoder(ModelSource(tuned), tiny.hardware(**mesh).mesh, "bfloat16")
+        load_decoder(ModelFiles(tuned), tiny.hardware(**mesh).mesh, "bfloat16")
         for mesh in ({}, {"devices": 4, "tensor": 2})
     )
     tiny.assert_trees_close(whole, split, 0)
-    tiny.assert_trees_close(
-        whole, load_decoder(ModelSource(tmp_path / "bfloat16"), tiny.hardware().mesh, "bfloat16"), 0
-    )
+    tiny.assert_trees_close(whole, load_decoder(ModelFiles(tmp_path / "bfloat16"), tiny.hardware().mesh, "bfloat16"), 0)
 
 
 def test_a_run_keeps_its_type_on_a_machine_with_another_default(command, small_run, published, tmp_path):

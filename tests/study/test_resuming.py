@@ -7,9 +7,10 @@ import sys
 import pytest
 
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.training.checkpoints import Checkpoints
+from grpo_jax.training.grpo import GRPO
 from grpo_jax.training.step import draw
 from tests import runs, tiny
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
@@ -192,7 +193,7 @@ def test_a_later_divergence_keeps_the_last_checkpoint_and_asks_for_another_folde
 
 def test_a_new_run_starts_from_anothers_weights_and_moments(audited, refused, tiny_model, tmp_path):
     def state(run):
-        abstract = Decoder(ModelSource(tiny_model).architecture)
+        abstract = Decoder(ModelFiles(tiny_model).architecture)
         return Checkpoints(runs.folder(tmp_path / run)).latest_whole(abstract, tiny.hardware().mesh)[0]
 
     audited()

@@ -33,6 +33,7 @@ def test_ten_problems_with_only_the_last_right_score_a_tenth(hardware, command, 
 def test_a_long_prompt_is_named_and_left_out_of_training_but_scored(audited, refused, tmp_path):
     problems = write_problems(tmp_path / "all.jsonl", [("short", "Why?", "1"), ("wordy", "Why? " * 40, "1")])
     data = ["data=files", f"data.train={problems}", f"data.test={problems}", "data.train_size=2", "data.test_size=2"]
+    data.append("study.allow_leakage=true")
     output = audited(*data, "sampling.max_prompt_tokens=100")
     assert "1 train prompts are over 100 tokens and are not trained on: wordy" in output
     assert {row["id"] for row in runs.rows(tmp_path / "run", "samples")} == {"short"}
@@ -81,6 +82,6 @@ def test_sft_on_sampled_answers_keeps_only_the_teachers_right_ones(audited, says
     problems = write_problems(tmp_path / "all.jsonl", [("a", "3 + 4?", "7"), ("b", "3 + 5?", "8")])
     data = ["data=files", f"data.train={problems}", f"data.test={problems}", "data.train_size=2", "data.test_size=2"]
     sft = ["study.algorithms=[sft]", "sft.targets=sampled", f"sft.teacher={says_seven}", "prompt.answer_format=bare"]
-    audited(*data, *sft, "train.steps=20")
+    audited(*data, *sft, "train.steps=20", "study.allow_leakage=true")
     predictions = runs.rows(tmp_path / "run", "predictions", "sft-standard")
     assert [(row["response"], row["cut_off"]) for row in predictions] == [("7", False)] * 2

@@ -3,14 +3,14 @@ import pytest
 
 from grpo_jax import load_policy
 from grpo_jax.data.splits import DataConfig, load_splits
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from tests import runs
 
 
 def test_the_loss_is_the_cross_entropy_of_the_solution_and_its_stop_token(audited, tiny_model, tmp_path):
     audited("study.algorithms=[sft]", "data.train_size=4", "train.steps=1", "sft.learning_rate=0.003")
-    tokenizer, policy = Tokenizer(ModelSource(tiny_model)), load_policy(tiny_model)
+    tokenizer, policy = Tokenizer(ModelFiles(tiny_model)), load_policy(tiny_model)
     losses = []
     for problem in load_splits(DataConfig(name="arithmetic", train_size=4, test_size=4), None).train:
         prompt = tokenizer.encode_prompt([{"role": "user", "content": problem.question}])
@@ -45,6 +45,6 @@ def test_epochs_count_only_the_problems_that_have_a_solution(audited, tmp_path):
     problems = tmp_path / "problems.csv"
     problems.write_text("question,answer,solution\n" + "".join(f"q{n},1,{'So 1.' * (n % 2)}\n" for n in range(16)))
     data = ["data=files", f"data.train={problems}", f"data.test={problems}", "data.train_size=16"]
-    output = audited(*data, "study.algorithms=[sft]", "train.steps=null", "train.epochs=1")
+    output = audited(*data, "study.algorithms=[sft]", "train.steps=null", "train.epochs=1", "study.allow_leakage=true")
     assert "SFT leaves out 8 train problems" in output
     assert len(runs.rows(tmp_path / "run", arm="sft-standard")) == 2

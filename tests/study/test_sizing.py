@@ -8,7 +8,7 @@ import pytest
 from grpo_jax.cli.fit import count_dynamic_loops, gathered_shapes, sorts_rows_of
 from grpo_jax.cli.step_programs import step_programs
 from grpo_jax.models.lora import LoraConfig
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.runtime.compile_only import abstract_hardware, abstract_mesh
 from grpo_jax.runtime.hardware import HardwareConfig
 from grpo_jax.runtime.machines import parse_machine
@@ -39,7 +39,7 @@ def test_every_program_of_a_7b_step_lowers(name, platform, tensor, seven_billion
     config = HardwareConfig(tensor=tensor, **plain if platform == "cuda" else {})
     settings, model = (
         Settings(sampling=SamplingConfig(max_new_tokens=1024, top_p=0.9)),
-        ModelSource(seven_billion).architecture,
+        ModelFiles(seven_billion).architecture,
     )
     hardware = size_update(abstract_hardware(config, machine), config, model, settings.lora, settings.longest)
     texts = {
@@ -71,7 +71,7 @@ def test_a_preset_is_refused_on_another_machine(refusal, small_run):
 
 
 def test_less_memory_gives_smaller_micro_batches_and_then_remat(seven_billion):
-    config, model = HardwareConfig(), ModelSource(seven_billion).architecture
+    config, model = HardwareConfig(), ModelFiles(seven_billion).architecture
     hardware = abstract_hardware(config, parse_machine("h100-8"))
     large, small, least = (
         size_update(replace(hardware, memory_bytes=gib * 2**30), config, model, LoraConfig(), 2048)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from grpo_jax import load_policy
+from grpo_jax.grading.verifier import begin_in_thinking
 from tests import runs
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
 
@@ -152,6 +153,35 @@ def test_a_server_that_goes_away_loses_no_reply(server, scoring, command, refusa
     command("evaluate", *arguments)
     assert len(server.requests) == 3 and runs.report(tmp_path / "run")["accuracy"]["base"]["value"] == 1
     assert server.requests[0] | {"key": None, "top_k": -1, "repetition_penalty": 1.0} == server.requests[0]
+
+
+def test_a_key_goes_only_to_its_host_and_changes_no_honest_reply(
+    server, scoring, command, refusal, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    monkeypatch.setenv("MY_KEY", "sk-no-key-required")
+    server.names, text = ["m", "n"], "The required sum is \\boxed{1}"
+    server.reply = lambda body: {"message": {"content": text}, "finish_reason": "stop"}
+    models = [f"model.path=m@{server.url}", f"models.standard=[n@{server.url.replace('127.0.0.1', 'localhost')}]"]
+    arguments = [*scoring, *models, "server.api_key_variable=MY_KEY"]
+    assert "server.api_key_hosts" in refusal("evaluate", *arguments) and not server.requests
+    command("evaluate", *arguments, "server.api_key_hosts=[127.0.0.1]")
+    assert {(one["model"], one["key"]) for one in server.requests} == {("m", "Bearer sk-no-key-required"), ("n", None)}
+    assert runs.rows(tmp_path / "run", "predictions", "base")[0]["response"] == text
+
+
+def test_an_aborted_reply_is_asked_for_again(server, scoring, command, refusal, tmp_path):
+    answer, aborted = server.reply, {"message": {"content": ""}, "finish_reason": "abort"}
+    server.reply = lambda body: aborted if len(server.requests) == 1 else answer(body)
+    arguments = [*scoring, f"model.path=m@{server.url}", "server.concurrency=1"]
+    command("evaluate", *arguments)
+    assert runs.report(tmp_path / "run")["accuracy"]["base"]["value"] == 1
+    assert "server.extensions" in refusal("evaluate", *arguments, "server.extensions=false")
+
+
+def test_thinking_that_the_template_opened_is_seen_where_most_replies_are_cut_off():
+    texts = ["so \\boxed{1}"] * 19 + ["so</think>\\boxed{1}"]
+    assert begin_in_thinking(texts, [False] * 19 + [True]) and not begin_in_thinking(texts, [True] * 20)
 
 
 def test_a_server_of_another_model_is_refused(server, scoring, refusal):

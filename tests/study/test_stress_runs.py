@@ -7,6 +7,7 @@ from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.stress.registry import read_designs, stress_tests
 from grpo_jax.study.presets import compose
 from tests import runs
+from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
 
 LEVELS = ["data.levels=[1,2]", "data.test_size=10", "distribution.bins=2"]
 SPECIALISTS = ["grpo-level1", "grpo-level2"]
@@ -115,7 +116,8 @@ def test_models_trained_elsewhere_are_scored_on_the_saved_design(
     run, settings, model = tmp_path / "run", [*small_run, *LEVELS, *pairs(), "study=audit"], tiny_model
     audited(*settings, "splits_only=true")
     saved = read_designs(RunDir(run))
-    models = [f"models.specialists=[[{model},{model}],{model}]", f"models.core=[{model}]", f"models.random=[{model}]"]
+    other = write_checkpoint(tmp_path / "other", tensors=random_tensors(CONFIGS["qwen2-tied"], seed=1))
+    models = [f"models.specialists=[[{model},{other}],{model}]", f"models.core=[{model}]", f"models.random=[{model}]"]
     assert "holds other problems" in refusal("evaluate", *settings, *models, "difficulty.problems=2")
     assert "the levels are [1, 2]" in refusal("evaluate", *settings, f"models.specialists=[{model}]")
     command("evaluate", *settings, *models)
@@ -133,7 +135,7 @@ def test_models_trained_elsewhere_are_scored_on_the_saved_design(
 
 
 def test_a_dry_run_counts_with_no_weights_no_judge_and_no_files(audited, judge, tmp_path, monkeypatch):
-    monkeypatch.delattr("grpo_jax.models.source.ModelSource.weight_files")
+    monkeypatch.delattr("grpo_jax.models.source.ModelFiles.weight_files")
     monkeypatch.delattr("grpo_jax.models.embedder.encoder.embed")
     slow = ["difficulty.source=pass_rate", "difficulty.compare=[judge]", "counterfactual.rewrite=true", *judge(None)]
     budget = ["data.train_size=40", "data.test_size=30", "train.steps=null", "seeds=[0,1]", "evaluation.curve_points=2"]

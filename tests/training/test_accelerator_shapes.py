@@ -9,13 +9,13 @@ import pytest
 
 from grpo_jax.data.prompts import PromptConfig, as_chat
 from grpo_jax.data.splits import DataConfig, load_splits
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.training.learner import Batch
 from grpo_jax.training.losses import LossConfig
-from grpo_jax.training.packing import Example, pack
+from grpo_jax.training.packing import TokenizedExample, pack
 from grpo_jax.training.settings import SamplingConfig
 from tests import tiny
 from tests.checkpoints import random_ids
@@ -24,13 +24,13 @@ from tests.checkpoints import random_ids
 def test_attention_gets_few_more_places_than_maths_sequences_have_tokens(real_data, tmp_path):
     """oracle_math's step, on one device and on eight. About 5% of the completions reach the limit."""
     shutil.copytree(real_data / "qwen2.5" / "tokenizer", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "config.json").write_text(json.dumps(ModelSource(real_data / "qwen2.5" / "3B").config))
-    tokenizer, random = Tokenizer(ModelSource(tmp_path)), np.random.default_rng(0)
+    (tmp_path / "config.json").write_text(json.dumps(ModelFiles(real_data / "qwen2.5" / "3B").config))
+    tokenizer, random = Tokenizer(ModelFiles(tmp_path)), np.random.default_rng(0)
     problems, ratios = load_splits(DataConfig(name="math", path=str(real_data / "math")), None).train, {1: [], 8: []}
     for _ in range(5):
         chats = [as_chat(problems[index], PromptConfig()) for index in random.choice(len(problems), 32)]
         examples = [
-            Example(prompt, random.integers(9999, size=min(1024, 1 + int(random.gamma(3, 163)))).tolist())
+            TokenizedExample(prompt, random.integers(9999, size=min(1024, 1 + int(random.gamma(3, 163)))).tolist())
             for prompt in (tokenizer.encode_prompt(chat, reply_start="")[:1024] for chat in chats)
             for _ in range(8)
         ]
@@ -54,7 +54,9 @@ def test_a_hundred_steps_of_varied_lengths_compile_nothing_after_the_first(tiny_
             requests = [Request(prompt=prompt, rng_seed=(step, n)) for n, prompt in enumerate(prompts)]
             groups = sampler.generate(learner.decoder, requests, decoding, samples=4)
             examples = [
-                Example(ids, one.token_ids) for ids, group in zip(prompts, groups, strict=True) for one in group
+                TokenizedExample(ids, one.token_ids)
+                for ids, group in zip(prompts, groups, strict=True)
+                for one in group
             ]
             examples = examples[: random.integers(1, 17)]
             ones, scores = np.ones(len(examples)), learner.log_probs(reference, examples, 1.0)
@@ -86,7 +88,7 @@ def test_a_tpus_kernels_give_the_tokens_log_probs_and_gradient_of_the_plain_form
     plain, paged = sample("gpu"), sample("tpu")
     # In bfloat16 a near tie can fall either way, and the completion then goes its own.
     assert sum(first.token_ids == second.token_ids for first, second in zip(plain, paged, strict=True)) >= 4
-    examples = [Example(prompts[index // 2], one.token_ids) for index, one in enumerate(paged)]
+    examples = [TokenizedExample(prompts[index // 2], one.token_ids) for index, one in enumerate(paged)]
     batch = Batch(examples=examples, weights=np.ones(6), advantages=np.linspace(-1, 1, 6))
     blockwise, splash = differentiate("gpu"), differentiate("tpu")
     assert 0 < np.linalg.norm(splash - blockwise) < 0.03 * np.linalg.norm(blockwise)

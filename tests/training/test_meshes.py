@@ -10,14 +10,14 @@ from grpo_jax import InputError
 from grpo_jax.cli.fit import gathered_shapes
 from grpo_jax.models.architecture import check_mesh
 from grpo_jax.models.lora import LoraConfig, new_adapters
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.sampling import programs
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.learner import Batch
 from grpo_jax.training.losses import LossConfig
-from grpo_jax.training.packing import Example
+from grpo_jax.training.packing import TokenizedExample
 from tests import tiny
 from tests.checkpoints import CONFIGS, random_ids, write_checkpoint
 
@@ -54,7 +54,9 @@ def model(tmp_path_factory):
 def step(learner, **settings):
     sampler = Sampler(hardware=tiny.hardware(**settings), vocabulary=259, stop_ids=tuple(range(0, 259, 16)))
     groups = sampler.generate(learner.decoder, REQUESTS, SamplingParams(max_new_tokens=20), samples=4)
-    examples = [Example(r.prompt, one.token_ids) for r, group in zip(REQUESTS, groups, strict=True) for one in group]
+    examples = [
+        TokenizedExample(r.prompt, one.token_ids) for r, group in zip(REQUESTS, groups, strict=True) for one in group
+    ]
     batch = Batch(examples=examples, weights=np.full(12, 0.01), advantages=np.linspace(-1, 1, 12))
     gradient = learner.gradient(batch, LossConfig(kl_coef=0.0), 1.0)
     sampled = np.concatenate([one.log_probs for group in groups for one in group])
@@ -77,7 +79,7 @@ def test_tokens_and_gradients_are_those_of_one_device(mesh, model, on_one_device
 
 def test_adapters_are_sharded_as_their_weights_are(model):
     def adapted(**settings):
-        architecture, mesh = ModelSource(model).architecture, tiny.hardware(**settings).mesh
+        architecture, mesh = ModelFiles(model).architecture, tiny.hardware(**settings).mesh
         adapters = jax.tree.map(lambda x: x + 0.05, new_adapters(architecture, LoraConfig(rank=3), 0, mesh))
         return step(tiny.learner(model, vocabulary=259, adapters=adapters, **settings), **settings)
 
@@ -104,6 +106,6 @@ def test_decoding_gathers_logits_and_no_weights(model, monkeypatch):
 
 def test_a_mesh_that_does_not_fit_is_refused_with_ones_that_do(tiny_model):
     with pytest.raises(InputError, match=r"2 KV heads.*tensor=1 hardware.fsdp=8; hardware.tensor=2 hardware.fsdp=4"):
-        check_mesh(tiny.hardware(devices=8, tensor=4), ModelSource(tiny_model).architecture)
+        check_mesh(tiny.hardware(devices=8, tensor=4), ModelFiles(tiny_model).architecture)
     with pytest.raises(InputError, match=r"fsdp=3 does not divide 4 devices. Choose one of \[1, 2, 4\]"):
         tiny.hardware(devices=8, tensor=2, fsdp=3)

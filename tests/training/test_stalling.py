@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from grpo_jax.training.early_stopping import RewardHistory, StepRewards
+from grpo_jax.training.early_stopping import StallCounters, StepRewards
 
 VARIED, WRONG, RIGHT = [0, 1, 0, 0], [0] * 4, [1] * 4
 
@@ -14,7 +14,7 @@ def rollout(*groups, prompts=8, cut_off=0.0, masked=False):
 
 
 def first_stall(rollouts):
-    tally = RewardHistory()
+    tally = StallCounters()
     for step, one in enumerate(rollouts, start=1):
         tally = tally.after(one)
         if tally.stall():

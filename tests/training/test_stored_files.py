@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 from grpo_jax import InputError
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.runtime.sharding import make_mesh, spec
 from grpo_jax.runtime.storage import in_units
 from grpo_jax.study.presets import compose
 from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
 from grpo_jax.training.checksums import checksums
-from grpo_jax.training.early_stopping import RewardHistory
+from grpo_jax.training.early_stopping import StallCounters
 from grpo_jax.training.logs import LogWriter
 from tests import tiny
 
@@ -58,9 +58,9 @@ def test_one_bit_or_one_exchange_changes_it(place, bit, distance):
     ],
 )
 def test_the_latest_whole_checkpoint_is_found(files, damage, tiny_model, tmp_path):
-    state, abstract = tiny.learner(tiny_model).state, Decoder(ModelSource(tiny_model).architecture)
+    state, abstract = tiny.learner(tiny_model).state, Decoder(ModelFiles(tiny_model).architecture)
     saved = [
-        TrainingProgress(step=step, cursor=4 * step, micro_batch_tokens=128, tally=RewardHistory()) for step in (1, 2)
+        TrainingProgress(step=step, cursor=4 * step, micro_batch_tokens=128, tally=StallCounters()) for step in (1, 2)
     ]
     with closing(Checkpoints(tmp_path, CheckpointConfig(keep=2))) as checkpoints:
         for progress in saved:

@@ -10,17 +10,17 @@ from hypothesis import strategies as st
 from grpo_jax import InputError, load_policy
 from grpo_jax.kernels.backends import plain_stream_backend
 from grpo_jax.models.decoder import Decoder
-from grpo_jax.models.source import ModelSource
+from grpo_jax.models.source import ModelFiles
 from grpo_jax.training import update
 from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.learner import Batch, Gradient, TrainConfig
 from grpo_jax.training.losses import LossConfig, LossInputs, token_weights
-from grpo_jax.training.packing import Example, pack
+from grpo_jax.training.packing import TokenizedExample, pack
 from tests import tiny
 from tests.checkpoints import random_ids
 
 EXAMPLES = [
-    Example(random_ids(prompt, seed=prompt), random_ids(completion, seed=completion + prompt))
+    TokenizedExample(random_ids(prompt, seed=prompt), random_ids(completion, seed=completion + prompt))
     for prompt in (20, 45)
     for completion in (1, 60, 33, 70)
 ]
@@ -49,7 +49,7 @@ def test_loss_and_gradient_are_those_of_trl(name, golden, tiny_model):
     case, given = values["cases"][name], values["batch"]
     config = AlgoConfig(**case["settings"])
     batch = Batch(
-        examples=list(map(Example, given["prompts"], given["completions"])),
+        examples=list(map(TokenizedExample, given["prompts"], given["completions"])),
         weights=token_weights(np.array(list(map(len, given["completions"]))), config.aggregation, values["max_length"]),
         advantages=np.array(given["advantages"]),
         old_log_probs=given["old"],
@@ -105,7 +105,7 @@ def test_bfloat16_products_give_nearly_the_same_float32_gradient(tiny_model, eit
 
 
 def test_packing_and_padding_change_no_log_prob_even_where_the_pad_id_is_a_token(tiny_model):
-    examples = [*EXAMPLES[:3], Example([0, 0], [0, 258, 0]), Example([0, 0], [0, 258, 0])]
+    examples = [*EXAMPLES[:3], TokenizedExample([0, 0], [0, 258, 0]), TokenizedExample([0, 0], [0, 258, 0])]
     learner, policy = tiny.learner(tiny_model), load_policy(tiny_model)
     for example, found in zip(examples, learner.log_probs(learner.state.weights, examples, 1.0), strict=True):
         np.testing.assert_allclose(found, policy.log_probs(*example), atol=1e-5)
@@ -113,7 +113,7 @@ def test_packing_and_padding_change_no_log_prob_even_where_the_pad_id_is_a_token
 
 def test_a_groups_prompt_is_computed_once():
     prompt = random_ids(100)
-    (micro,) = pack([Example(prompt, [first, 7, 7]) for first in range(8)], budget=1024, rows=1)
+    (micro,) = pack([TokenizedExample(prompt, [first, 7, 7]) for first in range(8)], budget=1024, rows=1)
     assert micro.inputs.stream.ids.shape == (1, 128)
     assert micro.inputs.stream.reach[0, 0] == 100 + 8 * 2
 
@@ -127,7 +127,7 @@ def test_padding_is_under_five_per_cent(groups, longest, budget, rows):
         prompts = [random.integers(9999, size=random.integers(60, 140)).tolist() for _ in range(groups)]
         lengths = np.minimum(longest, random.gamma(3, 80, (groups, 8)).astype(int) + 1)
         examples = [
-            Example(prompt, random.integers(9999, size=length).tolist())
+            TokenizedExample(prompt, random.integers(9999, size=length).tolist())
             for prompt, group in zip(prompts, lengths, strict=True)
             for length in group
         ]
@@ -139,7 +139,7 @@ ids = st.lists(st.integers(0, 1), min_size=1, max_size=90)
 
 
 @given(
-    st.lists(st.builds(Example, ids, ids), min_size=1, max_size=12),
+    st.lists(st.builds(TokenizedExample, ids, ids), min_size=1, max_size=12),
     st.integers(1, 40),
     st.integers(1, 3),
     st.booleans(),
@@ -165,7 +165,8 @@ def test_varying_lengths_and_counts_compile_only_the_ladder(tiny_model):
     before = update.passes(tiny.hardware()).score._cache_size()
     for count in range(1, 12):
         examples = [
-            Example(random_ids(random.integers(1, 50)), random_ids(random.integers(1, 50), n)) for n in range(count)
+            TokenizedExample(random_ids(random.integers(1, 50)), random_ids(random.integers(1, 50), n))
+            for n in range(count)
         ]
         learner.log_probs(learner.state.weights, examples, 0.9)
     assert update.passes(tiny.hardware()).score._cache_size() - before == 2
@@ -173,9 +174,9 @@ def test_varying_lengths_and_counts_compile_only_the_ladder(tiny_model):
 
 def test_neither_policy_nor_reference_holds_full_logits(tiny_model):
     tokens, vocabulary = 4096, 151_936
-    decoder = Decoder(replace(ModelSource(tiny_model).architecture, vocab_size=vocabulary))
+    decoder = Decoder(replace(ModelFiles(tiny_model).architecture, vocab_size=vocabulary))
     setup = update.PassSetup.on(tiny.hardware(), plain_stream_backend(), temperature=1.0, vocabulary=vocabulary)
-    (micro,) = pack([Example([1], [1] * tokens)], budget=tokens, rows=1)
+    (micro,) = pack([TokenizedExample([1], [1] * tokens)], budget=tokens, rows=1)
     zeros = micro.spread([0])
     targets = LossInputs(zeros, zeros, zeros.astype(int), zeros, zeros)
     for lowered in (

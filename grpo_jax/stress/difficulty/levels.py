@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import asking_at_once
+from grpo_jax.errors import collect_missing_replies
 from grpo_jax.grading.judge import Judge, quoted
 from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
@@ -65,7 +65,9 @@ def _by_pass_rate(problems: Sequence[Problem], split: str, samples: int, inputs:
 
     parts = in_chunks(sorted(problems, key=lambda problem: len(problem.question)))
     right = {
-        id: count for found in asking_at_once(partial(cached, part) for part in parts) for id, count in found.items()
+        id: count
+        for found in collect_missing_replies(partial(cached, part) for part in parts)
+        for id, count in found.items()
     }
     return [pass_rate_level(right[problem.id], samples) for problem in problems]
 

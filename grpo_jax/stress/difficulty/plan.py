@@ -7,7 +7,7 @@ from typing import Any
 
 from grpo_jax.data.columns import stored_row
 from grpo_jax.data.problem import Problem
-from grpo_jax.errors import asking_at_once, require
+from grpo_jax.errors import collect_missing_replies, require
 from grpo_jax.runs.plan import Arm, Plan
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.difficulty.levels import LEVELS, find_levels
@@ -158,7 +158,7 @@ def _divide(levels: Sequence[int], config: DifficultyConfig, inputs: PlanInputs)
         return by_level
 
     splits = [(inputs.test, "test", LEAST_TEST_PROBLEMS), (inputs.usable, "train", config.problems or 1)]
-    test, train = asking_at_once(partial(divide, *split) for split in splits)
+    test, train = collect_missing_replies(partial(divide, *split) for split in splits)
     return train, test
 
 
