@@ -13,6 +13,7 @@ nav:
       - audit_your_benchmark.md
       - from_trl.md
       - audit_other_models.md
+      - comparing.md
       - reproduce_the_paper.md
   - Training:
       - configuration.md

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from grpo_jax.sampling.policy import load_policy
     from grpo_jax.stats.crossfit import cross_fitted_gap
     from grpo_jax.stats.from_scores import gap_verdict
+    from grpo_jax.stats.methods import compare_methods
     from grpo_jax.stats.opg import oracle_performance_gap
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Problem",
     "Trainer",
     "audit",
+    "compare_methods",
     "cross_fitted_gap",
     "gap_verdict",
     "grade",
@@ -33,6 +35,7 @@ _MODULES = {
     "Problem": "data.problem",
     "Trainer": "api",
     "audit": "api",
+    "compare_methods": "stats.methods",
     "cross_fitted_gap": "stats.crossfit",
     "gap_verdict": "stats.from_scores",
     "grade": "grading.grader",

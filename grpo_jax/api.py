@@ -121,6 +121,10 @@ class Trainer:
         require(settings.model.path, "Name the model to train: model.path=<hub id or folder>.")
         holds_study = run and run.exists and run.read_manifest().study != TRAIN_ONLY
         require(not holds_study, f"{run} holds a study. Choose another run_dir.")
+        require(
+            set(settings.study.method_names) <= {"grpo", "sft"} and not settings.study.methods,
+            "A Trainer trains one method. Choose its preset with algo, or compare several with audit.",
+        )
         name, algorithm, seed = str(settings.model.path), settings.study.algorithms[0], settings.seeds[0]
         checks.check_training_settings(settings, [algorithm])
 

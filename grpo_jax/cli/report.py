@@ -14,14 +14,14 @@ from grpo_jax.errors import require
 from grpo_jax.grading.verifier import GradingConfig, load_grader
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
-from grpo_jax.runs.imported import NO_FILES, import_predictions
+from grpo_jax.runs.imported import NO_FILES, import_methods, import_predictions
 from grpo_jax.runs.imported_crossfit import import_crossfit
 from grpo_jax.runs.prediction_curves import DeclaredTraining
 from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.records import CROSSFIT, DisplayNames
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import locate
-from grpo_jax.study.report import write_report
+from grpo_jax.study.report import write_comparisons, write_report
 
 OneOrMore = tuple[str, ...] | str
 
@@ -32,11 +32,12 @@ class PredictionsConfig:
 
     `metric` and `filter` choose among those that lm-evaluation-harness logged. `crossfit` has two entries a split, and
     `halves` the file that each model trained on, or their run's folder. The numbers say how the models were trained,
-    and None is unknown. `regrade` sets the files' own verdicts aside.
+    and None is unknown. `regrade` sets the files' own verdicts aside. `methods` has, by name, those to compare.
     """
 
     standard: OneOrMore = ()
     oracle: OneOrMore = ()
+    methods: dict[str, OneOrMore] | None = None
     crossfit: OneOrMore = ()
     halves: OneOrMore = ()
     base: str | None = None
@@ -59,7 +60,10 @@ class PredictionsConfig:
         for key, value in asdict(self).items():
             if key.endswith(("_step", "_steps", "_problems", "_rate")) and value is not None:
                 require(0 < value < math.inf, f"predictions.{key} must be a positive number, not {value}.")
-            of_opg, of_crossfit = key.startswith(("standard", "oracle")), key.startswith((CROSSFIT, "halves"))
+            of_opg, of_crossfit = (
+                key.startswith(("standard", "oracle", "methods")),
+                key.startswith((CROSSFIT, "halves")),
+            )
             require(
                 not (value and (of_opg if self.crossfit else of_crossfit)),
                 f"predictions.{key} is read only {'without' if self.crossfit else 'with'} predictions.crossfit.",
@@ -108,6 +112,7 @@ class ReportOverrides:
     margin: float | None = None
     share_margin: float | None = None
     examples: int | None = None
+    difference: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +143,9 @@ def rebuild_report(config: ReportCommandConfig, command: Sequence[str], console:
         )
     if config.runs:
         require(not importing, "Give either runs=[...] for a table or predictions for an OPG, not both.")
-        write_table([locate(run) for run in config.runs], run_dir, report, console, names)
+        runs = [locate(run) for run in config.runs]
+        write_table(runs, run_dir, report, console, names)
+        write_comparisons(runs, run_dir, report, console, names)
         return
     if importing:
         _import(config, run_dir, command)
@@ -167,6 +174,10 @@ def _import(config: ReportCommandConfig, run_dir: Path, command: Sequence[str]) 
         import_crossfit(run_dir, models=models, halves=halves, training=files.training(CROSSFIT), **shared)
         return
     standard, oracle = _paths(files.standard), _paths(files.oracle)
+    if files.methods:
+        require(not (standard or oracle), "Give predictions.methods, or predictions.standard and oracle, but not both.")
+        import_methods(run_dir, {name: _paths(given) for name, given in files.methods.items()}, **shared)
+        return
     training = {role: files.training(role) for role in ("standard", "oracle")}
     import_predictions(run_dir, standard=standard, oracle=oracle, training=training, **shared)
 

@@ -66,6 +66,7 @@ class UserFunction:
             f"A {role} is a function or its module:name, not {given!r:.80}.",
         )
         self._function = import_function(given, key) if isinstance(given, str) else given
+        self.given = given
         self._by_name, inner = isinstance(given, str), self._function
         while isinstance(inner, partial):
             inner = inner.func
@@ -116,7 +117,7 @@ class UserFunction:
         return values
 
     def remember(self, inputs: RewardInputs, values: Sequence[float]) -> None:
-        """Keeps this call for `pop_recorded_call`, unless its values are all equal and those of the kept one are not."""
+        """Keeps this call, unless its values are all equal and those of the kept one are not."""
         if values and (len(set(map(str, values))) > 1 or self._last_call is None):
             self._last_call = inputs, values
 

@@ -53,7 +53,7 @@ class ModelFiles:
         self._first_stamps: list[tuple[int, int]] | None = None
 
     @cached_property
-    def base(self) -> "ModelSource | None":
+    def base(self) -> "ModelFiles | None":
         """An adapter's base model, or None. Some trainers put the base's config.json beside an adapter too."""
         own = self._own_folder
         if not (own / peft.CONFIG_FILE).is_file():

@@ -24,6 +24,7 @@ from grpo_jax.reporting.drawing import (
     save_figure,
     with_legend,
 )
+from grpo_jax.reporting.method_comparison import draw_comparison
 from grpo_jax.reporting.summary import Report, has_key
 from grpo_jax.reporting.text import algorithm_title
 from grpo_jax.runs.records import CROSSFIT, OPG_ROLES
@@ -35,6 +36,7 @@ def write_figures(report: Report, specs: SectionSpecs, folder: Path) -> dict[str
     colours = role_colours(report, specs)
     drawings: dict[str, Callable[[Report], Figure | None] | None] = {
         "opg": _opg,
+        "comparison": lambda report: draw_comparison(report.get("comparison")),
         "crossfit": partial(_cross_fitting, colours=colours),
         "accuracy": partial(_accuracy, colours=colours),
         "learning_curves": partial(_learning_curves, colours=colours),
@@ -85,7 +87,7 @@ def _learning_curves(report: Report, colours: Mapping[str, str]) -> Figure | Non
     ]
     if not arms:
         return None
-    figure, panels = _panels(arms, "Training step")
+    figure, panels = _panels(report, arms, "Training step")
     levels = sorted({arm["level"] for arm in arms} - {None})
     by_level = dict(zip(levels, ramp(len(levels)), strict=True))
     for arm in arms:
@@ -102,7 +104,7 @@ def _train_fraction(report: Report) -> Figure | None:
     subsets = [arm for arm in report["arms"].values() if arm["role"] == "standard" and arm["fraction"] < 1]
     if not subsets:
         return None
-    figure, panels = _panels(subsets, "Share of the train split")
+    figure, panels = _panels(report, subsets, "Share of the train split")
     for algorithm, axes in panels.items():
         points = {}
         for name, arm in report["arms"].items():
@@ -130,12 +132,12 @@ def _forest(
     return figure, axes
 
 
-def _panels(arms: Sequence[dict[str, Any]], label: str) -> tuple[Figure, dict[str, Axes]]:
+def _panels(report: Report, arms: Sequence[dict[str, Any]], label: str) -> tuple[Figure, dict[str, Axes]]:
     algorithms = list(dict.fromkeys(arm["algorithm"] for arm in arms))
     figure = Figure(figsize=(WIDTH, 3.1))
     row = figure.subplots(1, len(algorithms), sharey=True, squeeze=False)[0]
     for algorithm, axes in zip(algorithms, row, strict=True):
-        axes.set(title=visible(algorithm_title(algorithm)), xlabel=label)
+        axes.set(title=visible(algorithm_title(report, algorithm)), xlabel=label)
     row[0].set_ylabel("Test accuracy")
     in_per_cent(row[0].yaxis)
     return figure, dict(zip(algorithms, row, strict=True))
@@ -161,7 +163,7 @@ def _cross_fitting(report: Report, colours: Mapping[str, str]) -> Figure | None:
     # Before any training, no problem has been seen.
     start = dict.fromkeys((unit, "value", "low", "high"), 0.0)
     for (algorithm, points), colour in zip(curves.items(), cycle(list(ROLE_COLOURS.values())[1:]), strict=False):
-        title, found = algorithm_title(algorithm), report["crossfit"][algorithm]
+        title, found = algorithm_title(report, algorithm), report["crossfit"][algorithm]
         rows += [(f"{title}, {side}", found[side], colour) for side in ("unseen", "seen")]
         positions = [point[unit] for point in (start, *points)]
         band(gaps, positions, [start, *points], visible(title), colour, squares=algorithm == "sft")

@@ -23,15 +23,17 @@ class ReportConfig:
 
     `margin` is the OPG, and on the scorecard the change in accuracy, that counts as none. `share_margin` lowers it for
     a verdict to that share of the oracle's gain, or of the standard arm's errors. `examples` is how many disagreements
-    to show for each algorithm, and how many examples for a stress test.
+    to show for each algorithm, and how many examples for a stress test. A comparison of methods says how many seeds it
+    takes to detect `difference`.
     """
 
     margin: float = MarginLimits.accuracy
     share_margin: float = MarginLimits.share
     examples: int = 20
+    difference: float = 0.02
 
     def __post_init__(self) -> None:
-        for key in ("margin", "share_margin"):
+        for key in ("margin", "share_margin", "difference"):
             value, usual = getattr(self, key), getattr(ReportConfig, key)
             require(0 < value < 1, f"report.{key} is a fraction between 0 and 1, such as {usual}, not {value}.")
         require(self.examples >= 0, f"report.examples must be 0 or more, not {self.examples}.")

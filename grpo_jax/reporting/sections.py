@@ -36,6 +36,7 @@ from grpo_jax.reporting.blocks import (
     graded_response,
     signed,
 )
+from grpo_jax.reporting.method_comparison import comparison_section
 from grpo_jax.reporting.summary import Report, has_key
 from grpo_jax.reporting.text import algorithm_title, percent, with_bounds, with_seeds
 
@@ -45,7 +46,7 @@ MOST_OPEN_PAIRS = 10
 
 def page_blocks(report: Report, specs: SectionSpecs) -> Blocks:
     """The whole report, in the page's order."""
-    opening = (warnings, scorecard, verdicts, caveats, cross_fitting, accuracy)
+    opening = (warnings, scorecard, verdicts, caveats, cross_fitting, comparison, accuracy)
     closing = (training, power, leakage, disagreements, how_to_repeat)
     return [
         *(block for section in opening for block in section(report)),
@@ -56,7 +57,7 @@ def page_blocks(report: Report, specs: SectionSpecs) -> Blocks:
 
 def terminal_blocks(report: Report, specs: SectionSpecs) -> Blocks:
     """The report in the terminal's order, without the sections that only the page has."""
-    opening = (scorecard, accuracy, verdicts, cross_fitting)
+    opening = (scorecard, accuracy, verdicts, cross_fitting, comparison)
     closing = (leakage, warnings, caveats, how_to_repeat)
     return [
         Paragraph(f"{report['model']} on {report['benchmark']}, {report['problems']:,} test problems", "headline"),
@@ -74,6 +75,8 @@ def report_kind(report: Report, specs: SectionSpecs) -> str:
     """What the page calls the report, above its title."""
     if "scorecard" in report:
         return "Benchmark audit"
+    if report["study"] == "compare":
+        return "Comparison of methods"
     if report["opg"]:
         return "Oracle Performance Gap"
     if "crossfit" in report:
@@ -133,7 +136,7 @@ def _verdict_card(report: Report, algorithm: str) -> VerdictCard:
         share = with_bounds(gap["share"], unit="%")
         facts.append(Remark("Share", f"That is {share} of the {oracle}'s gain over the base model."))
     return VerdictCard(
-        title=algorithm_title(algorithm),
+        title=algorithm_title(report, algorithm),
         label=verdict["label"],
         measure=measure,
         gap=signed(gap),
@@ -173,7 +176,7 @@ def cross_fitting(report: Report) -> BlockStream:
     )
     rows: list[Row] = [
         [
-            algorithm_title(algorithm),
+            algorithm_title(report, algorithm),
             str(gap["splits"]),
             Percentage(gap["seen"]),
             Percentage(gap["unseen"]),
@@ -185,12 +188,16 @@ def cross_fitting(report: Report) -> BlockStream:
     table = Table(["Algorithm", "Splits", "Seen", "Unseen", "Gap", "Gap in each split"], rows)
     blocks: list[Marked[Block]] = [PageOnly(Paragraph(method)), PageOnly(table)]
     for each in report["crossfit_differences"]:
-        first, second = algorithm_title(each["first"]), algorithm_title(each["second"])
+        first, second = algorithm_title(report, each["first"]), algorithm_title(report, each["second"])
         blocks.append(Paragraph([f"{first}'s gap less {second}'s: ", signed(each)], "headline"))
     if repeats := next(iter(gaps.values()))["repeats"]:
         blocks.append(PageOnly(Paragraph(f"{repeats:,} problems repeat one in the other half, and count as leaked.")))
     caption = "Accuracy on seen and unseen problems, and the cross-fitted gap as training goes on."
     yield Section("crossfit", [*blocks, SavedFigure("crossfit", caption)], title="What having seen a problem is worth")
+
+
+def comparison(report: Report) -> Blocks:
+    return [comparison_section(report["comparison"])] if "comparison" in report else []
 
 
 def accuracy(report: Report) -> BlockStream:
@@ -361,7 +368,7 @@ def disagreements(report: Report) -> BlockStream:
             for name, count in found["ahead"].items()
         ]
         introduction = Paragraph([*leads, f"The {len(examples)} widest differences:" if examples else ""])
-        title = f"{algorithm_title(algorithm)}: where the arms disagree"
+        title = f"{algorithm_title(report, algorithm)}: where the arms disagree"
         yield Section(f"disagreements-{algorithm}", [introduction, *examples], title=title)
 
 

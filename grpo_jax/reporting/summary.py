@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from grpo_jax.reporting.text import algorithm_title, with_seeds
+from grpo_jax.reporting.text import algorithm_title, method_title, with_seeds
 from grpo_jax.runs.records import FORMAT_VERSION, DisplayNames
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.audit import audit_algorithm
@@ -48,6 +48,7 @@ def summarise(stored: StoredRun, *, margins: MarginLimits, examples: int) -> Rep
         "study": run.study,
         "model": run.model,
         "benchmark": run.benchmark,
+        "method_titles": {algorithm: method_title(run, algorithm) for algorithm in stored.algorithms},
         "problems": len(stored.test),
         "copies": len(stored.copies),
         "margin": margins.accuracy,
@@ -193,7 +194,7 @@ def named(report: Report, names: DisplayNames) -> Report:
     for key, arm in arms.items():
         if title := by_role.get(arm["role"]):
             share = f", {100 * arm['fraction']:g}%" if arm["fraction"] < 1 else ""
-            algorithm = f" ({algorithm_title(arm['algorithm'])})" if several and arm["algorithm"] else ""
+            algorithm = f" ({algorithm_title(report, arm['algorithm'])})" if several and arm["algorithm"] else ""
             arms[key] = arm | {"title": f"{title}{share}{algorithm}"}
     return report | {
         "model": names.model or report["model"],

@@ -9,9 +9,9 @@ from rich.console import Console
 
 from grpo_jax.errors import require
 from grpo_jax.reporting.blocks import BlockStream, Paragraph, Table, TableColumn
-from grpo_jax.reporting.comparison import differing_settings, write_curves
 from grpo_jax.reporting.published import SOURCE, published_cells
 from grpo_jax.reporting.report import ReportConfig
+from grpo_jax.reporting.run_differences import differing_settings, write_curves
 from grpo_jax.reporting.summary import summarise
 from grpo_jax.reporting.table_formats import (
     CROSS_FITTED_GAP,
@@ -24,7 +24,7 @@ from grpo_jax.reporting.table_formats import (
     shown_cell,
 )
 from grpo_jax.reporting.terminal import plain, print_blocks
-from grpo_jax.reporting.text import algorithm_title, with_seeds
+from grpo_jax.reporting.text import method_title, with_seeds
 from grpo_jax.runs.records import HALVES, OPG_ROLES, DisplayNames, half_name
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import write_text
@@ -105,10 +105,9 @@ def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins
     panels = ROLE_COLUMNS | {"standard": titles.get(WHOLE_SPLIT, "Standard"), "oracle": titles.get("Oracle", "Oracle")}
     rows = []
     for algorithm in stored.algorithms or [""]:
-        method = run.config.get("algo", {}).get("name", algorithm) if algorithm == "grpo" else algorithm
-        method_title = algorithm_title(method)
+        own_title = title = method_title(run, algorithm)
         if names.method:
-            method_title = f"{names.method} ({method_title})" if len(stored.algorithms) > 1 else names.method
+            title = f"{names.method} ({title})" if len(stored.algorithms) > 1 else names.method
         entries = [
             arm.entry
             for arm in stored.arms.values()
@@ -131,12 +130,12 @@ def _rows(run_dir: Path, names: DisplayNames, titles: Mapping[str, str], margins
                 run=str(run_dir),
                 benchmark=names.benchmark or BENCHMARK_TITLES.get(run.benchmark, run.benchmark),
                 model=names.model or PurePath(run.model).name or run.model,
-                method=method_title,
+                method=title,
                 seeds=seeds,
                 fractions=[entry.fraction for entry in entries if entry.role == "standard"],
                 cells=cells,
                 curves={arm: curve for arm, curve in curves.items() if len(curve) > 1},
-                published={} if "crossfit" in report else published_cells(run, method),
+                published={} if "crossfit" in report else published_cells(run, own_title.lower()),
                 verdict=report["verdict"].get(algorithm, {}).get("label", ""),
                 unfinished=with_seeds(stored.missing),
                 grader=next((arm.scoring.grader for arm in stored.arms.values()), ""),

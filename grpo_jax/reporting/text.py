@@ -1,8 +1,14 @@
 """How numbers are written out."""
 
 from collections.abc import Mapping
+from typing import Any
 
-from grpo_jax.runs.records import EXTERNAL
+from grpo_jax.runs.records import EXTERNAL, Manifest
+
+TITLES = {name: name.upper() for name in ("grpo", "dapo", "gspo", "rloo", "sft")} | {
+    "dr_grpo": "Dr. GRPO",
+    EXTERNAL: "Trained elsewhere",
+}
 
 
 def percent(fraction: float | None, *, signed: bool = False, digits: int = 1) -> str:
@@ -26,8 +32,15 @@ def in_points(estimate: Mapping[str, float | None]) -> str:
     return with_bounds(estimate, signed=True, unit=" points")
 
 
-def algorithm_title(algorithm: str) -> str:
-    return "Trained elsewhere" if algorithm == EXTERNAL else algorithm.upper()
+def method_title(run: Manifest, name: str) -> str:
+    """What a report calls a method. In a study of one preset, the arms are named grpo whichever preset it is."""
+    if name == "grpo":
+        name = run.methods.get(name, {}).get("algo.name") or run.config.get("algo", {}).get("name", name)
+    return TITLES.get(name, name.removeprefix(f"{EXTERNAL}-"))
+
+
+def algorithm_title(report: Mapping[str, Any], algorithm: str) -> str:
+    return report["method_titles"][algorithm]
 
 
 def with_seeds(arms: Mapping[str, list[int]]) -> str:

@@ -16,7 +16,16 @@ from grpo_jax.runs.prediction_files import read_predictions
 from grpo_jax.runs.prediction_grading import PredictionGrader
 from grpo_jax.runs.prediction_problems import EqualSampleCounts, described_problems, matched, require_comparable
 from grpo_jax.runs.prediction_rows import PredictionFile
-from grpo_jax.runs.records import EXTERNAL, ArmEntry, ArmResult, Manifest, Record, ScoringSetup
+from grpo_jax.runs.records import (
+    COMPARE,
+    EXTERNAL,
+    ArmEntry,
+    ArmResult,
+    Manifest,
+    Record,
+    ScoringSetup,
+    require_plain_names,
+)
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import fingerprint
 
@@ -73,6 +82,32 @@ def import_predictions(
         | {"metric": metric, "filter": filter}
     }
     write_imported(run_dir, imported, by_arm, study="opg", data=data, command=command, config=config)
+
+
+def import_methods(
+    run_dir: Path,
+    methods: Mapping[str, Sequence[Path]],
+    *,
+    base: Path | None,
+    command: Sequence[str],
+    metric: str | None,
+    filter: str | None,
+    data: DataConfig,
+    grading: PredictionGrader,
+) -> None:
+    """Takes one file a seed for each method to compare."""
+    require_plain_names("predictions.methods", methods)
+    require(len(methods) > 1 and all(methods.values()), "predictions.methods needs the files of two methods or more.")
+    read, notes = reader(metric, filter), list[str]()
+    arms = base_arm(base, read)
+    for name, paths in methods.items():
+        algorithm, seeds = f"{EXTERNAL}-{name}", tuple(range(len(paths)))
+        entry = ArmEntry(name=f"{algorithm}-standard", algorithm=algorithm, role="standard", seeds=seeds)
+        arms[entry] = with_training("methods", read("methods", paths), DeclaredTraining(), read, notes)
+    given = {name: list(map(str, paths)) for name, paths in methods.items()}
+    config = {"predictions": {"methods": given, "metric": metric, "filter": filter}}
+    imported = gather(arms, data, grading, notes)
+    write_imported(run_dir, imported, {}, study=COMPARE, data=data, command=command, config=config)
 
 
 def reader(metric: str | None, filter: str | None) -> Reader:

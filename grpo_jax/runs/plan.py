@@ -49,7 +49,7 @@ class GenerationOverrides:
 
 @dataclass(frozen=True, kw_only=True)
 class ProblemSet:
-    """Problems besides the test split, on which the arms in `roles` are scored after their last step.
+    """Problems besides the test split, on which the arms in `roles`, or all, are scored after their last step.
 
     `recited` gives, by id, the answer of a better-known problem that a model may give instead. `unit` is what the
     set's members are called, in messages and in the name of its key's file. With `built_in_grading`, it is asked and
@@ -58,7 +58,7 @@ class ProblemSet:
 
     name: str
     problems: Sequence[Problem]
-    roles: tuple[str, ...] = ("base", "standard")
+    roles: tuple[str, ...] | None = ("base", "standard")
     recited: Mapping[str, str] = field(default_factory=dict)
     unit: str = "problems"
     built_in_grading: bool = False
@@ -75,7 +75,7 @@ class ProblemSet:
         return fingerprint([problems_fingerprint(self.problems), sorted(self.recited.items()), *generation])
 
     def takes(self, entry: ArmEntry) -> bool:
-        return entry.role in self.roles and entry.fraction == 1
+        return self.roles is None or (entry.role in self.roles and entry.fraction == 1)
 
 
 @dataclass(frozen=True, kw_only=True)

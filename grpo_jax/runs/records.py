@@ -1,5 +1,7 @@
 """The values that a run stores. Every statistic is a function of them."""
 
+import re
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ FORMAT_VERSION = 1
 
 # The algorithm of an arm that was trained elsewhere.
 EXTERNAL = "external"
+COMPARE = "compare"
 
 # The cross-fitted study, and the role of its arms. Each seed divides the problems anew, and has an arm for each half.
 CROSSFIT = "crossfit"
@@ -105,9 +108,9 @@ class ArmTiming:
 
 @dataclass(frozen=True, kw_only=True)
 class ArmEntry:
-    """An arm as the manifest lists it. `algorithm` is None for the base model; `fraction` is its share of its split.
+    """An arm as the manifest lists it. `algorithm` is its method's name, and None for the base model.
 
-    `level` tells apart the arms of a role that has one for each level of problems.
+    `fraction` is its share of its split. `level` tells apart the arms of a role that has one for each level.
     """
 
     name: str
@@ -119,7 +122,7 @@ class ArmEntry:
 
     @property
     def is_trained_here(self) -> bool:
-        return self.algorithm not in (None, EXTERNAL)
+        return self.algorithm is not None and not self.algorithm.startswith(EXTERNAL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +131,7 @@ class Manifest:
 
     `notes` are things a reader should know, such as rows that were left out. `steps` are those planned for each
     trained arm, and checkpoints at multiples of any of `kept_every` stay. `reader` is the version of the code that
-    read the problems, and `columns` the map that it read them by.
+    read the problems, and `columns` the map that it read them by. `methods` has each method's changes to `config`.
     """
 
     study: str
@@ -142,6 +145,14 @@ class Manifest:
     kept_every: tuple[int, ...] = ()
     reader: int = 0
     columns: dict[str, Any] = field(default_factory=dict)
+    methods: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def method_names(self) -> list[str]:
+        """The arms' algorithms, without one that is only there as a stress test's control."""
+        own = self.methods or self.config.get("study", {}).get("algorithms", ())
+        listed = (entry for entry in self.arms if entry.algorithm in own or not entry.is_trained_here)
+        return list(dict.fromkeys(entry.algorithm for entry in listed if entry.algorithm))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +179,17 @@ class DisplayNames:
 
     def changed(self, changes: "DisplayNames") -> "DisplayNames":
         return replace(self, **{key: name for key, name in asdict(changes).items() if name is not None})
+
+
+def require_plain_names(key: str, names: Collection[str]) -> None:
+    """Refuses names that could not each be a folder of its own, on any file system."""
+    for name in names:
+        require(
+            re.fullmatch(r"\w([\w .+-]{0,58}[\w+])?", name) and not name.startswith(EXTERNAL),
+            f"{key} has the name {name!r:.80}. Use up to 60 letters, digits, spaces and _ . + -, and do not begin "
+            f"with {EXTERNAL}.",
+        )
+    require(len({name.casefold() for name in names}) == len(names), f"{key} has names that differ only in case.")
 
 
 def half_name(algorithm: str, half: str) -> str:

@@ -8,10 +8,13 @@ from grpo_jax.reporting.blocks import SectionSpec
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.runs.plan import Plan
 from grpo_jax.stats.arms import StoredRun
+from grpo_jax.stats.intervals import Scores
 from grpo_jax.stress.planning import Design, PlanInputs
 from grpo_jax.stress.scorecard import ScorecardAnswer, ScorecardQuestion
 
 Config = TypeVar("Config")
+# By the title of a set of problems, and then by arm.
+SetScores = Mapping[str, Mapping[str, Scores]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +47,7 @@ class StressTest(Generic[Config, Design]):
 
     `settings` and `design` are frozen dataclasses. `needs_standard` asks for the standard arm even where the test is
     run alone. With no training, the test needs the first of `given_models`, and may use the others.
+    `set_scores` gives the arms' scores on its own problems, on which a comparison of methods is then repeated.
     """
 
     name: str
@@ -55,7 +59,8 @@ class StressTest(Generic[Config, Design]):
     questions: tuple[ScorecardQuestion, ...] = ()
     needs_standard: bool = False
     given_models: tuple[GivenModels, ...] = ()
-    kind: Literal["study", "control", "probe"] = "study"
+    set_scores: Callable[[Design, StoredRun], SetScores] | None = None
+    kind: Literal["study", "control", "probe", "test sets"] = "study"
 
     @property
     def key(self) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
@@ -69,7 +69,7 @@ class PlanInputs(Generic[Design]):
 
     For a `draft` it must be quick and write nothing. A test that needs a model, the judge or much time then returns a
     plan with stand-in problems and no design, and is asked again later. `usable` are the train problems that every
-    algorithm of the study can train on. `controls` are those that the study lists, and `trains` is false where the
+    algorithm of the study can train on. `controls` and `test_sets` are the study's, and `trains` is false where the
     models were trained elsewhere. `stored_design` reads the design of an earlier launch. `notes` end up in the report.
     """
 
@@ -77,6 +77,7 @@ class PlanInputs(Generic[Design]):
     data: DataConfig
     prompt: PromptConfig
     controls: Sequence[str]
+    test_sets: Mapping[str, DataConfig]
     trains: bool
     train: Sequence[Problem]
     usable: Sequence[Problem]

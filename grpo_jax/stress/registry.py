@@ -17,6 +17,7 @@ PACKAGES = [
     "grpo_jax.stress.contamination",
     "grpo_jax.stress.variants",
     "grpo_jax.stress.pass_at_k",
+    "grpo_jax.stress.test_sets",
 ]
 
 

@@ -99,7 +99,7 @@ def print_forecast(
 def _training_tokens(job: Job, settings: Settings, evaluator: Evaluator) -> int:
     if job.training is None or evaluator.local is None:
         return 0
-    settings, problems = settings.overridden(job.training.overrides), job.training.problems
+    settings, problems = settings.of_job(job), job.training.problems
     prompts, longest = job.steps * settings.train.prompts_per_step, settings.sampling.max_new_tokens
     if job.training.algorithm == "grpo":
         return prompts * settings.algo.group_size * (1 + settings.algo.resampling_rounds) * longest
@@ -113,7 +113,7 @@ def _training_tokens(job: Job, settings: Settings, evaluator: Evaluator) -> int:
 
 
 def _scored_responses(job: Job, plan: Plan, test: Sequence[Problem], settings: Settings) -> int:
-    config = settings.overridden(job.training.overrides if job.training else {}).evaluation
+    config = settings.of_job(job).evaluation
     sets = [each for each in plan.sets if each.takes(job.entry)]
     on_sets = sum(len(each.problems) * (each.generation.samples or config.samples) for each in sets)
     return min(config.curve_points, job.steps or 1) * len(test) * config.samples + on_sets

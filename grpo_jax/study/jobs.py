@@ -3,18 +3,18 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.runs.plan import Arm, Job, Plan, TrainingTask
-from grpo_jax.runs.records import CROSSFIT, EXTERNAL, OWN_ROLES, ArmEntry
+from grpo_jax.runs.records import COMPARE, CROSSFIT, EXTERNAL, OWN_ROLES, ArmEntry
 from grpo_jax.stress.interface import StressTest
 from grpo_jax.stress.planning import require_support
 from grpo_jax.stress.registry import every_test, stress_tests
+from grpo_jax.study.methods import Method
 from grpo_jax.study.settings import EvaluateSettings, ExternalModels, OnlyConfig, Settings
 
-# Takes an algorithm and the name of a split, and returns the problems of that split which the algorithm can train on.
+# Takes the names of a method and of a split, and returns the problems of that split which the method can train on.
 Usable = Callable[[str, str], Sequence[Problem]]
 
 
@@ -25,26 +25,22 @@ def base_job(settings: Settings) -> list[Job]:
     return [Job(entry=entry, seed=settings.seeds[0], model=settings.model.path)]
 
 
-def training_jobs(
-    plan: Plan, settings: Settings, usable: Usable, overrides: Mapping[str, Mapping[str, Any]]
-) -> list[Job]:
+def training_jobs(plan: Plan, settings: Settings, usable: Usable, methods: Mapping[str, Method]) -> list[Job]:
     """Cuts a plan into jobs that train, seed by seed, so that a study cut short can compare its arms.
 
-    `overrides` are, by algorithm, the settings in which all its arms differ from the study.
+    `methods` are the study's own, and any other that an arm of the plan asks for.
     """
-    own = settings.study.algorithms
-    algorithms = dict.fromkeys([*own, *(arm.algorithm for arm in plan.arms if arm.algorithm)])
-    jobs: dict[tuple[str, int], Job] = {}
+    own, jobs = settings.study.method_names, dict[tuple[str, int], Job]()
     for seed in settings.seeds:
-        for algorithm in algorithms:
+        for name, method in methods.items():
             for arm in plan.arms:
-                if algorithm == arm.algorithm or (arm.algorithm is None and algorithm in own):
-                    task = _task(arm, algorithm, _splits(plan, seed, algorithm, usable), settings, overrides)
-                    entry = _entry(arm, algorithm, settings.seeds)
+                if name == arm.algorithm or (arm.algorithm is None and name in own):
+                    splits, entry = _splits(plan, seed, name, usable), _entry(arm, name, settings.seeds)
+                    task = _task(arm, method, splits, settings)
+                    job = Job(entry=entry, seed=seed, model=str(method.settings(settings).model.path), training=task)
                     # Where a stress test asks for an arm that the study has anyway, the first stands.
-                    jobs.setdefault(
-                        (entry.name, seed), Job(entry=entry, seed=seed, model=str(settings.model.path), training=task)
-                    )
+                    first = jobs.setdefault((entry.name, seed), job)
+                    require(first.entry.algorithm == name, f"Two arms would be named {entry.name}. Rename a method.")
     return list(jobs.values())
 
 
@@ -52,6 +48,8 @@ def external_jobs(plan: Plan, settings: EvaluateSettings) -> list[Job]:
     """Cuts a plan into jobs that score the models which the user trained for its arms."""
     models = settings.models
     jobs = [job for role in ("standard", "oracle") for job in _given(Arm(role=role, name=role), getattr(models, role))]
+    for name, given in (models.methods or {}).items():
+        jobs += _given(Arm(role="standard", name="standard"), given, algorithm=f"{EXTERNAL}-{name}")
     for side, arm in enumerate(arm for arm in plan.arms if arm.role == CROSSFIT):
         jobs += _given(arm, models.crossfit[side::2], settings.seeds)
     for wanted in (wanted for test in settings.study.every_test for wanted in test.given_models):
@@ -72,6 +70,10 @@ def external_jobs(plan: Plan, settings: EvaluateSettings) -> list[Job]:
 def check_models(settings: EvaluateSettings) -> None:
     """Refuses `models` that do not make up the study."""
     models, study = settings.models, settings.study
+    require(
+        study.name != COMPARE or len(models.methods or ()) > 1,
+        "Nothing is trained here: give two methods or more, as in 'models.methods={a:[A0,A1],b:[B0,B1]}'.",
+    )
     require(models.standard or not models.oracle, "models.oracle needs models.standard, to be compared with.")
     require(
         not models.crossfit or (study.name == CROSSFIT and len(models.crossfit) == 2 * len(settings.seeds)),
@@ -91,7 +93,9 @@ def check_models(settings: EvaluateSettings) -> None:
                 require(settings.model.path, f"{key} needs the base model to compare with: model.path=BASE.")
     compared = models.standard or models.crossfit
     require(compared or not study.controls, "study.controls needs models.standard, to be compared with.")
-    require(settings.model.path or compared, "Name the model to score: model.path=<hub id or folder>.")
+    require(
+        settings.model.path or compared or models.methods, "Name the model to score: model.path=<hub id or folder>."
+    )
 
 
 def has_stress_models(models: ExternalModels) -> bool:
@@ -136,23 +140,24 @@ def _splits(plan: Plan, seed: int, algorithm: str, usable: Usable) -> Callable[[
 
 def _task(
     arm: Arm,
-    algorithm: str,
+    method: Method,
     splits: Callable[[str], Sequence[Problem]],
     settings: Settings,
-    overrides: Mapping[str, Mapping[str, Any]],
 ) -> TrainingTask:
     problems = splits(arm.problems) if isinstance(arm.problems, str) else arm.problems
     if arm.fraction < 1:  # A smaller share lies inside a larger one.
         shuffled = random.Random(f"fractions {settings.data.seed}").sample(list(problems), len(problems))
         problems = shuffled[: math.ceil(arm.fraction * len(problems))]
     budget = splits("train") if arm.equal_steps or settings.study.budget == "steps" else problems
-    changes = {**overrides.get(algorithm, {}), **arm.overrides}
+    changes = {**method.overrides, **arm.overrides}
     if arm.role not in OWN_ROLES:
         changes["stop_early"] = False  # That a specialist or a control is stuck is a finding.
         if settings.study.name == "audit":
             changes["evaluation.curve_points"] = 1  # A curve would double what a stress test's short runs cost.
-    steps = math.ceil(settings.train.steps_for(len(budget)) * arm.steps_factor)
-    return TrainingTask(algorithm=algorithm, problems=problems, steps=steps, overrides=changes, reward=arm.reward)
+    steps = math.ceil(method.settings(settings).train.steps_for(len(budget)) * arm.steps_factor)
+    return TrainingTask(
+        algorithm=method.algorithm, problems=problems, steps=steps, overrides=changes, reward=arm.reward
+    )
 
 
 def _entry(arm: Arm, algorithm: str, seeds: Sequence[int]) -> ArmEntry:
@@ -162,6 +167,8 @@ def _entry(arm: Arm, algorithm: str, seeds: Sequence[int]) -> ArmEntry:
     )
 
 
-def _given(arm: Arm, models: Sequence[str], seeds: Sequence[int] | None = None) -> Iterator[Job]:
-    entry = _entry(arm, EXTERNAL, seeds or range(len(models)))
+def _given(
+    arm: Arm, models: Sequence[str], seeds: Sequence[int] | None = None, algorithm: str = EXTERNAL
+) -> Iterator[Job]:
+    entry = _entry(arm, algorithm, seeds or range(len(models)))
     return (Job(entry=entry, seed=seed, model=model) for seed, model in zip(entry.seeds, models, strict=False))

@@ -1,17 +1,19 @@
 """From settings to a plan and its jobs. A draft is quick and writes nothing, so bad input is refused early."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.splits import Splits
+from grpo_jax.data.splits import DataConfig, Splits
+from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import GRADER_VERSION
 from grpo_jax.runs.arm_dir import IDENTITY
 from grpo_jax.runs.identity import SOURCE_HASH, identifying
 from grpo_jax.runs.plan import Job, Plan, problem_rows
-from grpo_jax.runs.records import CROSSFIT
+from grpo_jax.runs.records import COMPARE, CROSSFIT
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.sampling.rollouts import RngSeed
 from grpo_jax.sources.loader import ModelLoader, is_local
@@ -22,6 +24,8 @@ from grpo_jax.stress.planning import PlanInputs, UnsupportedTest
 from grpo_jax.stress.registry import read_designs
 from grpo_jax.study import jobs
 from grpo_jax.study.evaluator import Evaluator
+from grpo_jax.study.methods import Method, methods_of
+from grpo_jax.study.presets import flattened, preset_names, with_values
 from grpo_jax.study.settings import EvaluateSettings, Settings
 from grpo_jax.study.studies import plan_crossfit, plan_opg, pooled
 from grpo_jax.study.task import UserInputs, resumed_splits
@@ -38,7 +42,7 @@ class Planner:
         self._given = settings.models if isinstance(settings, EvaluateSettings) else None
         self._has_train = settings.data.name != "files" or bool(settings.data.train)
         self._is_pooled = settings.study.name == CROSSFIT
-        self._usable = cache(self._find_usable)
+        self._methods, self._usable = methods_of(settings), cache(self._find_usable)
         self._finished: dict[str, Plan] = {}
         self.splits, self.reader = resumed_splits(run, settings, partial(self._read, task))
         task.check(self.splits)
@@ -64,8 +68,10 @@ class Planner:
         settings = self._settings
         if isinstance(settings, EvaluateSettings):
             return jobs.base_job(settings) + jobs.external_jobs(plan, settings)
-        overrides = {arm.algorithm: self._overrides(arm.algorithm) for arm in plan.arms if arm.algorithm}
-        return jobs.base_job(settings) + jobs.training_jobs(plan, settings, self._usable, overrides)
+        for name in (arm.algorithm for arm in plan.arms if arm.algorithm):
+            if name not in self._methods:
+                self._methods[name] = Method(algorithm=name, overrides=self._control_overrides(name))
+        return jobs.base_job(settings) + jobs.training_jobs(plan, settings, self._training_problems, self._methods)
 
     def _read(self, task: UserInputs) -> Splits:
         settings, given = self._settings, self._given
@@ -78,19 +84,30 @@ class Planner:
         # A problem that some algorithm cannot train on could never be seen, so it is not scored either.
         splits = pooled(splits, settings)
         pool = splits.test
-        for algorithm in settings.study.algorithms if given is None or given.crossfit else ():
-            pool = self._trainable(pool, "train", algorithm, settings, splits.notes)
+        for name in settings.study.method_names if given is None or given.crossfit else ():
+            pool = self._trainable(pool, "train", name, splits.notes)
         if left_out := len(splits.test) - len(pool):
             splits.notes.append(f"Those {left_out:,} problems are left out of the pool, and are not scored.")
         return replace(splits, test=pool)
 
-    def _find_usable(self, algorithm: str, split: str) -> list[Problem]:
-        settings = self._settings.overridden(self._overrides(algorithm))
-        return self._trainable(getattr(self.splits, split), split, algorithm, settings, self.splits.notes)
+    def _find_usable(self, method: str, split: str) -> list[Problem]:
+        return self._trainable(getattr(self.splits, split), split, method, self.splits.notes)
 
-    def _trainable(
-        self, problems: list[Problem], split: str, algorithm: str, settings: Settings, notes: list[str]
-    ) -> list[Problem]:
+    def _training_problems(self, method: str, split: str) -> list[Problem]:
+        """Methods that are there to be compared all train on the problems that each of them can."""
+        study = self._settings.study
+        if method in study.method_names and (study.methods or study.name == COMPARE):
+            return self._shared(split)
+        return self._usable(method, split)
+
+    def _shared(self, split: str) -> list[Problem]:
+        usable = [set(self._usable(name, split)) for name in self._settings.study.method_names]
+        shared = [problem for problem in getattr(self.splits, split) if all(problem in each for each in usable)]
+        require(shared or not any(usable), f"There is no {split} problem that every method can train on.")
+        return shared
+
+    def _trainable(self, problems: list[Problem], split: str, method: str, notes: list[str]) -> list[Problem]:
+        settings, algorithm = self._methods[method].settings(self._settings), self._methods[method].algorithm
         if not (problems and settings.model.path and is_local(settings.model.path)):
             return problems  # Only a tokenizer can tell which are too long.
         model, verifier = self._loader.local(settings.model.path), self._evaluator.verifier
@@ -98,10 +115,10 @@ class Planner:
             problems, split, algorithm, model=model, verifier=verifier, settings=settings, notes=notes
         )
 
-    def _overrides(self, algorithm: str) -> dict[str, Any]:
+    def _control_overrides(self, algorithm: str) -> dict[str, Any]:
         """An SFT arm that is only there as a control learns bare answers, where worked solutions cannot be had."""
         settings, train = self._settings, self.splits.train
-        if algorithm != "sft" or algorithm in settings.study.algorithms or settings.sft.targets != "solutions":
+        if algorithm != "sft" or settings.sft.targets != "solutions":
             return {}
         if not checks.takes_solutions(settings.prompt):
             cause = "the prompt leaves no room for a worked solution"
@@ -116,8 +133,7 @@ class Planner:
     def _usable_by_all(self) -> list[Problem]:
         if self._given and not jobs.has_stress_models(self._given):
             return self.splits.train
-        usable = [set(self._usable(algorithm, "train")) for algorithm in self._settings.study.algorithms]
-        return [problem for problem in self.splits.train if all(problem in problems for problems in usable)]
+        return self._shared("train")
 
     def _plan_test(self, test: StressTest, draft: bool) -> Plan:
         """Returns one test's plan. An audit goes on without a stress test that the data cannot support."""
@@ -127,6 +143,7 @@ class Planner:
             data=settings.data,
             prompt=settings.prompt,
             controls=settings.study.controls,
+            test_sets={name: _data_of(name, given) for name, given in (settings.study.test_sets or {}).items()},
             trains=self._given is None,
             train=splits.train,
             usable=self._usable_by_all,
@@ -148,6 +165,16 @@ class Planner:
                 raise
             evaluator.display.say(f"The {test.name} test is not run. {reason}", "yellow")
             return Plan(not_run={test.name: str(reason)})
+
+
+def _data_of(name: str, given: str | Path | Mapping[str, Any]) -> DataConfig:
+    """Reads an entry of study.test_sets: a benchmark's name, a file, or data settings."""
+    if not isinstance(given, Mapping):
+        given = {"name": given} if given in preset_names("data") else {"test": given}
+    try:
+        return with_values(Settings(), flattened({"data": {"name": "files", **given}})).data
+    except InputError as error:
+        raise InputError(f"In the test set {name}: {error}") from None
 
 
 @dataclass(frozen=True, kw_only=True)

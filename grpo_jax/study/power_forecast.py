@@ -44,7 +44,7 @@ def lines(
     if problems < FEWEST_PROBLEMS:
         yield "There are too few test problems for any verdict."
         return
-    for algorithm in settings.study.algorithms:
+    for algorithm in settings.study.method_names:
         assumed, source = _assumptions(settings, pilot, algorithm)
         standard = next((job.training for job in jobs if job.entry.name == f"{algorithm}-standard"), None)
         train, copies = len(standard.problems) if standard else 0, len(test) / problems

@@ -12,7 +12,7 @@ from grpo_jax.runs.arm_dir import ArmDir, ResultDir
 from grpo_jax.runs.identity import Identity, is_older_grader
 from grpo_jax.runs.imported import ONE_A_SEED, require_no_copies
 from grpo_jax.runs.plan import Job, Plan, ProblemSet
-from grpo_jax.runs.records import ArmResult
+from grpo_jax.runs.records import COMPARE, ArmResult
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.sources.loader import ModelLoader, is_local
 from grpo_jax.sources.local import LocalModel
@@ -50,17 +50,21 @@ def identify(
     }
     for job in jobs:
         source = loader.open(job.model)
-        if isinstance(source, LocalModel) and evaluator.local:
+        own: Identity = {}
+        if isinstance(source, LocalModel) and (prompt := prompt_identity(evaluator.verifier, source)) != scoring.prompt:
+            assert evaluator.local
+            own["own prompt"] = prompt  # Another model is a method too, and is asked as it expects.
             require(
-                prompt_identity(evaluator.verifier, source) == scoring.prompt,
+                settings.study.name == COMPARE,
                 f"{job.model} and {evaluator.local.name} have different chat templates, so their scores cannot be "
                 "compared.",
             )
         if job.training is None:
             first = first_named.setdefault(json.dumps([job.entry.name, source.identity()["model"]]), job)
             require(first is job, f"{job.model} is the same model as {first.model}. {ONE_A_SEED}")
-        trained = training_identity(job.training, settings, task.rewards, evaluator.verifier) if job.training else {}
-        identities[job.label] = json.loads(json.dumps(source.identity() | scored | trained))
+        if job.training:
+            own |= training_identity(job.training, settings, task.rewards_of(job.entry.algorithm), evaluator.verifier)
+        identities[job.label] = json.loads(json.dumps(source.identity() | scored | own))
     return identities
 
 

@@ -1,5 +1,6 @@
 """The one runner: plan a study, do the jobs that are not finished, and report."""
 
+import json
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -16,7 +17,7 @@ from grpo_jax.models.source import ModelFiles
 from grpo_jax.reporting.summary import Report
 from grpo_jax.runs import store
 from grpo_jax.runs.plan import Job, Plan
-from grpo_jax.runs.records import OWN_ROLES, ArmTiming, Manifest, StressTestDesigns
+from grpo_jax.runs.records import COMPARE, OWN_ROLES, ArmTiming, Manifest, StressTestDesigns
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.compile_only import abstract_hardware
@@ -32,6 +33,7 @@ from grpo_jax.study import resuming
 from grpo_jax.study.dry_run import print_forecast, print_jobs
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.study.jobs import check_models, choose_jobs
+from grpo_jax.study.methods import methods_of
 from grpo_jax.study.planning import Planner
 from grpo_jax.study.report import write_report
 from grpo_jax.study.resuming import Identities, RemainingWork
@@ -77,20 +79,30 @@ class Launch:
     def __init__(
         self, settings: Settings, task: UserInputs, grader: Grader, display: ProgressDisplay, command: Sequence[str]
     ) -> None:
-        self._settings, self._task, self._display, self._command = settings, task, display, command
+        self._settings, self._display, self._command = settings, display, command
         self._run = run = RunDir.at(settings.run_dir)
         self._trains, self._changed = not isinstance(settings, EvaluateSettings), dict[str, str]()
+        self._methods = methods_of(settings) if self._trains else {}
+        self._task = task = task.with_methods(self._methods, settings)
         self._check_settings()
-        local = [name for name in settings.model_names if is_local(name)]
+        trained = [(method.settings(settings), method.algorithm) for method in self._methods.values()]
+        names = [*settings.model_names, *(str(own.model.path) for own, _ in trained)]
+        local = [name for name in dict.fromkeys(names) if is_local(name)]
         hardware = self._find_hardware(local) if local else None
-        self._loader = loader = open_models(settings, hardware, None if settings.dry_run else run, settings.server)
+        longest = max([settings, *(own for own, _ in trained)], key=lambda own: own.longest)
+        self._loader = loader = open_models(
+            replace(settings, sampling=longest.sampling), hardware, None if settings.dry_run else run, settings.server
+        )
         if loader.hardware and settings.runs_arms:
+            for own, algorithm in trained:
+                capacity.check_fit(loader.files(str(own.model.path)), loader.hardware, own, [algorithm])
             for name in local:
-                capacity.check_fit(loader.files(name), loader.hardware, settings, self._algorithms)
+                capacity.check_fit(loader.files(name), loader.hardware, settings)
         # A wrong name fails now, and not after hours of other arms.
-        for name in filter(None, (*settings.model_names, self._trains and settings.sft.teacher)):
-            if name == settings.sft.teacher or not is_local(name):
-                loader.open(name)
+        for name in filter(
+            None, [*(name for name in names if name not in local), *(o.sft.teacher for o, _ in trained)]
+        ):
+            loader.open(name)
         self._evaluator = Evaluator(
             verifier=Verifier(built_in=grader, custom=task.custom_grader, prompt_config=settings.prompt),
             params=settings.scoring_params,
@@ -103,6 +115,9 @@ class Launch:
         if not hosts.on_first(lambda: bool(run.arms_with_work())):
             for line in describe_reading(self._splits, self._evaluator.verifier, self._evaluator.local):
                 display.say(line)
+            for name, method in self._methods.items() if any(one.overrides for one in self._methods.values()) else ():
+                changes = [f"{key}={json.dumps(value)}" for key, value in method.overrides.items()]
+                display.say(f"{name}: {' '.join(['SFT'] * (method.algorithm == 'sft') + changes) or 'as the study is'}")
             self._check_task()
         self._draft = self._planner.plan(draft=True)
         self._draft_jobs = self._planner.jobs(self._draft)
@@ -136,8 +151,9 @@ class Launch:
             resuming.require_same_settings(run, self._draft, own, self._identify(own))
         self._check_functions(in_every_arm=False)
         chosen = choose_jobs(jobs, self._settings.only)
-        if steps := hosts.on_first(lambda: [job.steps for job in chosen if job.training and not run.of(job).has_work]):
-            capacity.check_disk(run.path, steps, self._loader.files(jobs[0].model), self._settings)
+        steps = hosts.on_first(lambda: [job.steps for job in chosen if job.training and not run.of(job).has_work])
+        for settings in (method.settings(self._settings) for method in self._methods.values()):
+            capacity.check_disk(run.path, steps, self._loader.files(str(settings.model.path)), settings)
 
     def run_jobs(self) -> Report | None:
         run, only = self._run, self._settings.only
@@ -175,10 +191,6 @@ class Launch:
             "yellow",
         )
 
-    @property
-    def _algorithms(self) -> tuple[str, ...]:
-        return self._settings.study.algorithms if self._trains else ()
-
     def _check_settings(self) -> None:
         settings, run = self._settings, self._run
         if isinstance(settings, EvaluateSettings):
@@ -188,16 +200,24 @@ class Launch:
             return
         require(settings.model.path, "Name the model to train: model.path=<hub id or folder>.")
         require(
-            is_local(str(settings.model.path)) or settings.splits_only,
-            "A served model or a file of predictions can be scored, but not trained. Use the evaluate command.",
+            settings.study.name != COMPARE or len(self._methods) > 1,
+            "study=compare needs two methods or more, as in study.algorithms=[grpo,dr_grpo] or in study.methods.",
         )
-        check_training_settings(settings, settings.study.algorithms)
+        for method in self._methods.values():
+            own = method.settings(settings)
+            require(
+                is_local(str(own.model.path)) or settings.splits_only,
+                "A served model or a file of predictions can be scored, but not trained. Use the evaluate command.",
+            )
+            check_training_settings(own, [method.algorithm])
 
     def _check_task(self) -> None:
         """Refuses a new run whose scores would say nothing of held-out skill."""
         settings, splits = self._settings, self._splits
-        if self._trains and settings.data.name == "files" and not settings.reward.ignores_answer:
-            hosts.on_first(partial(self._task.require_scorable, splits.train or splits.test, self._evaluator.verifier))
+        for name, method in self._methods.items():
+            if settings.data.name == "files" and not method.settings(settings).reward.ignores_answer:
+                own = replace(self._task, rewards=self._task.rewards_of(name))
+                hosts.on_first(partial(own.require_scorable, splits.train or splits.test, self._evaluator.verifier))
         if not (
             splits.train and (leaked := sum(one.kind != "stem" for one in find_repeats(splits.train, splits.test)))
         ):
@@ -250,11 +270,18 @@ class Launch:
 
     def _check_functions(self, *, in_every_arm: bool) -> None:
         problems, verifier = [*self._splits.train, *self._splits.test], self._evaluator.verifier
-        self._changed = hosts.on_first(
-            lambda: changed_functions(
-                self._run.arms_with_work(), problems, self._task.rewards, verifier, in_every_arm=in_every_arm
-            )
-        )
+
+        def changed() -> dict[str, str]:
+            entries = self._run.read_manifest().arms if self._run.exists else ()
+            own = {entry.name: entry.algorithm for entry in entries if entry.algorithm in self._task.method_rewards}
+            found, folders = dict[str, str](), self._run.arms_with_work()
+            for method in dict.fromkeys([None, *own.values()]):
+                theirs = [folder for folder in folders if own.get(folder.path.parent.name) == method]
+                rewards = self._task.rewards_of(method)
+                found |= changed_functions(theirs, problems, rewards, verifier, in_every_arm=in_every_arm)
+            return found
+
+        self._changed = hosts.on_first(changed)
         if not self._settings.reward.accept_edits:
             refuse_changed(self._changed, self._run)
 
@@ -266,6 +293,8 @@ class Launch:
         resuming.require_same_settings(self._run, plan, jobs, identities)
         if not all(is_local(job.model) for job in jobs):
             self._notes.append(UNCHECKED)
+        if others := list(dict.fromkeys(job.entry.name for job in jobs if job.training and job.model != jobs[0].model)):
+            self._notes.append(f"Gains are over {jobs[0].model}, also for arms of another model: {', '.join(others)}.")
         if self._trains and self._settings.train.start_from:
             self._notes.append(
                 f"The trained arms start from {self._settings.train.start_from}. The base model does not, so a gain "
@@ -283,7 +312,7 @@ class Launch:
         for job in (work.job for work in works if work.unfinished and work.job.training):
             if (folder := self._run.of(job)).is_finished:
                 model = self._loader.local(job.model)
-                abstract = abstract_trainable(model.files.weights_architecture, self._settings.lora)
+                abstract = abstract_trainable(model.files.weights_architecture, self._settings.of_job(job).lora)
                 Checkpoints(folder.path).latest_whole(abstract, model.hardware.mesh)
 
     def _regrade(self, plan: Plan, jobs: Sequence[Job]) -> list[str]:
@@ -310,8 +339,9 @@ class Launch:
                 folder.mark_unfinished()
         self._write_plan(plan)
         arguments = [word for word in self._command[3:] if word not in ("-m", "--multirun")]
+        is_study = self._trains or settings.study.stress_tests or plan.half_a or settings.study.name == COMPARE
         manifest = Manifest(
-            study=settings.study.name if self._trains or settings.study.stress_tests or plan.half_a else "evaluate",
+            study=settings.study.name if is_study else "evaluate",
             model=jobs[0].model,
             benchmark=settings.data.name,
             arms=tuple(dict.fromkeys(job.entry for job in jobs)),
@@ -321,6 +351,7 @@ class Launch:
             steps={job.entry.name: job.steps for job in jobs if job.training},
             reader=self._planner.reader,
             columns=self._splits.columns,
+            methods={name: dict(method.overrides) for name, method in self._methods.items()},
         )
         run.write_manifest(manifest, self._splits.train, self._splits.test)
 
@@ -342,13 +373,15 @@ class Launch:
             test=self._splits.test,
             loader=self._loader,
             evaluator=evaluator,
-            rewards=self._task.rewards,
+            rewards=self._task.rewards_of(job.entry.algorithm),
         )
         name = f"{job.entry.name}-seed{job.seed}"
         try:
             runner.do(work, partial(resuming.folders_with_fewer_steps, self._run, jobs))
         except RepliesNeeded as need:
-            self.ask_for_replies(name, (self._settings.sft.teacher if job.training else None) or job.model, need)
+            self.ask_for_replies(
+                name, (self._settings.of_job(job).sft.teacher if job.training else None) or job.model, need
+            )
             return False
         hosts.on_first(partial(remove_file, self._run.prompts_path(name)))
         if is_whole:  # A dry run reads the time of a job that was done from its start in one launch.

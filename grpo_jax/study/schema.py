@@ -15,6 +15,15 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 # A wheel carries conf/ inside the package; a checkout has it alongside.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 
+# These take a dict with keys of the user's own.
+DICT_SETTINGS = (
+    "prompt.chat_template_kwargs",
+    "study.methods",
+    "study.test_sets",
+    "models.methods",
+    "predictions.methods",
+)
+
 Config = TypeVar("Config")
 
 
@@ -50,7 +59,7 @@ def _require_finite(value: Any, key: str) -> None:
 
 def is_inside_a_value(key: str) -> bool:
     """Whether the key is the user's own, in a setting that takes a dict."""
-    return key.startswith("prompt.chat_template_kwargs.")
+    return key.startswith(tuple(f"{name}." for name in DICT_SETTINGS))
 
 
 def unknown_key(key: str, known: list[str]) -> str:

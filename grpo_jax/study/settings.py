@@ -1,9 +1,11 @@
 """Everything that a run can be told. The defaults here are the commands' defaults."""
 
+import json
 import math
-from dataclasses import asdict, dataclass, field, make_dataclass
+from dataclasses import asdict, dataclass, field, fields, make_dataclass
 from functools import cache
-from typing import Any, Literal, TypeVar
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
 
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
@@ -11,7 +13,8 @@ from grpo_jax.grading.judge import JudgeConfig
 from grpo_jax.grading.rewards import RewardConfig
 from grpo_jax.grading.verifier import GradingConfig
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.runs.records import CROSSFIT
+from grpo_jax.runs.plan import Job
+from grpo_jax.runs.records import COMPARE, CROSSFIT, require_plain_names
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.sources.remote import ServerConfig
 from grpo_jax.stress.interface import GivenModels, StressTest
@@ -47,10 +50,16 @@ class EvaluationConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class StudyConfig:
-    """Which arms are trained. `name` is single, opg, crossfit, audit or a stress test, and crossfit divides `pool`."""
+    """Which arms are trained. `name` is single, compare, opg, crossfit, audit or a stress test.
+
+    `methods` gives each method's changes to the settings by its name, and takes the place of `algorithms`, which lists
+    presets. Each of `test_sets` is a file, a benchmark's name or a dict of data settings. crossfit divides `pool`.
+    """
 
     name: str = "opg"
-    algorithms: tuple[Literal["grpo", "sft"], ...] = ("grpo",)
+    algorithms: tuple[str, ...] = ("grpo",)
+    methods: dict[str, dict[str, Any] | None] | None = None
+    test_sets: dict[str, str | Path | dict[str, Any]] | None = None
     budget: Literal["epochs", "steps"] = "epochs"
     pool: Literal["test", "train", "both"] = "test"
     fractions: tuple[float, ...] = ()
@@ -62,7 +71,7 @@ class StudyConfig:
     allow_leakage: bool = False
 
     def __post_init__(self) -> None:
-        names = ["single", "opg", CROSSFIT, *stress_tests(), "audit"]
+        names = ["single", COMPARE, "opg", CROSSFIT, *stress_tests(), "audit"]
         require(self.name in names, f"study.name={self.name} is not one of {', '.join(names)}.")
         require(0 < len(self.algorithms) == len(set(self.algorithms)), "study.algorithms must list each once.")
         require(all(0 < share <= 1 for share in self.fractions), "study.fractions must be above 0 and at most 1.")
@@ -71,10 +80,16 @@ class StudyConfig:
         require(self.pool == "test" or self.name == CROSSFIT, "study.pool needs study=crossfit.")
         require(self.long_oracle_factor > 1, "study.long_oracle_factor must be above 1.")
         requested_tests(self.controls, self.probes)
+        require_plain_names("study.methods", self.methods or ())
+        require_plain_names("study.test_sets", self.test_sets or ())
         require(
-            not self.controls or ((self.has_standard or self.name == CROSSFIT) and "grpo" in self.algorithms),
+            not self.controls or ((self.has_standard or self.name == CROSSFIT) and "grpo" in self.method_names),
             "study.controls are compared with GRPO's standard arm, which this study does not have.",
         )
+
+    @property
+    def method_names(self) -> tuple[str, ...]:
+        return tuple(self.methods or self.algorithms)
 
     @property
     def has_standard(self) -> bool:
@@ -95,8 +110,9 @@ class StudyConfig:
 
     @property
     def every_test(self) -> list[StressTest]:
-        """Its stress tests, controls and probes."""
-        return [*self.stress_tests, *requested_tests(self.controls, self.probes)]
+        """Its stress tests, controls, probes and further test sets."""
+        further = [test for test in every_test().values() if test.kind == "test sets" and self.test_sets]
+        return [*self.stress_tests, *requested_tests(self.controls, self.probes), *further]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +178,7 @@ class Settings(TrainingSettings):
     def as_stored(self) -> dict[str, Any]:
         """Returns the settings as a run stores them, without those that only say which process does the work."""
         config = asdict(self)
+        config["study"] = json.loads(json.dumps(config["study"], default=str))
         del config["only"]
         for key in ("hosts", "host", "coordinator"):
             del config["hardware"][key]
@@ -170,6 +187,9 @@ class Settings(TrainingSettings):
     @property
     def runs_arms(self) -> bool:
         return not (self.dry_run or self.splits_only)
+
+    def of_job(self, job: Job) -> Self:
+        return self.overridden(job.training.overrides) if job.training else self
 
     def of_test(self, test: StressTest) -> Any:
         """Returns a stress test's own group, which only `with_stress_tests` makes room for."""
@@ -187,11 +207,19 @@ class Settings(TrainingSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class ExternalModels:
-    """Models trained elsewhere, one for each seed. `crossfit` has two, of half a and of half b."""
+    """Models trained elsewhere, one for each seed. `crossfit` has two, of half a and of half b.
+
+    `methods` has, by the name of each method to compare, its models.
+    """
 
     standard: tuple[str, ...] = ()
     oracle: tuple[str, ...] = ()
     crossfit: tuple[str, ...] = ()
+    methods: dict[str, tuple[str, ...]] | None = None
+
+    def __post_init__(self) -> None:
+        require_plain_names("models.methods", self.methods or ())
+        require(all((self.methods or {}).values()), "models.methods has a method with no model.")
 
     def given(self, wanted: GivenModels) -> tuple[Any, ...]:
         """Returns those of a stress test, which only `with_stress_tests` makes room for."""
@@ -206,7 +234,8 @@ class EvaluateSettings(Settings):
 
     @property
     def model_names(self) -> list[str]:
-        groups = (self.model.path or (), *(group for groups in vars(self.models).values() for group in groups))
+        by_key = (vars(self.models) | {"methods": (self.models.methods or {}).values()}).values()
+        groups = (self.model.path or (), *(group for groups in by_key for group in groups))
         return [path for group in groups for path in ([group] if isinstance(group, str) else group)]
 
 
@@ -215,7 +244,7 @@ AnySettings = TypeVar("AnySettings", bound=Settings)
 
 def with_stress_tests(kind: type[AnySettings]) -> type[AnySettings]:
     """The dataclass to read a user's settings into: `kind` with each stress test's group and its keys of `models`."""
-    groups = [(name, test.settings) for name, test in every_test().items()]
+    groups = [(name, test.settings) for name, test in every_test().items() if fields(test.settings)]
     if issubclass(kind, EvaluateSettings):
         given = tuple(wanted for test in every_test().values() for wanted in test.given_models)
         groups.append(("models", _models_with(given)))
@@ -224,12 +253,12 @@ def with_stress_tests(kind: type[AnySettings]) -> type[AnySettings]:
 
 @cache
 def _with_groups(kind: type, groups: tuple[tuple[str, type], ...]) -> Any:
-    fields = [(name, group, field(default_factory=group)) for name, group in groups]
-    return make_dataclass(kind.__name__, fields, bases=(kind,), frozen=True, kw_only=True)
+    added = [(name, group, field(default_factory=group)) for name, group in groups]
+    return make_dataclass(kind.__name__, added, bases=(kind,), frozen=True, kw_only=True)
 
 
 @cache
 def _models_with(given: tuple[GivenModels, ...]) -> type:
     by_seed, by_level = tuple[str, ...], tuple[tuple[str, ...] | str, ...]
-    fields = [(wanted.key, by_level if wanted.by_level else by_seed, ()) for wanted in given]
-    return make_dataclass("ExternalModels", fields, bases=(ExternalModels,), frozen=True, kw_only=True)
+    added = [(wanted.key, by_level if wanted.by_level else by_seed, ()) for wanted in given]
+    return make_dataclass("ExternalModels", added, bases=(ExternalModels,), frozen=True, kw_only=True)

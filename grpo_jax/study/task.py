@@ -23,6 +23,7 @@ from grpo_jax.runs.identity import columns_fingerprint
 from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.sources.local import LocalModel
+from grpo_jax.study.methods import Method
 from grpo_jax.study.settings import EvaluateSettings, Settings
 
 # Raise it whenever a release reads the same data as other problems.
@@ -41,18 +42,37 @@ READ_OTHERWISE = (
 
 @dataclass(frozen=True, kw_only=True)
 class UserInputs:
-    """The user's rewards and grader. `rows` has, by split, those in memory that stand in for the settings' files."""
+    """The user's rewards and grader. `rows` has, by split, those in memory that stand in for the settings' files.
+
+    `method_rewards` has, by name, those of the methods that have their own.
+    """
 
     rewards: WeightedRewards | None = None
     custom_grader: CustomGrader | None = None
     rows: Mapping[str, Source] = field(default_factory=dict)
     answer_format: AnswerFormat = "boxed"
+    method_rewards: Mapping[str, WeightedRewards | None] = field(default_factory=dict)
 
     @classmethod
     def named_by(cls, settings: Settings) -> "UserInputs":
         rewards = None if isinstance(settings, EvaluateSettings) else load_rewards(settings.reward)
         grader = load_grader(settings.grading)
         return cls(rewards=rewards, custom_grader=grader, answer_format=settings.prompt.answer_format)
+
+    def with_methods(self, methods: Mapping[str, Method], settings: Settings) -> "UserInputs":
+        """Loads the rewards of the methods that change reward.function or reward.weights."""
+        own = {}
+        for name, method in methods.items():
+            config, changes = method.settings(settings).reward, method.overrides
+            if "reward.function" in changes:
+                own[name] = load_rewards(replace(config, weights=changes.get("reward.weights")))
+            elif "reward.weights" in changes:
+                given = [one.given for one in self.rewards.functions.values()] if self.rewards else None
+                own[name] = load_rewards(replace(config, function=None), given)
+        return replace(self, method_rewards=own)
+
+    def rewards_of(self, method: str | None) -> WeightedRewards | None:
+        return self.method_rewards.get(method or "", self.rewards)
 
     def read(self, data: DataConfig, grader: Grader | None, *, with_train: bool = True, scored: bool = True) -> Splits:
         """Reads the problems. A task that is not `scored` has no test split, and with rewards it needs no answers."""
@@ -70,11 +90,12 @@ class UserInputs:
     def check(self, splits: Splits) -> None:
         """Refuses problems that lack a column which the rewards or the grader ask for."""
         trained_on = splits.train or splits.test  # A cross-fitted study has only the second.
-        if self.rewards and trained_on:
-            self.rewards.check_arguments(trained_on)
+        every_reward = list(filter(None, (self.rewards, *self.method_rewards.values())))
+        for rewards in every_reward if trained_on else ():
+            rewards.check_arguments(trained_on)
         if self.custom_grader:
             self.custom_grader.function.check_arguments(splits.test or splits.train)
-        elif self.rewards and any(problem.answer for problem in trained_on):
+        elif every_reward and any(problem.answer for problem in trained_on):
             splits.notes.append(BUILT_IN_SCORES)
 
     def require_scorable(self, problems: Sequence[Problem], verifier: Verifier) -> None:

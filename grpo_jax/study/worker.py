@@ -97,7 +97,7 @@ class JobRunner:
             return records
 
         hosts.on_first(partial(_make_way, folder, trainer.progress.step))
-        on_curve = curve_steps(task.steps, self.settings.overridden(task.overrides).evaluation.curve_points)
+        on_curve = curve_steps(task.steps, self.settings.of_job(job).evaluation.curve_points)
         if trainer.progress.step in on_curve:
             score()  # SIGTERM may have cut it short.
         with closing(trainer.steps()) as steps:
@@ -122,7 +122,7 @@ class JobRunner:
         return trainer.model.with_weights(trainer.decoder), result
 
     def _load_trained(self, job: Job) -> ArmSource:
-        model, folder, lora = self.loader.local(job.model), self.run.of(job), self.settings.lora
+        model, folder, lora = self.loader.local(job.model), self.run.of(job), self.settings.of_job(job).lora
         require(
             folder.saved_steps, f"The checkpoint of {folder} was removed while the run went on. Run the command again."
         )

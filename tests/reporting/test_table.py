@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from grpo_jax.errors import InputError
-from grpo_jax.reporting import comparison
+from grpo_jax.reporting import run_differences
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.reporting.table import write_table
 from grpo_jax.runs.arm_dir import ResultDir
@@ -127,9 +127,9 @@ def test_the_settings_that_differ_are_shown(tabulate, console):
 
 
 def test_the_runs_curves_are_overlaid(tabulate, monkeypatch, tmp_path):
-    figures, draw = [], comparison.draw_curves
-    monkeypatch.setattr("grpo_jax.reporting.table.write_curves", comparison.write_curves)
-    monkeypatch.setattr(comparison, "draw_curves", lambda rows: figures.append(draw(rows)) or figures[0])
+    figures, draw = [], run_differences.draw_curves
+    monkeypatch.setattr("grpo_jax.reporting.table.write_curves", run_differences.write_curves)
+    monkeypatch.setattr(run_differences, "draw_curves", lambda rows: figures.append(draw(rows)) or figures[0])
     tabulate({"oracle": (0.4, 0.8)}, {"oracle": (0.3, 0.5, 0.6), "model": "other"})
     standard, oracle = figures[0].axes
     assert len(standard.get_lines()) == 2

@@ -158,7 +158,7 @@ def _agreement_table(agreements: Sequence[dict[str, Any]]) -> Table:
 def _findings(report: Report) -> list[str]:
     section, lines = report["difficulty"], []
     for algorithm, found in section["algorithms"].items():
-        title, transfer = algorithm_title(algorithm), found["transfer"]
+        title, transfer = algorithm_title(report, algorithm), found["transfer"]
         if transfer is None:
             lines.append(f"{title}: The specialists are compared once all of them have finished.")
             continue

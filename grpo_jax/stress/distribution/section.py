@@ -59,7 +59,10 @@ def build_section(report: Report) -> Section:
         tables = [_accuracy_table(report), *([_gains_table(report, trends)] if tested and trends else [])]
         blocks.append(PageOnly(Details("Every arm, by bin", tables, is_open=not trends)))
     if section["opg"]:
-        blocks += [Subheading("OPG by distance from the train split, near to far"), PageOnly(_opg_table(section))]
+        blocks += [
+            Subheading("OPG by distance from the train split, near to far"),
+            PageOnly(_opg_table(report, section)),
+        ]
     terminal_title = "Distribution: gain over the base model, by distance from the core"
     return Section("distribution", blocks, title="Distribution", terminal_title=terminal_title, stacked=True)
 
@@ -89,8 +92,10 @@ def _accuracy_table(report: Report) -> Table:
     return Table(["Accuracy in bin", *_bin_numbers(section)], rows)
 
 
-def _opg_table(section: dict[str, Any]) -> Table:
-    rows: list[Row] = [[algorithm_title(algorithm), *map(signed, gaps)] for algorithm, gaps in section["opg"].items()]
+def _opg_table(report: Report, section: dict[str, Any]) -> Table:
+    rows: list[Row] = [
+        [algorithm_title(report, algorithm), *map(signed, gaps)] for algorithm, gaps in section["opg"].items()
+    ]
     return Table(["Group", *_bin_numbers(section)], [*_bin_rows(section["train_bins"]), *rows])
 
 
@@ -146,7 +151,9 @@ def gain_by_distance(report: Report) -> Figure | None:
     row = figure.subplots(1, len(algorithms), sharey=True, squeeze=False)[0]
     positions = range(1, len(report["distribution"]["bins"]) + 1)
     for algorithm, axes in zip(algorithms, row, strict=True):
-        axes.set(title=visible(algorithm_title(algorithm)), xlabel="Bin, from near the core to far", xticks=positions)
+        axes.set(
+            title=visible(algorithm_title(report, algorithm)), xlabel="Bin, from near the core to far", xticks=positions
+        )
         axes.axhline(0, color=ROLE_COLOURS["base"], linestyle="--", linewidth=1, label="base")
     for name in shown:
         role, axes = arms[name]["role"], row[algorithms.index(arms[name]["algorithm"])]

@@ -3,9 +3,9 @@
 from dataclasses import asdict
 
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stress.interface import StressTest, StressTestResult
-from grpo_jax.stress.variants.analysis import analyse_variants
+from grpo_jax.stats.arms import StoredRun, load_set
+from grpo_jax.stress.interface import SetScores, StressTest, StressTestResult
+from grpo_jax.stress.variants.analysis import VariantScores, analyse_variants
 from grpo_jax.stress.variants.design import NAME, VariantsDesign
 from grpo_jax.stress.variants.plan import VariantsConfig, plan_variants
 from grpo_jax.stress.variants.section import SECTION
@@ -15,6 +15,11 @@ def _analyse(design: VariantsDesign, stored: StoredRun, _: ReportConfig) -> Stre
     return StressTestResult(section=asdict(analyse_variants(stored, design)))
 
 
+def _scores(design: VariantsDesign, stored: StoredRun) -> SetScores:
+    arms = load_set(stored, design.scored)[0]
+    return {NAME: {name: VariantScores.of(arm.correct, design).variant for name, arm in arms.items()}}
+
+
 TEST = StressTest(
     name=NAME,
     kind="probe",
@@ -22,5 +27,6 @@ TEST = StressTest(
     design=VariantsDesign,
     plan=plan_variants,
     analyse=_analyse,
+    set_scores=_scores,
     section=SECTION,
 )

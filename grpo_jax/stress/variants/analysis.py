@@ -1,6 +1,7 @@
 """Accuracy on problems and on their variants, and how much of an oracle's lead is memory."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -21,6 +22,13 @@ class VariantScores:
 
     original: Scores
     variant: Scores
+
+    @classmethod
+    def of(cls, scores: Scores, design: VariantsDesign) -> "VariantScores":
+        counts = np.array([len(family.variants) for family in design.families])
+        starts = np.cumsum(counts + 1) - counts - 1
+        original = scores[:, starts]
+        return cls(original=original, variant=(np.add.reduceat(scores, starts, axis=1) - original) / counts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,13 +72,9 @@ def analyse_variants(stored: StoredRun, design: VariantsDesign) -> VariantsResul
     counts = np.array([len(family.variants) for family in design.families])
     require(len(counts) and counts.all(), "designs.json has a variants probe with a problem that has no variants.")
     scored, missing = load_set(stored, design.scored)
-    starts = np.cumsum(counts + 1) - counts - 1
     ids = [family.original.id for family in design.families for _ in range(1 + len(family.variants))]
 
-    def sides(scores: Scores) -> VariantScores:
-        original = scores[:, starts]
-        return VariantScores(original=original, variant=(np.add.reduceat(scores, starts, axis=1) - original) / counts)
-
+    sides = partial(VariantScores.of, design=design)
     arms, leads = {name: sides(arm.correct) for name, arm in scored.items() if arm.entry.role == "base"}, {}
     for algorithm in stored.algorithms:
         roles = roles_of(stored, algorithm, scored, ids)
