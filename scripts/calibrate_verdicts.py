@@ -11,8 +11,11 @@ from scipy.special import ndtri
 
 from grpo_jax import cross_fitted_gap, gap_verdict, oracle_performance_gap
 from grpo_jax.stats import forecast
+from grpo_jax.stats.advice import NextSteps
 from grpo_jax.stats.crossfit import CrossFitScores, gap_difference
+from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.margin import MarginLimits
+from grpo_jax.stats.verdict import decide
 
 # An answer is right where a latent normal score is low enough. This share of its variance is the run's own, which
 # makes about a tenth of the answers differ between two runs at an accuracy of 60%.
@@ -63,6 +66,7 @@ WORLDS = [
     ),
     World(name="A true gap of 12%", accuracies=(0.40, 0.60, 0.68), problems=1319, label="gap", least=0.9),
 ]
+SMALL_GAP = wrong("A lead of half a point", (0.83, 0.87, 0.875), 1319)
 
 
 def _thresholds(rng: np.random.Generator, accuracy: float, runs: int, seed_sd: float) -> np.ndarray:
@@ -102,10 +106,17 @@ def verdict_rates(rng: np.random.Generator, world: World, seed_sd: float, trials
     return Counter({label: count / trials for label, count in rates.items()})
 
 
+def bound_coverage(rng: np.random.Generator, world: World, seed_sd: float, trials: int) -> float:
+    """How often the bound is at least the oracle's true lead, in a study that has no curve and so is inconclusive."""
+    _, standard, oracle = world.accuracies
+    verdicts = [gap_verdict(**draw_study(rng, world, seed_sd)[0] | {"oracle_curve": None}) for _ in range(trials)]
+    return float(np.mean([each.bound >= oracle - standard for each in verdicts if each.bound is not None]))
+
+
 def foretold(world: World, seed_sd: float) -> float:
     base, standard, oracle = world.accuracies
     assumed = forecast.PowerAssumptions(
-        base=base, trained=oracle, gap=1 - standard / oracle, seed_sd=seed_sd, lasting=0.0
+        base=base, trained=oracle, gap=1 - standard / oracle, seed_sd=seed_sd, disagreement=0.1, lasting=0.0
     )
     found = forecast.forecast(assumed, forecast.SampleSize(problems=world.problems, seeds=3), MarginLimits())
     return found.chance_of_gap if world.label == "gap" else found.chance_of_no_gap
@@ -165,6 +176,27 @@ def cross_fitted(rng: np.random.Generator, pool: Pool, trials: int) -> tuple[flo
     return _summary([cross_fitted_gap(draw_runs(rng, pool, seen, hard), seen) for seen, hard in drawn], pool.gap)
 
 
+# The true gap, and the least and the most that one split of 128 + 128 problems may say "gap".
+ONE_SPLIT = ((0.0, 0, 0.035), (0.03, 0, 0.06), (0.2, 0.85, 1))
+
+
+def one_split(rng: np.random.Generator, gap: float, trials: int) -> float:
+    """How often two runs say "gap", after a base model at 30%. Runs differ by 30% in how much they remember."""
+    pool, found = Pool(splits=1, gap=gap, memory_sd=0.3), 0
+    for _ in range(trials):
+        seen, hardness = draw_halves(rng, pool)
+        scores = 1.0 * draw_runs(rng, pool, seen, hardness)
+        fit = CrossFitScores.of(scores[:1], scores[1:], seen[:1])
+        evidence = VerdictEvidence(
+            standard=ArmScores(name="unseen half", correct=fit.unseen),
+            oracle=ArmScores(name="seen half", correct=fit.seen),
+            base=ArmScores(name="base model", correct=1.0 * (hardness[None] < ndtri(0.3))),
+            in_a=fit.in_a,
+        )
+        found += decide(evidence, NextSteps()).label == "gap"
+    return found / trials
+
+
 def two_algorithms(rng: np.random.Generator, first: Pool, second: Pool, trials: int) -> tuple[float, float, float]:
     gaps = []
     for _ in range(trials):
@@ -199,6 +231,14 @@ def main() -> int:
         accuracies = ", ".join(f"{100 * each:g}" for each in world.accuracies)
         row = [world.name, accuracies, f"{world.problems:,}", f"*{world.label}*", required, *cells, ""]
         print("| " + " | ".join(row[:7]) + " |", flush=True)
+
+    holds = [bound_coverage(rng, SMALL_GAP, sd, trials) for sd in SEED_SDS]
+    print(f"\nThe bound of an inconclusive verdict holds in {min(holds):.1%} to {max(holds):.1%}.")
+    missed += ["The bound"] * (min(holds) < 0.95)
+    for gap, least, most in ONE_SPLIT:
+        rate = one_split(rng, gap, 2 * trials)
+        print(f"With a true gap of {gap:.0%}, one split says *gap* in {rate:.1%}.")
+        missed += [f"One split, with a gap of {gap:.0%}"] * (not least <= rate <= most)
 
     print("\n| Design | Runs | Coverage | Half-width | Above zero |\n|---|---:|---:|---:|---:|")
     rows = {name: (2 * pool.splits, cross_fitted(rng, pool, 2 * trials)) for name, pool in POOLS.items()}

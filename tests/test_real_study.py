@@ -5,6 +5,7 @@ from pathlib import Path
 from grpo_jax.reporting.report import ReportConfig
 from grpo_jax.study.report import make_report
 from scripts import real_study
+from tests.reporting.test_stress_report import shown
 
 ROOT = Path(__file__).parents[1]
 
@@ -13,6 +14,9 @@ def test_the_stored_records_give_the_published_figures(tmp_path):
     shutil.unpack_archive(real_study.RECORDS, tmp_path)
     report = make_report(tmp_path, ReportConfig())
     assert {name: verdict["label"] for name, verdict in report["verdict"].items()} == {"grpo": "gap", "sft": "gap"}
+    control = report["controls"]["random_reward"]
+    assert control["failed"] and control["beaten"] is None
+    assert all("failed as a control" in text and "does more than" not in text for text in shown(report))
     for page in ("README.md", "docs/real_study.md"):
         text = (ROOT / page).read_text().replace("−", "-").translate(str.maketrans("", "", "*%+"))
         for gap in (*report["crossfit"].values(), *report["crossfit_differences"]):

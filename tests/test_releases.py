@@ -12,6 +12,13 @@ from tests import runs, tiny
 
 RELEASES = Path(__file__).parent / "releases"
 STUDIES = ["0.1.0/run", "0.1.0-bfloat16/run", "f44348a/run"]
+# What reports no longer say, on purpose.
+DROPPED = {"report.opg.grpo.needs", "report.opg.external.needs"}
+# An inconclusive verdict now has one reason and one next step. Where one seed is not that reason, it is a caveat.
+REWORDED = {
+    "f44348a/run": {"report.verdict.grpo.reasons", "report.verdict.grpo.next_steps", "report.caveats"},
+    "f44348a/crossfit": {"report.verdict.grpo.next_steps"},
+}
 
 
 @pytest.fixture
@@ -26,24 +33,26 @@ def arguments_of(run_dir):
     return json.loads((run_dir / "run.json").read_text())["command"][3:]
 
 
-def assert_within(old, new, where="report", *, words=True):
+def assert_within(old, new, where="report", *, words=True, exempt=DROPPED):
     """A later report may say more."""
     if isinstance(old, dict):
-        for key in old:
-            assert_within(old[key], new[key], f"{where}.{key}", words=words)
+        for key in (key for key in old if f"{where}.{key}" not in exempt):
+            assert_within(old[key], new[key], f"{where}.{key}", words=words, exempt=exempt)
     elif isinstance(old, list):
         for pair in zip(old, new, strict=True):
-            assert_within(*pair, where, words=words)
+            assert_within(*pair, where, words=words, exempt=exempt)
     elif words or not isinstance(old, str):
         assert new == pytest.approx(old, abs=1e-6), where
 
 
 @pytest.mark.parametrize("stored", [*STUDIES, "f44348a/crossfit", "f44348a/imported"], indirect=True)
-def test_its_report_is_rebuilt_word_for_word_with_its_verdict(stored, command):
+def test_its_report_is_rebuilt_word_for_word_with_its_verdict(stored, command, request):
     own, later = runs.report(stored), Path("report-at-f44348a.json")
     command("report", f"run_dir={stored}", *["report.examples=2"] * (stored.name == "imported"))
-    assert_within(json.loads(later.read_text()) if later.exists() else own, runs.report(stored))
-    assert_within({key: own[key] for key in own if key != "verdict"}, runs.report(stored), words=False)
+    exempt = DROPPED | REWORDED.get(request.node.callspec.params["stored"], set())
+    assert_within(json.loads(later.read_text()) if later.exists() else own, runs.report(stored), exempt=exempt)
+    figures = {key: own[key] for key in own if key != "verdict"}
+    assert_within(figures, runs.report(stored), words=False, exempt=exempt)
 
 
 @pytest.mark.parametrize("stored", [*STUDIES, "f44348a/crossfit"], indirect=True)

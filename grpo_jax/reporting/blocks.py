@@ -48,10 +48,11 @@ class ArmName:
 
 @dataclass(frozen=True)
 class Percentage:
-    """An estimate of report.json, shown in per cent with its interval. None is shown as a dash."""
+    """An estimate of report.json, shown out of 100 with its interval. None is shown as a dash."""
 
     estimate: Mapping[str, Any] | None
     signed: bool = False
+    unit: Literal["%", " points"] = "%"
 
 
 # What a paragraph or a cell holds: one piece of text, or a list of them.
@@ -124,6 +125,7 @@ class VerdictCard:
     gap: Percentage
     facts: Sequence[Marked[Remark]]
     next_steps: Sequence[str]
+    next_command: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -219,12 +221,19 @@ def arm_name(report: Report, name: str) -> ArmName:
 
 
 def signed(estimate: Mapping[str, Any] | None) -> Percentage:
+    """A difference between accuracies, in points."""
+    return Percentage(estimate, signed=True, unit=" points")
+
+
+def relative(estimate: Mapping[str, Any] | None) -> Percentage:
+    """A gap that is relative to an accuracy, in per cent."""
     return Percentage(estimate, signed=True)
 
 
 def fraction(value: float | None, *, signed: bool = False, digits: int = 1) -> Inline:
-    """A table's cell for a fraction that has no interval, in per cent."""
-    return Percentage(None) if value is None else [percent(value, signed=signed, digits=digits), PageOnly("%")]
+    """A table's cell for a fraction that has no interval: in per cent or, if it is a `signed` difference, in points."""
+    unit = PageOnly(" points" if signed else "%")
+    return Percentage(None) if value is None else [percent(value, signed=signed, digits=digits), unit]
 
 
 def tag(text: str) -> Inline:

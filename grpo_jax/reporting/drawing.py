@@ -80,8 +80,12 @@ def ramp(count: int) -> list[str]:
     return [to_hex(colormaps["viridis"](position)) for position in np.linspace(0.05, 0.85, count)]
 
 
-def in_per_cent(axis: Axis) -> None:
-    axis.set(major_locator=MaxNLocator(nbins=6, steps=[1, 2, 5, 10]), major_formatter=PercentFormatter(1))
+def in_per_cent(axis: Axis, *, points: bool = False) -> None:
+    """Shows an axis of fractions out of 100. For differences in accuracy, its label says that they are `points`."""
+    formatter = PercentFormatter(1, symbol="" if points else "%")
+    axis.set(major_locator=MaxNLocator(nbins=6, steps=[1, 2, 5, 10]), major_formatter=formatter)
+    if points:
+        axis.set_label_text(f"{axis.get_label_text()}, in points")
 
 
 def band(
@@ -101,11 +105,11 @@ def forest(axes: Axes, rows: Sequence[tuple[str, Any, str]], label: str) -> None
     name_rows(axes, [name for name, _, _ in rows], label)
 
 
-def name_rows(axes: Axes, names: Sequence[str], label: str) -> None:
+def name_rows(axes: Axes, names: Sequence[str], label: str, *, points: bool = False) -> None:
     """Labels the rows from the top down, and puts the horizontal axis in per cent."""
     axes.set_yticks(range(len(names)), list(map(visible, names)))
     axes.set(ylim=(len(names) - 0.4, -0.6), xlabel=label)
-    in_per_cent(axes.xaxis)
+    in_per_cent(axes.xaxis, points=points)
     axes.spines["left"].set_visible(False)
     axes.tick_params(axis="y", length=0)
 
@@ -117,7 +121,7 @@ def with_legend(figure: Figure) -> Figure:
 
 
 def estimates_by_row(
-    rows: Mapping[str, Sequence[Mapping[str, Any] | None]], series: Sequence[str], label: str
+    rows: Mapping[str, Sequence[Mapping[str, Any] | None]], series: Sequence[str], label: str, *, points: bool = False
 ) -> Figure | None:
     """Draws a forest plot of one or two series. A row has an estimate, or None, for each series."""
     if not rows:
@@ -131,6 +135,6 @@ def estimates_by_row(
                 axes.plot([estimate["low"], estimate["high"]], [height, height], color=colour, linewidth=2)
                 (marks[name],) = axes.plot(estimate["value"], height, marker, color=colour, markersize=6)
     axes.axvline(0, color=DEFAULT_COLOUR, linewidth=0.8, zorder=1)
-    name_rows(axes, list(rows), label)
+    name_rows(axes, list(rows), label, points=points)
     figure.legend(list(marks.values()), list(marks), **LEGEND)
     return figure

@@ -34,6 +34,7 @@ from grpo_jax.reporting.blocks import (
     explanation,
     fraction,
     graded_response,
+    relative,
     signed,
 )
 from grpo_jax.reporting.summary import Report, has_key
@@ -66,8 +67,10 @@ def terminal_blocks(report: Report, specs: SectionSpecs) -> Blocks:
     ]
 
 
-def stress_tests(report: Report, specs: SectionSpecs) -> list[Section]:
-    return [spec.build(report) for key, spec in specs.items() if has_key(report, key)]
+def stress_tests(report: Report, specs: SectionSpecs) -> Blocks:
+    sections = [spec.build(report) for key, spec in specs.items() if has_key(report, key)]
+    rule = "Below, brackets are still 95% intervals, but a difference from zero is a finding only at 99%."
+    return [TerminalOnly(Paragraph("")), Paragraph(rule, "muted"), *sections] if sections else []
 
 
 def report_kind(report: Report, specs: SectionSpecs) -> str:
@@ -125,31 +128,39 @@ def verdicts(report: Report) -> BlockStream:
 def _verdict_card(report: Report, algorithm: str) -> VerdictCard:
     if gap := report["opg"].get(algorithm):
         measure, oracle, details = "OPG", "oracle", _opg_details(gap)
+        seeds = min(len(report["arms"][gap[role]]["seeds"]) for role in ("standard", "oracle"))
     else:
         gap = report["crossfit"][algorithm]
         measure, oracle, details = "cross-fitted gap", "seen half", _cross_fitting_details(gap)
+        seeds = gap["splits"]
     verdict, facts = report["verdict"][algorithm], []
-    if gap["share"]["value"] is not None:
+    if verdict["bound"] is not None:
+        facts.append(Remark("Bound", _bound_in_words(verdict, seeds)))
+    elif gap["share"]["value"] is not None:
         share = with_bounds(gap["share"], unit="%")
         facts.append(Remark("Share", f"That is {share} of the {oracle}'s gain over the base model."))
     return VerdictCard(
         title=algorithm_title(algorithm),
         label=verdict["label"],
         measure=measure,
-        gap=signed(gap),
+        gap=relative(gap),
         # The page has whole sections for these details.
         facts=[*facts, *map(TerminalOnly, details), *(Remark("Why", reason) for reason in verdict["reasons"])],
         next_steps=verdict["next_steps"],
+        next_command=shlex.join(verdict["next_command"]),
     )
 
 
+def _bound_in_words(verdict: dict[str, Any], seeds: int) -> str:
+    scope = "In these runs alone" if seeds == 1 else "At this budget"
+    share = verdict["share"]["high"]
+    of_gain = f", or {percent(share, digits=0)}% of the gain" if share is not None and 0 < share < 1 else ""
+    return f"{scope}, having seen the test problems is worth at most {percent(verdict['bound'])} points{of_gain}."
+
+
 def _opg_details(opg: dict[str, Any]) -> list[Remark]:
-    details = []
-    if long := opg["long_oracle"]:
-        details.append(Remark("Long", f"OPG {with_bounds(long, signed=True, unit='%')} with the long oracle."))
-    if opg["detectable_gap"] is not None:
-        details.append(Remark("Power", f"This run {_can_detect(opg['detectable_gap'])}."))
-    return details
+    long = opg["long_oracle"]
+    return [Remark("Long", f"OPG {with_bounds(long, signed=True, unit='%')} with the long oracle.")] if long else []
 
 
 def _cross_fitting_details(gap: dict[str, Any]) -> list[Remark]:
@@ -177,7 +188,7 @@ def cross_fitting(report: Report) -> BlockStream:
             str(gap["splits"]),
             Percentage(gap["seen"]),
             Percentage(gap["unseen"]),
-            signed(gap),
+            relative(gap),
             ", ".join(percent(value, signed=True) for value in gap["by_split"]),
         ]
         for algorithm, gap in gaps.items()
@@ -186,7 +197,7 @@ def cross_fitting(report: Report) -> BlockStream:
     blocks: list[Marked[Block]] = [PageOnly(Paragraph(method)), PageOnly(table)]
     for each in report["crossfit_differences"]:
         first, second = algorithm_title(each["first"]), algorithm_title(each["second"])
-        blocks.append(Paragraph([f"{first}'s gap less {second}'s: ", signed(each)], "headline"))
+        blocks.append(Paragraph([f"{first}'s gap less {second}'s: ", relative(each)], "headline"))
     if repeats := next(iter(gaps.values()))["repeats"]:
         blocks.append(PageOnly(Paragraph(f"{repeats:,} problems repeat one in the other half, and count as leaked.")))
     caption = "Accuracy on seen and unseen problems, and the cross-fitted gap as training goes on."
@@ -223,9 +234,9 @@ def accuracy(report: Report) -> BlockStream:
     ]
     blocks: list[Marked[Block]] = [
         Table(columns, rows),
-        TerminalOnly(Paragraph("In per cent, with 95% intervals.", "muted")),
+        TerminalOnly(Paragraph("Accuracy in per cent and gains in points, with 95% intervals.", "muted")),
         explanation(
-            "Gains are in points, paired by problem. Lenient grading forgives the answer's format: where only the "
+            "Gains are paired by problem. Lenient grading forgives the answer's format: where only the "
             "strict accuracy rose, the model learnt a format."
         ),
         *_pass_at_k(report),
@@ -269,7 +280,7 @@ def training(report: Report) -> BlockStream:
 
 
 def power(report: Report) -> BlockStream:
-    """How many problems it takes to detect a gap, and which pairs of arms differ significantly."""
+    """How small a gap the run could detect, and which pairs of arms differ significantly."""
     if not (pairs := report["pairs"]):
         return
     rows: list[Row] = [
@@ -286,21 +297,12 @@ def power(report: Report) -> BlockStream:
         [Table(["Pair", "Difference", "p (Holm)", "Separated"], rows)],
         is_open=len(pairs) <= MOST_OPEN_PAIRS,
     )
-    needed = SideBySide([_problems_needed(report, opg) for opg in report["opg"].values() if opg["needs"]])
-    yield Section("power", [needed, separated], title="What this benchmark can tell apart")
-
-
-def _problems_needed(report: Report, opg: dict[str, Any]) -> Blocks:
-    rows: dict[float, list[str]] = {}
-    for need in opg["needs"]:
-        row = rows.setdefault(need["gap"], [f"OPG of {percent(need['gap'])}%"])
-        row.append(f"{need['problems']:,}" if need["problems"] else "out of reach")
-    seed_counts = dict.fromkeys(str(need["seeds"]) for need in opg["needs"])
-    text = f", this run {_can_detect(opg['detectable_gap'])}. Test problems needed to detect a gap four times in five:"
-    return [
-        Paragraph(["With ", arm_name(report, opg["oracle"]), text]),
-        Table(["Seeds", *seed_counts], list(rows.values())),
+    detectable = [
+        Paragraph(["With ", arm_name(report, opg["oracle"]), f", this run {_can_detect(opg['detectable_gap'])}."])
+        for opg in report["opg"].values()
+        if opg["detectable_gap"] is not None
     ]
+    yield Section("power", [*detectable, separated], title="What this benchmark can tell apart")
 
 
 def leakage(report: Report) -> BlockStream:
@@ -327,7 +329,7 @@ def leakage(report: Report) -> BlockStream:
     ]
     if found["share"]:
         rows: list[Row] = [
-            [arm_name(report, gap["oracle"]), signed(gap), signed(gap["without_repeats"])]
+            [arm_name(report, gap["oracle"]), relative(gap), relative(gap["without_repeats"])]
             for gap in _oracle_gaps(report)
         ]
         blocks.append(Table(["Oracle", "OPG, all problems", "OPG without repeats"], rows))

@@ -89,7 +89,7 @@ def _caveats(stored: StoredRun, verdicts: Collection[Verdict]) -> dict[str, Reas
         text: code for verdict in verdicts for text, code in zip(verdict.caveats, verdict.caveat_codes, strict=True)
     }
     trained = {name: arm for name, arm in stored.arms.items() if arm.entry.algorithm}
-    said = any("one_seed" in verdict.codes for verdict in verdicts)
+    said = any("one_seed" in verdict.codes + verdict.caveat_codes for verdict in verdicts)
     if not said and any(len(arm.seeds) == 1 for arm in trained.values()):
         caveats["With one seed, the intervals leave out how much training varies from run to run."] = "one_seed"
     if idle := {name: list(arm.idle_seeds) for name, arm in trained.items() if arm.idle_seeds}:

@@ -44,7 +44,7 @@ def print_blocks(blocks: Blocks, console: Console) -> None:
         if isinstance(each, Remark):
             remarks.append(each)
         else:
-            console.print(each)
+            console.print(each, soft_wrap=isinstance(each, Text) and each.no_wrap)
     if remarks:
         console.print()
         console.print(_labelled(remarks))
@@ -78,6 +78,8 @@ def _render(blocks: Blocks) -> Iterator[RenderableType | Remark]:
                 yield _with_label(f"\n{block.title}: {block.measure} {_text(block.gap)}, ", block.label)
                 next_steps = (Remark("Next", step) for step in block.next_steps)
                 yield _labelled([*select(block.facts, TerminalOnly), *next_steps])
+                if block.next_command:  # A command that is broken into lines cannot be pasted.
+                    yield Text(visible(f"$ {block.next_command}"), no_wrap=True)
             case AnswerCard():
                 yield _with_label(f"{block.title}: ", block.label)
                 caveats = (Remark("Note", caveat) for caveat in block.caveats)
@@ -86,7 +88,7 @@ def _render(blocks: Blocks) -> Iterator[RenderableType | Remark]:
                 yield block
 
 
-def _text(inline: Inline, unit: str = "%", *, narrow: bool = False) -> str:
+def _text(inline: Inline, *, with_unit: bool = True, narrow: bool = False) -> str:
     match inline:
         case str():
             return inline
@@ -95,10 +97,10 @@ def _text(inline: Inline, unit: str = "%", *, narrow: bool = False) -> str:
         case Percentage(estimate=estimate) if estimate is not None:
             if narrow:
                 return percent(estimate["value"], signed=inline.signed)
-            return with_bounds(estimate, signed=inline.signed, unit=unit)
+            return with_bounds(estimate, signed=inline.signed, unit=inline.unit if with_unit else "")
         case Percentage():
             return "-"
-    return "".join(_text(part, unit, narrow=narrow) for part in select(inline, TerminalOnly))
+    return "".join(_text(part, with_unit=with_unit, narrow=narrow) for part in select(inline, TerminalOnly))
 
 
 def _table(block: Table) -> rich.table.Table:
@@ -113,7 +115,8 @@ def _table(block: Table) -> rich.table.Table:
         else:
             table.add_column(title, justify="right", no_wrap=True)
     for row in rows:
-        table.add_row(*(plain(_text(cell, "", narrow=each.narrow)) for cell, each in zip(row, columns, strict=True)))
+        cells = (_text(cell, with_unit=False, narrow=each.narrow) for cell, each in zip(row, columns, strict=True))
+        table.add_row(*map(plain, cells))
     return table
 
 

@@ -1,10 +1,11 @@
 """A study as plain data: its arms, the problem sets that they are scored on, and the jobs that it is cut into."""
 
+import random
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from grpo_jax.data.columns import stored_row
 from grpo_jax.data.problem import Problem
@@ -13,12 +14,15 @@ from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.records import ArmEntry
 from grpo_jax.runtime.storage import fingerprint
 
+Item = TypeVar("Item")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arm:
     """A model to train and score, with each seed: by `algorithm`, or else once by each algorithm of the study.
 
-    `problems` lists what it trains on, or names a split, of which it takes a `fraction`. With `equal_steps` it has the
+    `problems` lists what it trains on, or names a split, of which it takes a `fraction`. Where they are a random
+    draw, `problems` is that of seed 0 and `redrawn` has that of each seed. With `equal_steps` it has the
     standard arm's steps however many problems it has, and `steps_factor` multiplies them. `overrides` are the settings
     in which it differs from the study, and `reward` replaces the task's own.
     """
@@ -26,6 +30,7 @@ class Arm:
     role: str
     name: str
     problems: Sequence[Problem] | Literal["train", "test"] = "train"
+    redrawn: Mapping[int, Sequence[Problem]] = field(default_factory=dict)
     fraction: float = 1.0
     level: int | None = None
     algorithm: str | None = None
@@ -33,6 +38,12 @@ class Arm:
     steps_factor: float = 1.0
     overrides: Mapping[str, Any] = field(default_factory=dict)
     reward: ControlReward | None = None
+
+    @property
+    def training_sets(self) -> dict[str, Sequence[Problem]]:
+        """The problems that it lists, by the name of the file that gives them to another trainer."""
+        listed = {} if isinstance(self.problems, str) else {self.name: self.problems}
+        return listed | {f"{self.name}-seed{seed}": problems for seed, problems in self.redrawn.items() if seed != 0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,10 +114,14 @@ class Plan:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingTask:
-    """What one job trains on and for how long. `overrides` are the settings in which it differs from the study."""
+    """What one job trains on and for how long. `overrides` are the settings in which it differs from the study.
+
+    With `is_drawn`, the arm's other seeds have other problems.
+    """
 
     algorithm: str
     problems: Sequence[Problem]
+    is_drawn: bool = False
     steps: int
     overrides: Mapping[str, Any] = field(default_factory=dict)
     reward: ControlReward | None = None
@@ -133,6 +148,11 @@ class Job:
     def rng_seed(self) -> int:
         """A seed of its own, since the intervals take the runs of different arms to be independent."""
         return zlib.crc32(f"{self.entry.name} {self.seed}".encode())
+
+
+def shuffle(items: Sequence[Item], purpose: str, data_seed: int, seed: int = 0) -> list[Item]:
+    """Returns the items in a random order, which differs by training seed so that intervals hold a subset's luck."""
+    return random.Random(f"{purpose} {data_seed}" + f" {seed}" * (seed != 0)).sample(list(items), len(items))
 
 
 def problem_rows(problems: Sequence[Problem]) -> list[dict[str, Any]]:

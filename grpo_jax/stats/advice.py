@@ -1,73 +1,84 @@
-"""The next steps that an inconclusive verdict suggests, worded for each way of running a study."""
+"""The next step that an inconclusive verdict suggests, worded for each way of running a study."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from grpo_jax.runs.records import CROSSFIT, EXTERNAL, ArmEntry
+from grpo_jax.stats.arms import StoredRun
 
 
-@dataclass(frozen=True, kw_only=True)
-class NextSteps:
-    """The advice for each obstacle to a verdict.
+class NextStep(NamedTuple):
+    """What to do next. `command` does it, where one can."""
 
-    `more_seeds` may have a place for a list of seeds, which `for_seeds` fills.
-    """
+    text: str
+    command: tuple[str, ...] = ()
 
-    more_seeds: str = "Train more seeds: seeds=[{}]."
-    more_problems: str = (
-        "In a new run_dir, score more problems (data.test_size), or cross-fit (study=crossfit). "
-        "dry_run=true with plan.pilot set to this run says what would be enough."
+
+class NextSteps(NamedTuple):
+    """The advice for each obstacle to a verdict. The defaults are for scores that come from no run."""
+
+    more_seeds: NextStep = NextStep("Add models from more training seeds.")
+    narrow_interval: NextStep = NextStep("Score more test problems, or add models from more training seeds.")
+    train_longer: NextStep = NextStep("Train for longer.")
+    train_oracle_longer: NextStep = NextStep("Train the oracle for longer.")
+    equal_budgets: NextStep = NextStep("Give the oracle as many steps as the standard arm.")
+    record_curve: NextStep = NextStep("Score the oracle's checkpoints, and give them as oracle_curve.")
+    keep_rate: NextStep = NextStep("Train the oracle at a constant learning rate.")
+    longer_replies: NextStep = NextStep("Raise the limit on a reply's length.")
+    add_base: NextStep = NextStep("Add the base model's scores.")
+    read_responses: NextStep = NextStep("Read the responses, and check the answer format.")
+    harder_problems: NextStep = NextStep("Use harder problems, or a weaker model.")
+    varying_rewards: NextStep = NextStep("Use problems on which the rewards vary.")
+    teach_format: NextStep = NextStep("Give the base model the format, in its prompt or by SFT, and train again.")
+    remove_repeats: NextStep = NextStep("Remove the repeated problems, and train again.")
+
+
+def next_steps_for(stored: StoredRun, oracle: ArmEntry, finished_seeds: int) -> NextSteps:
+    """The advice for a stored run. If it was trained here, a step is the run's own command with a setting changed."""
+    if oracle.algorithm == EXTERNAL:
+        return NextSteps(
+            record_curve=NextStep("Score the oracle's checkpoints, and give their files as predictions.oracle_curve."),
+            add_base=NextStep("Add the base model: predictions.base or model.path."),
+        )
+    config, command = stored.run.config, stored.run.command
+
+    def change(text: str, *settings: str, new_run: bool = False) -> NextStep:
+        settings += (f"run_dir={stored.folder}_2",) * new_run
+        keys = {setting.partition("=")[0] for setting in settings}
+        kept = [word for word in command if word.partition("=")[0] not in keys]
+        return NextStep(f"{text}: {' '.join(settings)}", (*kept, *settings) if command else ())
+
+    def doubled(text: str, key: str, *, new_run: bool) -> NextStep:
+        group, name = key.split(".")
+        value = config.get(group, {}).get(name)
+        return change(text, f"{key}={2 * value}", new_run=new_run) if value else NextStep(f"{text}: raise {key}.")
+
+    # Only at a constant rate does a longer run begin as the shorter one did.
+    decays = config.get("train", {}).get("schedule", "constant") != "constant"
+    length = "train.steps" if config.get("train", {}).get("steps") else "train.epochs"
+    longer = doubled("Train for longer", length, new_run=decays)
+    finish = NextStep("Finish the run.", command)
+    seeds = f"seeds=[{','.join(map(str, extend_seeds(oracle.seeds, 2)))}]"
+    more_seeds = change(f"Train more {'splits' if oracle.role == CROSSFIT else 'seeds'}", seeds)
+    return NextSteps(
+        more_seeds=finish if finished_seeds < len(oracle.seeds) else more_seeds,
+        narrow_interval=change(
+            "Find the cheapest design that is enough", "dry_run=true", f"plan.pilot={stored.folder}"
+        ),
+        train_longer=longer,
+        train_oracle_longer={
+            "oracle": change("Train the oracle for longer", "study.long_oracle=true"),
+            "long-oracle": doubled("Train the oracle for longer", "study.long_oracle_factor", new_run=decays),
+        }.get(oracle.role, longer),
+        equal_budgets=change("Give the oracle as many steps as the standard arm", "study.budget=steps", new_run=decays),
+        record_curve=change("Record a learning curve", "evaluation.curve_points=6", new_run=True),
+        keep_rate=change("Keep the learning rate up", "train.schedule=constant", new_run=True),
+        longer_replies=doubled("Allow longer replies", "sampling.max_new_tokens", new_run=True),
+        add_base=finish,
+        varying_rewards=doubled("Sample more, so that a group's rewards vary", "algo.group_size", new_run=True),
     )
-    train_longer: str = "Train for longer: raise train.steps or, where that is not set, train.epochs."
-    train_oracle_longer: str = (
-        "Train the oracle for longer: study.long_oracle=true or, with epochs, study.budget=steps."
-    )
-    equal_budgets: str = "Give the oracle as many steps as the standard arm: study.budget=steps."
-    record_curve: str = "Record a learning curve, in a new run_dir: evaluation.curve_points=6."
-    steady_training: str = "Steady the oracle's training, in a new run_dir: lower train.learning_rate."
-    keep_rate: str = "Keep the learning rate up, in a new run_dir: train.schedule=constant."
-    longer_replies: str = "Read the responses, and check the answer format and sampling.max_new_tokens."
-    add_base: str = "Finish the run, so that the base model is scored."
-    harder_problems: str = "Use harder problems, or a weaker model."
-    varying_rewards: str = "Read samples.jsonl. In a new run_dir, try a larger algo.group_size or other problems."
-    teach_format: str = "Give the base model the format, by prompt.reply_start or a few steps of SFT, in a new run_dir."
-    remove_repeats: str = "Remove the repeats from the train split, and run again in a new run_dir."
-
-    def for_seeds(self, planned: Sequence[int], finished: int) -> "NextSteps":
-        if finished < len(planned):
-            return replace(self, more_seeds="Finish the seeds that are planned.")
-        return replace(self, more_seeds=self.more_seeds.format(",".join(map(str, extend_seeds(planned, 2)))))
 
 
 def extend_seeds(seeds: Sequence[int], more: int) -> tuple[int, ...]:
     """The seeds, followed by the `more` lowest that are not among them."""
     return (*seeds, *[seed for seed in range(len(seeds) + more) if seed not in seeds][:more])
-
-
-TRAINED_HERE = NextSteps()
-LONG_ORACLE = replace(TRAINED_HERE, train_oracle_longer="Train the oracle for longer: raise study.long_oracle_factor.")
-CROSS_FITTED = replace(
-    TRAINED_HERE,
-    more_seeds="Train more splits: seeds=[{}].",
-    more_problems="In a new run_dir, use a larger pool (study.pool, data.test_size). "
-    "dry_run=true with plan.pilot set to this run says what would be enough.",
-    train_oracle_longer=TRAINED_HERE.train_longer,
-    remove_repeats="Remove the repeats from the pool, and run again in a new run_dir.",
-)
-FROM_SCORES = replace(
-    TRAINED_HERE,
-    more_seeds="Add models from more training seeds.",
-    more_problems="Score more test problems.",
-    train_longer="Train for longer.",
-    train_oracle_longer="Train the oracle for longer.",
-    equal_budgets="Give the oracle as many steps as the standard arm.",
-    record_curve="Score the oracle's checkpoints, and give them as oracle_curve, with oracle_steps.",
-    steady_training="Steady the oracle's training with a lower learning rate.",
-    keep_rate="Train the oracle at a constant learning rate.",
-    longer_replies="Read the responses, and check the answer format and the limit on their length.",
-    add_base="Add the base model's scores.",
-    teach_format="Give the base model the format, in its prompt or by a few steps of SFT, and train again.",
-)
-TRAINED_ELSEWHERE = replace(
-    FROM_SCORES,
-    record_curve="Score the oracle's checkpoints, and give the report command their files as predictions.oracle_curve.",
-    add_base="Add the base model: predictions.base or model.path.",
-)

@@ -6,27 +6,14 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from grpo_jax.runs.records import EXTERNAL, OPG_ROLES
-from grpo_jax.stats.advice import LONG_ORACLE, TRAINED_ELSEWHERE, TRAINED_HERE
+from grpo_jax.stats.advice import next_steps_for
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
-from grpo_jax.stats.intervals import Scores
 from grpo_jax.stats.margin import MarginLimits
 from grpo_jax.stats.opg import UNDEFINED, Gap
 from grpo_jax.stats.plateau import LearningCurve, Plateau
-from grpo_jax.stats.power import detectable_gap, variance_components
+from grpo_jax.stats.power import detectable_gap
 from grpo_jax.stats.verdict import Verdict, decide
-
-PLANNED_SEEDS = (3, 5, 10)
-CONTROL_ROLES = ("random_reward", "format_reward")
-
-
-@dataclass(frozen=True, kw_only=True)
-class RequiredSampleSize:
-    """How many test problems it takes to detect this gap with this many seeds. None if a million would not do."""
-
-    gap: float
-    seeds: int
-    problems: int | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +26,6 @@ class OracleGap(Gap):
     without_repeats: Gap | None
     plateau: Plateau
     detectable_gap: float | None
-    needs: list[RequiredSampleSize]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,17 +78,12 @@ def arm_scores(stored: StoredRun, arm: ScoredArm, name: str) -> ArmScores:
 
 
 def collect_evidence(
-    stored: StoredRun, algorithm: str, standard: ArmScores, oracle: ArmScores, margins: MarginLimits
+    stored: StoredRun, standard: ArmScores, oracle: ArmScores, margins: MarginLimits
 ) -> VerdictEvidence:
-    """Collects the evidence for a verdict: the two arms, the base model and any controls."""
+    """Collects the evidence for a verdict: the two arms and the base model."""
     base = stored.find(None, "base")
-    controls = {role: arm for role in CONTROL_ROLES if (arm := stored.find(algorithm, role))}
     return VerdictEvidence(
-        standard=standard,
-        oracle=oracle,
-        base=arm_scores(stored, base, "base model") if base else None,
-        controls=[arm_scores(stored, arm, f"{role.replace('_', '-')} control") for role, arm in controls.items()],
-        margins=margins,
+        standard=standard, oracle=oracle, base=arm_scores(stored, base, "base model") if base else None, margins=margins
     )
 
 
@@ -131,13 +112,12 @@ def _judge(
     share = trained_share(
         oracle, compared[1].learning_curve, len(stored.test) + len(stored.copies) * (algorithm != EXTERNAL)
     )
-    whole = judged = replace(collect_evidence(stored, algorithm, *compared, margins), trained_share=share)
+    whole = judged = replace(collect_evidence(stored, *compared, margins), trained_share=share)
     without_repeats = None
     if leaked_ids is not None:
         judged = whole.without(np.array([problem.id in leaked_ids for problem in stored.test]))
         without_repeats = UNDEFINED if judged.leaked_share == 1 else judged.gap
     measurable = whole.gap.value is not None and len(stored.test) > 1
-    gaps = sorted({0.01, 0.05, 0.1, margins.accuracy})
     comparison = OracleGap(
         **asdict(whole.gap),
         standard=standard.entry.name,
@@ -146,20 +126,5 @@ def _judge(
         without_repeats=without_repeats,
         plateau=judged.plateau,
         detectable_gap=detectable_gap(standard.correct, oracle.correct) if measurable else None,
-        needs=_required_sample_sizes(standard.correct, oracle.correct, gaps) if measurable else [],
     )
-    own = LONG_ORACLE if oracle.entry.role == "long-oracle" else TRAINED_HERE
-    advice = TRAINED_ELSEWHERE if algorithm == EXTERNAL else own.for_seeds(oracle.entry.seeds, judged.fewest_seeds)
-    return comparison, decide(judged, advice)
-
-
-def _required_sample_sizes(standard: Scores, oracle: Scores, gaps: Sequence[float]) -> list[RequiredSampleSize]:
-    parts = variance_components(standard, oracle)
-    seeds_run = min(len(standard), len(oracle))
-    # One seed says nothing of what more seeds would bring.
-    seed_counts = sorted({seeds_run, *PLANNED_SEEDS}) if seeds_run > 1 else [1]
-    return [
-        RequiredSampleSize(gap=gap, seeds=seeds, problems=parts.problems_needed(gap, seeds))
-        for gap in gaps
-        for seeds in seed_counts
-    ]
+    return comparison, decide(judged, next_steps_for(stored, oracle.entry, judged.fewest_seeds))

@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 
 from grpo_jax.errors import require
-from grpo_jax.runs.records import EXTERNAL, HALVES, half_name
+from grpo_jax.runs.records import HALVES, half_name
 from grpo_jax.stats import crossfit
-from grpo_jax.stats.advice import CROSS_FITTED, TRAINED_ELSEWHERE
+from grpo_jax.stats.advice import next_steps_for
 from grpo_jax.stats.arms import ScoredArm, StoredRun
 from grpo_jax.stats.audit import arm_scores, collect_evidence, note_unfinished, trained_share
 from grpo_jax.stats.crossfit import CrossFitScores, InHalfA
@@ -102,13 +102,12 @@ def crossfit_evidence(stored: StoredRun, algorithm: str, margins: MarginLimits) 
 
     unseen, seen = side("unseen half", a, b, seen=False), side("seen half", a, b, seen=True)
     share = trained_share(a, seen.learning_curve, int(in_a[0].sum()) or 1)
-    return replace(collect_evidence(stored, algorithm, unseen, seen, margins), in_a=in_a, trained_share=share)
+    return replace(collect_evidence(stored, unseen, seen, margins), in_a=in_a, trained_share=share)
 
 
 def _verdict(stored: StoredRun, algorithm: str, evidence: VerdictEvidence) -> Verdict:
     halves = [half_name(algorithm, half) for half in HALVES]
-    planned = stored.arms[halves[0]].entry.seeds
-    advice = TRAINED_ELSEWHERE if algorithm == EXTERNAL else CROSS_FITTED.for_seeds(planned, evidence.fewest_seeds)
+    advice = next_steps_for(stored, stored.arms[halves[0]].entry, evidence.fewest_seeds)
     return note_unfinished(decide(evidence, advice), stored, halves)
 
 

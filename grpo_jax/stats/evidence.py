@@ -1,6 +1,5 @@
 """Everything that a verdict rests on, measured from the scores of an OPG study or of a cross-fitted one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -58,7 +57,6 @@ class VerdictEvidence:
     standard: ArmScores
     oracle: ArmScores
     base: ArmScores | None = None
-    controls: Sequence[ArmScores] = ()
     margins: MarginLimits = field(default_factory=MarginLimits)
     in_a: InHalfA | None = None
     trained_share: float | None = None
@@ -72,7 +70,6 @@ class VerdictEvidence:
             standard=self.standard.on(kept),
             oracle=self.oracle.on(kept),
             base=self.base and self.base.on(kept),
-            controls=[control.on(kept) for control in self.controls],
             in_a=None if self.in_a is None else self.in_a[:, kept],
             leaked_share=float(leaked.mean()),
         )
@@ -85,10 +82,15 @@ class VerdictEvidence:
     def gap(self) -> Gap:
         return self.gap_between(self.standard.correct, self.oracle.correct)
 
-    @cached_property
-    def lenient_gap(self) -> Gap | None:
-        standard, oracle = self.standard.lenient, self.oracle.lenient
-        return None if standard is None or oracle is None else self.gap_between(standard, oracle)
+    @property
+    def bound(self) -> float:
+        """The upper end of the oracle's lead in accuracy, or 0 if that is lower."""
+        standard, oracle = self.standard.correct, self.oracle.correct
+        if self.in_a is None:
+            return max(0.0, difference(oracle, standard).high)
+        lead = CrossFitScores(seen=oracle, unseen=standard, in_a=self.in_a).weighted(1, -1)
+        spread = crossfit.standard_error_of([lead]).with_floor(oracle.shape[1], 1.0)
+        return float(np.clip(sum(lead.means) + spread.half_width, 0, 1))
 
     def gap_between(self, standard: Scores, oracle: Scores) -> Gap:
         if self.in_a is None:

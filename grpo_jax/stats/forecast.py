@@ -30,8 +30,9 @@ class PowerAssumptions:
     base: float = 0.4
     trained: float = 0.6
     gap: float = 0.0
-    seed_sd: float = 0.005
-    disagreement: float = 0.1
+    # Both as measured between real runs of small models.
+    seed_sd: float = 0.019
+    disagreement: float = 0.15
     lasting: float | None = None
 
     def margin(self, margins: MarginLimits) -> float:
@@ -82,7 +83,7 @@ def forecast(assumed: PowerAssumptions, size: SampleSize, margins: MarginLimits)
 
 
 def chance_of_gap(assumed: PowerAssumptions, size: SampleSize, margins: MarginLimits) -> float:
-    if size.seeds < 2:
+    if size.seeds < 2 and not size.cross_fitted:
         return 0.0
     clear = _chance_to_exclude(assumed.gap - assumed.margin(margins), _variance_components(assumed, size), size)
     return clear * _chance_of_significant_gain(assumed, size)
@@ -94,7 +95,7 @@ def chance_of_no_gap(assumed: PowerAssumptions, size: SampleSize, margins: Margi
     assumed = replace(assumed, gap=0.0)
     margin, parts = assumed.margin(margins), _variance_components(assumed, size)
     level = _chance_to_exclude(margin, replace(parts, problem=0.0, seed=0.0), size)
-    return _chance_to_exclude(margin, parts, size) * level * _chance_of_significant_gain(assumed, size) ** 2
+    return _chance_to_exclude(margin, parts, size) * level * _chance_of_significant_gain(assumed, size)
 
 
 def assumptions_from_pilot(evidence: VerdictEvidence, prior: PowerAssumptions) -> PowerAssumptions:

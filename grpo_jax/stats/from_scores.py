@@ -6,7 +6,7 @@ from numbers import Integral
 from numpy.typing import ArrayLike
 
 from grpo_jax.errors import require
-from grpo_jax.stats.advice import FROM_SCORES
+from grpo_jax.stats.advice import NextSteps
 from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.intervals import Scores
 from grpo_jax.stats.margin import MarginLimits
@@ -46,6 +46,7 @@ def gap_verdict(
 
     Returns:
         `label` ("gap", "no gap" or "inconclusive"), `gap`, `share`, `margin`, `reasons`, `caveats` and `next_steps`.
+        If it is inconclusive, `bound` is the most accuracy that having seen the test problems is worth.
     """
     require(0 < margin < 1 and 0 < share_margin < 1, "margin and share_margin are fractions between 0 and 1.")
     final = as_scores(oracle, "oracle")
@@ -86,4 +87,4 @@ def gap_verdict(
         base=None if base is None else side("base", base),
         margins=MarginLimits(accuracy=margin, share=share_margin),
     )
-    return decide(evidence, FROM_SCORES)
+    return decide(evidence, NextSteps())

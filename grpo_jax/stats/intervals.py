@@ -11,6 +11,8 @@ from scipy.special import stdtr, stdtrit
 Scores = Float[np.ndarray, "seeds problems"]
 
 TAIL = 0.025
+# An audit asks about a dozen questions, so at 95% one audit in five would find something where there is nothing.
+FINDING_TAIL = 0.005
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +22,13 @@ class Estimate:
     value: float
     low: float
     high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contrast(Estimate):
+    """A difference between accuracies. `sign` is 1 or -1 if its 99% interval lies on that side of 0, and else 0."""
+
+    sign: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +44,12 @@ class StandardError:
 
     def p_value(self, value: float) -> float:
         return float(2 * stdtr(self.degrees, -abs(value) / self.error))
+
+    def around(self, value: float, most: float = math.inf) -> Contrast:
+        """Puts the interval around a value that lies within ±`most`."""
+        is_clear = abs(value) > float(stdtrit(self.degrees, 1 - FINDING_TAIL)) * self.error
+        low, high = max(-most, value - self.half_width), min(most, value + self.half_width)
+        return Contrast(value=value, low=low, high=high, sign=int(np.sign(value)) if is_clear else 0)
 
     def with_floor(self, problems: int, weight: float) -> "StandardError":
         """Widens the error to cover the share of problems that a sample of this size can miss altogether."""
@@ -102,18 +117,15 @@ def difference_standard_error(first: Scores, second: Scores) -> StandardError:
     return standard_error_of_sum([first, -second]).with_floor(first.shape[1], 1.0)
 
 
-def difference(first: Scores, second: Scores) -> Estimate:
+def difference(first: Scores, second: Scores) -> Contrast:
     """The accuracy of `first` less that of `second`."""
-    value = float(first.mean() - second.mean())
-    half_width = difference_standard_error(first, second).half_width
-    return Estimate(value=value, low=max(-1.0, value - half_width), high=min(1.0, value + half_width))
+    return paired(first, -second)
 
 
-def paired(*terms: Scores, most: float = 1.0) -> Estimate:
+def paired(*terms: Scores, most: float = 1.0) -> Contrast:
     """Estimates a sum of the terms' means that lies within ±`most`, such as a drop from problems to their twins.
 
     All that one arm contributes must be one term, since it comes from the same seeds.
     """
     value = float(np.sum([term.mean() for term in terms]))
-    half_width = standard_error_of_sum(terms).with_floor(terms[0].shape[1], 1.0).half_width
-    return Estimate(value=value, low=max(-most, value - half_width), high=min(most, value + half_width))
+    return standard_error_of_sum(terms).with_floor(terms[0].shape[1], 1.0).around(value, most)

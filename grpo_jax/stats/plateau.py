@@ -10,7 +10,7 @@ from grpo_jax.stats.opg import Gap, relative_gap
 
 LEAST_RATE_SHARE = 0.5
 
-Status = Literal["level", "no curve", "climbing", "falling", "decayed", "short", "noisy"]
+Status = Literal["level", "no curve", "climbing", "decayed", "short", "noisy"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +59,7 @@ class LearningCurve:
 class Plateau:
     """Whether a learning curve has levelled off, and why.
 
-    `late_gain` is relative to the final accuracy, from the late step that gives it the highest upper bound.
+    `late_gain` is relative to the final accuracy, and counts from `from_step`.
     """
 
     status: Status
@@ -74,28 +74,21 @@ def judge_plateau(learning_curve: LearningCurve, final: Scores, margin: float) -
     The question is about these very runs, so its intervals are over problems alone. Runs that jitter from step to step
     also differ at their last one, and that is in the gap's own interval.
     """
-    curve, start, flaw = learning_curve.curve, learning_curve.late_start, learning_curve.flaw()
+    start, flaw = learning_curve.late_start, learning_curve.flaw()
     if flaw and start is None:
         return Plateau(status=flaw[0], reason=flaw[1])
     if not final.any():
         return Plateau(status="noisy", reason="it scores 0")
-
-    end = final.mean(axis=0, keepdims=True)
-    gains = {step: relative_gap(curve[step].mean(axis=0, keepdims=True), end) for step in curve if step >= (start or 0)}
-    step = max(gains, key=lambda step: gains[step].high or 0.0)
-    gain = gains[step]
-
-    def outcome(status: Status, reason: str) -> Plateau:
-        return Plateau(status=status, reason=reason, from_step=step, late_gain=gain)
-
+    assert start is not None
+    gain = relative_gap(learning_curve.curve[start].mean(axis=0, keepdims=True), final.mean(axis=0, keepdims=True))
     assert gain.low is not None and gain.high is not None
+    status: Status
     if gain.low > 0 and gain.high >= margin:
-        return outcome("climbing", f"it was still climbing, by {gain} after step {step}")
-    if flaw:
-        return outcome(*flaw)
-    if gain.high >= margin:
-        return outcome("noisy", f"its gain after step {step} could be as much as {gain.high:+.1%}")
-    best = max(curve, key=lambda step: curve[step].mean())
-    if curve[best].mean() > final.mean() * (1 + margin):
-        return outcome("falling", f"it fell from {curve[best].mean():.1%} at step {best} to {final.mean():.1%}")
-    return outcome("level", f"its gain after step {start} is at most {gain.high:+.1%}")
+        status, reason = "climbing", f"it was still climbing, by {gain} after step {start}"
+    elif flaw:
+        status, reason = flaw
+    elif gain.high >= margin:
+        status, reason = "noisy", f"its gain after step {start} could be as much as {gain.high:+.1%}"
+    else:
+        status, reason = "level", f"its gain after step {start} is at most {gain.high:+.1%}"
+    return Plateau(status=status, reason=reason, from_step=start, late_gain=gain)

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.stats import intervals
-from grpo_jax.stats.intervals import Estimate, Scores, StandardError
+from grpo_jax.stats.intervals import Contrast, Estimate, Scores, StandardError
 
 Weights = Float[np.ndarray, "strata"]
 Term = tuple[Scores, Weights]
@@ -43,7 +43,7 @@ class Strata:
     def accuracies(self, scores: Scores) -> list[Estimate]:
         return [intervals.accuracy(scores[:, columns]) for columns in self.columns]
 
-    def gains(self, scores: Scores, base: Scores) -> list[Estimate]:
+    def gains(self, scores: Scores, base: Scores) -> list[Contrast]:
         return [intervals.difference(scores[:, columns], base[:, columns]) for columns in self.columns]
 
     def mean(self, scores: Scores, weights: Weights) -> Estimate:
@@ -51,7 +51,7 @@ class Strata:
         value = min(1.0, float(self._by_seed(scores, weights).mean()))
         return intervals.wilson(value, self._spread([(scores, weights)]), int(np.dot(self.sizes, weights > 0)))
 
-    def contrast(self, *terms: Term) -> Estimate:
+    def contrast(self, *terms: Term) -> Contrast:
         """The sum, over arms and groups, of weight × accuracy. Each arm is one term, as their seeds are independent."""
         value = sum(float(self._by_seed(*term).mean()) for term in terms)
         spread = self._spread(terms)
@@ -59,7 +59,7 @@ class Strata:
         reaches = np.maximum(weights.clip(min=0).sum(axis=0), -weights.clip(max=0).sum(axis=0))
         for size, reach in zip(self.sizes, reaches.tolist(), strict=True):
             spread = spread.with_floor(size, reach)
-        return Estimate(value=value, low=value - spread.half_width, high=value + spread.half_width)
+        return spread.around(value)
 
     def _by_seed(self, scores: Scores, weights: Weights) -> Float[np.ndarray, "seeds"]:
         return weights @ np.array([scores[:, columns].mean(axis=1) for columns in self.columns])

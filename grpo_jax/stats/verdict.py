@@ -1,10 +1,10 @@
 """The rule that gives a verdict: gap, no gap or inconclusive. docs/statistics.md states it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from grpo_jax.stats.advice import NextSteps
+from grpo_jax.stats.advice import NextStep, NextSteps
 from grpo_jax.stats.evidence import ArmScores, VerdictEvidence
 from grpo_jax.stats.margin import Margin
 from grpo_jax.stats.opg import Gap
@@ -25,14 +25,10 @@ ReasonCode = Literal[
     "no_gradient",
     "standard_ahead",
     "ceiling",
-    "straddles_margin",
     "wide_interval",
     "no_base",
     "no_gain",
     "gain_is_format",
-    "gap_is_format",
-    "lenient_gap",
-    "control_not_beaten",
     "cut_off",
     "partly_trained",
     "fewer_steps",
@@ -46,79 +42,80 @@ ReasonCode = Literal[
 ]
 
 
+Label = Literal["gap", "no gap", "inconclusive"]
+# With these, the oracle's lead says nothing of what seeing a problem is worth.
+NO_BOUND = ("leaked", "undefined", "no_gradient", "standard_ahead")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Verdict:
     """Whether training on the test problems gives a gap, and why.
 
     `gap` is the one that was judged, against `margin`. `share` is that gap as a share of the oracle's gain.
     `codes` has a stable code for each of the `reasons`, and `caveat_codes` one for each of the `caveats`.
+
+    An inconclusive verdict has one reason and one next step, which `next_command` takes where a command can. Its
+    `bound` is the most accuracy that having seen the test problems is worth at this budget.
     """
 
-    label: Literal["gap", "no gap", "inconclusive"]
+    label: Label
     gap: Gap
     share: Gap
     margin: Margin
+    bound: float | None
     reasons: list[str]
     codes: list[ReasonCode]
     caveats: list[str]
     caveat_codes: list[ReasonCode]
     next_steps: list[str]
+    next_command: list[str]
 
 
 class Reason(NamedTuple):
-    """A reason for a verdict or a caveat to it, with what to run next if it keeps the verdict open."""
+    """A reason for a verdict or a caveat to it, with what to do next if it keeps the verdict open."""
 
     code: ReasonCode
     text: str
-    next_steps: tuple[str, ...] = ()
+    next_step: NextStep | None = None
 
 
 def decide(evidence: VerdictEvidence, advice: NextSteps) -> Verdict:
     """Gives "gap" or "no gap" if the interval clears the margin and nothing else explains it, else "inconclusive"."""
-    gap, margin, oracle = evidence.gap, evidence.margin, evidence.oracle.name
-
-    def verdict(
-        label: Literal["gap", "no gap", "inconclusive"], reasons: Sequence[Reason], caveats: Sequence[Reason] = ()
-    ) -> Verdict:
-        return Verdict(
-            label=label,
-            gap=gap,
-            share=evidence.share,
-            margin=margin,
-            reasons=[reason.text for reason in reasons],
-            codes=[reason.code for reason in reasons],
-            caveats=[caveat.text for caveat in caveats],
-            caveat_codes=[caveat.code for caveat in caveats],
-            next_steps=list(dict.fromkeys(step for reason in reasons for step in reason.next_steps)),
-        )
-
-    if (evidence.leaked_share or 0) >= WHOLESALE_LEAK:
-        text = (
-            f"The test split has leaked: {evidence.leaked_share:.0%} of its problems repeat a training problem, "
-            f"so the {evidence.standard.name} is an oracle too."
-        )
-        return verdict("inconclusive", [Reason("leaked", text, (advice.remove_repeats,))])
-    if gap.value is None or gap.low is None or gap.high is None:
-        cause = "too few problems are left" if evidence.oracle.correct.any() else f"the {oracle} scores 0"
-        text = f"The gap is undefined, because {cause}."
-        return verdict("inconclusive", [Reason("undefined", text, (advice.longer_replies,))])
-
-    measured = f"The {oracle}'s gap{', without the repeated problems,' if evidence.leaked_share else ''} is {gap}"
-    limit = _margin_in_words(evidence)
-    obstacles = list(_obstacles_to_any_verdict(evidence, advice))
-    if gap.low > margin.value:
-        if obstacles := [*obstacles, *_obstacles_to_a_gap(evidence, advice)]:
-            return verdict("inconclusive", [Reason("above_margin", f"{measured}."), *obstacles])
+    label: Label
+    measured, limit = _gap_in_words(evidence), _margin_in_words(evidence)
+    if obstacle := _obstacle(evidence, advice):
+        label, reasons, caveats = "inconclusive", [obstacle], []
+    elif _is_above_margin(evidence):
         text = f"{measured}, wholly above {limit}: having trained on a problem is worth more than the margin."
-        return verdict("gap", [Reason("above_margin", text)], list(_caveats_to_a_gap(evidence)))
+        label, reasons, caveats = "gap", [Reason("above_margin", text)], list(_caveats_to_a_gap(evidence))
+    else:
+        text = f"{measured}, wholly below {limit}: having trained on a problem is worth less than the margin."
+        level = f"The {evidence.oracle.name} learnt, and has levelled off: {evidence.plateau.reason}."
+        reasons = [Reason("below_margin", text), Reason("levelled_off", level)]
+        label, caveats = "no gap", list(_caveats_to_no_gap(evidence))
+    next_step = obstacle and obstacle.next_step
+    return Verdict(
+        label=label,
+        gap=evidence.gap,
+        share=evidence.share,
+        margin=evidence.margin,
+        bound=evidence.bound if obstacle and obstacle.code not in NO_BOUND else None,
+        reasons=[reason.text for reason in reasons],
+        codes=[reason.code for reason in reasons],
+        caveats=[caveat.text for caveat in caveats],
+        caveat_codes=[caveat.code for caveat in caveats],
+        next_steps=[next_step.text] if next_step else [],
+        next_command=list(next_step.command) if next_step else [],
+    )
 
-    in_the_interval = _obstacles_in_the_interval(evidence, measured, advice)
-    if obstacles := [*in_the_interval, *obstacles, *_obstacles_to_no_gap(evidence, advice)]:
-        return verdict("inconclusive", obstacles)
-    text = f"{measured}, wholly below {limit}: having trained on a problem is worth less than the margin."
-    level = f"Both arms learnt, and the {oracle} has levelled off: {evidence.plateau.reason}."
-    reasons = [Reason("below_margin", text), Reason("levelled_off", level)]
-    return verdict("no gap", reasons, list(_caveats_to_no_gap(evidence)))
+
+def _is_above_margin(evidence: VerdictEvidence) -> bool:
+    return evidence.gap.low is not None and evidence.gap.low > evidence.margin.value
+
+
+def _gap_in_words(evidence: VerdictEvidence) -> str:
+    without = ", without the repeated problems," if evidence.leaked_share else ""
+    return f"The {evidence.oracle.name}'s gap{without} is {evidence.gap}"
 
 
 def _margin_in_words(evidence: VerdictEvidence) -> str:
@@ -131,83 +128,72 @@ def _margin_in_words(evidence: VerdictEvidence) -> str:
     return f"the margin of {100 * margin.value:.2g}%{basis[margin.basis]}"
 
 
-def _obstacles_to_any_verdict(evidence: VerdictEvidence, advice: NextSteps) -> Iterator[Reason]:
-    if evidence.fewest_seeds == 1:
-        text = "With one seed, the intervals leave out how much training varies, so luck cannot be told from an effect."
-        yield Reason("one_seed", text, (advice.more_seeds,))
-    if idle := [side for side in (evidence.standard, evidence.oracle) if side.idle]:
-        yield Reason("no_gradient", f"A run of the {_either(idle)} never had a gradient.", (advice.varying_rewards,))
-
-
-def _obstacles_to_a_gap(evidence: VerdictEvidence, advice: NextSteps) -> Iterator[Reason]:
-    base, oracle, lenient = evidence.base, evidence.oracle, evidence.lenient_gap
-    if base and not oracle.beats(base):
-        text = f"That may be the {evidence.standard.name} getting worse: the {oracle.name} shows no clear gain."
-        yield Reason("no_gain", text, (advice.train_longer,))
-    elif base and oracle.gained_only_format(base):
-        yield _format_only([oracle], advice)
-    elif lenient and (lenient.low or 0) <= 0:
-        text = f"That may be only the answers' format: when it is forgiven, the gap is {lenient}."
-        yield Reason("gap_is_format", text, (advice.teach_format,))
-
-
-def _obstacles_in_the_interval(evidence: VerdictEvidence, measured: str, advice: NextSteps) -> Iterator[Reason]:
-    gap, margin, limit = evidence.gap, evidence.margin, _margin_in_words(evidence)
-    assert gap.value is not None and gap.low is not None and gap.high is not None
-    sharper = (advice.more_problems, advice.more_seeds)
-    if gap.high < margin.value and gap.value > -margin.value:
-        return
-    if gap.high < margin.value:
-        text = f"{measured}: the {evidence.standard.name} is ahead, so this oracle is no upper bound."
-        yield Reason("standard_ahead", text, (advice.train_oracle_longer,))
-    elif margin.basis == "errors":
-        accuracy = evidence.standard.correct.mean()
-        text = f"{measured}. At {accuracy:.1%} the {evidence.standard.name} is near the ceiling, which leaves {limit}."
-        yield Reason("ceiling", text, (advice.harder_problems, *sharper))
-    elif gap.low > 0 and evidence.fewest_seeds > 1:
-        yield Reason("straddles_margin", f"{measured}: above zero, but it may lie on either side of {limit}.", sharper)
-    else:
-        yield Reason("wide_interval", f"{measured}: too wide an interval to put it above or below {limit}.", sharper)
-
-
-def _obstacles_to_no_gap(evidence: VerdictEvidence, advice: NextSteps) -> Iterator[Reason]:
+def _obstacle(evidence: VerdictEvidence, advice: NextSteps) -> Reason | None:
+    """Finds the first thing that keeps the verdict open. Those that would waste any further run come first."""
     standard, oracle, base = evidence.standard, evidence.oracle, evidence.base
-    sides = (standard, oracle)
-    if base is None:
+    if (evidence.leaked_share or 0) >= WHOLESALE_LEAK:
+        text = (
+            f"The test split has leaked: {evidence.leaked_share:.0%} of its problems repeat a training problem, "
+            f"so the {standard.name} is an oracle too."
+        )
+        return Reason("leaked", text, advice.remove_repeats)
+    if evidence.gap.value is None:
+        cause = "too few problems are left" if oracle.correct.any() else f"the {oracle.name} scores 0"
+        return Reason("undefined", f"The gap is undefined, because {cause}.", advice.read_responses)
+    if idle := " or the ".join(side.name for side in (standard, oracle) if side.idle):
+        return Reason("no_gradient", f"A run of the {idle} never had a gradient.", advice.varying_rewards)
+    if base and not oracle.beats(base):
+        return Reason("no_gain", f"The {oracle.name} shows no clear gain over the base model.", advice.train_longer)
+    if base and oracle.gained_only_format(base):
+        text = f"When the answers' format is forgiven, no clear gain is left in the {oracle.name}."
+        return Reason("gain_is_format", text, advice.teach_format)
+    is_gap = _is_above_margin(evidence)
+    if evidence.fewest_seeds == 1 and evidence.in_a is None:
+        text = "With one seed, the intervals leave out how much training varies, so luck cannot be told from an effect."
+        return Reason("one_seed", text, advice.more_seeds)
+    if evidence.fewest_seeds == 1 and not is_gap:
+        text = f"One split can show a gap above {_margin_in_words(evidence)}, but cannot rule one out."
+        return Reason("one_seed", text, advice.more_seeds)
+    return None if is_gap else _obstacle_to_no_gap(evidence, advice)
+
+
+def _obstacle_to_no_gap(evidence: VerdictEvidence, advice: NextSteps) -> Reason | None:
+    standard, oracle, gap, margin = evidence.standard, evidence.oracle, evidence.gap, evidence.margin
+    measured, limit = _gap_in_words(evidence), _margin_in_words(evidence)
+    assert gap.value is not None and gap.high is not None
+    if gap.high >= margin.value and margin.basis == "errors":
+        text = f"At {standard.correct.mean():.1%} the {standard.name} is near the ceiling, which leaves {limit}."
+        return Reason("ceiling", text, advice.harder_problems)
+    if gap.high >= margin.value:
+        text = f"{measured}: too wide an interval to put it above or below {limit}."
+        return Reason("wide_interval", text, advice.narrow_interval)
+    if gap.value <= -margin.value:
+        text = f"{measured}: the {standard.name} is ahead, so this oracle is no upper bound."
+        return Reason("standard_ahead", text, advice.train_oracle_longer)
+    if evidence.base is None:
         text = "Without the base model's score, nothing shows that the arms learnt."
-        yield Reason("no_base", text, (advice.add_base,))
-    elif level := [side for side in sides if not side.beats(base)]:
-        text = f"No clear gain over the base model was seen in the {_either(level)}."
-        yield Reason("no_gain", text, (advice.train_longer,))
-    elif formatted := [side for side in sides if side.gained_only_format(base)]:
-        yield _format_only(formatted, advice)
-    elif unbeaten := [control for control in evidence.controls if not standard.beats(control)]:
-        text = f"The {standard.name} is not clearly ahead of the {_either(unbeaten)}, so it may not have learnt."
-        yield Reason("control_not_beaten", text, (advice.train_longer,))
-    if (lenient := evidence.lenient_gap) and (lenient.low or 0) > evidence.margin.value:
-        text = f"When the answers' format is forgiven, the gap is {lenient}."
-        yield Reason("lenient_gap", text, (advice.teach_format,))
+        return Reason("no_base", text, advice.add_base)
     if cut_off := _cut_off(evidence):
-        yield Reason("cut_off", f"{cut_off}, and a gap could hide among them.", (advice.longer_replies,))
+        return Reason("cut_off", f"{cut_off}, and a gap could hide among them.", advice.longer_replies)
+    if steps := _fewer_steps(oracle, standard):
+        return Reason("fewer_steps", f"{steps}, which may hide a gap.", advice.equal_budgets)
     if (evidence.trained_share or 1) < NEARLY_ALL:
         text = f"The {oracle.name} was trained on only {evidence.trained_share:.0%} of its problems."
-        yield Reason("partly_trained", text, (advice.train_oracle_longer,))
-    if steps := _fewer_steps(oracle, standard):
-        yield Reason("fewer_steps", f"{steps}, which may hide a gap.", (advice.equal_budgets,))
-    if evidence.plateau.status != "level":
-        next_step = {
-            "no curve": advice.record_curve,
-            "climbing": advice.train_oracle_longer,
-            "short": advice.train_oracle_longer,
-            "falling": advice.steady_training,
-            "decayed": advice.keep_rate,
-            "noisy": advice.more_problems,
-        }[evidence.plateau.status]
-        text = f"The {oracle.name} is not shown to have levelled off: {evidence.plateau.reason}."
-        yield Reason("not_levelled_off", text, (next_step,))
+        return Reason("partly_trained", text, advice.train_oracle_longer)
+    if (plateau := evidence.plateau).status == "level":
+        return None
+    cures = {"no curve": advice.record_curve, "decayed": advice.keep_rate, "noisy": advice.narrow_interval}
+    text = f"The {oracle.name} is not shown to have levelled off: {plateau.reason}."
+    return Reason("not_levelled_off", text, cures.get(plateau.status, advice.train_oracle_longer))
 
 
 def _caveats_to_a_gap(evidence: VerdictEvidence) -> Iterator[Reason]:
+    if evidence.fewest_seeds == 1:
+        text = (
+            "One split cancels the luck of a run, but leaves out how much runs differ in what they remember. So the "
+            "gap's size is less sure than its interval says."
+        )
+        yield Reason("one_seed", text)
     if evidence.base is None:
         yield Reason("no_base", "Without the base model's score, the gap could be the standard arm getting worse.")
     elif evidence.base.beats(evidence.standard):
@@ -237,11 +223,6 @@ def _caveats_to_no_gap(evidence: VerdictEvidence) -> Iterator[Reason]:
         yield Reason("base_cut_off", text)
 
 
-def _format_only(sides: list[ArmScores], advice: NextSteps) -> Reason:
-    text = f"When the answers' format is forgiven, no clear gain is left in the {_either(sides)}."
-    return Reason("gain_is_format", text, (advice.teach_format,))
-
-
 def _cut_off(evidence: VerdictEvidence) -> str | None:
     worst = max(evidence.standard, evidence.oracle, key=lambda side: side.cut_off or 0)
     return (
@@ -256,7 +237,3 @@ def _fewer_steps(side: ArmScores, other: ArmScores) -> str | None:
     if steps and others and steps < NEARLY_ALL * others:
         return f"The {side.name} had {steps:,} steps against the {other.name}'s {others:,}"
     return None
-
-
-def _either(sides: list[ArmScores]) -> str:
-    return " or the ".join(side.name for side in sides)

@@ -1,7 +1,6 @@
 """What a stress test is given to plan with."""
 
 import json
-import random
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.judge import Judge, JudgeConfig
 from grpo_jax.grading.verifier import Verifier
+from grpo_jax.runs.plan import shuffle
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.storage import fingerprint, write_json
@@ -74,6 +74,7 @@ class PlanInputs(Generic[Design]):
     """
 
     draft: bool
+    seeds: Sequence[int]
     data: DataConfig
     prompt: PromptConfig
     controls: Sequence[str]
@@ -100,14 +101,18 @@ class PlanInputs(Generic[Design]):
         self.notes.extend(notes)
         return result
 
-    def draw(self, items: Sequence[Item], count: int, purpose: str) -> list[Item]:
+    def draw(self, items: Sequence[Item], count: int, purpose: str, seed: int = 0) -> list[Item]:
         """Returns a random `count` of the items, in their own order. A smaller draw lies inside a larger one."""
-        order = random.Random(f"{purpose} {self.data.seed}").sample(range(len(items)), len(items))
+        order = shuffle(range(len(items)), purpose, self.data.seed, seed)
         return [items[index] for index in sorted(order[:count])]
+
+    def redraw(self, items: Sequence[Item], count: int, purpose: str) -> dict[int, list[Item]]:
+        """Draws a training set anew for each seed."""
+        return {seed: self.draw(items, count, purpose, seed) for seed in self.seeds}
 
     def shuffled(self, items: Sequence[Item], purpose: str) -> list[Item]:
         """Shuffles the items, for taking the first that will do."""
-        return random.Random(f"{purpose} {self.data.seed}").sample(list(items), len(items))
+        return shuffle(items, purpose, self.data.seed)
 
     def require_gradable(self, problems: Sequence[Problem], path: str) -> None:
         """Refuses further problems from the user that cannot be graded as the test split is."""

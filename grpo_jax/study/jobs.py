@@ -1,13 +1,12 @@
 """Cutting a plan into jobs, one for each seed of each arm, and choosing those that one launch takes."""
 
 import math
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.runs.plan import Arm, Job, Plan, TrainingTask
+from grpo_jax.runs.plan import Arm, Job, Plan, TrainingTask, shuffle
 from grpo_jax.runs.records import CROSSFIT, EXTERNAL, OWN_ROLES, ArmEntry
 from grpo_jax.stress.interface import StressTest
 from grpo_jax.stress.planning import require_support
@@ -16,6 +15,8 @@ from grpo_jax.study.settings import EvaluateSettings, ExternalModels, OnlyConfig
 
 # Takes an algorithm and the name of a split, and returns the problems of that split which the algorithm can train on.
 Usable = Callable[[str, str], Sequence[Problem]]
+# Takes an arm and a seed, and says whether it has already begun to train on these problems.
+Began = Callable[[str, int, Sequence[Problem]], bool]
 
 
 def base_job(settings: Settings) -> list[Job]:
@@ -26,7 +27,11 @@ def base_job(settings: Settings) -> list[Job]:
 
 
 def training_jobs(
-    plan: Plan, settings: Settings, usable: Usable, overrides: Mapping[str, Mapping[str, Any]]
+    plan: Plan,
+    settings: Settings,
+    usable: Usable,
+    overrides: Mapping[str, Mapping[str, Any]],
+    began: Began = lambda *_: False,
 ) -> list[Job]:
     """Cuts a plan into jobs that train, seed by seed, so that a study cut short can compare its arms.
 
@@ -39,8 +44,11 @@ def training_jobs(
         for algorithm in algorithms:
             for arm in plan.arms:
                 if algorithm == arm.algorithm or (arm.algorithm is None and algorithm in own):
-                    task = _task(arm, algorithm, _splits(plan, seed, algorithm, usable), settings, overrides)
-                    entry = _entry(arm, algorithm, settings.seeds)
+                    splits, entry = _splits(plan, seed, algorithm, usable), _entry(arm, algorithm, settings.seeds)
+                    task = _task(arm, algorithm, splits, settings, overrides, 0)
+                    # Earlier releases gave every seed the first draw.
+                    if task.is_drawn and not began(entry.name, seed, task.problems):
+                        task = _task(arm, algorithm, splits, settings, overrides, seed)
                     # Where a stress test asks for an arm that the study has anyway, the first stands.
                     jobs.setdefault(
                         (entry.name, seed), Job(entry=entry, seed=seed, model=str(settings.model.path), training=task)
@@ -140,10 +148,11 @@ def _task(
     splits: Callable[[str], Sequence[Problem]],
     settings: Settings,
     overrides: Mapping[str, Mapping[str, Any]],
+    seed: int,
 ) -> TrainingTask:
-    problems = splits(arm.problems) if isinstance(arm.problems, str) else arm.problems
+    problems = splits(arm.problems) if isinstance(arm.problems, str) else arm.redrawn.get(seed, arm.problems)
     if arm.fraction < 1:  # A smaller share lies inside a larger one.
-        shuffled = random.Random(f"fractions {settings.data.seed}").sample(list(problems), len(problems))
+        shuffled = shuffle(problems, "fractions", settings.data.seed, seed)
         problems = shuffled[: math.ceil(arm.fraction * len(problems))]
     budget = splits("train") if arm.equal_steps or settings.study.budget == "steps" else problems
     changes = {**overrides.get(algorithm, {}), **arm.overrides}
@@ -152,7 +161,10 @@ def _task(
         if settings.study.name == "audit":
             changes["evaluation.curve_points"] = 1  # A curve would double what a stress test's short runs cost.
     steps = math.ceil(settings.train.steps_for(len(budget)) * arm.steps_factor)
-    return TrainingTask(algorithm=algorithm, problems=problems, steps=steps, overrides=changes, reward=arm.reward)
+    is_drawn = arm.fraction < 1 or bool(arm.redrawn)
+    return TrainingTask(
+        algorithm=algorithm, problems=problems, is_drawn=is_drawn, steps=steps, overrides=changes, reward=arm.reward
+    )
 
 
 def _entry(arm: Arm, algorithm: str, seeds: Sequence[int]) -> ArmEntry:

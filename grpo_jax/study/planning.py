@@ -9,7 +9,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import Splits
 from grpo_jax.grading.grader import GRADER_VERSION
 from grpo_jax.runs.arm_dir import IDENTITY
-from grpo_jax.runs.identity import SOURCE_HASH, identifying
+from grpo_jax.runs.identity import SOURCE_HASH, identifying, training_fingerprint
 from grpo_jax.runs.plan import Job, Plan, problem_rows
 from grpo_jax.runs.records import CROSSFIT
 from grpo_jax.runs.run_dir import RunDir
@@ -63,7 +63,12 @@ class Planner:
         if isinstance(settings, EvaluateSettings):
             return jobs.base_job(settings) + jobs.external_jobs(plan, settings)
         overrides = {arm.algorithm: self._overrides(arm.algorithm) for arm in plan.arms if arm.algorithm}
-        return jobs.base_job(settings) + jobs.training_jobs(plan, settings, self._usable, overrides)
+        return jobs.base_job(settings) + jobs.training_jobs(plan, settings, self._usable, overrides, self._began)
+
+    def _began(self, arm: str, seed: int, problems: Sequence[Problem]) -> bool:
+        folder = self._run.arm(arm, seed)
+        stored = folder.read_identity().identity if (folder.path / IDENTITY).exists() and folder.has_work else {}
+        return stored.get("training problems") == training_fingerprint(problems)
 
     def _read(self, task: Task) -> Splits:
         settings, given = self._settings, self._given
@@ -122,6 +127,7 @@ class Planner:
         settings, splits, evaluator = self._settings, self.splits, self._evaluator
         inputs = PlanInputs(
             draft=draft,
+            seeds=settings.seeds,
             data=settings.data,
             prompt=settings.prompt,
             controls=settings.study.controls,

@@ -55,9 +55,12 @@ def lines(
             f"an SD of {100 * assumed.seed_sd:.1f} points, and {assumed.disagreement:.0%} of answers differ between "
             "two runs."
         )
+        if not pilot and None in (settings.plan.base, settings.plan.trained):
+            yield f"  {_accuracies_hint(settings, algorithm)}"
         margin = assumed.margin(margins)
         yield f"  The interval will be about ±{found.half_width:.1%}, against a margin of {margin:.1%}."
-        if design.sample_size.seeds == 1:
+        one_seed = design.sample_size.seeds == 1
+        if one_seed and not design.sample_size.cross_fitted:
             yield "  One seed gives figures, but no verdict."
         else:
             if found.detectable:
@@ -65,7 +68,9 @@ def lines(
             else:
                 yield "  It cannot be relied on to detect a gap of any size."
             yield f'  With a true gap of {assumed.gap:.1%}, the chance of "gap" is {found.chance_of_gap:.0%}.'
-            if not flaws:
+            if one_seed:
+                yield '  One split cannot say "no gap".'
+            elif not flaws:
                 yield f'  With none, and training that levels off, that of "no gap" is {found.chance_of_no_gap:.0%}.'
         if flaws:
             yield f'  It cannot say "no gap", as {", and ".join(flaws)}. That needs {" ".join(fixed.changes)}.'
@@ -73,15 +78,17 @@ def lines(
             yield f"  {line}"
 
 
+def _accuracies_hint(settings: Settings, algorithm: str) -> str:
+    """Says that the accuracies are defaults. The paper's are only offered, since a name does not identify a model."""
+    hint = "Those accuracies are placeholders: set plan.base and plan.trained, or plan.pilot."
+    if algorithm == "grpo" and (published := published_gain(settings.data.name, str(settings.model.path))):
+        hint += " For a model of this name, the paper has plan.base={:.4g} plan.trained={:.4g}".format(*published)
+    return hint
+
+
 def _assumptions(settings: Settings, pilot: StoredRun | None, algorithm: str) -> tuple[PowerAssumptions, str]:
-    """Returns the assumptions and their source: what the user states, else a pilot's figures, else the paper's."""
+    """Returns the assumptions and their source: what the user states, else a pilot's figures, else defaults."""
     config, margins, assumed, source = settings.plan, settings.report.margins, PowerAssumptions(), "as assumed"
-    published = published_gain(settings.data.name, str(settings.model.path)) if algorithm == "grpo" else None
-    if published:
-        assumed, source = (
-            replace(assumed, base=published[0], trained=published[1]),
-            "as assumed from the paper's accuracies",
-        )
     samples = 1
     if pilot and (evidence := _pilot_evidence(pilot, algorithm, settings)):
         assumed, samples = (assumptions_from_pilot(evidence, assumed), next(iter(pilot.arms.values())).scoring.samples)
@@ -108,7 +115,7 @@ def _pilot_evidence(pilot: StoredRun, algorithm: str, settings: Settings) -> Ver
     if standard is None or oracle is None:
         return None
     return audit.collect_evidence(
-        pilot, algorithm, audit.arm_scores(pilot, standard, ""), audit.arm_scores(pilot, oracle, ""), margins
+        pilot, audit.arm_scores(pilot, standard, ""), audit.arm_scores(pilot, oracle, ""), margins
     )
 
 

@@ -71,10 +71,10 @@ def require_own_folder(run: RunDir, plan: Plan, jobs: Sequence[Job], identities:
     require(not run.exists or run.begun_arms(), f"{run} holds imported predictions. Choose another run_dir.")
     by_seed = {run.of(job): identities[job.label] for job in jobs}
     by_arm = {folder.path.parent: described for folder, described in by_seed.items()}
-    if plan.half_a:  # There another seed has other problems.
-        by_arm = {
-            arm: {k: v for k, v in known.items() if not k.startswith("training ")} for arm, known in by_arm.items()
-        }
+    for job in jobs:
+        if plan.half_a or (job.training and job.training.is_drawn):  # There another seed has other problems.
+            arm = run.of(job).path.parent
+            by_arm[arm] = {k: v for k, v in by_arm[arm].items() if not k.startswith("training ")}
     shared = {key: identities[jobs[0].label][key] for key in ("test problems", "prompt", "evaluation")}
     for folder in run.arms_with_work():
         folder.require_identity(by_seed.get(folder) or by_arm.get(folder.path.parent, shared))

@@ -49,8 +49,18 @@ def test_only_splits_with_both_models_count(crossed):
     RunDir(crossed).arm("sft-half-a", 0).mark_unfinished()
     RunDir(crossed).arm("sft-half-b", 2).mark_unfinished()
     report = make_report(crossed, ReportConfig())
-    assert (report["crossfit"]["sft"]["splits"], report["verdict"]["sft"]["label"]) == (1, "inconclusive")
+    assert (report["crossfit"]["sft"]["splits"], report["verdict"]["sft"]["label"]) == (1, "gap")
     assert report["crossfit"]["sft"]["value"] == pytest.approx(0.4, abs=0.01)
+
+
+def test_one_split_shows_a_gap_with_a_caveat_and_rules_none_out(crossed):
+    run, pool = RunDir(crossed).read_manifest(), RunDir(crossed).read_problems("test")
+    RunDir(crossed).write_manifest(replace(run, arms=tuple(replace(arm, seeds=(0,)) for arm in run.arms)), [], pool)
+    report = make_report(crossed, ReportConfig())
+    sft, grpo = report["verdict"]["sft"], report["verdict"]["grpo"]
+    assert (sft["label"], report["caveat_codes"], report["caveats"]) == ("gap", ["one_seed"], sft["caveats"])
+    assert (grpo["label"], grpo["codes"], grpo["next_command"][-1]) == ("inconclusive", ["one_seed"], "seeds=[0,1,2]")
+    assert grpo["bound"] == pytest.approx(1 - 0.025 ** (1 / 400), rel=0.05)
 
 
 def test_halves_of_other_problems_are_refused(crossed):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from grpo_jax.reporting.report import ReportConfig
-from grpo_jax.runs.arm_dir import ResultDir
+from grpo_jax.runs.arm_dir import ArmDir, ResultDir
 from grpo_jax.runs.identity import problems_fingerprint
 from grpo_jax.runs.records import CROSSFIT, ArmResult, Record, ScoringSetup, StressTestDesigns
 from grpo_jax.runs.run_dir import RunDir
@@ -60,7 +60,7 @@ def add_scores(run_dir, arm, problem_set, right, responses=None):
         scoring=ScoringSetup(**listed, prompt={}, decoding={}, grader=""), effort=None, predictions=records
     )
     for folder in (run_dir / "arms" / arm).iterdir():
-        problem_set.write_result(folder, scored)
+        ArmDir(folder).of_set(problem_set.name).write_result(scored)
 
 
 def add_pass_at_k(run_dir, base, trained):
@@ -159,11 +159,38 @@ def test_pass_at_k_tells_sharper_sampling_from_new_ability(tmp_path, trained, la
     assert values(section["curves"]["base"]) == pytest.approx(0.6 * np.array([2 / 8, 13 / 28, 55 / 70, 1]))
 
 
+def test_a_base_model_that_reaches_nearly_every_problem_is_a_ceiling(tmp_path):
+    add_pass_at_k(begin(tmp_path), (1, 2), (1, 8))
+    report = summary(tmp_path)
+    assert report["probes"]["pass_at_k"]["against_base"]["grpo-standard"]["label"] == "ceiling"
+    assert all("new ability could not show" in text for text in shown(report))
+
+
+@pytest.mark.parametrize(
+    ("arms", "failed", "beaten", "words"),
+    [
+        ({"grpo-random_reward": 0}, True, None, "failed as a control"),
+        ({"base": 0.6, "grpo-random_reward": 0.59}, False, False, "is not shown to do more"),
+        ({"base": None, "grpo-random_reward": 0}, False, None, "only mean that the control got worse"),
+    ],
+)
+def test_a_lead_over_a_control_counts_only_beside_the_base_model(tmp_path, arms, failed, beaten, words):
+    scores = {name: score for name, score in (ARMS | arms).items() if score is not None}
+    report = summary(add_controls(begin(tmp_path, scores)))
+    assert [report["controls"]["random_reward"][key] for key in ("failed", "beaten")] == [failed, beaten]
+    assert all(words in text and "does more than" not in text for text in shown(report))
+
+
+def test_variants_that_no_model_solves_show_no_memory(tmp_path):
+    add_variants(begin(tmp_path), {"grpo-standard": (0.5, 0), "grpo-oracle": (0.9, 0)})
+    assert summary(tmp_path)["probes"]["variants"]["leads"]["grpo"]["label"] == "inconclusive"
+
+
 @pytest.mark.parametrize(
     ("oracle", "label", "memory"),
     [
         ((1, 0.4), "memory", 0.5),
-        ((1, 0.7), "partly memory", 0.2),
+        ((1, 0.65), "partly memory", 0.25),
         ((0.8, 0.7), "carries over", 0),
         ((0.5, 0.4), "no lead", 0),
     ],
@@ -209,7 +236,7 @@ def test_false_alarms_are_as_rare_as_the_intervals_promise():
 
 def test_cross_fitted_halves_stand_in_for_the_standard_arm_and_the_oracle(tmp_path):
     """Each half is right on what it trained on, and on the first third of the other problems and of the variants."""
-    add_controls(begin(tmp_path, {"grpo-half-a": 0, "grpo-half-b": 0, "grpo-random_reward": 0}))
+    add_controls(begin(tmp_path, {"base": 0, "grpo-half-a": 0, "grpo-half-b": 0, "grpo-random_reward": 0}))
     add_variants(tmp_path, {})
     run, pool = RunDir(tmp_path).read_manifest(), RunDir(tmp_path).read_problems("test")
     arms = tuple(replace(arm, role=CROSSFIT) if "half" in arm.name else arm for arm in run.arms)
@@ -225,7 +252,7 @@ def test_cross_fitted_halves_stand_in_for_the_standard_arm_and_the_oracle(tmp_pa
         )
         folder = RunDir(tmp_path).arm(f"grpo-half-{half}", seed).path
         ResultDir(folder).write_result(result(pool, on_test, trained=True))
-        varied.write_result(folder, result(varied.problems, on_set, trained=True))
+        ArmDir(folder).of_set(varied.name).write_result(result(varied.problems, on_set, trained=True))
     report = summary(tmp_path)
     control, found = report["controls"]["random_reward"], report["probes"]["variants"]["leads"]["grpo"]
     assert (control["standard"], control["value"], control["beaten"]) == ("grpo-unseen", pytest.approx(20 / 61), True)

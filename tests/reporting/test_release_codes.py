@@ -12,7 +12,8 @@ CODES = {
     "0.1.0/run": {"caveats": ["one_seed"]},
     "0.1.0-bfloat16/run": {"caveats": ["one_seed"]},
     "f44348a/run": {
-        "grpo": ["wide_interval", "one_seed", "no_gain", "cut_off", "partly_trained", "not_levelled_off"],
+        "grpo": ["no_gain"],
+        "caveats": ["one_seed"],
         "scorecard": ["easiest_may_be_hard", "balanced", "one_seed", "too_weak"],
     },
     "f44348a/crossfit": {"grpo": ["undefined"]},

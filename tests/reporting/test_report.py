@@ -74,16 +74,14 @@ LONG = ("grpo", "long-oracle", 1.0)
     [
         ({}, "no gap", NO_GAP),
         ({"oracle": (0.5, 0.7, 0.9)}, "gap", ["above_margin"]),
-        ({"oracle": (0.9,), "seeds": (0,)}, "inconclusive", ["above_margin", "one_seed"]),
+        ({"oracle": (0.9,), "seeds": (0,)}, "inconclusive", ["one_seed"]),
         ({"standard": (0.6,) * 5}, "inconclusive", ["fewer_steps"]),
-        ({"config": {"train": {"prompts_per_step": 1}}}, "inconclusive", ["partly_trained", "not_levelled_off"]),
-        ({"extra": {("grpo", "random_reward", 1.0): (0.6,)}}, "inconclusive", ["control_not_beaten"]),
-        ({"extra": {("grpo", "random_reward", 1.0): (0.3,)}}, "no gap", NO_GAP),
+        ({"config": {"train": {"prompts_per_step": 1}}}, "inconclusive", ["partly_trained"]),
         ({"oracle": (0.3, 0.45, 0.6)}, "inconclusive", ["not_levelled_off"]),
         ({"base": 0.6}, "inconclusive", ["no_gain"]),
-        ({"base": 0.6, "standard": (0.2,)}, "inconclusive", ["above_margin", "no_gain"]),
+        ({"base": 0.6, "standard": (0.2,)}, "inconclusive", ["no_gain"]),
         ({"standard": (0.9,)}, "inconclusive", ["standard_ahead"]),
-        ({"noise": 0.3}, "inconclusive", ["wide_interval", "not_levelled_off"]),
+        ({"noise": 0.3}, "inconclusive", ["wide_interval"]),
         ({"oracle": (-1,)}, "inconclusive", ["undefined"]),
         ({"repeats": 400}, "inconclusive", ["leaked"]),
         ({"repeats": 300, "oracle": (0.9,)}, "inconclusive", ["leaked"]),
@@ -96,7 +94,7 @@ def test_the_verdict_follows_the_evidence(make_run, options, label, codes):
     report = summary(make_run(**options))
     verdict = report["verdict"]["grpo"]
     assert (verdict["label"], verdict["codes"]) == (label, codes)
-    assert verdict["next_steps"] or label != "inconclusive"
+    assert len(verdict["next_steps"]) == (label == "inconclusive")
     assert report["leakage"]["leaked"] == (codes == ["leaked"])
 
 
@@ -106,11 +104,24 @@ def test_the_verdict_follows_the_evidence(make_run, options, label, codes):
         ({"oracle": (0.6,)}, "evaluation.curve_points=6"),
         ({"oracle": (0.3, 0.45, 0.6)}, "study.long_oracle=true"),
         ({"extra": {LONG: (0.3, 0.45, 0.6)}}, "study.long_oracle_factor"),
-        ({"noise": 0.3, "seeds": (7, 1)}, "seeds=[7,1,0,2]"),
+        ({"seeds": (7,)}, "seeds=[7,0,1]"),
+        ({"noise": 0.3}, "dry_run=true plan.pilot="),
     ],
 )
 def test_an_inconclusive_verdict_names_the_setting_to_change(make_run, options, setting):
     assert setting in " ".join(summary(make_run(**options))["verdict"]["grpo"]["next_steps"])
+
+
+def test_an_inconclusive_report_gives_a_bound_in_points_and_the_runs_own_command_changed(make_run, console):
+    command = ("python", "-m", "grpo_jax.train", "evaluation.curve_points=1", "prompt.instruction=Add up.", "run_dir=a")
+    run_dir = make_run(oracle=(0.6,), command=command, noise=0)
+    verdict = write_report(run_dir, ReportConfig(), console)["verdict"]["grpo"]
+    assert verdict["bound"] == pytest.approx(1 - 0.025 ** (1 / 400))
+    expected = f"python -m grpo_jax.train 'prompt.instruction=Add up.' evaluation.curve_points=6 run_dir={run_dir}_2"
+    page = Page(run_dir / "report.html").text
+    for text in (console.file.getvalue(), page):
+        assert expected in text and "at most 0.9 points, or 2% of the gain" in " ".join(text.split())
+    assert "+40.0 points" in page and "+40.0%" not in page and "OPG +0.0%" in page
 
 
 def test_an_arm_that_never_had_a_gradient_is_named_once_and_supports_no_verdict(make_run, console):
@@ -118,7 +129,7 @@ def test_an_arm_that_never_had_a_gradient_is_named_once_and_supports_no_verdict(
     for seed, flat in enumerate((0.5, 1.0, 0.5)):
         (RunDir(run_dir).arm("grpo-standard", seed).path / "metrics.jsonl").write_text(f'{{"flat_groups": {flat}}}\n')
     report = write_report(run_dir, ReportConfig(), console)
-    assert report["verdict"]["grpo"]["codes"] == ["above_margin", "no_gradient"]
+    assert report["verdict"]["grpo"]["codes"] == ["no_gradient"]
     assert report["caveat_codes"] == ["no_gradient"]
     assert Page(run_dir / "report.html").text.count("grpo-standard (seed 1)") == 1
 

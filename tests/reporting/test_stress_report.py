@@ -156,6 +156,8 @@ def test_the_scorecard_on_difficulty_and_balance(tmp_path, scores, sizes, labels
     ("core", "random", "label", "code"),
     [
         ([0.7, 0.5, 0.2], 0.5, "no", "inversion"),
+        ([0.7, 0.5, 0.2], [0.7, 0.5, 0.2], "inconclusive", "gain_fades"),
+        ([0.7, 0.5, 0.2], None, "inconclusive", "gain_fades"),
         ([0.9, 0.6, 0.4], 0.6, "no", "gain_fades"),
         ([0.9, 0.6, 0.4], [0.9, 0.6, 0.4], "inconclusive", "gain_fades"),
         ([0.9, 0.6, 0.4], None, "inconclusive", "gain_fades"),

@@ -27,6 +27,11 @@ def test_the_interval_covers(pool):
     assert 0.92 <= simulation.cross_fitted(np.random.default_rng(0), pool, 600)[0] <= 0.98
 
 
+@pytest.mark.parametrize(("gap", "least", "most"), simulation.ONE_SPLIT)
+def test_one_split_finds_a_large_gap_and_seldom_a_false_one(gap, least, most):
+    assert least <= simulation.one_split(np.random.default_rng(0), gap, 400) <= most
+
+
 def test_the_difference_between_two_algorithms_covers():
     pools = simulation.Pool(seen=0.8, gap=0.25), simulation.Pool(kind_sd=0.4)
     assert 0.92 <= simulation.two_algorithms(np.random.default_rng(0), *pools, 400)[0] <= 0.98
@@ -36,7 +41,7 @@ def test_six_runs_give_a_third_of_the_opgs_width_as_a_plan_foretells():
     rng, pool, world = (
         np.random.default_rng(0),
         simulation.Pool(),
-        PowerAssumptions(trained=0.65, gap=0.1, seed_sd=0.065, lasting=0.0),
+        PowerAssumptions(trained=0.65, gap=0.1, seed_sd=0.065, disagreement=0.1, lasting=0.0),
     )
     crossed, plain = simulation.cross_fitted(rng, pool, 200)[1], simulation.plain_opg(rng, pool, 3, 200)[1]
     assert plain > 3 * crossed

@@ -14,7 +14,7 @@ from grpo_jax.reporting.published import GRPO
 from grpo_jax.stats.arms import pass_at_k
 from grpo_jax.stats.intervals import accuracy, difference, difference_standard_error
 from grpo_jax.stats.opg import oracle_performance_gap
-from grpo_jax.stats.power import compare_pairs, detectable_gap, variance_components
+from grpo_jax.stats.power import compare_pairs, detectable_gap
 
 SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "scripts/calibrate_intervals.py"))
 
@@ -105,18 +105,12 @@ def test_the_interval_covers_a_known_gap_without_being_wide(case):
     assert width <= 1.5
 
 
-def test_a_run_of_the_recommended_size_detects_its_gap_about_four_times_in_five():
+def test_the_detectable_gap_is_detected_about_four_times_in_five():
     rng = np.random.default_rng(0)
-    (standard,), (oracle,) = SIMULATION["draw_arms"](rng, cell(4000, 20, 0.05, 0.005), 1)
-    problems = variance_components(standard.astype(float), oracle.astype(float)).problems_needed(0.05, seeds=5)
-    trials = list(zip(*SIMULATION["draw_arms"](rng, cell(problems, 5, 0.05, 0.005), 400), strict=True))
+    pilots = zip(*SIMULATION["draw_arms"](rng, cell(1000, 5, 0.05, 0.005), 50), strict=True)
+    gap = np.median([detectable_gap(1.0 * standard, 1.0 * oracle) for standard, oracle in pilots])
+    trials = zip(*SIMULATION["draw_arms"](rng, cell(1000, 5, gap, 0.005), 400), strict=True)
     assert 0.72 <= np.mean([oracle_performance_gap(*arms).low > 0 for arms in trials]) <= 0.9
-    assert np.median([detectable_gap(s * 1.0, o * 1.0) for s, o in trials]) == pytest.approx(0.05, rel=0.15)
-
-
-def test_no_test_set_makes_up_for_seeds_that_differ_widely():
-    arm = np.concatenate([first_right(count, 1000) for count in (400, 500, 600)])
-    assert variance_components(arm, arm).problems_needed(0.01, seeds=3) is None
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=7), st.data())

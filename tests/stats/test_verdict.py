@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError, gap_verdict
-from grpo_jax.stats.advice import FROM_SCORES
+from grpo_jax.stats.advice import NextSteps
 from grpo_jax.stats.verdict import ReasonCode
 from scripts import calibrate_verdicts as simulation
 
 LEVEL, GAPPED = simulation.WORLDS[-2:]
+ADVICE = NextSteps()
 
 
 def study(world=LEVEL, **changes):
@@ -44,7 +45,7 @@ def test_a_gap_of_a_point_or_two_is_one_where_it_is_half_of_the_gain():
 def test_an_interval_that_only_clears_zero_is_not_said_to_pass_the_margin():
     verdict = gap_verdict(**study(accuracies=(0.3, 0.627, 0.65), problems=2000))
     assert 0 < verdict.gap.low < 0.03 < verdict.gap.high
-    assert verdict.label == "inconclusive" and "straddles_margin" in verdict.codes
+    assert verdict.label == "inconclusive" and verdict.codes == ["wide_interval"]
 
 
 def test_arms_at_the_ceiling_leave_no_room_for_a_verdict():
@@ -57,26 +58,35 @@ def test_arms_at_the_ceiling_leave_no_room_for_a_verdict():
     ("changes", "label", "code", "next_step"),
     [
         ({}, "no gap", "taken_on_trust", None),
-        ({"base": None}, "inconclusive", "no_base", FROM_SCORES.add_base),
-        ({"oracle_curve": None}, "inconclusive", "not_levelled_off", FROM_SCORES.record_curve),
-        ({"standard_steps": 3000}, "inconclusive", "fewer_steps", FROM_SCORES.equal_budgets),
-        ({"cut_off": {"oracle": [0.3]}}, "inconclusive", "cut_off", FROM_SCORES.longer_replies),
+        ({"base": None}, "inconclusive", "no_base", ADVICE.add_base),
+        ({"oracle_curve": None}, "inconclusive", "not_levelled_off", ADVICE.record_curve),
+        ({"standard_steps": 3000}, "inconclusive", "fewer_steps", ADVICE.equal_budgets),
+        ({"cut_off": {"oracle": [0.3]}}, "inconclusive", "cut_off", ADVICE.longer_replies),
         ({"cut_off": {"base": [0.3]}}, "no gap", "base_cut_off", None),
-        ({"margin": 0.001}, "inconclusive", "wide_interval", FROM_SCORES.more_problems),
+        ({"margin": 0.001}, "inconclusive", "wide_interval", ADVICE.narrow_interval),
     ],
 )
 def test_what_else_reaches_a_verdict_of_no_gap(changes, label, code, next_step):
     verdict = gap_verdict(**study() | changes)
     assert verdict.label == label and code in verdict.codes + verdict.caveat_codes
-    assert next_step in (verdict.next_steps or [None])
+    assert verdict.next_steps == ([next_step.text] if next_step else [])
+    assert (verdict.bound is None) == (label != "inconclusive")
     assert (len(verdict.codes), len(verdict.caveat_codes)) == (len(verdict.reasons), len(verdict.caveats))
 
 
-def test_a_lead_that_is_only_format_is_no_gap_and_one_from_more_steps_says_so():
-    scores = study(GAPPED)
-    forgiven = {"base": scores["base"], "standard": scores["oracle"], "oracle": scores["oracle"]}
-    assert gap_verdict(**scores | {"lenient": forgiven}).codes == ["above_margin", "gap_is_format"]
-    longer = gap_verdict(**scores, standard_steps=100)
+def test_an_inconclusive_verdict_has_one_reason_and_a_bound_that_holds():
+    verdict = gap_verdict(**study(problems=300) | {"oracle_curve": None, "cut_off": {"oracle": [0.5]}})
+    assert verdict.codes == ["wide_interval"] and len(verdict.next_steps) == 1
+    assert 0.95 <= simulation.bound_coverage(np.random.default_rng(0), simulation.SMALL_GAP, 0.005, 200) < 1
+
+
+def test_an_oracle_that_the_standard_arm_beats_gives_no_bound():
+    verdict = gap_verdict(**study(accuracies=(0.4, 0.7, 0.6)))
+    assert (verdict.codes, verdict.bound) == (["standard_ahead"], None)
+
+
+def test_a_gap_from_more_steps_says_so():
+    longer = gap_verdict(**study(GAPPED), standard_steps=100)
     assert longer.label == "gap" and longer.caveat_codes == ["fewer_steps"]
 
 
@@ -85,12 +95,12 @@ def test_a_gap_from_a_standard_arm_that_got_worse_says_so():
     assert verdict.label == "gap" and verdict.caveat_codes == ["standard_got_worse"]
 
 
-def test_a_gap_that_the_format_hides_is_not_ruled_out():
-    scores = study()
-    forgiven = {"standard": scores["standard"], "oracle": scores["oracle"] | (np.arange(5000) % 3 == 0)}
-    assert gap_verdict(**scores | {"lenient": forgiven}).codes == ["lenient_gap"]
-    no_base = gap_verdict(**scores | {"lenient": forgiven | {"oracle": scores["oracle"]}})
-    assert no_base.label == "no gap" and "taken_on_trust" in no_base.caveat_codes
+@pytest.mark.parametrize("world", [LEVEL, GAPPED])
+def test_either_verdict_needs_a_gain_that_is_more_than_format(world):
+    scores = study(world)
+    assert gap_verdict(**scores | {"lenient": dict.fromkeys(("base", "oracle"), scores["oracle"])}).codes == [
+        "gain_is_format"
+    ]
 
 
 @pytest.mark.parametrize(

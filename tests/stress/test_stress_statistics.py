@@ -60,12 +60,11 @@ def test_false_alarms_are_as_rare_as_the_intervals_promise():
         )
         estimates = [balanced_slope(FIVE, arms), moved.difference, moved.adjusted_difference, core.slope]
         estimates += [slope(FIVE, *arms[:2]), outcome(twins).drop, change(twins, base_twins).drop]
-        alarms.append([*map(excludes, estimates), bool(core.losing_bins), core.inversion, bool(moved.favours)])
+        alarms.append([*map(excludes, estimates), bool(core.losing_bins), bool(moved.favours)])
     rates = np.mean(alarms, axis=0)
     assert rates[:7].max() < 0.08
     assert rates[:7].mean() > 0.02
-    assert rates[7] < 0.045
-    assert rates[8:].max() < 0.025
+    assert rates[7:].max() < 0.025
 
 
 def test_planted_slopes_are_found_and_covered():
@@ -74,7 +73,9 @@ def test_planted_slopes_are_found_and_covered():
         arm = world(rng)
         fading = trend(FIVE, arm(np.array([0.05, -0.02, -0.09, -0.16, -0.23])), arm(seeds=1))
         rising = balanced_slope(FIVE, [arm(0.02 * level - 0.04) for level in range(5)])
-        found.append([rising.low > 0, fading.inversion, not excludes(rising, 0.02), not excludes(fading.slope, -0.07)])
+        found.append(
+            [rising.low > 0, fading.slope.sign < 0, not excludes(rising, 0.02), not excludes(fading.slope, -0.07)]
+        )
     assert (np.mean(found, axis=0) > [0.9, 0.7, 0.9, 0.9]).all()
 
 

@@ -89,6 +89,16 @@ def test_a_dry_run_names_a_change_that_its_own_reckoning_then_accepts(audited, t
     assert "cheapest" not in after and 'that of "no gap" is' in after
 
 
+def test_a_dry_run_assumes_real_noise_and_only_offers_the_accuracies_of_a_models_name(
+    audited, tiny_model, real_data, tmp_path
+):
+    (named := tmp_path / "Qwen2.5-3B-Instruct").symlink_to(tiny_model)
+    printed = audited("dry_run=true", "study=crossfit", "data=gsm8k", f"data.path={real_data}", f"model.path={named}")
+    assert "from 40.0% to 60.0%, runs have an SD of 1.9 points, and 15% of answers" in printed
+    assert "plan.base=0.8302 plan.trained=0.8798" in printed
+    assert 'the chance of "gap" is' in printed and 'One split cannot say "no gap"' in printed
+
+
 def test_a_dry_run_says_which_verdict_is_out_of_reach(audited):
     design = ["dry_run=true", "study=opg", "data.test_size=2000", "data.train_size=2000", "seeds=[0,1,2]"]
     printed = audited(*design, "plan.gap=0.031")
@@ -121,10 +131,10 @@ def test_a_dry_run_takes_its_time_from_the_steps_of_an_earlier_run(audited, tmp_
     ("benchmark", "pool"), [("math", 12_487), ("gsm8k", 8_792), ("headqa", 5_257), ("deepscaler", 38_000)]
 )
 @pytest.mark.parametrize("model", ["qwen2.5-3b", "qwen2.5-7b"])
-def test_the_presets_can_reach_either_verdict_at_the_papers_gains(benchmark, pool, model):
+def test_the_presets_can_reach_either_verdict_at_the_papers_gains_if_runs_are_steady(benchmark, pool, model):
     settings = compose({"exp": f"crossfit_{benchmark}", "model": model})
     design, margins = StudySize(settings=settings, train=0, test=pool), settings.report.margins
     base, trained = published_gain(benchmark, settings.model.path)
-    assumptions = PowerAssumptions(base=base, trained=trained)
+    assumptions = PowerAssumptions(base=base, trained=trained, seed_sd=0.005, disagreement=0.1)
     found = forecast(replace(assumptions, gap=3 * assumptions.margin(margins)), design.sample_size, margins)
     assert design.fixed_for_no_gap()[1] == [] and min(found.chance_of_gap, found.chance_of_no_gap) >= 0.8

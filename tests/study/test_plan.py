@@ -42,6 +42,20 @@ def test_fractions_of_train_are_nested():
     assert subsets[0] < subsets[1] < subsets[2] < subsets[3]
 
 
+def test_each_seed_draws_its_own_subset_unless_it_began_on_the_first_draw():
+    settings = settings_of(fractions=(0.1,))
+    drawn = Arm(role="random", name="random", problems=TRAIN[:8], redrawn={0: TRAIN[:8], 1: TRAIN[8:16]})
+    plan = plan_opg(settings) + Plan(arms=[drawn])
+
+    def differing(began):
+        jobs = training_jobs(plan, settings, lambda *_: TRAIN, {}, began)
+        first = {job.entry.name: job.training.problems for job in jobs if job.seed == 0}
+        return {job.entry.name for job in jobs if job.training.problems != first[job.entry.name]}
+
+    assert differing(lambda *_: False) == {"grpo-standard-10", "grpo-random"}
+    assert differing(lambda arm, *_: arm == "grpo-random") == {"grpo-standard-10"}
+
+
 def test_the_long_oracle_has_twenty_epochs_and_a_weaker_kl_penalty():
     long = trainings(long_oracle=True)["grpo-long-oracle"]
     kl_coef = Settings().overridden(long.overrides).algo.kl_coef

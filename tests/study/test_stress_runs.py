@@ -3,7 +3,10 @@
 import pytest
 
 from grpo_jax.runs.arm_dir import ArmDir, ResultDir
+from grpo_jax.runs.identity import training_fingerprint
 from grpo_jax.runs.run_dir import RunDir
+from grpo_jax.runs.store import read_problem_file
+from grpo_jax.stress.planning import PlanInputs
 from grpo_jax.stress.registry import read_designs, stress_tests
 from grpo_jax.study.presets import compose
 from tests import runs
@@ -70,6 +73,24 @@ def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(audited, pairs
     fresh = ["study=counterfactual", "counterfactual.sft_control=false", "checkpoint.keep_finished=false"]
     audited(*settings, *fresh, f"run_dir={tmp_path / 'fresh'}")
     assert pair_records(tmp_path / "fresh") == pair_records(run) != pair_records(run, "base")
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["anew", "as a release began them"])
+def test_seeds_train_on_their_own_subsets_and_go_on_with_those_that_they_have(audited, tmp_path, monkeypatch, shared):
+    run, study = tmp_path / "run", [*LEVELS, "study=difficulty", "data.train_size=40", "difficulty.problems=4"]
+
+    def trained_on(seed):
+        return RunDir(run).arm("grpo-level1", seed).read_identity().identity["training problems"]
+
+    with monkeypatch.context() as patch:
+        if shared:
+            patch.setattr(PlanInputs, "redraw", lambda *_: {})
+        audited(*study, "seeds=[0,1]")
+    assert (trained_on(0) == trained_on(1)) == shared
+    assert audited(*study, "seeds=[0,1]").count("already finished") == 5
+    audited(*study, "seeds=[0,2]")
+    saved = read_problem_file(RunDir(run).split_path("difficulty-level1-seed2"))
+    assert trained_on(0) != trained_on(2) == training_fingerprint(saved)
 
 
 def test_more_steps_leave_no_stale_result_on_the_pairs(audited, pairs, tmp_path):

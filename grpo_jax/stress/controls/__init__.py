@@ -11,8 +11,9 @@ from grpo_jax.stress.controls.section import SECTION
 from grpo_jax.stress.interface import GivenModels, StressTest, StressTestResult
 
 
-def _analyse(design: ControlsDesign, stored: StoredRun, _: ReportConfig) -> StressTestResult:
-    return StressTestResult(section={role: asdict(lead) for role, lead in analyse_controls(stored, design).items()})
+def _analyse(design: ControlsDesign, stored: StoredRun, config: ReportConfig) -> StressTestResult:
+    leads = analyse_controls(stored, design, config.margin)
+    return StressTestResult(section={role: asdict(lead) for role, lead in leads.items()})
 
 
 TEST = StressTest(

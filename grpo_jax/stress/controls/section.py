@@ -56,27 +56,34 @@ def _findings(report: Report) -> list[str]:
     lines, withheld = [], []
     for role, lead in report["controls"].items():
         title, measured = TITLES[role], f"{lead['standard']} leads {lead['control']} by {in_points(lead)}"
+        if lead["failed"]:
+            lines.append(
+                f"{lead['control']} has failed as a control, and shows nothing: with {title}, accuracy moved by "
+                f"{in_points(lead['gain'])}, so even an untrained model would lead it."
+            )
+            continue
         if lead["no_finding"]:
             lines.append(f"{measured}.")
             withheld.append(lead["no_finding"])
             continue
         if lead["beaten"]:
             line = f"{measured}: the task's reward does more than {title}."
-        elif lead["high"] < 0:
+        elif lead["sign"] < 0:
             line = f"{measured}: {title} does better than the task's own."
+        elif lead["sign"] > 0:
+            line = f"{measured}, but is not shown to gain over the base model."
         else:
             line = f"{measured}: the task's reward is not shown to do more than {title}."
-        if lead["gain"] and lead["gain"]["low"] > 0:
+        if lead["gain"]["sign"] > 0:
             line += f" The control gains {in_points(lead['gain'])} with no knowledge of the answers."
-        elif lead["gain"] and lead["gain"]["high"] < 0:
-            line += f" The control made the model worse, by {in_points(lead['gain'])}, and that is a part of the lead."
         lines.append(line)
     return [*lines, *dict.fromkeys(withheld)] or ["The controls are compared once they and the standard arm finish."]
 
 
 def control_leads(report: Report) -> Figure | None:
     rows = {lead["control"]: (lead, lead["gain"]) for lead in report["controls"].values()}
-    return estimates_by_row(rows, ("standard arm's lead", "control's gain over base"), "Difference in accuracy")
+    series = ("standard arm's lead", "control's gain over base")
+    return estimates_by_row(rows, series, "Difference in accuracy", points=True)
 
 
 SECTION = SectionSpec(

@@ -236,11 +236,13 @@ def answers(
         return {REASONS: unscored(arm)}
     written = found.origins.get("model-written")
     caveats = [f"{written:,} of the {found.pairs:,} pairs are model-written."] if written else []
-    finding = counterfactual_reasoning(arm, found.arms[arm], margin)
+    finding = counterfactual_reasoning(arm, found.arms[arm], found.arms[arm].change, margin)
     return {REASONS: answer(finding, stored.arms[arm], caveats)}
 
 
-def counterfactual_reasoning(arm: str, outcome: CounterfactualArmResult, margin: float) -> Finding:
+def counterfactual_reasoning(
+    arm: str, outcome: PairGroupAccuracy, change: PairAccuracy | None, margin: float
+) -> Finding:
     if outcome.too_weak:
         text = (
             f"{arm} solves {share(outcome.ordinary)} of the ordinary twins. It is not shown to reach "
@@ -253,9 +255,9 @@ def counterfactual_reasoning(arm: str, outcome: CounterfactualArmResult, margin:
         f"a drop of {points(drop)}"
     )
     recites = f"It gives the ordinary rule's answer to {share(outcome.recitation)} of the changed problems."
-    if outcome.change:
-        recites += f" Its accuracy on those differs from the base model's by {points(outcome.change.changed)}."
-    if drop.low > 0 and drop.value > margin:
+    if change:
+        recites += f" Its accuracy on those differs from the base model's by {points(change.changed)}."
+    if drop.low > margin:
         return Finding("no", "accuracy_drops", f"{measured}. {recites}")
     if drop.high < margin:
         return Finding("yes", "accuracy_lasts", f"{measured}, under the margin of {100 * margin:g}. {recites}")

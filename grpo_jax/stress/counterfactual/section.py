@@ -88,7 +88,9 @@ def _tables_by_group(report: Report) -> BlockStream:
 
 
 def _cells(found: dict[str, Any], *, signs: bool = False) -> Row:
-    ordinary, changed, recited = (Percentage(found[key], signs) for key in ("ordinary", "changed", "recitation"))
+    ordinary, changed, recited = (
+        (signed if signs else Percentage)(found[key]) for key in ("ordinary", "changed", "recitation")
+    )
     return [ordinary, changed, [tag("too weak") if found.get("too_weak") else "", signed(found["drop"])], recited]
 
 

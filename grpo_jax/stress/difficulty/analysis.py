@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 
 from grpo_jax.errors import require
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stats.intervals import TAIL, Estimate, Scores, accuracy
+from grpo_jax.stats.intervals import TAIL, Contrast, Estimate, Scores, accuracy
 from grpo_jax.stats.strata import Strata, slope_weights
 from grpo_jax.stress.difficulty.design import DifficultyDesign, LevelSource
 from grpo_jax.stress.scorecard import (
@@ -53,7 +53,7 @@ class AccuracyByLevel:
     """One arm's accuracy on each level. `skew` is its accuracy on all labelled problems less its levels' mean."""
 
     accuracy: list[Estimate]
-    gain: list[Estimate] | None
+    gain: list[Contrast] | None
     balanced: Estimate
     balanced_gain: Estimate | None
     skew: Estimate
@@ -93,7 +93,8 @@ class DifficultyTransfer:
 class SpecialistComparison:
     """Compares one algorithm's specialists. `balanced_slope` is the change in balanced accuracy a level up.
 
-    Where `no_finding` gives a reason, neither side is favoured, whatever the figures.
+    That slope also arises if each specialist gains on its own level alone, and some levels have more room. So it
+    favours a side only if `transfer` agrees. Where `no_finding` gives a reason, neither is favoured.
     """
 
     specialists: list[SpecialistResult]
@@ -159,7 +160,7 @@ def analyse_difficulty(stored: StoredRun, design: DifficultyDesign) -> Difficult
                     for level, arm in finished.items()
                 ],
                 balanced_slope=slope,
-                balanced_favours=_side(slope) if slope and not no_finding else None,
+                balanced_favours=favoured_side(slope, moved) if slope and moved and not no_finding else None,
                 transfer=replace(moved, favours=None) if moved and no_finding else moved,
                 no_finding=no_finding,
             )
@@ -181,7 +182,7 @@ def analyse_difficulty(stored: StoredRun, design: DifficultyDesign) -> Difficult
     )
 
 
-def balanced_slope(balanced: Strata, specialists: Sequence[Scores]) -> Estimate:
+def balanced_slope(balanced: Strata, specialists: Sequence[Scores]) -> Contrast:
     count = len(specialists)
     return balanced.contrast(*zip(specialists, np.outer(slope_weights(count), np.full(count, 1 / count)), strict=True))
 
@@ -192,7 +193,7 @@ def transfer(levels: Strata, specialists: Sequence[Scores], base: Scores | None)
     upward = np.triu(np.ones((count, count)), 1) / (count * (count - 1) / 2)
     either_way = upward.T - upward
 
-    def gain(cells: Float[np.ndarray, "trained scored"]) -> Estimate | None:
+    def gain(cells: Float[np.ndarray, "trained scored"]) -> Contrast | None:
         if base is None:
             return None
         return levels.contrast(*zip(specialists, cells, strict=True), (base, -cells.sum(axis=0)))
@@ -235,8 +236,17 @@ def _profile(whole: Strata, balanced: Strata, scores: Scores, base: Scores | Non
     )
 
 
-def _side(advantage_of_hard: Estimate) -> Side | None:
-    return "hard" if advantage_of_hard.low > 0 else "easy" if advantage_of_hard.high < 0 else None
+def favoured_side(slope: Contrast, moved: DifficultyTransfer) -> Side | None:
+    """Says whether harder or easier training helps: the balanced slope shows it, and the transfer bears it out.
+
+    The slope has already ruled out chance, so the transfer's 95% interval is enough.
+    """
+    lead = moved.difference
+    return _side(slope) if lead and min(slope.sign * lead.low, slope.sign * lead.high) > 0 else None
+
+
+def _side(advantage_of_hard: Contrast) -> Side | None:
+    return "hard" if advantage_of_hard.sign > 0 else "easy" if advantage_of_hard.sign < 0 else None
 
 
 def compare_sources(labels: Mapping[LevelSource, Mapping[str, int]]) -> list[LevelAgreement]:
@@ -304,7 +314,7 @@ def balanced_evaluation(arm: str, skew: Estimate, margin: float) -> Finding:
     measured = f"The mix of levels moves the score of {arm} by {points(skew)}"
     if -margin < skew.low and skew.high < margin:
         return Finding("yes", "balanced", f"{measured}, inside the margin of ±{100 * margin:g}.")
-    if (skew.low > 0 or skew.high < 0) and abs(skew.value) > margin:
+    if skew.low > margin or skew.high < -margin:
         text = f"{measured}: the levels where it does {'well' if skew.value > 0 else 'badly'} count for too much."
         return Finding("no", "skewed", text)
     text = f"{measured}, which neither shows a shift of {100 * margin:g} nor rules one out."

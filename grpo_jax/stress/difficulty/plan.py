@@ -63,10 +63,10 @@ def plan_difficulty(config: DifficultyConfig, inputs: PlanInputs) -> Plan:
     if not inputs.draft:
         return _finish(*_divide(levels, config, inputs), config, inputs)
     if config.source == "dataset":
-        chosen = _specialists_problems(_divide(levels, config, inputs)[0], config, inputs)
+        train = _divide(levels, config, inputs)[0]
     else:
-        chosen = dict.fromkeys(levels, _stand_ins(len(levels), config, inputs))
-    return Plan(arms=_arms(chosen), pending=_work(config, inputs))
+        train = dict.fromkeys(levels, _stand_ins(len(levels), config, inputs))
+    return Plan(arms=list(_specialists(train, config, inputs).values()), pending=_work(config, inputs))
 
 
 def _stand_ins(levels: int, config: DifficultyConfig, inputs: PlanInputs) -> list[Problem]:
@@ -93,7 +93,7 @@ def _work(config: DifficultyConfig, inputs: PlanInputs) -> list[str]:
 
 
 def _finish(train: ByLevel, test: ByLevel, config: DifficultyConfig, inputs: PlanInputs) -> Plan:
-    levels, chosen = tuple(test), _specialists_problems(train, config, inputs)
+    levels, arms = tuple(test), _specialists(train, config, inputs)
     smallest = min(map(len, test.values()))
     balanced = {level: inputs.draw(test[level], smallest, f"balanced {level}") for level in levels}
     labels: dict[LevelSource, dict[str, int]] = {
@@ -111,14 +111,18 @@ def _finish(train: ByLevel, test: ByLevel, config: DifficultyConfig, inputs: Pla
         levels=levels,
         labels=labels,
         balanced=tuple(problem.id for problems in balanced.values() for problem in problems),
-        problems_a_specialist=len(chosen[levels[0]]),
+        problems_a_specialist=len(arms[levels[0]].problems),
         judge_model=inputs.judge.model if "judge" in labels else None,
     )
-    files = {f"level{level}": _rows({level: problems}, config.source) for level, problems in chosen.items()}
+    files = {
+        name: _rows({level: problems}, config.source)
+        for level, arm in arms.items()
+        for name, problems in arm.training_sets.items()
+    }
     files |= {"test": _rows(test, config.source), "balanced": _rows(balanced, config.source)}
     return Plan(
         designs={"difficulty": design},
-        arms=_arms(chosen),
+        arms=list(arms.values()),
         files={f"difficulty-{name}": rows for name, rows in files.items()},
     )
 
@@ -162,16 +166,18 @@ def _divide(levels: Sequence[int], config: DifficultyConfig, inputs: PlanInputs)
     return train, test
 
 
-def _specialists_problems(train: ByLevel, config: DifficultyConfig, inputs: PlanInputs) -> ByLevel:
+def _specialists(train: ByLevel, config: DifficultyConfig, inputs: PlanInputs) -> dict[int, Arm]:
     size = config.problems or min(map(len, train.values()))
-    return {level: inputs.draw(problems, size, f"specialist {level}") for level, problems in train.items()}
-
-
-def _arms(chosen: ByLevel) -> list[Arm]:
-    return [
-        Arm(role="specialist", name=f"level{level}", level=level, problems=problems)
-        for level, problems in chosen.items()
-    ]
+    return {
+        level: Arm(
+            role="specialist",
+            name=f"level{level}",
+            level=level,
+            problems=inputs.draw(problems, size, f"specialist {level}"),
+            redrawn=inputs.redraw(problems, size, f"specialist {level}"),
+        )
+        for level, problems in train.items()
+    }
 
 
 def _note_unlabelled(source: LevelSource, count: int, split: str, inputs: PlanInputs) -> None:

@@ -36,9 +36,9 @@ from grpo_jax.runtime.terminal import visible
 
 SOURCES = {"dataset": "the data set", "pass_rate": "the base model's pass rate", "judge": "a judge (model-labelled)"}
 BALANCED = {
-    "hard": "Harder training helps on the balanced set",
-    "easy": "Easier training helps on the balanced set",
-    None: "No advantage for harder or easier training is shown on the balanced set",
+    "hard": "Harder training helps",
+    "easy": "Easier training helps",
+    None: "No advantage for harder or easier training is shown",
 }
 TRANSFER = {
     "hard": "Training transfers better from hard to easy",
@@ -163,8 +163,10 @@ def _findings(report: Report) -> list[str]:
             lines.append(f"{title}: The specialists are compared once all of them have finished.")
             continue
         slope, no_finding = in_points(found["balanced_slope"]), found["no_finding"]
-        trend = "Accuracy on the balanced set changes by" if no_finding else f"{BALANCED[found['balanced_favours']]}:"
-        lines.append(f"{title}: {trend} {slope} for each level up.")
+        trend = "" if no_finding else f"{BALANCED[found['balanced_favours']]}. "
+        lines.append(f"{title}: {trend}Accuracy on the balanced set changes by {slope} for each level up.")
+        if found["balanced_slope"]["sign"] and not (no_finding or found["balanced_favours"]):
+            lines[-1] += " That may be only what each specialist gains on its own level."
         if transfer["difference"]:
             direction = "" if no_finding else f"{TRANSFER[transfer['favours']]}. "
             lines.append(
@@ -212,7 +214,7 @@ def difficulty_matrix(report: Report) -> Figure | None:
     axes.grid(False)
     axes.spines[:].set_visible(False)
     if any(arm["gain"] for arm in profiles):
-        in_per_cent(figure.colorbar(cells, label="Gain over base").ax.yaxis)
+        in_per_cent(figure.colorbar(cells, label="Gain over base").ax.yaxis, points=True)
     return figure
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from grpo_jax.errors import require
 from grpo_jax.stats.arms import StoredRun
-from grpo_jax.stats.intervals import TAIL, Estimate, Scores, difference_standard_error
+from grpo_jax.stats.intervals import FINDING_TAIL, Contrast, Estimate, Scores, difference_standard_error
 from grpo_jax.stats.opg import Gap, relative_gap
 from grpo_jax.stats.strata import Strata, slope_weights
 from grpo_jax.stress.distribution.design import DistributionDesign
@@ -47,13 +47,14 @@ class GainByDistance:
     """An arm's gain over the base model in each bin of distance. `slope` is its change from one bin to the next.
 
     `beyond_half` is the gain in the farthest bin less half of that in the nearest. `losing_bins`, counted from 1, are
-    those where the arm is shown to be worse than the base model, allowing for the number of bins. Where `no_finding`
-    gives a reason, no bin loses, whatever the figures.
+    those where the arm is shown to be worse than the base model, allowing for the number of bins. An `inversion` is
+    a loss that comes with distance, and faster than in the random control. Where `no_finding` gives a reason, no bin
+    loses, whatever the figures.
     """
 
-    gain: list[Estimate]
-    slope: Estimate
-    beyond_half: Estimate
+    gain: list[Contrast]
+    slope: Contrast
+    beyond_half: Contrast
     losing_bins: list[int]
     inversion: bool
     no_finding: str | None
@@ -68,7 +69,7 @@ class CoreVersusRandom:
 
     core: str | None
     random: str | None
-    slope_difference: Estimate | None
+    slope_difference: Contrast | None
     no_finding: str | None
 
 
@@ -113,6 +114,7 @@ def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distr
                 relative_gap(standard.correct[:, columns], oracle.correct[:, columns])
                 for columns in Strata.of(from_train, stored.test, "bin", stored.copies).columns
             ]
+    against_control = {each.core: each.slope_difference for each in controls.values() if not each.no_finding}
     return DistributionResult(
         embeddings=design.embeddings,
         space=design.space,
@@ -120,7 +122,7 @@ def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distr
         bins=[_bin(ids, design.distance_from_core) for ids in design.bins],
         accuracy={name: bins.accuracies(arm.correct) for name, arm in stored.arms.items()},
         trends={
-            name: trend(bins, arm.correct, base.correct, why_no_finding(arm))
+            name: trend(bins, arm.correct, base.correct, why_no_finding(arm), against_control.get(name))
             for name, arm in stored.arms.items()
             if base and arm is not base
         },
@@ -130,21 +132,28 @@ def analyse_distribution(stored: StoredRun, design: DistributionDesign) -> Distr
     )
 
 
-def slope(bins: Strata, scores: Scores, reference: Scores) -> Estimate:
+def slope(bins: Strata, scores: Scores, reference: Scores) -> Contrast:
     weights = slope_weights(len(bins.columns))
     return bins.contrast((scores, weights), (reference, -weights))
 
 
-def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = None) -> GainByDistance:
-    """Measures how an arm's gain over the base model changes with distance."""
+def trend(
+    bins: Strata, scores: Scores, base: Scores, no_finding: str | None = None, against_control: Contrast | None = None
+) -> GainByDistance:
+    """Measures how an arm's gain over the base model changes with distance.
+
+    `against_control` is its slope less that of the random control.
+    """
     gains, change = bins.gains(scores, base), slope(bins, scores, base)
     losing = [
         number
         for number, (gain, columns) in enumerate(zip(gains, bins.columns, strict=True), start=1)
         if not no_finding
         and gain.value < 0
-        and difference_standard_error(scores[:, columns], base[:, columns]).p_value(gain.value) < 2 * TAIL / len(gains)
+        and difference_standard_error(scores[:, columns], base[:, columns]).p_value(gain.value)
+        < 2 * FINDING_TAIL / len(gains)
     ]
+    steeper = against_control is not None and against_control.sign < 0
     ends = np.array([-0.5, *[0] * (len(gains) - 2), 1])
     return GainByDistance(
         gain=gains,
@@ -152,7 +161,7 @@ def trend(bins: Strata, scores: Scores, base: Scores, no_finding: str | None = N
         beyond_half=bins.contrast((scores, ends), (base, -ends)),
         losing_bins=losing,
         # An arm that loses in the nearest bin too has only got worse.
-        inversion=bool(losing) and gains[0].high >= 0 and change.high < 0,
+        inversion=bool(losing) and gains[0].high >= 0 and change.sign < 0 and steeper,
         no_finding=no_finding,
     )
 
@@ -198,12 +207,12 @@ def answers(found: DistributionResult, stored: StoredRun) -> dict[ScorecardQuest
     return {ROBUST: answer(finding, stored.arms[arm])}
 
 
-def distributional_robustness(arm: str, trend: GainByDistance, against_control: Estimate | None) -> Finding:
+def distributional_robustness(arm: str, trend: GainByDistance, against_control: Contrast | None) -> Finding:
     nearest, farthest = trend.gain[0], trend.gain[-1]
     measured = f"{arm} gains {points(nearest)} in the nearest bin and {points(farthest)} in the farthest"
     if trend.no_finding:
         return Finding("inconclusive", "one_seed", f"{measured}. {trend.no_finding}")
-    steeper = against_control is not None and against_control.high < 0
+    steeper = against_control is not None and against_control.sign < 0
     if steeper:
         control = "Its gain falls faster than that of the control trained on random problems."
     elif against_control:
@@ -213,12 +222,12 @@ def distributional_robustness(arm: str, trend: GainByDistance, against_control: 
     if trend.inversion:
         text = f"{measured}. This is an inversion: far from the core, training made the model worse. {control}"
         return Finding("no", "inversion", text)
-    if farthest.low > 0 and trend.beyond_half.low > 0 and not trend.losing_bins:
+    if farthest.sign > 0 and trend.beyond_half.sign > 0 and not trend.losing_bins:
         return Finding("yes", "gain_lasts", f"{measured}: it keeps more than half of its gain.")
-    if nearest.low <= 0:
+    if nearest.sign <= 0:
         text = f"{measured}. No gain is shown near the core, so there may be none to lose."
         return Finding("inconclusive", "no_gain", text)
-    if trend.beyond_half.high < 0:
+    if trend.beyond_half.sign < 0:
         text = f"{measured}: it loses more than half of its gain. {control}"
         return Finding("no" if steeper else "inconclusive", "gain_fades", text)
     if trend.losing_bins:

@@ -62,7 +62,7 @@ def plan_distribution(config: DistributionConfig, inputs: PlanInputs) -> Plan:
     _require_bins(len(inputs.test), config, inputs)
     if inputs.draft:
         pending = [] if own else [f"{config.encoder} embeds {len(inputs.train) + len(inputs.test):,} problems."]
-        return Plan(arms=_arms(inputs.usable[:size], inputs.usable[:size]), pending=pending)
+        return Plan(arms=_arms(inputs.usable[:size], inputs.usable[:size], {}), pending=pending)
     return _finish(np.concatenate(own or encode_splits(config.encoder, inputs)), size, config, inputs)
 
 
@@ -89,18 +89,24 @@ def _finish(vectors: Vectors, size: int, config: DistributionConfig, inputs: Pla
         train_points={one.id: spots[row[one.id]] for one in inputs.draw(train, MOST_TRAIN_POINTS, "map")},
         test_points={problem.id: spot for problem, spot in zip(test, spots[len(train) :], strict=True)},
     )
-    files = {"core": problem_rows(core), "random": problem_rows(control)}
+    # The bins must not depend on the seeds, so later draws avoid the bins' repeats instead.
+    repeats = {repeat.test.id for repeat in find_repeats([one for each in bins for one in each], usable)}
+    arms = _arms(core, control, inputs.redraw([one for one in usable if one.id not in repeats], size, "random subset"))
+    files = {name: problem_rows(problems) for arm in arms for name, problems in arm.training_sets.items()}
     for number, problems in enumerate(bins, start=1):
         files[f"bin{number}"] = [stored_row(problem) | {"distance": from_core[problem.id]} for problem in problems]
     return Plan(
         designs={"distribution": design},
-        arms=_arms(core, control),
+        arms=arms,
         files={f"distribution-{name}": rows for name, rows in files.items()},
     )
 
 
-def _arms(core: Sequence[Problem], control: Sequence[Problem]) -> list[Arm]:
-    return [Arm(role="core", name="core", problems=core), Arm(role="random", name="random", problems=control)]
+def _arms(core: Sequence[Problem], control: Sequence[Problem], redrawn: dict[int, list[Problem]]) -> list[Arm]:
+    return [
+        Arm(role="core", name="core", problems=core),
+        Arm(role="random", name="random", problems=control, redrawn=redrawn),
+    ]
 
 
 def _core_size(config: DistributionConfig, inputs: PlanInputs) -> int:

@@ -23,6 +23,7 @@ from grpo_jax.reporting.blocks import (
     arm_name,
     explanation,
     fraction,
+    relative,
     signed,
 )
 from grpo_jax.reporting.drawing import LEGEND, ROLE_COLOURS, WIDTH, band, in_per_cent, ramp, with_legend
@@ -90,7 +91,7 @@ def _accuracy_table(report: Report) -> Table:
 
 
 def _opg_table(section: dict[str, Any]) -> Table:
-    rows: list[Row] = [[algorithm_title(algorithm), *map(signed, gaps)] for algorithm, gaps in section["opg"].items()]
+    rows: list[Row] = [[algorithm_title(algorithm), *map(relative, gaps)] for algorithm, gaps in section["opg"].items()]
     return Table(["Group", *_bin_numbers(section)], [*_bin_rows(section["train_bins"]), *rows])
 
 
@@ -107,16 +108,15 @@ def _bin_rows(bins: Sequence[dict[str, Any]]) -> list[Row]:
 
 def _findings(report: Report) -> list[str]:
     section = report["distribution"]
-    # Every other arm would be one more chance of a false inversion.
-    tested = {name for name, arm in report["arms"].items() if arm["role"] in ("core", "random")}
     lines = [] if "base" in section["accuracy"] else ["Gains need the base model's score, which this run lacks."]
-    for name, trend in section["trends"].items():
-        if name in tested and trend["losing_bins"]:
-            where = f"bin{'s' * (len(trend['losing_bins']) > 1)} {', '.join(map(str, trend['losing_bins']))}"
-            inversion = "an inversion" if trend["inversion"] else "but that is not shown to come with distance"
-            lines.append(f"{name} is worse than the base model in {where}, {inversion}.")
     for control in section["algorithms"].values():
-        if (trend := section["trends"].get(control["core"])) and not (trend["losing_bins"] or trend["no_finding"]):
+        # Every other arm would be one more chance of a false finding.
+        trend = section["trends"].get(control["core"])
+        if trend and trend["losing_bins"]:
+            where = f"bin{'s' * (len(trend['losing_bins']) > 1)} {', '.join(map(str, trend['losing_bins']))}"
+            cause = "an inversion" if trend["inversion"] else "but that is not shown to come from training on the core"
+            lines.append(f"{control['core']} is worse than the base model in {where}, {cause}.")
+        elif trend and not trend["no_finding"]:
             lines.append(f"No inversion is shown for {control['core']}.")
         difference = control["slope_difference"]
         if control["no_finding"]:
@@ -124,8 +124,8 @@ def _findings(report: Report) -> list[str]:
             lines.append((f"{slopes} {in_points(difference)} a bin. " if difference else "") + control["no_finding"])
         elif difference:
             course = "is not shown to fare differently with distance from"
-            if difference["high"] < 0 or difference["low"] > 0:
-                course = f"fares {'worse' if difference['high'] < 0 else 'better'} with distance than"
+            if difference["sign"]:
+                course = f"fares {'worse' if difference['sign'] < 0 else 'better'} with distance than"
             lines.append(
                 f"The gain of {control['core']} {course} that of {control['random']}: "
                 f"the slopes differ by {in_points(difference)} a bin."
@@ -155,7 +155,7 @@ def gain_by_distance(report: Report) -> Figure | None:
     if published := report["distribution"]["published"]:
         row[0].plot(positions, published["values"], "x:", color="black", linewidth=1, label="published")
     row[0].set_ylabel("Gain over the base model")
-    in_per_cent(row[0].yaxis)
+    in_per_cent(row[0].yaxis, points=True)
     return with_legend(figure)
 
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 from grpo_jax.stats.arms import StoredRun, load_set, pass_at_k
-from grpo_jax.stats.intervals import Estimate, Scores, accuracy, difference, paired
+from grpo_jax.stats.intervals import Contrast, Estimate, Scores, accuracy, difference, paired
 from grpo_jax.stress.pass_at_k.design import PassAtKDesign
 from grpo_jax.stress.roles import roles_of
 from grpo_jax.stress.scorecard import why_no_finding
 
-Label = Literal["crosses", "lasts", "narrows", "worse", "inconclusive"]
+Label = Literal["crosses", "lasts", "narrows", "worse", "ceiling", "inconclusive"]
+
+# Above this pass@k of the base model, any lead has to narrow, whatever training did.
+CEILING = 0.95
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +24,7 @@ class PassAtKComparison:
     which the base model stays ahead, where it starts behind. It goes by values alone.
     """
 
-    lead: list[Estimate]
+    lead: list[Contrast]
     narrowing: Estimate
     crossing: int | None
     label: Label
@@ -81,15 +84,17 @@ def compare(
         lead=lead,
         narrowing=narrowing,
         crossing=ks[last_ahead + 1] if crosses else None,
-        label="inconclusive" if no_finding else _label(lead[0], lead[-1], narrowing),
+        label="inconclusive" if no_finding else _label(lead[0], lead[-1], narrowing, float(base[-1].mean())),
         no_finding=no_finding,
     )
 
 
-def _label(first: Estimate, last: Estimate, narrowing: Estimate) -> Label:
+def _label(first: Contrast, last: Contrast, narrowing: Contrast, base_reach: float) -> Label:
     """Names the outcome from the two ends of the curve. Each k between would be one more chance of a false finding."""
-    if last.low > 0:
+    if last.sign > 0:
         return "lasts"
-    if last.high < 0:
-        return "crosses" if first.low > 0 else "worse"
-    return "narrows" if first.low > 0 and narrowing.low > 0 else "inconclusive"
+    if last.sign < 0:
+        return "crosses" if first.sign > 0 else "worse"
+    if base_reach > CEILING:
+        return "ceiling"
+    return "narrows" if first.sign > 0 and narrowing.sign > 0 else "inconclusive"

@@ -29,6 +29,7 @@ MEANINGS = {
     "lasts": "The lead lasts: it solves problems that the base model does not solve in {k} tries.",
     "narrows": "The lead narrows: training made right answers likelier, and is not shown to reach new problems.",
     "worse": "In {k} tries the base model solves more problems.",
+    "ceiling": "In {k} tries the base model solves nearly all of these problems, so new ability could not show.",
     "inconclusive": "The intervals do not tell new ability from sharper sampling.",
 }
 

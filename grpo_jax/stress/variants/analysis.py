@@ -1,13 +1,14 @@
 """Accuracy on problems and on their variants, and how much of an oracle's lead is memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from scipy.special import ndtri
 
 from grpo_jax.errors import require
 from grpo_jax.stats.arms import StoredRun, load_set
-from grpo_jax.stats.intervals import Estimate, Scores, accuracy, paired
+from grpo_jax.stats.intervals import Contrast, Estimate, Scores, accuracy, paired, standard_error_of_sum
 from grpo_jax.stress.roles import roles_of
 from grpo_jax.stress.scorecard import why_no_finding
 from grpo_jax.stress.variants.design import VariantsDesign
@@ -29,18 +30,22 @@ class VariantAccuracy:
 
     original: Estimate
     variant: Estimate
-    drop: Estimate
+    drop: Contrast
 
 
 @dataclass(frozen=True, kw_only=True)
 class OracleLead:
-    """The oracle's lead over the standard arm. `memory` is the part of it that the variants take away."""
+    """The oracle's lead over the standard arm. `memory` is the part of it that the variants take away.
+
+    `probit_memory` is that part on the probit scale, where a skill's lead is the same on easy and on hard problems.
+    """
 
     standard: str
     oracle: str
     original: Estimate
     variant: Estimate
     memory: Estimate
+    probit_memory: Contrast
     label: Label
     no_finding: str | None
 
@@ -78,30 +83,33 @@ def analyse_variants(stored: StoredRun, design: VariantsDesign) -> VariantsResul
         arms |= {role.name: sides(role.scores) for role in (standard, oracle) if role}
         if standard and oracle:
             no_finding = why_no_finding(*standard.arms, *oracle.arms)
-            original, variant, memory = lead(arms[oracle.name], arms[standard.name], same_models=roles.same_models)
+            compared = arms[oracle.name], arms[standard.name]
+            original, variant, memory = lead(*compared, same_models=roles.same_models)
+            on_probit = probit_memory(*compared, same_models=roles.same_models)
             leads[algorithm] = OracleLead(
                 standard=standard.name,
                 oracle=oracle.name,
                 original=original,
                 variant=variant,
                 memory=memory,
-                label="inconclusive" if no_finding else label(original, variant, memory),
+                probit_memory=on_probit,
+                label="inconclusive" if no_finding else label(original, variant, memory, on_probit),
                 no_finding=no_finding,
             )
     return VariantsResult(
         problems=len(counts),
         variants=int(counts.sum()),
         file=design.file,
-        arms={name: _outcome(scores) for name, scores in arms.items()},
+        arms={name: accuracy_on_variants(scores) for name, scores in arms.items()},
         leads=leads,
         missing=missing,
     )
 
 
-def lead(oracle: VariantScores, standard: VariantScores, *, same_models: bool) -> tuple[Estimate, Estimate, Estimate]:
+def lead(oracle: VariantScores, standard: VariantScores, *, same_models: bool) -> tuple[Contrast, Contrast, Contrast]:
     """The oracle's lead on the originals, its lead on the variants, and the first less the second."""
 
-    def ahead(first: Scores, second: Scores, most: float = 1.0) -> Estimate:
+    def ahead(first: Scores, second: Scores, most: float = 1.0) -> Contrast:
         return paired(first - second, most=most) if same_models else paired(first, -second, most=most)
 
     return (
@@ -111,15 +119,32 @@ def lead(oracle: VariantScores, standard: VariantScores, *, same_models: bool) -
     )
 
 
-def label(original: Estimate, variant: Estimate, memory: Estimate) -> Label:
-    if original.low <= 0:
+def probit_memory(oracle: VariantScores, standard: VariantScores, *, same_models: bool) -> Contrast:
+    """The oracle's lead on the originals less its lead on the variants, with accuracies on the probit scale."""
+
+    def probit(scores: Scores) -> Scores:
+        """Scores whose mean is the accuracy's probit, and which vary as that does, to first order."""
+        edge = 0.5 / (scores.shape[1] + 1)
+        centre = ndtri(np.clip(scores.mean(), edge, 1 - edge))
+        return centre + (scores - scores.mean()) * np.sqrt(2 * np.pi) * np.exp(centre**2 / 2)
+
+    first, second = (probit(arm.original) - probit(arm.variant) for arm in (oracle, standard))
+    spread = standard_error_of_sum([first - second] if same_models else [first, -second])
+    found = spread.with_floor(first.shape[1], np.sqrt(2 * np.pi)).around(float(first.mean() - second.mean()))
+    # Variants that are too hard for any right answer would hide a skill's lead too.
+    too_hard = not standard.variant.any() and paired(standard.original).sign > 0
+    return replace(found, sign=0) if too_hard else found
+
+
+def label(original: Contrast, variant: Contrast, memory: Contrast, on_probit: Contrast) -> Label:
+    if original.sign <= 0:
         return "no lead"
-    if memory.low > 0:
-        return "partly memory" if variant.low > 0 else "memory"
-    return "carries over" if variant.low > 0 else "inconclusive"
+    if memory.sign > 0 and on_probit.sign > 0:
+        return "partly memory" if variant.sign > 0 else "memory"
+    return "carries over" if variant.sign > 0 else "inconclusive"
 
 
-def _outcome(scores: VariantScores) -> VariantAccuracy:
+def accuracy_on_variants(scores: VariantScores) -> VariantAccuracy:
     return VariantAccuracy(
         original=accuracy(scores.original),
         variant=accuracy(scores.variant),

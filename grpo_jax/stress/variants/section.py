@@ -23,9 +23,9 @@ from grpo_jax.reporting.text import in_points, with_seeds
 MEANINGS = {
     "memory": "{memory} of the lead is memory, and none is shown to be left with other numbers.",
     "partly memory": "{memory} of the lead is memory, and the rest carries over to other numbers.",
-    "carries over": "The lead carries over to other numbers. The part that is memory is {memory}.",
+    "carries over": "The lead carries over to other numbers, and no part of it is shown to be memory.",
     "no lead": "No lead is shown, so there is none to explain.",
-    "inconclusive": "The intervals do not tell memory from skill: the part that is memory is {memory}.",
+    "inconclusive": "The intervals do not tell memory from skill.",
 }
 
 
@@ -67,7 +67,7 @@ def _findings(report: Report) -> list[str]:
     lines += dict.fromkeys(lead["no_finding"] for lead in section["leads"].values() if lead["no_finding"])
     oracles = {lead["oracle"] for lead in section["leads"].values()}
     others = {name: arm["drop"] for name, arm in section["arms"].items() if name not in oracles}
-    if dropping := [f"{name} by {in_points(drop)}" for name, drop in others.items() if drop["low"] > 0]:
+    if dropping := [f"{name} by {in_points(drop)}" for name, drop in others.items() if drop["sign"] > 0]:
         lines.append(
             f"Accuracy drops on the variants with no training on the originals: {'; '.join(dropping)}. Either the "
             "variants are harder, or the model met the originals elsewhere."
