@@ -60,7 +60,7 @@ def add_scores(run_dir, arm, problem_set, right, responses=None):
         scoring=ScoringSetup(**listed, prompt={}, decoding={}, grader=""), effort=None, predictions=records
     )
     for folder in (run_dir / "arms" / arm).iterdir():
-        ArmDir(folder).of_set(problem_set.name).write_result(scored)
+        ArmDir(folder).write_result_on(problem_set, scored)
 
 
 def add_pass_at_k(run_dir, base, trained):
@@ -252,7 +252,7 @@ def test_cross_fitted_halves_stand_in_for_the_standard_arm_and_the_oracle(tmp_pa
         )
         folder = RunDir(tmp_path).arm(f"grpo-half-{half}", seed).path
         ResultDir(folder).write_result(result(pool, on_test, trained=True))
-        ArmDir(folder).of_set(varied.name).write_result(result(varied.problems, on_set, trained=True))
+        ArmDir(folder).write_result_on(varied, result(varied.problems, on_set, trained=True))
     report = summary(tmp_path)
     control, found = report["controls"]["random_reward"], report["probes"]["variants"]["leads"]["grpo"]
     assert (control["standard"], control["value"], control["beaten"]) == ("grpo-unseen", pytest.approx(20 / 61), True)
