@@ -46,7 +46,9 @@ def next_steps_for(stored: StoredRun, oracle: ArmEntry, finished_seeds: int) -> 
         settings += (f"run_dir={stored.folder}_2",) * new_run
         keys = {setting.partition("=")[0] for setting in settings}
         kept = [word for word in command if word.partition("=")[0] not in keys]
-        return NextStep(f"{text}: {' '.join(settings)}", (*kept, *settings) if command else ())
+        # Hydra refuses a flag that stands between two settings.
+        end = max((at + 1 for at, word in enumerate(kept) if "=" in word and word[0] != "-"), default=len(kept))
+        return NextStep(f"{text}: {' '.join(settings)}", (*kept[:end], *settings, *kept[end:]) if command else ())
 
     def doubled(text: str, key: str, *, new_run: bool) -> NextStep:
         group, name = key.split(".")

@@ -114,10 +114,12 @@ def test_an_inconclusive_verdict_names_the_setting_to_change(make_run, options, 
 
 def test_an_inconclusive_report_gives_a_bound_in_points_and_the_runs_own_command_changed(make_run, console):
     command = ("python", "-m", "grpo_jax.train", "evaluation.curve_points=1", "prompt.instruction=Add up.", "run_dir=a")
+    command += ("--config-dir", "mine")
     run_dir = make_run(oracle=(0.6,), command=command, noise=0)
     verdict = write_report(run_dir, ReportConfig(), console)["verdict"]["grpo"]
     assert verdict["bound"] == pytest.approx(1 - 0.025 ** (1 / 400))
     expected = f"python -m grpo_jax.train 'prompt.instruction=Add up.' evaluation.curve_points=6 run_dir={run_dir}_2"
+    expected += " --config-dir mine"
     page = Page(run_dir / "report.html").text
     for text in (console.file.getvalue(), page):
         assert expected in text and "at most 0.9 points, or 2% of the gain" in " ".join(text.split())
