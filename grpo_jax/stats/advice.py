@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from grpo_jax.runs.records import CROSSFIT, EXTERNAL, ArmEntry
+from grpo_jax.runs.records import CROSSFIT, ArmEntry
 from grpo_jax.stats.arms import StoredRun
 
 
@@ -35,7 +35,7 @@ class NextSteps(NamedTuple):
 
 def next_steps_for(stored: StoredRun, oracle: ArmEntry, finished_seeds: int) -> NextSteps:
     """The advice for a stored run. If it was trained here, a step is the run's own command with a setting changed."""
-    if oracle.algorithm == EXTERNAL:
+    if not oracle.is_trained_here:
         return NextSteps(
             record_curve=NextStep("Score the oracle's checkpoints, and give their files as predictions.oracle_curve."),
             add_base=NextStep("Add the base model: predictions.base or model.path."),

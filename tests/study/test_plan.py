@@ -4,6 +4,7 @@ from dataclasses import asdict
 from grpo_jax import Problem
 from grpo_jax.runs.plan import Arm, Plan
 from grpo_jax.study.jobs import training_jobs
+from grpo_jax.study.methods import Method
 from grpo_jax.study.settings import ModelConfig, Settings, StudyConfig
 from grpo_jax.study.studies import plan_crossfit, plan_opg
 from grpo_jax.training.learner import TrainConfig
@@ -18,8 +19,12 @@ def settings_of(**study):
     return Settings(model=ModelConfig(path="m"), seeds=(0, 1), train=train, study=StudyConfig(**study))
 
 
-def cut(plan, settings):
-    return training_jobs(plan, settings, lambda algorithm, split: {"train": TRAIN, "test": TEST}[split], {})
+def cut(plan, settings, *began):
+    names = [*settings.study.algorithms, *(arm.algorithm for arm in plan.arms if arm.algorithm)]
+    methods = {name: Method(algorithm=name, overrides={}) for name in names}
+    return training_jobs(
+        plan, settings, lambda algorithm, split: {"train": TRAIN, "test": TEST}[split], methods, *began
+    )
 
 
 def planned(*arms, **study):
@@ -48,7 +53,7 @@ def test_each_seed_draws_its_own_subset_unless_it_began_on_the_first_draw():
     plan = plan_opg(settings) + Plan(arms=[drawn])
 
     def differing(began):
-        jobs = training_jobs(plan, settings, lambda *_: TRAIN, {}, began)
+        jobs = cut(plan, settings, began)
         first = {job.entry.name: job.training.problems for job in jobs if job.seed == 0}
         return {job.entry.name for job in jobs if job.training.problems != first[job.entry.name]}
 
