@@ -60,7 +60,7 @@ def draw_comparison(found: Comparison | None) -> Figure | None:
     if found is None:
         return None
     rows = {_title(found, pair): [pair] for pair in found["pairs"]}
-    figure = estimates_by_row(rows, ["difference"], "Difference in points")
+    figure = estimates_by_row(rows, ["difference"], "Difference in accuracy", points=True)
     if figure and (resolution := found["resolution"]) and resolution < 1:
         figure.axes[0].axvspan(-resolution, resolution, color=DEFAULT_COLOUR, alpha=0.12, linewidth=0, zorder=0)
     return figure

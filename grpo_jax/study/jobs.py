@@ -1,12 +1,11 @@
 """Cutting a plan into jobs, one for each seed of each arm, and choosing those that one launch takes."""
 
 import math
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
-from grpo_jax.runs.plan import Arm, Job, Plan, TrainingTask
+from grpo_jax.runs.plan import Arm, Job, Plan, TrainingTask, shuffle
 from grpo_jax.runs.records import COMPARE, CROSSFIT, EXTERNAL, OWN_ROLES, ArmEntry
 from grpo_jax.stress.interface import StressTest
 from grpo_jax.stress.planning import require_support
@@ -16,6 +15,8 @@ from grpo_jax.study.settings import EvaluateSettings, ExternalModels, OnlyConfig
 
 # Takes the names of a method and of a split, and returns the problems of that split which the method can train on.
 Usable = Callable[[str, str], Sequence[Problem]]
+# Takes an arm and a seed, and says whether it has already begun to train on these problems.
+Began = Callable[[str, int, Sequence[Problem]], bool]
 
 
 def base_job(settings: Settings) -> list[Job]:
@@ -25,7 +26,9 @@ def base_job(settings: Settings) -> list[Job]:
     return [Job(entry=entry, seed=settings.seeds[0], model=settings.model.path)]
 
 
-def training_jobs(plan: Plan, settings: Settings, usable: Usable, methods: Mapping[str, Method]) -> list[Job]:
+def training_jobs(
+    plan: Plan, settings: Settings, usable: Usable, methods: Mapping[str, Method], began: Began = lambda *_: False
+) -> list[Job]:
     """Cuts a plan into jobs that train, seed by seed, so that a study cut short can compare its arms.
 
     `methods` are the study's own, and any other that an arm of the plan asks for.
@@ -36,7 +39,10 @@ def training_jobs(plan: Plan, settings: Settings, usable: Usable, methods: Mappi
             for arm in plan.arms:
                 if name == arm.algorithm or (arm.algorithm is None and name in own):
                     splits, entry = _splits(plan, seed, name, usable), _entry(arm, name, settings.seeds)
-                    task = _task(arm, method, splits, settings)
+                    task = _task(arm, method, splits, settings, 0)
+                    # Earlier releases gave every seed the first draw.
+                    if task.is_drawn and not began(entry.name, seed, task.problems):
+                        task = _task(arm, method, splits, settings, seed)
                     job = Job(entry=entry, seed=seed, model=str(method.settings(settings).model.path), training=task)
                     # Where a stress test asks for an arm that the study has anyway, the first stands.
                     first = jobs.setdefault((entry.name, seed), job)
@@ -143,10 +149,11 @@ def _task(
     method: Method,
     splits: Callable[[str], Sequence[Problem]],
     settings: Settings,
+    seed: int,
 ) -> TrainingTask:
-    problems = splits(arm.problems) if isinstance(arm.problems, str) else arm.problems
+    problems = splits(arm.problems) if isinstance(arm.problems, str) else arm.redrawn.get(seed, arm.problems)
     if arm.fraction < 1:  # A smaller share lies inside a larger one.
-        shuffled = random.Random(f"fractions {settings.data.seed}").sample(list(problems), len(problems))
+        shuffled = shuffle(problems, "fractions", settings.data.seed, seed)
         problems = shuffled[: math.ceil(arm.fraction * len(problems))]
     budget = splits("train") if arm.equal_steps or settings.study.budget == "steps" else problems
     changes = {**method.overrides, **arm.overrides}
@@ -156,7 +163,12 @@ def _task(
             changes["evaluation.curve_points"] = 1  # A curve would double what a stress test's short runs cost.
     steps = math.ceil(method.settings(settings).train.steps_for(len(budget)) * arm.steps_factor)
     return TrainingTask(
-        algorithm=method.algorithm, problems=problems, steps=steps, overrides=changes, reward=arm.reward
+        algorithm=method.algorithm,
+        problems=problems,
+        is_drawn=arm.fraction < 1 or bool(arm.redrawn),
+        steps=steps,
+        overrides=changes,
+        reward=arm.reward,
     )
 
 

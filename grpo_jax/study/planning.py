@@ -11,7 +11,7 @@ from grpo_jax.data.splits import DataConfig, Splits
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.grader import GRADER_VERSION
 from grpo_jax.runs.arm_dir import IDENTITY
-from grpo_jax.runs.identity import SOURCE_HASH, identifying
+from grpo_jax.runs.identity import SOURCE_HASH, identifying, training_fingerprint
 from grpo_jax.runs.plan import Job, Plan, problem_rows
 from grpo_jax.runs.records import COMPARE, CROSSFIT
 from grpo_jax.runs.run_dir import RunDir
@@ -71,7 +71,13 @@ class Planner:
         for name in (arm.algorithm for arm in plan.arms if arm.algorithm):
             if name not in self._methods:
                 self._methods[name] = Method(algorithm=name, overrides=self._control_overrides(name))
-        return jobs.base_job(settings) + jobs.training_jobs(plan, settings, self._training_problems, self._methods)
+        trained = jobs.training_jobs(plan, settings, self._training_problems, self._methods, self._began)
+        return jobs.base_job(settings) + trained
+
+    def _began(self, arm: str, seed: int, problems: Sequence[Problem]) -> bool:
+        folder = self._run.arm(arm, seed)
+        stored = folder.read_identity().identity if (folder.path / IDENTITY).exists() and folder.has_work else {}
+        return stored.get("training problems") == training_fingerprint(problems)
 
     def _read(self, task: UserInputs) -> Splits:
         settings, given = self._settings, self._given
@@ -140,6 +146,7 @@ class Planner:
         settings, splits, evaluator = self._settings, self.splits, self._evaluator
         inputs = PlanInputs(
             draft=draft,
+            seeds=settings.seeds,
             data=settings.data,
             prompt=settings.prompt,
             controls=settings.study.controls,

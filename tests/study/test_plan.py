@@ -4,6 +4,7 @@ from dataclasses import asdict
 from grpo_jax import Problem
 from grpo_jax.runs.plan import Arm, Plan
 from grpo_jax.study.jobs import training_jobs
+from grpo_jax.study.methods import Method
 from grpo_jax.study.settings import ModelConfig, Settings, StudyConfig
 from grpo_jax.study.studies import plan_crossfit, plan_opg
 from grpo_jax.training.learner import TrainConfig
@@ -18,8 +19,12 @@ def settings_of(**study):
     return Settings(model=ModelConfig(path="m"), seeds=(0, 1), train=train, study=StudyConfig(**study))
 
 
-def cut(plan, settings):
-    return training_jobs(plan, settings, lambda algorithm, split: {"train": TRAIN, "test": TEST}[split], {})
+def cut(plan, settings, *began):
+    names = [*settings.study.algorithms, *(arm.algorithm for arm in plan.arms if arm.algorithm)]
+    methods = {name: Method(algorithm=name, overrides={}) for name in names}
+    return training_jobs(
+        plan, settings, lambda algorithm, split: {"train": TRAIN, "test": TEST}[split], methods, *began
+    )
 
 
 def planned(*arms, **study):
@@ -40,6 +45,20 @@ def test_fractions_of_train_are_nested():
     subsets = [set(arms[f"grpo-standard{suffix}"].problems) for suffix in ("-10", "-20", "-50", "")]
     assert list(map(len, subsets)) == [40, 80, 200, 400]
     assert subsets[0] < subsets[1] < subsets[2] < subsets[3]
+
+
+def test_each_seed_draws_its_own_subset_unless_it_began_on_the_first_draw():
+    settings = settings_of(fractions=(0.1,))
+    drawn = Arm(role="random", name="random", problems=TRAIN[:8], redrawn={0: TRAIN[:8], 1: TRAIN[8:16]})
+    plan = plan_opg(settings) + Plan(arms=[drawn])
+
+    def differing(began):
+        jobs = cut(plan, settings, began)
+        first = {job.entry.name: job.training.problems for job in jobs if job.seed == 0}
+        return {job.entry.name for job in jobs if job.training.problems != first[job.entry.name]}
+
+    assert differing(lambda *_: False) == {"grpo-standard-10", "grpo-random"}
+    assert differing(lambda arm, *_: arm == "grpo-random") == {"grpo-standard-10"}
 
 
 def test_the_long_oracle_has_twenty_epochs_and_a_weaker_kl_penalty():
