@@ -38,6 +38,7 @@ from grpo_jax.training.logs import stored_row
 from grpo_jax.training.trainer import ModelTrainer, open_models
 
 Location = str | os.PathLike[str]
+TAKE_FUNCTIONS = ("algo.loss", "algo.advantage", "study.methods")
 
 
 class _Loop(Iterator[dict[str, Any]]):
@@ -73,6 +74,8 @@ class Trainer:
         rewards: One reward function or several, each `f(responses, problems)` or TRL's `f(completions, **kwargs)`.
         reward_weights: A weight for each reward. They are 1 by default.
         grader: A function that says which responses are right. It is also the reward when none is given.
+        loss: A function in `jax.numpy` from the sampled tokens to a loss for each, in the place of the surrogate.
+        advantage: A function from rewards of shape `[groups, samples]` to advantages of that shape.
         settings: The command line's keys, such as `{"algo": "dapo", "train.steps": 100}` or `{"exp": "quickstart"}`.
         run_dir: Where logs and checkpoints go. The same call resumes there, and other settings, data or rewards are
             refused. Without it, nothing is written.
@@ -86,10 +89,12 @@ class Trainer:
         rewards: Reward | Sequence[Reward] | None = None,
         reward_weights: Sequence[float] | None = None,
         grader: str | Callable[..., Any] | None = None,
+        loss: str | Callable[..., Any] | None = None,
+        advantage: str | Callable[..., Any] | None = None,
         settings: Mapping[str, Any] | None = None,
         run_dir: Location | None = None,
     ) -> None:
-        keys = _keys(settings, model, run_dir)
+        keys = _keys(settings, model, run_dir, loss, advantage)
         parsed, task = _read(keys, {"train": problems}, rewards, reward_weights, grader)
         self._start(parsed, task, RunDir(locate(parsed.run_dir), flat=True) if "run_dir" in keys else None)
         self._loops: weakref.WeakSet[_Loop] = weakref.WeakSet()  # A loop that is dropped ends, and frees its lock.
@@ -170,7 +175,14 @@ class Trainer:
                 run.write_manifest(manifest, splits.train, [])
             display.warn(splits.notes)
             self._trainer = ModelTrainer(
-                self._job, settings, loader=loader, verifier=verifier, rewards=task.rewards, run=run, display=display
+                self._job,
+                settings,
+                loader=loader,
+                verifier=verifier,
+                rewards=task.rewards,
+                functions=task.functions,
+                run=run,
+                display=display,
             )
 
     def _steps(self) -> Generator[dict[str, Any], None, None]:
@@ -208,6 +220,8 @@ def audit(
     rewards: Reward | Sequence[Reward] | None = None,
     reward_weights: Sequence[float] | None = None,
     grader: str | Callable[..., Any] | None = None,
+    loss: str | Callable[..., Any] | None = None,
+    advantage: str | Callable[..., Any] | None = None,
     settings: Mapping[str, Any] | None = None,
     run_dir: Location | None = None,
 ) -> dict[str, Any] | None:
@@ -223,7 +237,11 @@ def audit(
         What `report.json` holds. It is None for a dry run, for `splits_only`, and while arms are left to other jobs.
     """
     parsed, task = _read(
-        _keys(settings, model, run_dir), {"train": train, "test": test}, rewards, reward_weights, grader
+        _keys(settings, model, run_dir, loss, advantage),
+        {"train": train, "test": test},
+        rewards,
+        reward_weights,
+        grader,
     )
     require(train is None or parsed.data.test, "audit needs test= as well as train=.")
     require(test is None or parsed.data.train or parsed.study.name == CROSSFIT, "audit needs train= as well as test=.")
@@ -264,12 +282,22 @@ def _identity(job: Job, settings: Settings, task: UserInputs, model: LocalModel,
         "hardware": {"dtype": model.hardware.dtype},
         "grader": identity.grader_identity(verifier),
     }
-    trained = identity.training_identity(job.training, settings, task.rewards, verifier)
+    trained = identity.training_identity(job.training, settings, task.rewards, verifier, task.functions)
     return json.loads(json.dumps(model.identity() | own | trained))
 
 
-def _keys(settings: Mapping[str, Any] | None, model: Location | None, run_dir: Location | None) -> dict[str, Any]:
+def _keys(
+    settings: Mapping[str, Any] | None,
+    model: Location | None,
+    run_dir: Location | None,
+    loss: object,
+    advantage: object,
+) -> dict[str, Any]:
     keys = flattened(settings)
+    for argument, function in (("loss", loss), ("advantage", advantage)):
+        if function is not None:
+            require(f"algo.{argument}" not in keys, f"Give {argument}= or the setting algo.{argument}, not both.")
+            keys[f"algo.{argument}"] = function
     for argument, key, value in (("model", "model.path", model), ("run_dir", "run_dir", run_dir)):
         if value is not None:
             require(
@@ -296,15 +324,35 @@ def _read(
             f"Give the {split} problems as an argument or by the settings data and data.{split}, not both.",
         )
         keys[f"data.{split}"] = os.fspath(source) if isinstance(source, str | os.PathLike) else IN_MEMORY[split]
-    settings = compose(keys)
+    functions: dict[str, Callable[..., Any]] = {}
+    settings = compose(
+        {key: _named(value, functions) if key in TAKE_FUNCTIONS else value for key, value in keys.items()}
+    )
     require(settings.hardware.hosts == 1, "Several hosts are started by the commands: use grpo-jax train.")
     task = UserInputs(
         rewards=load_rewards(settings.reward, rewards, weights),
         custom_grader=load_grader(settings.grading, grader),
         rows=rows,
+        functions=functions,
         answer_format=settings.prompt.answer_format,
     )
     return settings, task
+
+
+def _named(value: Any, functions: dict[str, Callable[..., Any]]) -> Any:
+    """Replaces each function in a setting by a name, which a run can store, and notes it in `functions`."""
+    if isinstance(value, Mapping):
+        return {key: _named(part, functions) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_named(part, functions) for part in value]
+    if not callable(value):
+        return value
+    inner = getattr(value, "func", value)
+    name = f"python:{getattr(inner, '__name__', type(inner).__name__).strip('<>')}"
+    while name in functions and functions[name] is not value:
+        name += "_"
+    functions[name] = value
+    return name
 
 
 def _console() -> Console:

@@ -24,6 +24,7 @@ from grpo_jax.sampling.queue import empty_rows
 from grpo_jax.sampling.shapes import cache_shape, queue_sizes, replica_setup
 from grpo_jax.study.settings import Settings
 from grpo_jax.training import update
+from grpo_jax.training.custom_algorithm import load_algorithm
 from grpo_jax.training.losses import LossInputs
 from grpo_jax.training.packing import blank_micro_batch, lane_counts
 
@@ -70,11 +71,12 @@ def step_programs(
             name="reference", traced=passes.score.trace(reference, inputs, setup), live=held, attention=backend
         )
     values = np.zeros(inputs.targets.shape, np.float32)
-    targets = _placed(LossInputs._make([values, values, values.astype(np.int32), values, values]), mesh)
-    gradient = passes.add_gradient.trace(weights, weights, frozen, inputs, targets, True, setup, settings.algo.loss)
+    targets = _placed(LossInputs._make([values, values, values.astype(np.int32), values, values, values]), mesh)
+    objective = load_algorithm(settings.algo, {}).loss
+    gradient = passes.add_gradient.trace(weights, weights, frozen, inputs, targets, True, setup, objective)
     yield TracedProgram(name="gradient", traced=gradient, live=(held, weights), attention=backend)
     rates = {"scale": 1.0, "learning_rate": 1.0, "weight_decay": 0.0}
-    optimiser = update.apply_gradient.trace(state, weights, **rates, mesh=mesh)
+    optimiser = update.apply_gradient.trace(state, weights, **rates, mesh=mesh, adam=settings.train.adam)
     yield TracedProgram(name="optimiser", traced=optimiser, live=(held, weights))
 
 

@@ -76,6 +76,11 @@ class ModelFiles:
         """The folder that holds config.json."""
         folder = self.base.folder if self.base else self._own_folder
         require(
+            not any(folder.glob("model_world_size_*.pt")) and not any(folder.glob("actor/model_world_size_*.pt")),
+            f"{self.path} holds verl's FSDP shards. Merge them first: python -m verl.model_merger merge --backend fsdp "
+            "--local_dir ACTOR_FOLDER --target_dir NEW_FOLDER.",
+        )
+        require(
             (folder / "config.json").is_file(),
             f"{self.path} has no config.json. Name a model or a PEFT adapter in safetensors: for a GGUF file, "
             "the model that it was made from.",

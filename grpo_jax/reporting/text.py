@@ -5,7 +5,7 @@ from typing import Any
 
 from grpo_jax.runs.records import EXTERNAL, Manifest
 
-TITLES = {name: name.upper() for name in ("grpo", "dapo", "gspo", "rloo", "sft")} | {
+TITLES = {name: name.upper() for name in ("grpo", "dapo", "gspo", "cispo", "rloo", "sft")} | {
     "dr_grpo": "Dr. GRPO",
     EXTERNAL: "Trained elsewhere",
 }

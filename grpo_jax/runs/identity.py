@@ -1,6 +1,7 @@
 """An arm's identity: all that determines its results. It is stored, so a folder never goes on as something else."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import MISSING, Field, asdict, dataclass, fields, replace
@@ -41,6 +42,8 @@ SAID_AS = {
     "stop ids": "the model's list of stop ids",
     "vocabulary": "the size of the model's vocabulary",
 }
+# What the user's loss and advantage function gave for fixed inputs. Another machine may round it otherwise.
+PROBES = "function values"
 # Format 1 knew a user's function by a hash of its source.
 SOURCE_HASH = re.compile(r", source [0-9a-f]+")
 
@@ -75,7 +78,13 @@ def upgraded(identity: Identity) -> Identity:
 def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """Says in words where the stored identity differs from what `wanted` holds."""
     compared = {key: value for key, value in wanted.items() if key in stored or key not in ADDED_LATER}
-    return list(dict.fromkeys(_differences(stored, compared)))
+    old, new = stored.get(PROBES, {}), compared.pop(PROBES, {})
+    edited = [
+        f"another {name} function, which gave other values"
+        for name in old.keys() & new.keys()
+        if not all(math.isclose(a, b, rel_tol=1e-4) for a, b in zip(old[name], new[name], strict=False))
+    ]
+    return list(dict.fromkeys([*_differences(stored, compared), *edited]))
 
 
 def is_older_grader(grader: object) -> bool:

@@ -63,7 +63,8 @@ def identify(
             first = first_named.setdefault(json.dumps([job.entry.name, source.identity()["model"]]), job)
             require(first is job, f"{job.model} is the same model as {first.model}. {ONE_A_SEED}")
         if job.training:
-            own |= training_identity(job.training, settings, task.rewards_of(job.entry.algorithm), evaluator.verifier)
+            rewards = task.rewards_of(job.entry.algorithm)
+            own |= training_identity(job.training, settings, rewards, evaluator.verifier, task.functions)
         identities[job.label] = json.loads(json.dumps(source.identity() | scored | own))
     return identities
 

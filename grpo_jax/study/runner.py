@@ -43,6 +43,7 @@ from grpo_jax.study.worker import JobRunner
 from grpo_jax.training import capacity
 from grpo_jax.training.checkpoints import Checkpoints
 from grpo_jax.training.checks import check_training_settings
+from grpo_jax.training.custom_algorithm import load_algorithm
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.identity import GRADER, changed_functions, refuse_changed
 from grpo_jax.training.trainer import open_models
@@ -93,6 +94,8 @@ class Launch:
         self._loader = loader = open_models(
             replace(settings, sampling=longest.sampling), hardware, None if settings.dry_run else run, settings.server
         )
+        for own, _ in trained:
+            load_algorithm(own.algo, task.functions)  # It refuses a faulty one.
         if loader.hardware and settings.runs_arms:
             for own, algorithm in trained:
                 capacity.check_fit(loader.files(str(own.model.path)), loader.hardware, own, [algorithm])
@@ -374,6 +377,7 @@ class Launch:
             loader=self._loader,
             evaluator=evaluator,
             rewards=self._task.rewards_of(job.entry.algorithm),
+            functions=self._task.functions,
         )
         name = f"{job.entry.name}-seed{job.seed}"
         try:

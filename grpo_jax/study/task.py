@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from grpo_jax.data.splits import IN_MEMORY, DataConfig, Splits, load_splits
 from grpo_jax.errors import InputError, listed
 from grpo_jax.grading.functions import RewardInputs
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.rewards import WeightedRewards, load_rewards
+from grpo_jax.grading.rewards import RewardConfig, WeightedRewards, load_rewards
 from grpo_jax.grading.verifier import CustomGrader, Verifier, answer_text, load_grader
 from grpo_jax.runs.identity import columns_fingerprint
 from grpo_jax.runs.records import CROSSFIT
@@ -44,13 +45,15 @@ READ_OTHERWISE = (
 class UserInputs:
     """The user's rewards and grader. `rows` has, by split, those in memory that stand in for the settings' files.
 
-    `method_rewards` has, by name, those of the methods that have their own.
+    `method_rewards` has, by name, those of the methods that have their own. `functions` are those that Python
+    gave as settings, by the names that the settings now have for them.
     """
 
     rewards: WeightedRewards | None = None
     custom_grader: CustomGrader | None = None
     rows: Mapping[str, Source] = field(default_factory=dict)
     answer_format: AnswerFormat = "boxed"
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     method_rewards: Mapping[str, WeightedRewards | None] = field(default_factory=dict)
 
     @classmethod
@@ -65,7 +68,10 @@ class UserInputs:
         for name, method in methods.items():
             config, changes = method.settings(settings).reward, method.overrides
             if "reward.function" in changes:
-                own[name] = load_rewards(replace(config, weights=changes.get("reward.weights")))
+                names = [config.function] if isinstance(config.function, str) else config.function or ()
+                own[name] = load_rewards(
+                    RewardConfig(), [self.functions.get(one, one) for one in names], changes.get("reward.weights")
+                )
             elif "reward.weights" in changes:
                 given = [one.given for one in self.rewards.functions.values()] if self.rewards else None
                 own[name] = load_rewards(replace(config, function=None), given)

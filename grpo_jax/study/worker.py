@@ -23,6 +23,7 @@ from grpo_jax.study.jobs import curve_steps
 from grpo_jax.study.resuming import RemainingWork
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.checkpoints import Checkpoints
+from grpo_jax.training.custom_algorithm import Functions
 from grpo_jax.training.identity import pop_recorded_calls
 from grpo_jax.training.trainer import ModelTrainer
 
@@ -40,6 +41,7 @@ class JobRunner:
     loader: ModelLoader
     evaluator: Evaluator
     rewards: WeightedRewards | None
+    functions: Functions
 
     def do(self, work: RemainingWork, outgrown: Callable[[], Sequence[ArmDir]]) -> None:
         """`outgrown` lists the study's folders whose results are of fewer steps than are now asked for."""
@@ -87,6 +89,7 @@ class JobRunner:
             loader=self.loader,
             verifier=evaluator.verifier,
             rewards=self.rewards,
+            functions=self.functions,
             run=self.run,
             display=evaluator.display,
         )

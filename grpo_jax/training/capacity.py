@@ -55,7 +55,7 @@ def peak_bytes(
     if not algorithms:
         return footprint(architecture, hardware, None).peak(hardware, settings.longest)
     hardware = size_update(hardware, settings.hardware, architecture, settings.lora, settings.longest)
-    reference = bool(settings.algo.kl_coef) and "grpo" in algorithms
+    reference = bool(settings.algo.kl_coef or settings.algo.loss) and "grpo" in algorithms
     return footprint(architecture, hardware, settings.lora, reference=reference).peak(hardware, settings.longest)
 
 

@@ -22,6 +22,10 @@ def check_training_settings(settings: TrainingSettings, algorithms: Sequence[str
             f"algo.minibatches={settings.algo.minibatches} must divide "
             f"train.prompts_per_step={settings.train.prompts_per_step}.",
         )
+        require(
+            settings.algo.overlong_buffer <= settings.sampling.max_new_tokens,
+            "algo.overlong_buffer is a part of sampling.max_new_tokens, and cannot be more.",
+        )
     if "sft" in algorithms and settings.sft.targets == "solutions":
         require(
             takes_solutions(settings.prompt),

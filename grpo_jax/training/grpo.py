@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -23,24 +23,35 @@ from grpo_jax.training.step import StepResult, draw
 
 @dataclass(frozen=True, kw_only=True)
 class AlgoConfig(LossConfig):
-    """The settings of GRPO and its relatives. Each paper is a preset of them, which `name` labels in reports."""
+    """The settings of GRPO and its relatives. Each paper is a preset of them, which `name` labels in reports.
+
+    `loss` is the user's own surrogate, as module:name, and `advantage` may be one too. Over the last `overlong_buffer`
+    tokens that a completion may have, its reward falls by up to 1.
+    """
 
     name: str = "grpo"
+    loss: str | None = None
     group_size: int = 8
-    advantage: Advantage = "standardised"
+    advantage: str = "standardised"
     aggregation: Aggregation = "sequence_mean"
     minibatches: int = 1
     passes: int = 1
     mask_cut_off: bool = False
     resampling_rounds: int = 0
+    overlong_buffer: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.group_size >= 2, "algo.group_size must be at least 2: a sample is judged against its group.")
         require(self.minibatches >= 1 and self.passes >= 1, "algo.minibatches and algo.passes must be at least 1.")
         require(self.resampling_rounds >= 0, "algo.resampling_rounds must be 0 or more.")
+        require(self.overlong_buffer >= 0, "algo.overlong_buffer must be 0 or more.")
         require(
-            self.surrogate == "clipped" or (self.updates_per_step == 1 and self.ratio_level == "token"),
+            ":" in self.advantage or self.advantage in get_args(Advantage),
+            f"algo.advantage={self.advantage} is not one of {', '.join(get_args(Advantage))}, or module:function.",
+        )
+        require(
+            self.loss or self.surrogate != "reinforce" or (self.updates_per_step == 1 and self.ratio_level == "token"),
             "algo.surrogate=reinforce has no ratio, so it takes one update a rollout and no algo.ratio_level.",
         )
 
@@ -49,7 +60,7 @@ class AlgoConfig(LossConfig):
         return self.minibatches * self.passes
 
     @property
-    def loss(self) -> LossConfig:
+    def objective(self) -> LossConfig:
         return LossConfig(**{field.name: getattr(self, field.name) for field in fields(LossConfig)})
 
 
@@ -57,7 +68,7 @@ class AlgoConfig(LossConfig):
 class GRPO:
     """The algorithm, given its source of rollouts, its rewards, its advantage function and its loss.
 
-    `reference` is the model that the KL penalty is measured from, if there is a penalty. `all_graded` says that a
+    `reference` is the model that the KL penalty is measured from, if the loss needs it. `all_graded` says that a
     problem needs no answer to count towards accuracy.
     """
 
@@ -120,7 +131,7 @@ class GRPO:
             lengths = np.array([0 if self.config.mask_cut_off and one.cut_off else one.tokens for one in rollouts])
             weights = token_weights(lengths, self.config.aggregation, self.sampling.max_new_tokens)
             # One stays in any case, so that the log-prob gap is always measured.
-            rows = np.flatnonzero((weights > 0) & ((own != 0) | bool(self.loss.kl_coef))).tolist() or [0]
+            rows = np.flatnonzero((weights > 0) & ((own != 0) | (not self.loss.needs_advantage))).tolist() or [0]
             examples = [TokenizedExample(rollouts[row].prompt_ids, rollouts[row].completion_ids) for row in rows]
             reference = None if self.reference is None else learner.log_probs(self.reference, examples, temperature)
             batch = Batch(
@@ -130,6 +141,7 @@ class GRPO:
                 # These are the trainer's own, from before any update. The first batch's come with its gradient.
                 old_log_probs=learner.log_probs(learner.decoder, examples, temperature) if batches else None,
                 reference_log_probs=reference,
+                sampler_log_probs=[np.asarray(rollouts[row].log_probs) for row in rows],
             )
             batches.append(batch)
             trained_on += [rollouts[row] for row in rows]

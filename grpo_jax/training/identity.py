@@ -13,9 +13,17 @@ from grpo_jax.grading.grader import GRADER_VERSION
 from grpo_jax.grading.rewards import WeightedRewards
 from grpo_jax.grading.verifier import CustomGrader, Verifier
 from grpo_jax.runs.arm_dir import SAMPLES, ArmDir, find_checkpoint
-from grpo_jax.runs.identity import Identity, StoredIdentity, columns_fingerprint, identifying, training_fingerprint
+from grpo_jax.runs.identity import (
+    PROBES,
+    Identity,
+    StoredIdentity,
+    columns_fingerprint,
+    identifying,
+    training_fingerprint,
+)
 from grpo_jax.runs.plan import TrainingTask
 from grpo_jax.sources.local import LocalModel
+from grpo_jax.training.custom_algorithm import Functions, load_algorithm
 from grpo_jax.training.settings import TrainingSettings
 
 GRADER = "grader"
@@ -23,7 +31,11 @@ MOST_GRADED_AGAIN = 512
 
 
 def training_identity(
-    task: TrainingTask, settings: TrainingSettings, rewards: WeightedRewards | None, verifier: Verifier
+    task: TrainingTask,
+    settings: TrainingSettings,
+    rewards: WeightedRewards | None,
+    verifier: Verifier,
+    functions: Functions,
 ) -> Identity:
     settings = settings.overridden(task.overrides).for_algorithm(task.algorithm)
     # At a constant rate a longer run begins as a shorter one did, so more steps can be asked for later.
@@ -37,6 +49,8 @@ def training_identity(
     if task.algorithm == "grpo":
         weighted = rewards and {name: {"weight": w} for name, w in zip(rewards.functions, rewards.weights, strict=True)}
         identity |= {"algo": identifying("algo", settings.algo), "rewards": weighted}
+        if probes := load_algorithm(settings.algo, functions).probes:
+            identity[PROBES] = probes
     else:
         identity["sft"] = identifying("sft", settings.sft)
     if task.reward:

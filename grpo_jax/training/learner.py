@@ -48,10 +48,13 @@ class TrainConfig:
     warmup_updates: int = 0
     weight_decay: float = 0.0
     max_grad_norm: float = 1.0
+    adam_beta1: float = 0.9
+    adam_beta2: float = 0.999
+    adam_epsilon: float = 1e-8
     start_from: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("steps", "epochs", "prompts_per_step", "learning_rate", "max_grad_norm"):
+        for name in ("steps", "epochs", "prompts_per_step", "learning_rate", "max_grad_norm", "adam_epsilon"):
             value = getattr(self, name)
             require(value is None or value > 0, f"train.{name} must be above 0, not {value}.")
         for name in ("steps", "epochs"):
@@ -59,6 +62,11 @@ class TrainConfig:
             require(value is None or value <= MOST_STEPS, f"train.{name} must be at most {MOST_STEPS:,}, not {value}.")
         for name in ("warmup_updates", "weight_decay"):
             require(getattr(self, name) >= 0, f"train.{name} must be 0 or more, not {getattr(self, name)}.")
+        require(all(0 <= beta < 1 for beta in self.adam[:2]), "Adam's betas must be at least 0 and below 1.")
+
+    @property
+    def adam(self) -> tuple[float, float, float]:
+        return self.adam_beta1, self.adam_beta2, self.adam_epsilon
 
     def steps_for(self, problems: int) -> int:
         return self.steps or math.ceil(self.epochs * problems / self.prompts_per_step)
@@ -84,6 +92,7 @@ class Batch:
     advantages: Float[np.ndarray, " examples"]
     old_log_probs: LogProbs | None = None
     reference_log_probs: LogProbs | None = None
+    sampler_log_probs: LogProbs | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -204,6 +213,7 @@ class Learner:
             learning_rate=learning_rate,
             weight_decay=self._config.weight_decay,
             mesh=self._hardware.mesh,
+            adam=self._config.adam,
         )
         return {"loss": gradient.loss, "grad_norm": norm, "learning_rate": learning_rate}
 
@@ -212,7 +222,7 @@ def _targets(micro: MicroBatch, batch: Batch) -> LossInputs:
     sequence = np.zeros(micro.inputs.targets.shape, np.int32)
     for row, span in micro.spans.values():
         sequence[row, span] = span.start
-    values = (batch.weights, batch.advantages, batch.old_log_probs, batch.reference_log_probs)
+    values = (batch.weights, batch.advantages, batch.old_log_probs, batch.reference_log_probs, batch.sampler_log_probs)
     tables = [micro.spread(np.zeros(len(batch.examples)) if value is None else value) for value in values]
     return LossInputs._make([*tables[:2], sequence, *tables[2:]])
 

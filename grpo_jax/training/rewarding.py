@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,15 @@ def reward_groups(
 
     found = hosts.map_across_hosts(len(groups), reward)
     return [RewardedGroup(rollouts=group, **fields) for group, fields in zip(groups, found, strict=True)]
+
+
+def with_overlong_penalty(groups: list[RewardedGroup], limit: int, buffer: int) -> list[RewardedGroup]:
+    """Adds DAPO's soft length penalty, which goes from 0 to −1 over the last `buffer` tokens before the limit."""
+    penalties = (-np.clip([(one.tokens - limit) / buffer + 1 for one in g.rollouts], 0, 1) for g in groups)
+    return [
+        replace(group, total=group.total + penalty, parts=group.parts | {"overlong": penalty})
+        for group, penalty in zip(groups, penalties, strict=True)
+    ]
 
 
 def totals(groups: Sequence[RewardedGroup]) -> Rewards:

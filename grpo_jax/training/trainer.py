@@ -21,18 +21,19 @@ from grpo_jax.runs.plan import Job
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime import hosts, preemption
 from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.sampling.rollouts import RngSeed, Rollout
 from grpo_jax.sources.loader import ModelLoader
 from grpo_jax.sources.remote import ServerConfig
 from grpo_jax.training import sft
-from grpo_jax.training.advantages import group_advantages
 from grpo_jax.training.checkpoints import CheckpointConfig, Checkpoints, TrainingProgress
+from grpo_jax.training.custom_algorithm import Functions, LossAndAdvantage, load_algorithm
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.export import ExportType, export_weights, host_copy
 from grpo_jax.training.grpo import GRPO
 from grpo_jax.training.identity import pop_recorded_calls
 from grpo_jax.training.learner import Diverged
 from grpo_jax.training.logs import LogWriter
-from grpo_jax.training.rewarding import reward_groups
+from grpo_jax.training.rewarding import RewardedGroup, reward_groups, with_overlong_penalty
 from grpo_jax.training.settings import TrainingSettings
 from grpo_jax.training.starting import start_learner
 from grpo_jax.training.step import Algorithm, StepLog, StepResult
@@ -69,6 +70,7 @@ class ModelTrainer:
         loader: ModelLoader,
         verifier: Verifier,
         rewards: WeightedRewards | None,
+        functions: Functions,
         run: RunDir | None,
         display: ProgressDisplay,
     ) -> None:
@@ -85,8 +87,9 @@ class ModelTrainer:
             longest = max(len(prompt) + len(completion) for prompt, completion in supervised.examples)
             base = self.model.load_weights() if settings.lora.rank else None
         else:
-            base = self.model.load_weights() if settings.lora.rank or settings.algo.kl_coef else None
-            self._algorithm = self._grpo(reference=base if settings.algo.kl_coef else None)
+            algorithm = load_algorithm(settings.algo, functions)
+            base = self.model.load_weights() if settings.lora.rank or algorithm.needs_reference else None
+            self._algorithm = self._grpo(algorithm, reference=base if algorithm.needs_reference else None)
             self.problem_count, longest = len(self._task.problems), settings.longest
 
         checkpoints = Checkpoints(self._folder.path) if self._folder else None
@@ -167,16 +170,20 @@ class ModelTrainer:
             adapter=adapter,
         )
 
-    def _grpo(self, reference: Decoder | None) -> GRPO:
+    def _grpo(self, algorithm: LossAndAdvantage, reference: Decoder | None) -> GRPO:
         algo, sampling, verifier = self.settings.algo, self.settings.sampling, self._verifier
         rewards = self._task.reward or self._rewards
+
+        def reward(rollouts: list[list[Rollout]], step: int, rng_seeds: Sequence[RngSeed]) -> list[RewardedGroup]:
+            start, buffer = verifier.prompt.reply_start, algo.overlong_buffer
+            groups = reward_groups(rollouts, step, rng_seeds, rewards=rewards, reply_start=start, steps=self.job.steps)
+            return with_overlong_penalty(groups, sampling.max_new_tokens, buffer) if buffer else groups
+
         return GRPO(
             sample=partial(self.model.generator(verifier).generate, params=sampling, samples=algo.group_size),
-            reward=partial(
-                reward_groups, rewards=rewards, reply_start=verifier.prompt.reply_start, steps=self.job.steps
-            ),
-            advantage=partial(group_advantages, kind=algo.advantage),
-            loss=algo.loss,
+            reward=reward,
+            advantage=algorithm.advantage,
+            loss=algorithm.loss,
             reference=reference,
             config=algo,
             sampling=sampling,
@@ -294,7 +301,7 @@ class ModelTrainer:
         hint = f"Lower {'sft' if is_sft and settings.sft.learning_rate else 'train'}.learning_rate"
         if settings.train.weight_decay:
             hint += " or train.weight_decay"
-        if not is_sft and settings.algo.advantage != "standardised":
+        if not is_sft and not settings.algo.advantage.endswith("standardised"):
             hint += ", or the size of the rewards"
         if self._run and any((folder.path / METRICS).exists() for folder in self._run.arms_with_work()):
             hint += f", and choose another run_dir: {self._run} holds work that was done with the present settings"

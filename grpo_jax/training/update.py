@@ -141,12 +141,19 @@ def gradient_norm(gradient: Trainable) -> Float[Array, ""]:
     return optax.tree.norm(gradient)
 
 
-@partial(jax.jit, static_argnames="mesh", donate_argnames="state")
+@partial(jax.jit, static_argnames=("mesh", "adam"), donate_argnames="state")
 def apply_gradient(
-    state: TrainState, gradient: Trainable, *, scale: float, learning_rate: float, weight_decay: float, mesh: Mesh
+    state: TrainState,
+    gradient: Trainable,
+    *,
+    scale: float,
+    learning_rate: float,
+    weight_decay: float,
+    mesh: Mesh,
+    adam: tuple[float, float, float],
 ) -> TrainState:
     """Takes one AdamW step on `scale` times the gradient. The rates are arguments, so that all arms share a program."""
-    steps, moments = optax.scale_by_adam().update(optax.tree.scale(scale, gradient), state.moments)
+    steps, moments = optax.scale_by_adam(*adam).update(optax.tree.scale(scale, gradient), state.moments)
     weights = jax.tree.map(lambda w, step: w - learning_rate * (step + weight_decay * w), state.weights, steps)
     return sharded(TrainState(weights, moments), mesh)
 

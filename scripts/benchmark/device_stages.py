@@ -199,7 +199,7 @@ def steps(found: Findings) -> None:
                 reward_groups, rewards=load_rewards(RewardConfig(), varying_reward), reply_start="", steps=3
             ),
             advantage=partial(group_advantages, kind=algo.advantage),
-            loss=algo.loss,
+            loss=algo.objective,
             config=algo,
             sampling=sampling,
             reference=load_decoder(source, hardware.mesh, hardware.dtype),

@@ -38,7 +38,7 @@ def step_on(model, *completions):
         sample=lambda *_: [group],
         reward=partial(reward_groups, rewards=None, reply_start="", steps=1),
         advantage=partial(group_advantages, kind="standardised"),
-        loss=config.loss,
+        loss=config.objective,
         reference=tiny.decoder(model),
         config=config,
         sampling=SamplingParams(),

@@ -15,10 +15,15 @@ from grpo_jax.training.grpo import AlgoConfig
 from grpo_jax.training.losses import LossConfig, LossInputs, kl_estimate, policy_loss, token_weights
 
 
-def loss_and_gradient(log_probs, *, advantages=0.0, old=0.0, reference=0.0, weights=1.0, sequence=0, **objective):
+def loss_and_gradient(
+    log_probs, *, advantages=0.0, old=0.0, reference=0.0, sampler=0.0, weights=1.0, sequence=0, **objective
+):
     log_probs = jnp.asarray(log_probs, jnp.float32)
     targets = LossInputs(
-        *(jnp.broadcast_to(jnp.asarray(x), log_probs.shape) for x in (weights, advantages, sequence, old, reference))
+        *(
+            jnp.broadcast_to(jnp.asarray(x), log_probs.shape)
+            for x in (weights, advantages, sequence, old, reference, sampler)
+        )
     )
     objective = LossConfig(**{"kl_coef": 0.0} | objective)
     return jax.value_and_grad(lambda x: policy_loss(x, targets, objective)[0])(log_probs)
@@ -120,10 +125,9 @@ def bandit_gradient(config, rewards):
             log_probs = jax.nn.log_softmax(logits)[actions.ravel()]
             weights = jnp.repeat(shares, actions.shape[1]) / actions.shape[1]
             reference = jnp.full_like(log_probs, -math.log(len(logits)))
-            targets = LossInputs(
-                weights, advantages.ravel(), jnp.arange(actions.size), jax.lax.stop_gradient(log_probs), reference
-            )
-            return policy_loss(log_probs, targets, config.loss)[0]
+            old = jax.lax.stop_gradient(log_probs)
+            targets = LossInputs(weights, advantages.ravel(), jnp.arange(actions.size), old, reference, old)
+            return policy_loss(log_probs, targets, config.objective)[0]
 
         return jax.grad(loss)(logits)
 

@@ -45,7 +45,9 @@ def test_weights_that_were_sampled_from_are_still_updated_in_place(tiny_model):
     for _ in range(2):  # The first weights may lie in NumPy's memory.
         weights_for_sampler(state.weights, "float32", mesh)
         old = state.weights.layers.mlp.up_proj.weight[...]
-        state = update.apply_gradient(state, gradient, scale=1.0, learning_rate=0.1, weight_decay=0.0, mesh=mesh)
+        state = update.apply_gradient(
+            state, gradient, scale=1.0, learning_rate=0.1, weight_decay=0.0, mesh=mesh, adam=(0.9, 0.999, 1e-8)
+        )
     assert old.is_deleted()
 
 
@@ -57,7 +59,7 @@ def test_the_gradient_of_adapters_takes_what_is_estimated_and_no_copy_of_the_bas
     setup = update.PassSetup.on(hardware, stream_backend("blockwise", hardware), temperature=1, vocabulary=49152)
     inputs = blank_micro_batch(1, 1, 512).inputs
     values = np.zeros(inputs.targets.shape, np.float32)
-    targets = LossInputs._make([values, values, values.astype(np.int32), values, values])
+    targets = LossInputs._make([values, values, values.astype(np.int32), values, values, values])
     program = update.passes(hardware).add_gradient.lower(
         adapters, adapters, base, inputs, targets, True, setup, LossConfig()
     )

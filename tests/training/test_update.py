@@ -55,7 +55,7 @@ def test_loss_and_gradient_are_those_of_trl(name, golden, tiny_model):
         old_log_probs=given["old"],
         reference_log_probs=given["reference"],
     )
-    gradient = tiny.learner(tiny_model).gradient(batch, config.loss, values["temperature"])
+    gradient = tiny.learner(tiny_model).gradient(batch, config.objective, values["temperature"])
     assert gradient.loss == pytest.approx(case["loss"], abs=1e-5)
     assert gradient.clipped > 0
     arrays = tiny.arrays(gradient.value)
@@ -178,7 +178,7 @@ def test_neither_policy_nor_reference_holds_full_logits(tiny_model):
     setup = update.PassSetup.on(tiny.hardware(), plain_stream_backend(), temperature=1.0, vocabulary=vocabulary)
     (micro,) = pack([TokenizedExample([1], [1] * tokens)], budget=tokens, rows=1)
     zeros = micro.spread([0])
-    targets = LossInputs(zeros, zeros, zeros.astype(int), zeros, zeros)
+    targets = LossInputs(zeros, zeros, zeros.astype(int), zeros, zeros, zeros)
     for lowered in (
         update.passes(tiny.hardware()).score.lower(decoder, micro.inputs, setup),
         update.passes(tiny.hardware()).add_gradient.lower(
