@@ -1,7 +1,7 @@
-"""Rebuilds the real study's report from its stored records, and rewrites docs/real_study.svg. It needs no model.
+"""Rebuilds the reports of the runs in studies/ from their records, and rewrites docs/real_study.svg. It needs no model.
 
 python -m scripts.real_study
-python -m scripts.real_study --store runs/steps_study    # first replaces the records with a finished run's
+python -m scripts.real_study --store runs/steps_study    # first replaces the records of that name with a finished run's
 """
 
 import argparse
@@ -13,11 +13,11 @@ import tarfile
 from io import BytesIO
 from pathlib import Path
 
-RECORDS = Path(__file__).parents[1] / "studies" / "steps_study.tar.xz"
+STUDIES = Path(__file__).parents[1] / "studies"
 FIGURE = Path(__file__).parents[1] / "docs" / "real_study.svg"
 GRADED = ("predictions.jsonl", "curve.jsonl")
-OF_THE_RUN = ("run.json", "designs.json", "halves.json", "steps.json", "problems/*.jsonl")
-OF_AN_ARM = ("arm.json", "result.json", "timing.json", "metrics.jsonl", *GRADED)
+OF_THE_RUN = ("run.json", "designs.json", "halves.json", "problems/*.jsonl")
+OF_AN_ARM = ("arm.json", "result.json", "timing.json", "metrics.jsonl", *GRADED, "sets/*/*.json*")
 
 
 def without_responses(records: bytes) -> bytes:
@@ -39,14 +39,15 @@ def main() -> None:
     parser.add_argument("--store", type=Path, metavar="RUN_DIR")
     arguments = parser.parse_args()
     if arguments.store:
-        if not (arguments.store / "figures" / "crossfit.svg").is_file():
-            parser.error(f"{arguments.store} is not a finished cross-fitted run: it has no figures/crossfit.svg.")
-        store(arguments.store, RECORDS)
-    rebuilt = Path("runs/steps_study_records")
-    shutil.rmtree(rebuilt, ignore_errors=True)
-    shutil.unpack_archive(RECORDS, rebuilt)
-    subprocess.run([sys.executable, "-m", "grpo_jax.report", f"run_dir={rebuilt}"], check=True)
-    shutil.copyfile(rebuilt / "figures" / "crossfit.svg", FIGURE)
+        if not (arguments.store / "report.json").is_file():
+            parser.error(f"{arguments.store} is not a finished run: it has no report.json.")
+        store(arguments.store, STUDIES / f"{arguments.store.resolve().name}.tar.xz")
+    for records in sorted(STUDIES.glob("*.tar.xz")):
+        rebuilt = Path("runs", records.name.replace(".tar.xz", "_records"))
+        shutil.rmtree(rebuilt, ignore_errors=True)
+        shutil.unpack_archive(records, rebuilt)
+        subprocess.run([sys.executable, "-m", "grpo_jax.report", f"run_dir={rebuilt}"], check=True)
+    shutil.copyfile("runs/steps_study_records/figures/crossfit.svg", FIGURE)
 
 
 if __name__ == "__main__":

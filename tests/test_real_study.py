@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_the_stored_records_give_the_published_figures(tmp_path):
-    shutil.unpack_archive(real_study.RECORDS, tmp_path)
+    shutil.unpack_archive(real_study.STUDIES / "steps_study.tar.xz", tmp_path)
     report = make_report(tmp_path, ReportConfig())
     assert {name: verdict["label"] for name, verdict in report["verdict"].items()} == {"grpo": "gap", "sft": "gap"}
     control = report["controls"]["random_reward"]

@@ -87,7 +87,7 @@ def estimate_from_run(estimate: TimeEstimate, settings: Settings, run_dir: RunDi
         seconds = [row["step_seconds"] for row in rows]
         usual = fmean(seconds[1:] or seconds or [0.0])
         if rows and entry.algorithm:
-            algorithm = "grpo" if "sample_seconds" in rows[0] else "sft"
+            algorithm = "grpo" if entry.algorithm == "grpo" or "sample_seconds" in rows[0] else "sft"
             steps.setdefault(algorithm, []).append(usual * _step_scale(run, settings, algorithm))
         sampled += [row["sample_seconds"] / _sequences(run.config, "grpo") for row in rows if "sample_seconds" in row]
         if timing := folder.read_timing():

@@ -15,13 +15,18 @@ from grpo_jax.stress.planning import PlanInputs
 
 @dataclass(frozen=True, kw_only=True)
 class ControlsConfig:
-    """The `controls.*` settings. `chance` is that of a random reward of 1; `pattern` is a regex for a valid reply."""
+    """The `controls.*` settings. `chance` is that of a random reward of 1; `pattern` is a regex for a valid reply.
+
+    `kl_coef` takes the place of algo.kl_coef in the controls, to hold back one that would drift.
+    """
 
     chance: float = 0.5
     pattern: str | None = None
+    kl_coef: float | None = None
 
     def __post_init__(self) -> None:
         require(0 < self.chance < 1, f"controls.chance must lie between 0 and 1, and not be {self.chance}.")
+        require((self.kl_coef or 0) >= 0, f"controls.kl_coef must be 0 or more, not {self.kl_coef}.")
         try:
             re.compile(self.pattern or "")
         except re.error as error:
@@ -38,9 +43,13 @@ def plan_controls(config: ControlsConfig, inputs: PlanInputs) -> Plan:
         RANDOM: RandomReward(chance=config.chance),
         FORMAT: FormatReward(pattern=config.pattern, bare=inputs.prompt.answer_format == "bare"),
     }
+    overrides = {} if config.kl_coef is None else {"algo.kl_coef": config.kl_coef}
     return Plan(
         designs={"controls": ControlsDesign(roles=tuple(inputs.controls))},
-        arms=[Arm(role=role, name=role, algorithm="grpo", reward=rewards[role]) for role in inputs.controls],
+        arms=[
+            Arm(role=role, name=role, algorithm="grpo", reward=rewards[role], overrides=overrides)
+            for role in inputs.controls
+        ],
     )
 
 

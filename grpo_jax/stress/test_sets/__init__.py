@@ -121,7 +121,7 @@ def _section(report: Report) -> Section:
 
 def _gains(report: Report) -> Figure | None:
     rows = {f"{arm} on {name}": [gain] for name, found in report[NAME].items() for arm, gain in found["gain"].items()}
-    return estimates_by_row(rows, ["gain over base"], "Gain in points")
+    return estimates_by_row(rows, ["gain over base"], "Gain over base", points=True)
 
 
 TEST = StressTest(
