@@ -158,7 +158,9 @@ class Trainer:
                 changed = identity.changed_functions(run.arms_with_work(), problems, task.rewards, verifier)
                 identity.refuse_changed({} if settings.reward.accept_edits else changed, run)
                 if not run.arms_with_work():
-                    capacity.check_disk(run.path, [training.steps], model.files, settings)
+                    capacity.check_disk(
+                        run.path, capacity.checkpoint_bytes([training.steps], model.files, settings), settings
+                    )
                 manifest = Manifest(
                     study=TRAIN_ONLY,
                     model=name,
@@ -326,7 +328,7 @@ def _read(
         keys[f"data.{split}"] = os.fspath(source) if isinstance(source, str | os.PathLike) else IN_MEMORY[split]
     functions: dict[str, Callable[..., Any]] = {}
     settings = compose(
-        {key: _named(value, functions) if key in TAKE_FUNCTIONS else value for key, value in keys.items()}
+        {key: _named(value, functions) if key.startswith(TAKE_FUNCTIONS) else value for key, value in keys.items()}
     )
     require(settings.hardware.hosts == 1, "Several hosts are started by the commands: use grpo-jax train.")
     task = UserInputs(

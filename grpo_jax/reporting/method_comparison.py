@@ -68,6 +68,8 @@ def draw_comparison(found: Comparison | None) -> Figure | None:
 
 def _findings(found: Comparison) -> Iterator[str]:
     titles = {name: method["title"] for name, method in found["methods"].items()}
+    if unlike := found.get("scored_differently"):
+        yield f"These runs were not scored alike, so a difference may be due to {', '.join(unlike)}."
     if found["resolution"] is None:
         yield "With one seed of a method, luck cannot be told from a difference. Train each with three seeds or more."
         return

@@ -34,9 +34,11 @@ def in_points(estimate: Mapping[str, float | None]) -> str:
 
 def method_title(run: Manifest, name: str) -> str:
     """What a report calls a method. In a study of one preset, the arms are named grpo whichever preset it is."""
-    if name == "grpo":
-        name = run.methods.get(name, {}).get("algo.name") or run.config.get("algo", {}).get("name", name)
-    return TITLES.get(name, name.removeprefix(f"{EXTERNAL}-"))
+    if name != "grpo":
+        return TITLES.get(name, name.removeprefix(f"{EXTERNAL}-"))
+    algo, own = run.config.get("algo", {}), run.methods.get(name, {})
+    preset, loss = (own.get(f"algo.{key}", algo.get(key)) for key in ("name", "loss"))
+    return TITLES.get(preset or name, preset) + (f" with the loss {loss.rpartition(':')[2]}" if loss else "")
 
 
 def algorithm_title(report: Mapping[str, Any], algorithm: str) -> str:

@@ -7,6 +7,9 @@ from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from typing import Any
 
+import numpy as np
+
+from grpo_jax.reporting.run_differences import differing_settings
 from grpo_jax.reporting.text import method_title
 from grpo_jax.runs.records import DisplayNames
 from grpo_jax.runtime.storage import fingerprint
@@ -37,12 +40,13 @@ def scored_methods(stored: StoredRun) -> dict[str, ScoredMethod]:
         if designs[name] and test.set_scores:
             by_title = test.set_scores(designs[name], stored)
             on_sets |= {(title, fingerprint(repr(designs[name]))): by_arm for title, by_arm in by_title.items()}
+    ids = [problem.id for problem in stored.test]
     for name in stored.run.method_names:
-        if standard := roles_of(stored, name, stored.arms, [problem.id for problem in stored.test]).standard:
+        if standard := roles_of(stored, name, stored.arms, ids).standard:
             methods[name] = ScoredMethod(
                 title=method_title(stored.run, name),
                 settings=stored.run.methods.get(name, {}),
-                scores=standard.scores,
+                scores=standard.scores[:, np.argsort(ids)],  # Another run may list the problems in another order.
                 elsewhere={key: by_arm[standard.name] for key, by_arm in on_sets.items() if standard.name in by_arm},
             )
     return methods
@@ -98,10 +102,11 @@ def summarise_comparison(methods: Mapping[str, ScoredMethod], wanted: float) -> 
 def compare_runs(runs: Sequence[StoredRun], names: Sequence[DisplayNames], wanted: float) -> list[dict[str, Any]]:
     """Returns a comparison for each group of runs that were scored on the same problems by the same grader."""
     groups = defaultdict[tuple[str, str], list[tuple[str, ScoredMethod]]](list)
+    scorings = {}
     for stored, given in zip(runs, names, strict=True):
         methods = scored_methods(stored).values()
         for method in methods:
-            scoring = next(iter(stored.arms.values())).scoring
+            scoring = scorings[str(stored.folder)] = next(iter(stored.arms.values())).scoring
             title = given.method if given.method and len(methods) == 1 else method.title
             groups[scoring.problems, scoring.grader].append((str(stored.folder), replace(method, title=title)))
     comparisons = []
@@ -109,7 +114,9 @@ def compare_runs(runs: Sequence[StoredRun], names: Sequence[DisplayNames], wante
         counts = Counter(method.title for _, method in members)
         titled = {one.title + f" ({folder})" * (counts[one.title] > 1): one for folder, one in members}
         if found := summarise_comparison({title: replace(one, title=title) for title, one in titled.items()}, wanted):
-            comparisons.append(found | {"runs": list(dict.fromkeys(folder for folder, _ in members))})
+            folders = list(dict.fromkeys(folder for folder, _ in members))
+            unlike = differing_settings([asdict(scorings[folder]) for folder in folders])
+            comparisons.append(found | {"runs": folders, "scored_differently": list(unlike)})
     return comparisons
 
 

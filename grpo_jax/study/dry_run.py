@@ -1,5 +1,6 @@
 """A plan before paying: its jobs, what they will take in time, disk and money, and whether they can reach a verdict."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
 from statistics import fmean
@@ -12,12 +13,13 @@ from grpo_jax.reporting.text import duration
 from grpo_jax.runs.plan import Job, Plan
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import in_units
+from grpo_jax.sources.loader import ModelLoader, is_local
 from grpo_jax.stats.arms import load_run
 from grpo_jax.study import power_forecast
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import UserInputs
-from grpo_jax.study.time_estimate import SecondsRange, estimate_from_flops, estimate_from_run
+from grpo_jax.study.time_estimate import SecondsRange, TimeEstimate, estimate_from_flops, estimate_from_run
 from grpo_jax.training import capacity
 from grpo_jax.training.sft import written_targets
 
@@ -52,7 +54,13 @@ def print_jobs(
 
 
 def print_forecast(
-    plan: Plan, jobs: Sequence[Job], test: Sequence[Problem], settings: Settings, task: UserInputs, evaluator: Evaluator
+    plan: Plan,
+    jobs: Sequence[Job],
+    test: Sequence[Problem],
+    settings: Settings,
+    task: UserInputs,
+    evaluator: Evaluator,
+    loader: ModelLoader,
 ) -> None:
     """Prints the time, cost and disk that the jobs will take on these devices, and their chance of a verdict."""
     display, model = evaluator.display, evaluator.local
@@ -63,19 +71,24 @@ def print_forecast(
     # What all prompts begin with is computed once.
     shared = list(takewhile(lambda tokens: len(set(tokens)) == 1 < len(tokens), zip(*prompts, strict=False)))
     prompt_tokens = fmean(map(len, prompts)) - len(shared)
-    times = estimate_from_flops(settings, model.hardware, model.files.architecture.matrix_parameters, prompt_tokens)
     earlier = RunDir.at(settings.plan.pilot or settings.run_dir)
     pilot = load_run(earlier.path) if settings.plan.pilot else None
-    if earlier.exists:
-        times = estimate_from_run(times, settings, earlier)
 
+    def times_of(job: Job) -> TimeEstimate:
+        own, parameters = settings.of_job(job), loader.files(job.model).architecture.matrix_parameters
+        times = estimate_from_flops(own, model.hardware, parameters, prompt_tokens)
+        return estimate_from_run(times, own, earlier) if earlier.exists else times
+
+    # A model that runs elsewhere is priced as a local one.
+    by_arm = {entry: times_of(job) for entry, job in {job.entry: job for job in jobs if is_local(job.model)}.items()}
+    times = next(iter(by_arm.values()))
     seconds, responses = SecondsRange(), 0
     for job in jobs:
-        scored = _scored_responses(job, plan, test, settings)
-        seconds += times.arm(job.training.algorithm, job.steps, scored) if job.training else times.response * scored
+        scored, own = _scored_responses(job, plan, test, settings), by_arm.get(job.entry, times)
+        seconds += own.arm(job.training.algorithm, job.steps, scored) if job.training else own.response * scored
         responses += scored
     steps = [job.steps for job in jobs if job.training]
-    checkpoints = capacity.checkpoint_bytes(steps, model.files, settings)
+    checkpoints = checkpoint_bytes(jobs, settings, loader)
     records = 2 * responses * (RECORD_BYTES + TOKEN_BYTES * settings.sampling.max_new_tokens)
 
     source = f"from the steps timed in {times.timed_in}" if times.timed_in else f"for {model.hardware}"
@@ -94,6 +107,19 @@ def print_forecast(
             display.say(line)
         if RunDir.at(settings.run_dir).exists:
             display.say(f"{settings.run_dir} holds a run. Any change but more seeds or steps needs a new run_dir.")
+
+
+def checkpoint_bytes(jobs: Sequence[Job], settings: Settings, loader: ModelLoader) -> int:
+    """Returns the most bytes of checkpoints that these jobs hold at once."""
+    by_size = defaultdict[tuple[str, int | None], list[Job]](list)
+    for job in jobs:
+        if job.training:
+            by_size[job.model, settings.of_job(job).lora.rank].append(job)
+    sizes = [
+        capacity.checkpoint_bytes([job.steps for job in alike], loader.files(model), settings.of_job(alike[0]))
+        for (model, _), alike in by_size.items()
+    ]
+    return sum(sizes) if settings.checkpoint.keep_finished else max(sizes, default=0)
 
 
 def _training_tokens(job: Job, settings: Settings, evaluator: Evaluator) -> int:

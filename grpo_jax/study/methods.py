@@ -1,5 +1,6 @@
 """A study's training methods. A method is a name, and the settings in which it differs from the study."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
@@ -35,7 +36,8 @@ def methods_of(settings: Settings) -> dict[str, Method]:
         require(name in presets, f"study.algorithms may list {', '.join(presets)}. Define {name} in study.methods.")
     methods = {}
     for name, changes in (study.methods or dict.fromkeys(study.algorithms)).items():
-        named = {"algo": name.lower()} if name.lower() in presets else {}
+        plain = re.sub(r"[-. ]+", "_", name.lower())
+        named = {"algo": plain} if plain in presets else {}
         try:
             methods[name] = _method(named | flattened(changes), settings)
         except InputError as error:
@@ -50,6 +52,15 @@ def _method(changes: dict[str, Any], settings: Settings) -> Method:
             f"{key} has to be the same for all methods. A method may change {', '.join(MAY_CHANGE)}.",
         )
     algo, model = changes.pop("algo", None), changes.pop("model", None)
+    for key in changes:
+        require(
+            not key.startswith("algo." if algo == SFT else "sft."),
+            f"{key} is not read by this method. Only one with algo: sft is trained by SFT.",
+        )
+    # These would win over the method's own.
+    for own_key, inherited in (("train.epochs", "train.steps"), ("train.learning_rate", "sft.learning_rate")):
+        if own_key in changes and (algo == SFT or inherited == "train.steps"):
+            changes.setdefault(inherited, None)
     from_presets = flattened({"model": preset("model", model)}) if model else {}
     if algo not in (None, SFT):
         from_presets |= flattened({"algo": _with_preset(settings.algo, algo)})
@@ -69,6 +80,10 @@ def _method(changes: dict[str, Any], settings: Settings) -> Method:
 
 def _with_preset(algo: AlgoConfig, name: str) -> dict[str, Any]:
     """Returns what `algo=name` would give on the study's command line: the user's own algo.* keys stay."""
-    before = asdict(replace(AlgoConfig(), **preset("algo", algo.name if algo.name in preset_names("algo") else "grpo")))
-    users = {key: value for key, value in asdict(algo).items() if value != before[key] and key != "name"}
+    require(
+        algo.name in preset_names("algo"),
+        f"With algo.name={algo.name}, your own algo settings cannot be told from a preset's. Give them in a method.",
+    )
+    before = asdict(replace(AlgoConfig(), **preset("algo", algo.name)))
+    users = {key: value for key, value in asdict(algo).items() if value != before[key]}
     return asdict(AlgoConfig()) | preset("algo", name) | users

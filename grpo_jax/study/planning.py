@@ -102,7 +102,9 @@ class Planner:
     def _training_problems(self, method: str, split: str) -> list[Problem]:
         """Methods that are there to be compared all train on the problems that each of them can."""
         study = self._settings.study
-        if method in study.method_names and (study.methods or study.name == COMPARE):
+        if method in study.method_names and (
+            study.methods or study.name == COMPARE or set(study.algorithms) - {"grpo", "sft"}
+        ):
             return self._shared(split)
         return self._usable(method, split)
 

@@ -43,7 +43,7 @@ def with_values(settings: AnySettings, values: Mapping[str, Any]) -> AnySettings
             example = next((other for other in known if other.startswith(f"{key}.")), "")
             require(not example, f"{key} is a group of settings. Set one of them, such as {example}.")
             raise InputError(unknown_key(key, [*dotted_keys(nested), "exp"]))
-        *groups, last = key.split(".")
+        *groups, last = key.split(".", 3 if key.startswith("study.methods.") else -1)  # A method's keys stay dotted.
         place = nested
         for group in groups:
             place[group] = place.get(group) or {}

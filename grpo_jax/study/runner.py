@@ -30,7 +30,7 @@ from grpo_jax.stats.leakage import find_repeats
 from grpo_jax.stats.verdict import WHOLESALE_LEAK
 from grpo_jax.stress.registry import stress_tests
 from grpo_jax.study import resuming
-from grpo_jax.study.dry_run import print_forecast, print_jobs
+from grpo_jax.study.dry_run import checkpoint_bytes, print_forecast, print_jobs
 from grpo_jax.study.evaluator import Evaluator
 from grpo_jax.study.jobs import check_models, choose_jobs
 from grpo_jax.study.methods import methods_of
@@ -118,7 +118,7 @@ class Launch:
         if not hosts.on_first(lambda: bool(run.arms_with_work())):
             for line in describe_reading(self._splits, self._evaluator.verifier, self._evaluator.local):
                 display.say(line)
-            for name, method in self._methods.items() if any(one.overrides for one in self._methods.values()) else ():
+            for name, method in self._methods.items() if settings.study.methods or len(self._methods) > 1 else ():
                 changes = [f"{key}={json.dumps(value)}" for key, value in method.overrides.items()]
                 display.say(f"{name}: {' '.join(['SFT'] * (method.algorithm == 'sft') + changes) or 'as the study is'}")
             self._check_task()
@@ -131,7 +131,9 @@ class Launch:
 
     def dry_run(self) -> None:
         settings = self._settings
-        print_forecast(self._draft, self._draft_jobs, self._splits.test, settings, self._task, self._evaluator)
+        print_forecast(
+            self._draft, self._draft_jobs, self._splits.test, settings, self._task, self._evaluator, self._loader
+        )
         count = len(choose_jobs(self._draft_jobs, replace(settings.only, job=None)))
         self._display.say(f"As separate jobs: only.job=0 to {count - 1}")
         self._display.warn(self._notes)
@@ -154,9 +156,9 @@ class Launch:
             resuming.require_same_settings(run, self._draft, own, self._identify(own))
         self._check_functions(in_every_arm=False)
         chosen = choose_jobs(jobs, self._settings.only)
-        steps = hosts.on_first(lambda: [job.steps for job in chosen if job.training and not run.of(job).has_work])
-        for settings in (method.settings(self._settings) for method in self._methods.values()):
-            capacity.check_disk(run.path, steps, self._loader.files(str(settings.model.path)), settings)
+        new = hosts.on_first(lambda: [job.label for job in chosen if not run.of(job).has_work])
+        needed = checkpoint_bytes([job for job in chosen if job.label in new], self._settings, self._loader)
+        capacity.check_disk(run.path, needed, self._settings)
 
     def run_jobs(self) -> Report | None:
         run, only = self._run, self._settings.only
@@ -298,10 +300,11 @@ class Launch:
             self._notes.append(UNCHECKED)
         if others := list(dict.fromkeys(job.entry.name for job in jobs if job.training and job.model != jobs[0].model)):
             self._notes.append(f"Gains are over {jobs[0].model}, also for arms of another model: {', '.join(others)}.")
-        if self._trains and self._settings.train.start_from:
+        starts = (method.settings(self._settings).train.start_from for method in self._methods.values())
+        for start in dict.fromkeys(filter(None, starts)):
             self._notes.append(
-                f"The trained arms start from {self._settings.train.start_from}. The base model does not, so a gain "
-                "over it includes that earlier training."
+                f"Trained arms start from {start}. The base model does not, so their gain over it includes that "
+                "earlier training."
             )
         return identities
 

@@ -12,6 +12,7 @@ from grpo_jax.runs.plan import Arm, Plan, problem_rows
 from grpo_jax.runs.records import CROSSFIT, HALVES
 from grpo_jax.stats.copies import distinct
 from grpo_jax.stats.crossfit import LEAST_HALF
+from grpo_jax.study.methods import methods_of
 from grpo_jax.study.settings import Settings
 
 
@@ -22,13 +23,13 @@ def plan_opg(settings: Settings) -> Plan:
         arms.append(Arm(role="standard", name="standard"))
     if study.has_oracle:
         arms.append(Arm(role="oracle", name="oracle", problems="test"))
-    if study.long_oracle:
-        weaker_kl = {"algo.kl_coef": min(settings.algo.kl_coef, study.long_oracle_kl_coef)}
-        long = Arm(role="long-oracle", name="long-oracle", problems="test", overrides=weaker_kl)
+    for name, method in methods_of(settings).items() if study.long_oracle else ():
+        weaker_kl = {"algo.kl_coef": min(method.settings(settings).algo.kl_coef, study.long_oracle_kl_coef)}
+        long = Arm(role="long-oracle", name="long-oracle", problems="test", algorithm=name, overrides=weaker_kl)
         arms.append(replace(long, steps_factor=study.long_oracle_factor))
     shares = [share for share in sorted(study.fractions) if share < 1]
     arms += [Arm(role="standard", name=f"standard-{100 * share:g}", fraction=share) for share in shares]
-    require(len({arm.name for arm in arms}) == len(arms), "study.fractions lists a share twice.")
+    require(len({(arm.name, arm.algorithm) for arm in arms}) == len(arms), "study.fractions lists a share twice.")
     return Plan(arms=arms)
 
 

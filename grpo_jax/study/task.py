@@ -70,7 +70,7 @@ class UserInputs:
             if "reward.function" in changes:
                 names = [config.function] if isinstance(config.function, str) else config.function or ()
                 own[name] = load_rewards(
-                    RewardConfig(), [self.functions.get(one, one) for one in names], changes.get("reward.weights")
+                    RewardConfig(), [self.functions.get(one, one) for one in names], config.weights if names else None
                 )
             elif "reward.weights" in changes:
                 given = [one.given for one in self.rewards.functions.values()] if self.rewards else None

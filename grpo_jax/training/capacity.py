@@ -72,16 +72,15 @@ def checkpoint_bytes(steps_by_arm: Sequence[int], source: ModelFiles, settings: 
     return count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
 
 
-def check_disk(run_dir: Path, steps_by_arm: Sequence[int], source: ModelFiles, settings: TrainingSettings) -> None:
-    if not steps_by_arm or not settings.hardware.check_fit or in_bucket(run_dir):
+def check_disk(run_dir: Path, needed: int, settings: TrainingSettings) -> None:
+    if not needed or not settings.hardware.check_fit or in_bucket(run_dir):
         return
-    needed = checkpoint_bytes(steps_by_arm, source, settings)
     existing = next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())
     free = hosts.on_first(lambda: shutil.disk_usage(existing).free)
     hints = ["Free some space", "choose another run_dir"]
     if settings.checkpoint.keep_finished:
         hints.append("set checkpoint.keep_finished=false to delete each arm's once it is scored")
-    if settings.checkpoint.kept_after(max(steps_by_arm)) > 1:
+    if settings.checkpoint.keep > 1 or settings.checkpoint.keep_every:
         hints.append("keep fewer with checkpoint.keep and checkpoint.keep_every")
     require(
         needed <= free,

@@ -17,7 +17,7 @@ from grpo_jax.training.losses import CustomLoss, LossConfig, SampledTokens, Toke
 
 # Functions that Python gave, by the names that the settings have for them.
 Functions = Mapping[str, Callable[..., Any]]
-SEQUENCES, LENGTH = 8, 6
+SEQUENCES, LENGTH, PADDING = 8, 6, 25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +43,12 @@ def load_algorithm(config: AlgoConfig, functions: Functions) -> LossAndAdvantage
         advantage = partial(_custom_advantages, own, f"The advantage function {config.advantage}")
         rewards = _made_up(4 * config.group_size, 1).reshape(4, -1)
         rewards[2], rewards[3] = rewards[2] > 0.5, 1
-        first, again = advantage(rewards), advantage(rewards)
-        probes["advantage"] = [_summary(first)] if np.array_equal(first, again) else []
+        require(
+            np.array_equal(advantage(rewards), advantage(rewards)),
+            f"The advantage function {config.advantage} gives other values when it is called again. A state would pass "
+            "from arm to arm and be lost on resuming, so it may depend only on its argument.",
+        )
+        probes["advantage"] = [_summary(advantage(rewards))]
     return LossAndAdvantage(loss=loss, advantage=advantage, needs_reference=needs_reference, probes=probes)
 
 
@@ -94,24 +98,30 @@ def _try_loss(function: TokenLoss, title: str) -> tuple[list[float], bool]:
                 f"argument that has {', '.join(SampledTokens._fields)}."
             ) from error
 
-    tokens, other = _made_up_tokens(0), _made_up_tokens(1)
+    tokens = _made_up_tokens()
     found = outputs(tokens)
     require(np.isfinite(found).all(), f"{title} gave a value or a gradient that is not finite.")
     require(found[0].any(), f"{title} has no gradient. It has to depend on log_probs.")
-    mixed = SampledTokens._make(np.concatenate([a[:LENGTH], b[LENGTH:]]) for a, b in zip(tokens, other, strict=True))
-    require(
-        np.allclose(outputs(mixed)[1, :LENGTH], found[1, :LENGTH], rtol=1e-5, atol=1e-7),
-        f"{title} lets one completion's loss depend on another's, and so on how a batch is cut into micro-batches. "
-        "Sum only within a completion, by sequence, and compare completions in the advantage function.",
-    )
-    with_other_reference = outputs(tokens._replace(reference_log_probs=other.reference_log_probs))
-    return list(map(_summary, found)), not np.array_equal(with_other_reference, found)
+    for start in range(0, SEQUENCES * LENGTH, LENGTH):
+        own = slice(start, start + LENGTH)
+        alone = SampledTokens._make(np.pad(values[own], (0, PADDING)) for values in map(np.asarray, tokens))
+        sequence = np.concatenate([np.zeros(LENGTH), LENGTH + np.arange(PADDING)]).astype(np.int32)
+        require(
+            np.allclose(outputs(alone._replace(sequence=jnp.asarray(sequence)))[:, :LENGTH], found[:, own], 1e-4, 1e-6),
+            f"{title} lets one completion's loss depend on others, and so on how a batch is cut into micro-batches. "
+            "Sum only within a completion, by sequence, and compare completions in the advantage function.",
+        )
+    try:
+        jax.eval_shape(function, tokens._replace(reference_log_probs=None))  # type: ignore[arg-type]
+    except Exception:
+        return list(map(_summary, found)), True
+    return list(map(_summary, found)), False
 
 
 @cache
-def _made_up_tokens(seed: int) -> SampledTokens:
+def _made_up_tokens() -> SampledTokens:
     """Its completions have ratios from very near 1 to far from it, so that any clip shows."""
-    log_probs, *noise = (_made_up(SEQUENCES * LENGTH, 5 * seed + part) for part in range(5))
+    log_probs, *noise = (_made_up(SEQUENCES * LENGTH, part) for part in range(5))
     spread = np.repeat(np.geomspace(6, 1e-3, SEQUENCES), LENGTH)
     old, sampler, reference = (np.minimum(0, -6 * log_probs + spread * (part - 0.5)) for part in noise[:3])
     advantages = np.repeat((-1) ** np.arange(SEQUENCES) * (0.5 + noise[3][:SEQUENCES]), LENGTH)

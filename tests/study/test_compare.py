@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 from grpo_jax import compare_methods
+from grpo_jax.study.methods import methods_of
+from grpo_jax.study.presets import compose
+from grpo_jax.study.studies import plan_opg
 from tests import runs
 from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
 
@@ -69,6 +72,7 @@ def test_presets_are_methods_in_any_study_and_go_by_their_names(audited, command
         ("study.methods={a: {algo.kl_cof: 1}, b: {}}", "Did you mean algo.kl_coef?"),
         ("study.methods={a: {algo.minibatches: 3}, b: {}}", "must divide"),
         ("study.methods={a: {model.path: other}, b: {}}", "needs study=compare"),
+        ("study.methods={a: {sft.targets: sampled}, b: {}}", "algo: sft"),
         ("study.methods={../a: {}, b: {}}", "has the name"),
         ("study.methods={a: {}, A: {}}", "differ only in case"),
         ("study.test_sets={a: {name: arithmetic, test_size: 4}}", "that the study's splits lack"),
@@ -77,6 +81,27 @@ def test_presets_are_methods_in_any_study_and_go_by_their_names(audited, command
 )
 def test_a_bad_method_or_set_is_refused_before_any_work(setting, message, refused, tmp_path):
     assert message in refused(setting) and not (tmp_path / "run").exists()
+
+
+def test_no_setting_of_the_study_wins_over_a_methods_own():
+    study = {"exp": "quickstart", "sft.learning_rate": 1e-4, "study.long_oracle": True}
+    own = {"longer.train.epochs": 3, "tuned.algo": "sft", "tuned.train.learning_rate": 1e-3, "Dr-GRPO.algo.passes": 2}
+    settings = compose(study | {f"study.methods.{key}": value for key, value in own.items()})
+    longer, tuned, dr = (method.settings(settings) for method in methods_of(settings).values())
+    assert longer.train.steps_for(80) == 30 and tuned.for_algorithm("sft").train.learning_rate == 1e-3
+    assert (dr.algo.name, dr.algo.passes) == ("dr_grpo", 2)
+    long = {arm.algorithm: arm.overrides["algo.kl_coef"] for arm in plan_opg(settings).arms if arm.overrides}
+    assert (long["longer"], long["Dr-GRPO"]) == (0.001, 0)
+
+
+def test_runs_are_paired_by_problem_whatever_their_order(command, write_rows, tmp_path, undrawn):
+    right = np.random.default_rng(0).random(200) < 0.5
+    for name, order in (("a", range(200)), ("b", range(199, -1, -1))):
+        file = write_rows(name, [{"id": f"p{n}", "correct": int(right[n])} for n in order])
+        command("report", f"predictions.standard={file}", f"predictions.oracle={file}", f"run_dir={tmp_path / name}")
+    command("report", f"runs=[{tmp_path / 'a'},{tmp_path / 'b'}]", f"run_dir={tmp_path / 'both'}")
+    (found,) = json.loads((tmp_path / "both/comparison.json").read_text())["comparisons"]
+    assert found["pairs"][0]["high"] < 0.02
 
 
 def test_predictions_and_models_from_elsewhere_are_compared_alike(command, write_rows, tmp_path, undrawn):

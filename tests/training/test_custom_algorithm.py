@@ -89,6 +89,9 @@ def test_a_run_goes_on_only_with_functions_that_give_the_same_values(train, tmp_
         ("loss", lambda t: np.exp(t.log_probs), "jax.numpy"),
         ("loss", lambda t: t.old_log_probs, "no gradient"),
         ("loss", lambda t: t.log_probs * t.advantages / t.advantages.std(), "micro-batches"),
+        ("loss", lambda t: t.log_probs * (-t.log_probs >= jnp.quantile(-t.log_probs, 0.8)), "micro-batches"),
+        ("loss", lambda t: t.log_probs / len(t.log_probs), "micro-batches"),
+        ("advantage", lambda rewards: rewards + np.random.random(), "called again"),
         ("advantage", lambda rewards: rewards.ravel(), "shape"),
         ("advantage", lambda rewards: jnp.divide(centred(rewards), rewards.std(axis=1, keepdims=True)), "not finite"),
     ],
@@ -96,6 +99,14 @@ def test_a_run_goes_on_only_with_functions_that_give_the_same_values(train, tmp_
 def test_a_faulty_function_is_refused(key, function, message):
     with pytest.raises(InputError, match=message):
         load_algorithm(AlgoConfig(**{key: "mine:f"}), {"mine:f": function})
+
+
+def test_the_reference_is_loaded_for_any_loss_that_reads_it():
+    def rarely(t):
+        return jnp.where(t.advantages == 0, t.reference_log_probs, t.advantages) * t.log_probs
+
+    config = AlgoConfig(loss="mine:f", kl_coef=0.0)
+    assert [load_algorithm(config, {"mine:f": f}).needs_reference for f in (rarely, by_sequence)] == [True, False]
 
 
 def test_a_sample_with_no_reward_is_no_member_of_its_group():
