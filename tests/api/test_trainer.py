@@ -231,7 +231,7 @@ def test_an_exported_adapter_is_a_model_to_load_and_train_on(trainer, tiny_model
     ("arguments", "message"),
     [
         ({"settings": {"train.stepz": 1}}, "Did you mean train.steps"),
-        ({"settings": {"algo": "ppo"}}, "not one of dapo, dr_grpo"),
+        ({"settings": {"algo": "ppo"}}, "not one of cispo, dapo, dr_grpo"),
         ({"settings": {"lora": 8}}, "such as lora.rank"),
         ({"settings": {"train.steps": "many"}}, "train.steps='many'"),
         ({"settings": {"data": "gsm8k"}}, "not both"),
