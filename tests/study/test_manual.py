@@ -11,6 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.checkpoints import CONFIGS, random_tensors, write_checkpoint
+
 ROOT = Path(__file__).parents[2]
 NAV = re.findall(r"\S+\.md$", (ROOT / "mkdocs.yml").read_text(), re.M)
 PAGES = [ROOT / "README.md", *(ROOT / "docs" / name for name in NAV)]
@@ -45,8 +47,9 @@ def desk(tiny_model, tmp_path, monkeypatch):
     """A folder that holds the files and models that the manual names."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(ROOT)
-    for name in ("M", "M1", "M2", "M3", "M4", "M5"):
-        Path(name).symlink_to(tiny_model)
+    Path("M").symlink_to(tiny_model)
+    for seed in range(1, 6):
+        write_checkpoint(Path(f"M{seed}"), tensors=random_tensors(CONFIGS["qwen2-tied"], seed=seed))
     tokenizer = shutil.copytree(tiny_model, Path("thinker")) / "tokenizer_config.json"
     tokenizer.write_text(tokenizer.read_text().replace("if add_generation_prompt", "if enable_thinking"))
     for split, start in (("train", 0), ("test", 100)):
@@ -61,14 +64,14 @@ def desk(tiny_model, tmp_path, monkeypatch):
             Path("DIR", benchmark).mkdir(parents=True, exist_ok=True)
             Path("DIR", benchmark, f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     for name in ("a0", "b0"):
-        Path(f"{name}.csv").write_text("id,correct\n1,1\n2,0\n3,1\n")
+        Path(f"{name}.csv").write_text("id,correct\n0,1\n1,0\n2,1\n")
     Path("mine/exp").mkdir(parents=True)
     Path("mine/exp/sums.yaml").write_text(blocks("yaml")[0])
     Path("half_a0.csv").write_text("question\nWhat is 100 + 1?\nWhat is 101 + 1?\n")
     Path("half_b0.csv").write_text("question\nWhat is 102 + 1?\n")
     for name in ("base", "standard0", "standard1", "oracle0", "oracle1", "oracle0/step-400", "oracle1/step-400"):
         Path(name).parent.mkdir(exist_ok=True)
-        Path(f"{name}.csv").write_text("id,correct\n1,1\n2,0\n3,1\n")
+        Path(f"{name}.csv").write_text("id,correct\n0,1\n1,0\n2,1\n")
 
 
 def made_small(name, arguments):
