@@ -59,7 +59,8 @@ def _findings(report: Report) -> list[str]:
         if lead["failed"]:
             lines.append(
                 f"{lead['control']} has failed as a control, and shows nothing: with {title}, accuracy moved by "
-                f"{in_points(lead['gain'])}, so even an untrained model would lead it."
+                f"{in_points(lead['gain'])}, so even an untrained model would lead it. A KL penalty holds a control "
+                "back: try controls.kl_coef=1 in a new run_dir."
             )
             continue
         if lead["no_finding"]:
