@@ -17,6 +17,8 @@ from grpo_jax.stats.opg import as_scores
 
 ALPHA, POWER = 0.05, 0.8
 MOST_SEEDS = 100
+# A few seeds make equal variances look unequal, so Welch's degrees of freedom bind only where they are far fewer.
+MOST_OVER_WELCH = 1.5
 
 Replication = Literal["confirmed", "reversed", "unresolved"]
 
@@ -136,7 +138,9 @@ def _pair_error(methods: Mapping[str, Scores], a: str, b: str) -> tuple[Standard
     over_problems = float((methods[a].mean(axis=0) - methods[b].mean(axis=0)).var(ddof=1)) / problems
     # Noise in single answers shows both between problems and between seeds, and must be counted once.
     counted_twice = sum(residual_variance(methods[name]) / methods[name].size for name in (a, b))
-    degrees = _seed_degrees([len(one) for one in methods.values()])
+    degrees: float = _seed_degrees([len(one) for one in methods.values()])
+    if uncertainty := sum(part**2 / (len(methods[name]) - 1) for name, part in between.items()):
+        degrees = min(degrees, MOST_OVER_WELCH * sum(between.values()) ** 2 / uncertainty)
     variance = over_problems + max(0.0, over_seeds - counted_twice)
     error = _standard_error(variance, over_problems, over_seeds, problems, degrees).with_floor(problems, 1.0)
     of_a_seed = max(over_seeds, counted_twice) * 2 / sum(1 / count for count in seeds)

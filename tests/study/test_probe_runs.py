@@ -137,3 +137,9 @@ def test_a_users_copy_of_gsm8k_gets_variants_and_their_unseen_problems_must_be_n
     assert sorted(family.original.answer for family in designs["variants"].families) == ["44", "64"]
     cuts = designs["contamination"]
     assert (len(cuts.test), sorted(cut.asked.answer for cut in cuts.unseen)) == (2, ["74", "84", "94"])
+
+
+def test_a_control_may_have_a_kl_penalty_of_its_own(audited, tmp_path):
+    audited("study.controls=[random_reward]", "algo.kl_coef=0", "controls.kl_coef=1", "train.steps=1")
+    standard, control = (runs.rows(tmp_path / "run", arm=f"grpo-{name}")[0] for name in ("standard", "random_reward"))
+    assert standard["kl"] is None and control["kl"] is not None
