@@ -19,7 +19,6 @@ BOOKKEEPING = (
     "fingerprint",
     *(f"predictions.{key}" for key in ("base", "standard", "oracle", "crossfit", "halves")),
 )
-METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 
 def differing_settings(configs: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:

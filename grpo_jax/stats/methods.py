@@ -14,8 +14,9 @@ from scipy.special import stdtrit
 from grpo_jax.errors import require
 from grpo_jax.stats.intervals import Estimate, Scores, StandardError, accuracy, residual_variance
 from grpo_jax.stats.opg import as_scores
+from grpo_jax.stats.power import POWER, holm
 
-ALPHA, POWER = 0.05, 0.8
+ALPHA = 0.05
 MOST_SEEDS = 100
 # A few seeds make equal variances look unequal, so Welch's degrees of freedom bind only where they are far fewer.
 MOST_OVER_WELCH = 1.5
@@ -98,11 +99,9 @@ def compare_methods(scores: Mapping[str, ArrayLike], *, alpha: float = ALPHA) ->
     errors, variances = zip(*(_pair_error(ranked, a, b) for a, b in names), strict=True)
     values = [float(ranked[a].mean() - ranked[b].mean()) for a, b in names]
 
-    raw = np.array([error.p_value(value) for error, value in zip(errors, values, strict=True)])
-    order, adjusted = np.argsort(raw, kind="stable"), np.empty(len(names))
-    adjusted[order] = np.minimum(1, np.maximum.accumulate(raw[order] * np.arange(len(names), 0, -1)))
+    adjusted = holm(np.array([error.p_value(value) for error, value in zip(errors, values, strict=True)]))
     pairs, alpha_a_pair = {}, alpha / len(names)
-    for (a, b), value, error, p_value in zip(names, values, errors, adjusted.tolist(), strict=True):
+    for (a, b), value, error, p_value in zip(names, values, errors, adjusted, strict=True):
         half = float(stdtrit(error.degrees, 1 - alpha_a_pair / 2)) * error.error
         separated = p_value < alpha and min(len(ranked[a]), len(ranked[b])) > 1
         for key, lead in (((a, b), value), ((b, a), -value)):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import stdtrit
 
 from grpo_jax.stats.intervals import (
@@ -59,17 +60,23 @@ class PairwiseComparison:
     separated: bool
 
 
+def holm(p_values: Float[np.ndarray, " tests"]) -> list[float]:
+    """Adjusts p-values for their number by Holm's method, and keeps their order."""
+    order, adjusted = np.argsort(p_values, kind="stable"), np.empty(len(p_values))
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(p_values[order] * np.arange(len(p_values), 0, -1)))
+    return adjusted.tolist()
+
+
 def compare_pairs(arms: Mapping[str, Scores]) -> list[PairwiseComparison]:
     """Tests every pair of arms with Holm's correction, and lists the clearest first."""
     pairs = list(combinations(sorted(arms, key=lambda name: -arms[name].mean()), 2))
     raw = np.array(
         [difference_standard_error(arms[a], arms[b]).p_value(arms[a].mean() - arms[b].mean()) for a, b in pairs]
     )
-    order = np.argsort(raw, kind="stable")
-    adjusted = np.minimum(1, np.maximum.accumulate(raw[order] * np.arange(len(pairs), 0, -1)))
+    adjusted = holm(raw)
     return [
         PairwiseComparison(
             higher=a, lower=b, difference=difference(arms[a], arms[b]), p_value=p, separated=p < 2 * TAIL
         )
-        for (a, b), p in zip((pairs[index] for index in order), adjusted.tolist(), strict=True)
+        for (a, b), p in ((pairs[index], adjusted[index]) for index in np.argsort(raw, kind="stable"))
     ]
