@@ -16,8 +16,8 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.data.splits import IN_MEMORY, Splits
 from grpo_jax.errors import require
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.rewards import Reward, load_rewards
-from grpo_jax.grading.verifier import Verifier, load_grader
+from grpo_jax.grading.rewards import Reward
+from grpo_jax.grading.verifier import Verifier
 from grpo_jax.runs.identity import Identity, training_fingerprint
 from grpo_jax.runs.plan import Job, TrainingTask
 from grpo_jax.runs.records import CROSSFIT, TRAIN_ONLY, ArmEntry, Manifest
@@ -31,6 +31,7 @@ from grpo_jax.study.presets import compose, flattened
 from grpo_jax.study.runner import run_study
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import READER_VERSION, UserInputs, describe_reading, resumed_splits
+from grpo_jax.tools.toolbox import Factory, Tool
 from grpo_jax.training import capacity, checks, identity
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.export import ExportType
@@ -73,9 +74,13 @@ class Trainer:
             chooses.
         rewards: One reward function or several, each `f(responses, problems)` or TRL's `f(completions, **kwargs)`.
         reward_weights: A weight for each reward. They are 1 by default.
-        grader: A function that says which responses are right. It is also the reward when none is given.
+        grader: A function that says which responses are right, or scores each from 0 to 1. It is
+            also the reward when none is given.
         loss: A function in `jax.numpy` from the sampled tokens to a loss for each, in the place of the surrogate.
         advantage: A function from rewards of shape `[groups, samples]` to advantages of that shape.
+        tools: Functions that the model may call, each with type hints and a docstring.
+        environment_factory: Makes an object for each rollout, with `reset(**columns)`, its other methods as tools, and
+            perhaps `get_reward`. With a dict of several, each row's `environment` column chooses.
         settings: The command line's keys, such as `{"algo": "dapo", "train.steps": 100}` or `{"exp": "quickstart"}`.
         run_dir: Where logs and checkpoints go. The same call resumes there, and other settings, data or rewards are
             refused. Without it, nothing is written.
@@ -91,11 +96,19 @@ class Trainer:
         grader: str | Callable[..., Any] | None = None,
         loss: str | Callable[..., Any] | None = None,
         advantage: str | Callable[..., Any] | None = None,
+        tools: Sequence[Tool | str] | None = None,
+        environment_factory: Factory | Mapping[str, Factory] | str | None = None,
         settings: Mapping[str, Any] | None = None,
         run_dir: Location | None = None,
     ) -> None:
         keys = _keys(settings, model, run_dir, loss, advantage)
-        parsed, task = _read(keys, {"train": problems}, rewards, reward_weights, grader)
+        if problems is None and environment_factory and not any(key.partition(".")[0] == "data" for key in keys):
+            require("train.steps" in keys, "With an environment and no problems, set train.steps.")
+            problems = [{"id": "1"}]
+        own = {"grader": grader, "tools": tools, "environment_factory": environment_factory}
+        parsed, task = _read(
+            keys, {"train": problems}, rewards=rewards, reward_weights=reward_weights, scored=False, **own
+        )
         self._start(parsed, task, RunDir(locate(parsed.run_dir), flat=True) if "run_dir" in keys else None)
         self._loops: weakref.WeakSet[_Loop] = weakref.WeakSet()  # A loop that is dropped ends, and frees its lock.
 
@@ -224,6 +237,8 @@ def audit(
     grader: str | Callable[..., Any] | None = None,
     loss: str | Callable[..., Any] | None = None,
     advantage: str | Callable[..., Any] | None = None,
+    tools: Sequence[Tool | str] | None = None,
+    environment_factory: Factory | Mapping[str, Factory] | str | None = None,
     settings: Mapping[str, Any] | None = None,
     run_dir: Location | None = None,
 ) -> dict[str, Any] | None:
@@ -241,9 +256,11 @@ def audit(
     parsed, task = _read(
         _keys(settings, model, run_dir, loss, advantage),
         {"train": train, "test": test},
-        rewards,
-        reward_weights,
-        grader,
+        rewards=rewards,
+        reward_weights=reward_weights,
+        grader=grader,
+        tools=tools,
+        environment_factory=environment_factory,
     )
     require(train is None or parsed.data.test, "audit needs test= as well as train=.")
     require(test is None or parsed.data.train or parsed.study.name == CROSSFIT, "audit needs train= as well as test=.")
@@ -262,7 +279,7 @@ def _training_problems(settings: Settings, task: UserInputs, run: RunDir | None)
         prompt = prompt.settled(asks_for_box=False)
     else:
         task.check_prompts(splits, prompt)
-    return splits, Verifier(built_in=grader, custom=task.custom_grader, prompt_config=prompt), reader
+    return splits, task.verifier(grader, prompt), reader
 
 
 def _as_begun(problems: list[Problem], run: RunDir | None) -> list[Problem]:
@@ -312,13 +329,7 @@ def _keys(
     return keys
 
 
-def _read(
-    keys: dict[str, Any],
-    splits: Mapping[str, Source | None],
-    rewards: Reward | Sequence[Reward] | None,
-    weights: Sequence[float] | None,
-    grader: str | Callable[..., Any] | None,
-) -> tuple[Settings, UserInputs]:
+def _read(keys: dict[str, Any], splits: Mapping[str, Source | None], **arguments: Any) -> tuple[Settings, UserInputs]:
     rows = {split: source for split, source in splits.items() if source is not None}
     for split, source in rows.items():
         require(
@@ -331,14 +342,7 @@ def _read(
         {key: _named(value, functions) if key.startswith(TAKE_FUNCTIONS) else value for key, value in keys.items()}
     )
     require(settings.hardware.hosts == 1, "Several hosts are started by the commands: use grpo-jax train.")
-    task = UserInputs(
-        rewards=load_rewards(settings.reward, rewards, weights),
-        custom_grader=load_grader(settings.grading, grader),
-        rows=rows,
-        functions=functions,
-        answer_format=settings.prompt.answer_format,
-    )
-    return settings, task
+    return settings, replace(UserInputs.load(settings, **arguments), rows=rows, functions=functions)
 
 
 def _named(value: Any, functions: dict[str, Callable[..., Any]]) -> Any:

@@ -22,6 +22,7 @@ LAYERS = [
     "runs",
     "sampling",
     "grading",
+    "tools",
     "data",
     "models",
     "kernels",
@@ -29,7 +30,7 @@ LAYERS = [
     "errors",
 ]
 PACKAGES = LAYERS[:-1]
-WITHOUT_JAX = ("stress", "reporting", "stats", "runs", "grading", "data")
+WITHOUT_JAX = ("stress", "reporting", "stats", "runs", "grading", "tools", "data")
 
 
 def imports(file):

@@ -26,13 +26,14 @@ SHOWN_CHARACTERS = 200
 
 def preview_data(settings: Settings, _command: Sequence[str], console: Console) -> None:
     require(settings.model.path, "Name the model whose tokenizer to use: model.path=<hub id or folder>.")
-    display, data, task = ProgressDisplay(console), settings.data, UserInputs.named_by(settings)
-    prompt = settings.prompt.settled(asks_for_box=task.custom_grader is None)
+    display, data, task = ProgressDisplay(console), settings.data, UserInputs.load(settings)
+    verifier = task.verifier(Grader(), settings.prompt)
+    prompt = verifier.prompt
     source = ModelFiles(str(settings.model.path), longest=settings.longest)
     tokenizer, room = Tokenizer(source), source.context - settings.sampling.max_new_tokens
     tokenizer.require_template_reads(prompt.chat_template_kwargs or ())
     faults, refusals = [], []
-    with Grader() as grader:
+    with verifier.built_in as grader:
         # A run refuses a user's file for one bad row, drawn or not. Here the rest is shown first.
         own = data.name == "files"
         try:
@@ -43,7 +44,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
         for name, problems in (("train", splits.train), ("test", splits.test)):
             if not problems:
                 continue
-            lengths = [len(tokenizer.encode_prompt(as_chat(one, prompt), **prompt.framing(one))) for one in problems]
+            lengths = [len(tokenizer.encode_prompt(as_chat(one, prompt), **verifier.framing(one))) for one in problems]
             limit = min(room, settings.sampling.max_prompt_tokens)
             reading = splits.readings.get(name)
             display.say(f"{name}: {len(problems):,} problems", "bold")
@@ -62,7 +63,7 @@ def preview_data(settings: Settings, _command: Sequence[str], console: Console) 
         leaked = [repeat.test.id for repeat in find_repeats(splits.train, splits.test) if repeat.kind != "stem"]
         display.say(f"Test problems that repeat a train problem: {_counted(leaked)}")
     display.say("The first test problem, as the model sees it:", "bold")
-    display.say(tokenizer.render(as_chat(splits.test[0], prompt), **prompt.framing(splits.test[0])))
+    display.say(tokenizer.render(as_chat(splits.test[0], prompt), **verifier.framing(splits.test[0])))
     display.warn(splits.notes)
     task.check_prompts(splits, settings.prompt)
     require(not faults, _would_stop(faults, refusals))

@@ -15,4 +15,4 @@ def launch_study(settings: Settings, command: Sequence[str], console: Console) -
     if not settings.dry_run:
         start_runtime(settings.hardware)
     console.quiet = console.quiet or not hosts.is_first()
-    run_study(settings, UserInputs.named_by(settings), console=console, command=command)
+    run_study(settings, UserInputs.load(settings), console=console, command=command)

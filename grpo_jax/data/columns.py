@@ -1,7 +1,7 @@
 """Keeps a row's other columns for the user's functions, and turns them into JSON where a run stores or hashes them."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import fields
 from typing import Any
 
@@ -26,6 +26,19 @@ def other_columns(row: Row, problem: Problem) -> Row:
 def whole_row(problem: Problem) -> Row:
     """Returns the problem's fields with its columns over them, as the user gave them. Hash its `as_json`."""
     return {name: _field(problem, name) for name in _FIELDS} | problem.columns
+
+
+def dataset_columns(problems: Sequence[Problem], needed: Collection[str] = ()) -> dict[str, list[Any]]:
+    """Returns the problems' columns beside the prompt, as TRL passes them to the user's functions.
+
+    A field that no problem fills was no column, and would hide a parameter's default. It is left out unless `needed`.
+    """
+    rows = [whole_row(problem) for problem in problems]
+    filled = {name for row in rows for name, value in row.items() if as_json(value) not in ("", None, [])} | {*needed}
+    names = dict.fromkeys(
+        name for row, one in zip(rows, problems, strict=True) for name in row if name in filled or name in one.columns
+    )
+    return {name: [row.get(name) for row in rows] for name in names if name not in ("prompt", "completion")}
 
 
 def stored_row(problem: Problem) -> Row:

@@ -1,5 +1,6 @@
 """Reads the user's own problems from a file, a data set or rows in memory, and names every bad row."""
 
+import json
 import os
 import re
 import warnings
@@ -13,8 +14,16 @@ from pydantic import TypeAdapter, ValidationError
 
 from grpo_jax.data import bad_rows, hub, unread
 from grpo_jax.data.cells import plain_name
-from grpo_jax.data.column_map import ColumnFinder, ColumnMap, Columns, answer_columns, is_column_name, problem_columns
-from grpo_jax.data.columns import as_json, other_columns
+from grpo_jax.data.column_map import (
+    QUESTION_NAMES,
+    ColumnFinder,
+    ColumnMap,
+    Columns,
+    answer_columns,
+    is_column_name,
+    problem_columns,
+)
+from grpo_jax.data.columns import as_json, dataset_columns, other_columns
 from grpo_jax.data.gold_answers import doubtful_commas, with_decimal_point
 from grpo_jax.data.options import FirstIndex, keys_are_texts, possible_index
 from grpo_jax.data.problem import Numbered, Problem
@@ -29,6 +38,7 @@ Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Problem]
 RowFunction = Callable[[Row], Mapping[str, Any] | None]
 _Named = str | int | tuple[str | int, ...] | None
 
+_NO_PROMPT = "(The environment writes the prompt.)"
 _PROBLEM = TypeAdapter(Problem)
 _OWN_GRADER = "If the task has none, bring a grader of your own: grader= in Python, or grading.function=module:name."
 _HOW_TO_NAME = (
@@ -56,7 +66,10 @@ class ColumnNames:
 
 @dataclass(frozen=True, kw_only=True)
 class FileLayout:
-    """The user's settings for reading one file. `load_problems` describes them."""
+    """The user's settings for reading one file. `load_problems` describes them.
+
+    Rows that are `for_environment` need no prompt, and may differ in their other columns alone.
+    """
 
     columns: ColumnNames = field(default_factory=ColumnNames)
     row_function: RowFunction | str | None = None
@@ -64,6 +77,7 @@ class FileLayout:
     decimal_comma: bool | None = None
     encoding: str | None = None
     skip_bad_rows: bool = False
+    for_environment: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,6 +188,9 @@ class _FileReader:
                 self._faults[number] = str(error)
         require(self._cells or self._parsed or self._faults, f"{name} holds no problems.")
         self._finder = ColumnFinder(list(self._cells.values()))
+        if layout.for_environment and not (self._named.get("question") or any(map(self._finder.spelt, QUESTION_NAMES))):
+            self._cells = {number: row | {"prompt": _NO_PROMPT} for number, row in self._cells.items()}
+            self._finder = ColumnFinder(list(self._cells.values()))
 
     def read(self, needs_answers: bool | None, ungradable: Callable[[Numbered], list[int]] | None) -> LoadedProblems:
         try:
@@ -193,8 +210,9 @@ class _FileReader:
         if needs_answers:
             self._require_nothing_lost(rows, columns, reading.unread)
         asked = map(plain_name, self._named.get("question", self._finder.present))
+        rows = [(number, self._with_columns(number, problem, columns)) for number, problem in rows]
         return LoadedProblems(
-            rows=[(number, self._with_columns(number, problem, columns)) for number, problem in rows],
+            rows=_for_environment(rows) if self._layout.for_environment else rows,
             whole_prompts="prompt" in asked or any(problem.messages for _, problem in rows),
             reading=reading,
             notes=[*reading.skipped, *(self._unreadable_notes() if needs_answers else ())],
@@ -348,6 +366,25 @@ class _FileReader:
             f"{self._name}, {bad_rows.name_rows(list(faults))}: read with no {name}, as {next(iter(faults.values()))}"
             for name, faults in by_field.items()
         ]
+
+
+def _for_environment(rows: Numbered) -> Numbered:
+    """Makes each prompt a chat. Where most rows share their prompts, a question also gets its row's columns.
+
+    Copies and leaks are found by the question, and would otherwise be everywhere.
+    """
+    prompts = {problem.question for _, problem in rows}
+    are_shared = 2 * len(prompts) <= len(rows) + 1
+
+    def posed(problem: Problem) -> Problem:
+        chat = problem.messages or ({"role": "user", "content": problem.question.removeprefix(_NO_PROMPT)},)
+        if not are_shared:
+            return replace(problem, messages=chat)
+        row = {name: values[0] for name, values in dataset_columns([problem]).items() if name not in ("id", "question")}
+        told_apart = json.dumps(as_json(row), ensure_ascii=False, sort_keys=True)
+        return replace(problem, messages=chat, question=f"{chat_text(chat)}\n\n{told_apart}".strip())
+
+    return [(number, posed(problem)) for number, problem in rows]
 
 
 def _given(source: Iterable[Any], name: str) -> Sequence[tuple[int, Row | Problem]]:

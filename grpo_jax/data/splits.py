@@ -129,6 +129,7 @@ def load_splits(
     needs_answers: bool = True,
     given: Mapping[str, Source] | None = None,
     answer_format: AnswerFormat = "boxed",
+    for_environment: bool = False,
 ) -> Splits:
     """Loads the splits. `given` has, by split, rows in memory that take the place of the user's file.
 
@@ -155,7 +156,7 @@ def load_splits(
             (given or {}).get(split, name),
             name=name,
             needs_answers=needs_answers,
-            layout=config.layout(split),
+            layout=dataclasses.replace(config.layout(split), for_environment=for_environment),
             split=split,
             ungradable=ungradable,
         )

@@ -1,11 +1,10 @@
-"""Asks Math-Verify in a worker process, which reads each check as a line of JSON and answers true or false."""
+"""Asks Math-Verify whether two answers are equal. It runs in a worker process."""
 
-import faulthandler
-import json
 import logging
 import os
 import re
 import sys
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -110,7 +109,7 @@ def _differ_at_a_point(answer: Any, gold: Any) -> bool:
         return False
 
 
-def serve(timeout: float) -> None:
+def prepare_worker() -> Callable[[Sequence[Any]], bool]:
     if sys.platform == "linux":
         import resource
 
@@ -118,16 +117,6 @@ def serve(timeout: float) -> None:
         if ceiling == resource.RLIM_INFINITY or ceiling > MEMORY_LIMIT_BYTES:
             resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT_BYTES, ceiling))
     logging.disable()
-    replies, sys.stdout = sys.stdout, Path(os.devnull).open("w")  # noqa: SIM115
+    sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     equivalent(r"(x+1)^{2}-\frac{\sqrt{4}}{2}", "x^{2}+2x")  # Lazy imports must not count against a deadline.
-    print("ready", file=replies, flush=True)
-    for line in sys.stdin:
-        # This watchdog is a C thread: it ends the process inside a long integer product, and with the parent gone.
-        faulthandler.dump_traceback_later(timeout, exit=True, file=sys.stdout)
-        verdict = equivalent(*json.loads(line))
-        faulthandler.cancel_dump_traceback_later()
-        print(json.dumps(verdict), file=replies, flush=True)
-
-
-if __name__ == "__main__":
-    serve(float(sys.argv[1]))
+    return lambda check: bool(equivalent(*check))

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy.special import bdtrc
@@ -27,6 +28,8 @@ class RecordedCall:
     global_step: int
     max_steps: int
     values: list[float | None]
+    # With tools, the messages of each prompt and those that followed it.
+    conversations: list[tuple[list[dict[str, Any]], list[dict[str, Any]]]] = field(default_factory=list)
 
     @property
     def varies(self) -> bool:

@@ -1,28 +1,26 @@
 """Calling a user's reward or grader, in our signature or TRL's, and checking that it gave one value a response."""
 
-import asyncio
 import inspect
 import math
-import os
-import threading
-import traceback
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from concurrent.futures import CancelledError, Future
-from contextlib import suppress
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from copy import copy, deepcopy
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from grpo_jax.data.columns import as_json, whole_row
+from grpo_jax.data.columns import dataset_columns, whole_row
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, Preempted, require
 from grpo_jax.grading.behaviour import RecordedCall, problem_key
 from grpo_jax.runtime.importing import import_function
 from grpo_jax.runtime.preemption import interruptible
+from grpo_jax.runtime.threads import describe_error, on_event_loop
+from grpo_jax.runtime.workers import WorkerPool
+from grpo_jax.tools.session import Conversation
 
-_TRL_NAMES = {"completions", "prompts", "completion_ids"}
+_TRL_NAMES = {"completions", "prompts", "completion_ids", "environments"}
 _NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 
 
@@ -38,20 +36,28 @@ class TrainerState:
 class RewardInputs:
     """The replies that a reward or a grader is called with. `texts` begin with `reply_start`.
 
-    `logged` gathers what rewards pass to TRL's log_metric, and `extras` what they pass to its log_extra.
+    With tools, each reply is the last of one of the `conversations`. `logged` gathers what rewards pass to TRL's
+    log_metric, `extras` what they pass to its log_extra, and `timed_out` the rows on which a worker was lost.
     """
 
     texts: Sequence[str]
     problems: Sequence[Problem]
     token_ids: Sequence[Sequence[int]] = ()
+    conversations: Sequence[Conversation] = ()
     reply_start: str = ""
     state: TrainerState = TrainerState()
     logged: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     extras: dict[str, list[str]] = field(default_factory=dict)
+    timed_out: set[int] = field(default_factory=set)
+
+    @property
+    def has_environments(self) -> bool:
+        return any(one.environment is not None for one in self.conversations)
 
     def only(self, row: int) -> "RewardInputs":
         rows = slice(row, row + 1)
-        return replace(self, texts=self.texts[rows], problems=self.problems[rows], token_ids=self.token_ids[rows])
+        own: Any = {name: getattr(self, name)[rows] for name in ("texts", "problems", "token_ids", "conversations")}
+        return RewardInputs(**own, reply_start=self.reply_start, state=self.state)
 
     def describe(self, row: int) -> str:
         return f"row {row} (problem {self.problems[row].id})"
@@ -67,6 +73,7 @@ class UserFunction:
         )
         self._function = import_function(given, key) if isinstance(given, str) else given
         self.given = given
+        self._pool: WorkerPool | None = None
         self._by_name, inner = isinstance(given, str), self._function
         while isinstance(inner, partial):
             inner = inner.func
@@ -86,14 +93,28 @@ class UserFunction:
         by_keyword = _TRL_NAMES & set(parameters) or kinds == {inspect.Parameter.VAR_KEYWORD}
         self.is_trl = bool(by_keyword) and not {"responses", "problems"} & set(parameters)
 
+    def is_same_as(self, other: "UserFunction") -> bool:
+        return self._function == other._function
+
+    def use_workers(self, count: int, timeout: float) -> None:
+        """Has it called in other processes, once for each reply. One that reads `environments` has to stay here."""
+        if not self.reads("environments", "environment_rewards"):
+            alone = copy(self)
+            self._pool = WorkerPool(lambda: alone._call_in_worker, count, timeout)
+
     def reads(self, *names: str) -> bool:
         """Whether it has a parameter of any of these names."""
         return not set(names).isdisjoint(self._signature.parameters)
 
-    def check_arguments(self, problems: Sequence[Problem]) -> None:
+    def check_arguments(self, problems: Sequence[Problem], *, with_environments: bool = False) -> None:
         """Refuses problems that lack a column which it asks for."""
         one_of_each = list({tuple(problem.columns): problem for problem in problems}.values())
-        positional, keywords = self._arguments(RewardInputs(texts=[""] * len(one_of_each), problems=one_of_each))
+        conversations = [Conversation(prompt=[], completion=[], environment=object())] * len(one_of_each)
+        positional, keywords = self._arguments(
+            RewardInputs(
+                texts=[""] * len(one_of_each), problems=one_of_each, conversations=conversations * with_environments
+            )
+        )
         try:
             self._signature.bind(*positional, **keywords)
         except TypeError as error:
@@ -105,6 +126,8 @@ class UserFunction:
 
     def start(self, replies: RewardInputs) -> Callable[[], list[Any]]:
         """Calls the function, and returns what waits for its values, so that async functions can run at once."""
+        if self._pool:
+            return partial(self._call_workers, self._pool, replies)
         pending = self._call(replies)
 
         def values() -> list[Any]:
@@ -112,13 +135,16 @@ class UserFunction:
                 return self._listed(pending.result(), len(replies.texts))
             rows = (row for row in range(len(replies.texts)) if _error_of(self._call(replies.only(row))) is not None)
             place = next((f" for {replies.describe(row)}" for row in rows), "")
-            raise InputError(f"{self.title} {_describe_error(error)}{place}.") from error
+            raise InputError(f"{self.title} {describe_error(error)}{place}.") from error
 
         return values
 
     def remember(self, inputs: RewardInputs, values: Sequence[float]) -> None:
-        """Keeps this call, unless its values are all equal and those of the kept one are not."""
-        if values and (len(set(map(str, values))) > 1 or self._last_call is None):
+        """Keeps this call, unless its values are all equal and those of the kept one are not.
+
+        An environment cannot be stored, so a call with one could not be made again.
+        """
+        if values and (len(set(map(str, values))) > 1 or self._last_call is None) and not inputs.has_environments:
             self._last_call = inputs, values
 
     def pop_recorded_call(self, most: int | None = None) -> RecordedCall | None:
@@ -131,11 +157,31 @@ class UserFunction:
             texts=list(inputs.texts[rows]),
             problems=list(map(problem_key, inputs.problems[rows])),
             token_ids=[list(map(int, ids)) for ids in inputs.token_ids[rows]] if self.is_trl else [],
+            conversations=[(one.prompt, one.completion) for one in inputs.conversations[rows]],
             reply_start=inputs.reply_start,
             global_step=inputs.state.global_step,
             max_steps=inputs.state.max_steps,
             values=[None if math.isnan(value) else value for value in values[rows]],
         )
+
+    def _call_workers(self, pool: WorkerPool, replies: RewardInputs) -> list[Any]:
+        """Returns each reply's value, which is 0 where it ran out of time or crashed its worker."""
+        values = []
+        for row, found in enumerate(interruptible(lambda: pool.map(map(replies.only, range(len(replies.texts)))))):
+            value, logged, extras = found or (0, {}, {})
+            values.append(value)
+            if found is None:
+                replies.timed_out.add(row)
+            for name, own in logged.items():
+                replies.logged[name] += own
+            for name, own in extras.items():
+                replies.extras.setdefault(name, [""] * len(replies.texts))[row] = "".join(own[:1])
+        return values
+
+    def _call_in_worker(self, reply: RewardInputs) -> tuple[Any, Mapping[str, list[float]], Mapping[str, list[str]]]:
+        if (error := _error_of(call := self._call(reply))) is not None:
+            raise InputError(f"{self.title} {describe_error(error)} for problem {reply.problems[0].id}.")
+        return self._listed(call.result(), 1)[0], reply.logged, reply.extras
 
     def _call(self, replies: RewardInputs) -> Future[Any]:
         positional, keywords = self._arguments(replies)
@@ -148,7 +194,7 @@ class UserFunction:
             done.set_exception(error)
             return done
         if inspect.isawaitable(result):
-            return asyncio.run_coroutine_threadsafe(_awaited(result), _event_loop(os.getpid()))
+            return on_event_loop(result)
         done.set_result(result)
         return done
 
@@ -191,14 +237,8 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 
 
 def _trl_keywords(replies: RewardInputs, problems: Sequence[Problem], needed: Sequence[str]) -> dict[str, Any]:
-    rows = [whole_row(problem) for problem in problems]
-    # A field that no problem fills was no column, and would hide a parameter's default.
-    filled = {name for row in rows for name, value in row.items() if as_json(value) not in ("", None, [])} | set(needed)
-    names = dict.fromkeys(
-        name for row, one in zip(rows, problems, strict=True) for name in row if name in filled or name in one.columns
-    )
     written = [text.removeprefix(replies.reply_start) for text in replies.texts]
-    return {name: [row.get(name) for row in rows] for name in names if name not in ("prompt", "completion")} | {
+    keywords = dataset_columns(problems, needed) | {
         "prompts": [list(problem.messages) or problem.question for problem in problems],
         "completions": [
             [{"role": "assistant", "content": text}] if problem.messages else text
@@ -209,24 +249,13 @@ def _trl_keywords(replies: RewardInputs, problems: Sequence[Problem], needed: Se
         "log_metric": lambda name, value: replies.logged[str(name)].append(float(value)),
         "log_extra": lambda column, values: replies.extras.update({str(column): list(map(str, values))}),
     }
-
-
-async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result
-
-
-@cache
-def _event_loop(process_id: int) -> asyncio.AbstractEventLoop:
-    """On a thread of its own, since a notebook's is busy; and one for good, since async clients bind to theirs."""
-    loop = asyncio.new_event_loop()
-
-    def run() -> None:
-        while True:
-            with suppress(SystemExit, KeyboardInterrupt):  # These end a loop, as well as the task that raised them.
-                loop.run_forever()
-
-    threading.Thread(target=run, name="grpo_jax async rewards", daemon=True).start()
-    return loop
+    if conversations := replies.conversations:
+        keywords["prompts"] = deepcopy([one.prompt for one in conversations])
+        keywords["completions"] = deepcopy([one.completion for one in conversations])
+    if replies.has_environments:
+        keywords["environments"] = [one.environment for one in conversations]
+        keywords["environment_rewards"] = [one.reward for one in conversations]
+    return keywords
 
 
 def _error_of(call: Future[Any]) -> BaseException | None:
@@ -235,12 +264,3 @@ def _error_of(call: Future[Any]) -> BaseException | None:
         return interruptible(call.exception)
     except CancelledError as error:
         return error.with_traceback(None)
-
-
-def _describe_error(error: BaseException) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = [index for index, frame in enumerate(frames) if frame.filename == __file__]
-    users = frames[ours[-1] + 1 :][:1] if ours else []
-    exited = isinstance(error, SystemExit)
-    what = f"called sys.exit({error})" if exited else f"raised {type(error).__name__} ({error})"
-    return what + "".join(f" at {frame.filename}, line {frame.lineno}" for frame in users)

@@ -3,8 +3,7 @@
 import functools
 import math
 import os
-import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -14,7 +13,7 @@ from grpo_jax.data.problem import Problem
 from grpo_jax.errors import require
 from grpo_jax.grading.comparison import SymbolicCheck, compare, is_numeric
 from grpo_jax.grading.extraction import marked_answer, outside_thinking, unboxed_answer
-from grpo_jax.grading.workers import WorkerPool
+from grpo_jax.runtime.workers import WorkerPool
 
 # Records carry this, and scores of two versions are not compared. Raise it when any verdict can change.
 GRADER_VERSION = "3"
@@ -24,9 +23,12 @@ _MOST_DEFAULT_WORKERS = 8
 
 @dataclass(frozen=True)
 class Grade:
-    """The verdict on a response, with the last `answer` that it marks. `lenient` also accepts one that is unmarked."""
+    """The verdict on a response, with the last `answer` that it marks. `lenient` also accepts one that is unmarked.
 
-    correct: bool
+    Only the user's own grader gives partial credit, as a `correct` between 0 and 1.
+    """
+
+    correct: bool | float
     lenient: bool
     timed_out: bool
     answer: str | None
@@ -38,8 +40,7 @@ class Grader:
     def __init__(self, *, timeout: float = 5.0, workers: int | None = None) -> None:
         require(0 < timeout < math.inf, f"The grader's timeout must be a positive number of seconds, not {timeout}.")
         require(workers is None or workers >= 1, f"The grader needs at least one worker, not {workers}.")
-        self._pool = WorkerPool(size=workers or min(_usable_cores(), _MOST_DEFAULT_WORKERS), timeout=timeout)
-        weakref.finalize(self, self._pool.close)
+        self._pool = WorkerPool(_algebra, workers or min(usable_cores(), _MOST_DEFAULT_WORKERS), timeout)
 
     def __enter__(self) -> Self:
         return self
@@ -69,7 +70,7 @@ class Grader:
             for text, answer, problem in zip(texts, marked, problems, strict=True)
         ]
         pending = list(dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, SymbolicCheck)))
-        decided = dict(zip(pending, self._pool.decide(pending), strict=True))
+        decided = dict(zip(pending, self._pool.map(pending), strict=True))
         verdicts = [decided[outcome] if isinstance(outcome, SymbolicCheck) else outcome for outcome in outcomes]
         return [
             Grade(
@@ -87,7 +88,8 @@ class Grader:
 
     def can_grade(self, problems: Sequence[Problem]) -> list[bool]:
         """Says whether each gold answer is right against itself."""
-        return [one.correct for one in self.grade([f"\\boxed{{{problem.answer}}}" for problem in problems], problems)]
+        grades = self.grade([f"\\boxed{{{problem.answer}}}" for problem in problems], problems)
+        return [bool(one.correct) for one in grades]
 
     def _guess(self, text: str, problem: Problem, answer_format: MarkedFormat) -> str:
         box = None if answer_format == "boxed" else last_box(text)
@@ -118,5 +120,11 @@ def _shared_grader(process_id: int) -> Grader:
     return Grader()
 
 
-def _usable_cores() -> int:
+def _algebra() -> Callable[[SymbolicCheck], bool]:
+    from grpo_jax.grading.algebra import prepare_worker  # SymPy is slow to import, and only a worker needs it.
+
+    return prepare_worker()
+
+
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

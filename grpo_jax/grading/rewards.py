@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.functions import RewardInputs, UserFunction
 
@@ -39,9 +38,10 @@ class WeightedRewards:
     functions: dict[str, UserFunction]
     weights: tuple[float, ...]
 
-    def check_arguments(self, problems: Sequence[Problem]) -> None:
-        for function in self.functions.values():
-            function.check_arguments(problems)
+    def with_reward(self, function: UserFunction) -> "WeightedRewards":
+        """Adds a reward with a weight of 1."""
+        name = function.name + "_" * (function.name in self.functions)
+        return WeightedRewards(self.functions | {name: function}, (*self.weights, 1.0))
 
     def __call__(self, replies: RewardInputs) -> Float[np.ndarray, "replies rewards"]:
         """Returns each function's reward for each reply, with NaN where it does not apply."""

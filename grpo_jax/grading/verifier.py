@@ -1,5 +1,6 @@
 """Deciding which of a task's replies are right, with the built-in grader or the user's own."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
@@ -14,6 +15,8 @@ from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.functions import RewardInputs, UserFunction
 from grpo_jax.grading.grader import Grade, Grader
+from grpo_jax.tools.session import Conversation
+from grpo_jax.tools.toolbox import Toolbox
 
 # Of the replies of a model whose template opens no <think>, at most so many close one all the same.
 STRAY_SHARE = 0.1
@@ -21,26 +24,50 @@ STRAY_SHARE = 0.1
 
 @dataclass(frozen=True, kw_only=True)
 class GradingConfig:
-    """`function` is the user's grader, as module:name. None means the built-in grader."""
+    """`function` is the user's grader, as module:name. None means the built-in grader.
+
+    With `workers`, the user's grader and rewards run in that many processes, and have `timeout` seconds for a reply.
+    """
 
     function: str | None = None
+    workers: int | None = None
+    timeout: float = 30.0
+
+    def __post_init__(self) -> None:
+        require(self.workers is None or self.workers >= 1, f"grading.workers must be at least 1, not {self.workers}.")
+        require(0 < self.timeout < math.inf, f"grading.timeout must be above 0, not {self.timeout}.")
+        require(
+            self.workers or self.timeout == GradingConfig.timeout,
+            "Only a worker process can be held to grading.timeout. Set grading.workers as well.",
+        )
 
 
 @dataclass(frozen=True)
 class CustomGrader:
-    """The user's own grader, which takes the place of the built-in one."""
+    """The user's own grader, which takes the place of the built-in one. It gives each reply a score from 0 to 1."""
 
     function: UserFunction
 
-    def __call__(self, inputs: RewardInputs) -> list[bool]:
-        verdicts = self.function.start(inputs)() if inputs.texts else []
-        for row, verdict in enumerate(verdicts):
-            if not (isinstance(verdict, Real | np.bool_) and verdict in (0, 1)):
+    def __call__(self, inputs: RewardInputs) -> list[float]:
+        return self.scores(self.function.start(inputs)() if inputs.texts else [], inputs)
+
+    def scores(self, values: Sequence[Any], inputs: RewardInputs) -> list[float]:
+        """Checks what the function returned. Full credit becomes True, and none False."""
+        for row, value in enumerate(values):
+            if not (isinstance(value, Real | np.bool_) and 0 <= round(float(value), 9) <= 1):
                 raise InputError(
-                    f"{self.function.title} returned {verdict!r:.80} for {inputs.describe(row)}. Return True or False."
+                    f"{self.function.title} returned {value!r:.80} for {inputs.describe(row)}. A grader returns True "
+                    "or False, or a score from 0 to 1."
                 )
-        self.function.remember(inputs, list(map(float, verdicts)))
-        return list(map(bool, verdicts))
+        self.function.remember(inputs, list(map(float, values)))
+        # Parts that should add up to 1 may miss it by a rounding error.
+        return [float(value) if 0 < round(float(value), 9) < 1 else bool(round(float(value))) for value in values]
+
+    def grades(self, scores: Sequence[float], inputs: RewardInputs) -> list[Grade]:
+        return [
+            Grade(correct=score, lenient=score == 1, timed_out=row in inputs.timed_out, answer=None)
+            for row, score in enumerate(scores)
+        ]
 
     def fails_on(self, problems: Sequence[Problem]) -> bool:
         """Whether it raises or returns no verdict, when it is given each problem's answer as the response."""
@@ -55,21 +82,43 @@ def load_grader(config: GradingConfig, given: str | Callable[..., Any] | None = 
     """Returns the grader that the settings or Python's argument name, if either does."""
     require(given is None or not config.function, "Give grader= or the setting grading.function, not both.")
     chosen = config.function or given
-    return None if chosen is None else CustomGrader(UserFunction(chosen, role="grader", key="grading.function"))
+    if chosen is None:
+        return None
+    function = UserFunction(chosen, role="grader", key="grading.function")
+    if config.workers:
+        function.use_workers(config.workers, config.timeout)
+    return CustomGrader(function)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Verifier:
-    """How a task's problems are asked, and which grader judges the replies."""
+    """How a task's problems are asked, with which tools, and which grader judges the replies."""
 
     built_in: Grader
     custom: CustomGrader | None = None
     prompt_config: PromptConfig
+    tools: Toolbox | None = None
 
     @property
     def prompt(self) -> PromptConfig:
         """The prompt, whose default instruction asks for what the built-in grader looks for."""
         return self.prompt_config.settled(asks_for_box=self.custom is None)
+
+    @property
+    def has_environments(self) -> bool:
+        return bool(self.tools and self.tools.environments)
+
+    def check_columns(self, problems: Sequence[Problem]) -> None:
+        """Refuses problems that lack a column which the user's grader asks for."""
+        if self.custom:
+            self.custom.function.check_arguments(problems, with_environments=self.has_environments)
+
+    def framing(self, problem: Problem) -> dict[str, Any]:
+        """Returns what the tokenizer needs beside the problem's chat."""
+        framing = self.prompt.framing(problem)
+        if self.tools:
+            framing["template_kwargs"]["tools"] = self.tools.schemas(problem)
+        return framing
 
     def grade(
         self,
@@ -78,11 +127,18 @@ class Verifier:
         finished: Sequence[bool],
         in_thinking: Sequence[bool] = (),
         token_ids: Sequence[Sequence[int]] = (),
+        conversations: Sequence[Conversation] = (),
     ) -> list[Grade]:
         if self.custom is None:
             return grade_replies(self.built_in, texts, problems, finished, self.prompt, in_thinking)
-        inputs = RewardInputs(texts=texts, problems=problems, token_ids=token_ids, reply_start=self.prompt.reply_start)
-        return [Grade(correct=one, lenient=one, timed_out=False, answer=None) for one in self.custom(inputs)]
+        inputs = RewardInputs(
+            texts=texts,
+            problems=problems,
+            token_ids=token_ids,
+            conversations=conversations,
+            reply_start=self.prompt.reply_start,
+        )
+        return self.custom.grades(self.custom(inputs), inputs)
 
 
 def begin_in_thinking(texts: Sequence[str], finished: Sequence[bool]) -> bool:

@@ -141,6 +141,8 @@ class CacheBackend(ABC):
     KV_HEAD_AXIS: ClassVar[int]
     # Whether it can attend through a sliding window.
     WINDOWS: ClassVar[bool] = True
+    # The arrays that hold the slots in the order of the batch's rows, and so have to shrink with the batch.
+    BY_ROW: ClassVar[tuple[int, ...]] = ()
 
     def abstract(self, kv_heads: int, dim: int) -> tuple[jax.ShapeDtypeStruct, ...]:
         return tuple(jax.ShapeDtypeStruct(shape, self.stored) for shape in self._shapes(kv_heads, dim))

@@ -62,9 +62,10 @@ def lane_attention(
 
 @dataclass(frozen=True)
 class DenseCache(CacheBackend):
-    """A KV cache that holds each prompt's and each slot's tokens contiguously. Row r of the batch is always slot r."""
+    """A KV cache that holds each prompt's and each slot's tokens contiguously. Slots are in the order of the rows."""
 
     KV_HEAD_AXIS = 1
+    BY_ROW = (2, 3)
 
     def _shapes(self, kv_heads: int, dim: int) -> list[tuple[int, int, int, int]]:
         shape = self.shape

@@ -1,6 +1,7 @@
 """Text to ids and back, through the model's own tokenizer and chat template."""
 
 import re
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from itertools import chain, pairwise
@@ -40,6 +41,8 @@ class Tokenizer:
         # transformers would build an empty tokenizer that encodes everything as [].
         require(has_tokenizer(source), f"{source.path} has no tokenizer files. Copy in those of its base model.")
         self._tokenizer = _load(source)
+        self._lock = threading.Lock()  # Encoding sets the tokenizer's state, and tools' answers come from many threads.
+        self.response_template = getattr(self._tokenizer, "response_template", None)
         added = self._tokenizer.added_tokens_decoder
         self._control = re.compile("|".join(re.escape(one.content) for one in added.values() if one.special) or "(?!)")
         self.size = min(len(self._tokenizer), source.config.get("vocab_size") or len(self._tokenizer))
@@ -103,8 +106,11 @@ class Tokenizer:
         after_chat = text.rpartition(chat[-1]["content"].strip() or text)[2]
         return "<think>" in after_chat.rpartition("</think>")[2] or text.rstrip().endswith("<think>")
 
-    def encode_prompt(self, chat: Messages, *, raw: bool = False, **framing: Any) -> list[int]:
-        """Renders and tokenises a chat. A special token spelled out in a message stays text, unless it is `raw`."""
+    def encode_prompt(self, chat: Messages, *, raw: bool = False, start_at: str = "", **framing: Any) -> list[int]:
+        """Renders and tokenises a chat. A special token spelled out in a message stays text, unless it is `raw`.
+
+        With `start_at`, all that comes before this text is left out.
+        """
         masked = [
             {**message, "content": f"\ue000{index}\ue000"}
             if (self.spells_control(message["content"]) or _PLACEHOLDER.search(message["content"])) and not raw
@@ -112,6 +118,7 @@ class Tokenizer:
             for index, message in enumerate(chat)
         ]
         text = self.render(masked, raw=raw, **framing)
+        text = text[text.find(start_at) :]
         parts = [text] if masked == list(chat) else _PLACEHOLDER.split(text)
         return [
             token
@@ -130,7 +137,14 @@ class Tokenizer:
         return self.decode_all([one for one in map(int, ids) if one not in self._hidden])
 
     def decode_all(self, ids: Ids) -> str:
-        return self._tokenizer.decode(list(map(int, ids)), clean_up_tokenization_spaces=False)
+        with self._lock:
+            return self._tokenizer.decode(list(map(int, ids)), clean_up_tokenization_spaces=False)
+
+    def parse_response(
+        self, reply: str | list[int], rule: dict[str, Any] | None, before: str | list[int], tools: list[Any]
+    ) -> dict[str, Any]:
+        with self._lock:
+            return self._tokenizer.parse_response(reply, rule, prefix=before, tools=tools)
 
     def _between_turns(self) -> tuple[list[int], list[int]]:
         """Finds the special tokens that the chat template puts before a reply, and those after it."""
@@ -149,9 +163,10 @@ class Tokenizer:
         return before, after
 
     def _encode(self, text: str, *, split_special_tokens: bool = False) -> list[int]:
-        return self._tokenizer.encode(
-            text, add_special_tokens=False, split_special_tokens=split_special_tokens, verbose=False
-        )
+        with self._lock:
+            return self._tokenizer.encode(
+                text, add_special_tokens=False, split_special_tokens=split_special_tokens, verbose=False
+            )
 
 
 def _load(source: ModelFiles) -> Any:

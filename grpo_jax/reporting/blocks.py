@@ -256,6 +256,8 @@ def choices_and_answer(problem: Mapping[str, Any], note: str = "") -> Blocks:
 def graded_response(arm: ArmName, record: Mapping[str, Any], note: str = "") -> Blocks:
     """An arm's response to an example, under a line that says whether it was right."""
     mistake = "recited" if record.get("recited") else "wrong"
-    grade = StyledText("right", "right") if record["correct"] else StyledText(mistake, "wrong")
+    score = record["correct"]
+    shortfall = f"partly right ({score:.2g})" if score else mistake
+    grade = StyledText("right", "right") if score == 1 else StyledText(shortfall, "wrong")
     heading = Paragraph([arm, " ", grade, StyledText(note, "muted")])
     return [heading, Paragraph(record["response"], "code")] if record["response"] else [heading]

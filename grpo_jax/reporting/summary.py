@@ -176,12 +176,11 @@ def _disagreements(stored: StoredRun, algorithm: str, examples: int) -> dict[str
 
 
 def _response(arm: ScoredArm, column: int, *, ahead: bool) -> dict[str, Any]:
-    """Picks a right response of the arm that is ahead on this problem, or a wrong one of the arm that is behind."""
-    seed, record = next(
-        (seed, sheet.record(*place))
-        for seed, sheet in zip(arm.seeds, arm.predictions, strict=True)
-        for place in np.argwhere((sheet.flag("correct") == ahead) & (arm.groups == column)[:, None])
-    )
+    """Picks the best response of the arm that is ahead on this problem, or the worst of the arm that is behind."""
+    rows = np.flatnonzero(arm.groups == column)
+    scores = np.array([sheet.flag("correct")[rows] for sheet in arm.predictions])
+    place, row, sample = map(int, np.unravel_index(scores.argmax() if ahead else scores.argmin(), scores.shape))
+    seed, record = arm.seeds[place], arm.predictions[place].record(rows[row], sample)
     share = float(arm.correct[:, column].mean())
     return {"seed": seed, "response": record.response, "correct": record.correct, "share_correct": share}
 

@@ -28,10 +28,10 @@ class RecordTable:
     step: int = 0
 
     def __post_init__(self) -> None:
-        self.flags = np.zeros((*self.offsets.shape, len(FLAGS)), dtype=np.float16)
+        self.flags = np.zeros((*self.offsets.shape, len(FLAGS)), dtype=np.float64)
 
     def flag(self, name: str) -> Float[np.ndarray, "problems samples"]:
-        return self.flags[..., FLAGS.index(name)].astype(np.float64)
+        return self.flags[..., FLAGS.index(name)]
 
     def record(self, problem: int, sample: int = 0) -> Record:
         return next(store.records_at(self.path, [self.offsets[problem, sample]]))

@@ -33,7 +33,8 @@ OWN_ROLES = ("base", *OPG_ROLES, CROSSFIT)
 class Record:
     """One graded response, keyed by (set, step, id, sample).
 
-    `recited` says whether it gave the answer to a better-known problem, where its set lists one.
+    `recited` says whether it gave the answer to a better-known problem, where its set lists one. `correct` lies
+    between 0 and 1 for partial credit. With tools, `response` is the last reply and `messages` the whole conversation.
     """
 
     set: str
@@ -42,12 +43,16 @@ class Record:
     sample: int
     response: str
     gold: str
-    correct: bool
+    correct: bool | float
     lenient: bool | None = None
     cut_off: bool | None = None
     timed_out: bool = False
     tokens: int | None = None
     recited: bool | None = None
+    messages: list[dict[str, Any]] | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        require(0 <= self.correct <= 1, f"correct is {self.correct}, and must be from 0 to 1")
 
 
 @dataclass(frozen=True, kw_only=True)

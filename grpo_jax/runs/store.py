@@ -76,6 +76,8 @@ def validate(kind: type[Stored], value: Any, where: str, *keys: str) -> Stored:
 
 def _versioned(value: Any) -> dict[str, Any]:
     row = stored_row(value) if isinstance(value, Problem) else value if isinstance(value, dict) else asdict(value)
+    if isinstance(value, Record) and value.messages is None:
+        del row["messages"]
     return {**row, "format_version": FORMAT_VERSION}
 
 

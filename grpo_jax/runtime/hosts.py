@@ -47,7 +47,8 @@ def on_each(action: Callable[[], Result]) -> list[Result]:
         outcome = (action(), None)
     except (InputError, OSError, Preempted) as error:
         outcome = (None, error)
-    outcomes = [pickle.loads(message) for message in _hosts.exchange(pickle.dumps(outcome))]
+    messages = enumerate(_hosts.exchange(pickle.dumps(outcome)))
+    outcomes: Any = [outcome if index == _hosts.index else pickle.loads(message) for index, message in messages]
     for _, fault in outcomes:
         if fault is not None:
             raise fault

@@ -22,7 +22,7 @@ from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
 from grpo_jax.runtime.sizes import stream_size
 from grpo_jax.sampling.queue import Completion, Request
-from grpo_jax.sampling.rollouts import completion_text
+from grpo_jax.sampling.rollouts import reply_text
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 
@@ -93,7 +93,7 @@ class Policy:
         groups = self._sampler.generate(self._weights().for_length(longest), requests, decoding, samples)
         return [
             [
-                TextCompletion(**vars(one), text=completion_text(one, tokenizer, stop) if tokenizer else None)
+                TextCompletion(**vars(one), text=reply_text(one.token_ids, tokenizer, stop) if tokenizer else None)
                 for one in group
             ]
             for group in groups

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from operator import getitem
 from typing import Any, NamedTuple
 
 import jax
@@ -62,12 +63,16 @@ class DecodeState(NamedTuple):
 
 
 class PartialCompletions(NamedTuple):
-    """The completions of the batch. The host holds them between calls, so it can move them to a smaller batch."""
+    """The completions of the batch. The host holds them between calls, so it can move them to a smaller batch.
+
+    A row's first `given` ids are known already, such as a tool's answer. They are fed as they are, and not sampled.
+    """
 
     ids: Int[Array, "rows max_new_tokens"]
     log_probs: Float[Array, "rows max_new_tokens"]
     entropies: Float[Array, "rows max_new_tokens"]
     lengths: Int[Array, " rows"]
+    given: Int[Array, " rows"]
     live: Bool[Array, " rows"]
     seeds: UInt32[Array, "rows 2"]
 
@@ -154,6 +159,13 @@ def _store_last_hidden(non_layers: Decoder, old: Array, x: Hidden, places: Array
     return old.at[entries].set(non_layers.norm(x[places[:, -1]]), mode="drop")
 
 
+@partial(jax.jit, static_argnames="setup")
+def keep_rows(by_row: Array, rows: Int[Array, " kept"], setup: ReplicaSetup) -> Array:
+    """Returns one array of the cache for a smaller batch."""
+    specs = setup.cache_spec, WHOLE
+    return jax.shard_map(getitem, mesh=setup.mesh, in_specs=specs, out_specs=specs[0], check_vma=False)(by_row, rows)
+
+
 @partial(jax.jit, static_argnames=("rules", "setup"), donate_argnames="caches")
 def decode(
     weights: SamplerWeights,
@@ -198,7 +210,8 @@ def _decode(
         logits = join_over_tensor(project(hidden, non_layers.head), axis=1)[:, : rules.vocabulary]
         keys = jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(rows.seeds, impl="threefry2x32"), rows.lengths)
         ids, log_probs, entropies = jax.vmap(partial(choose_token, decoding=rules.decoding))(logits, keys)
-        column = jnp.where(where, rows.lengths, rules.decoding.max_new_tokens)
+        sampled = where & (rows.lengths >= rows.given)
+        column = jnp.where(sampled, rows.lengths, rules.decoding.max_new_tokens)
         lengths = rows.lengths + where
         # Never empty: on a tensor axis, an empty constant crashes JAX 0.11's compiler.
         stops = jnp.array(rules.stop_ids or (-1,), jnp.int32)
@@ -208,7 +221,7 @@ def _decode(
             log_probs=rows.log_probs.at[index, column].set(log_probs, mode="drop"),
             entropies=rows.entropies.at[index, column].set(entropies, mode="drop"),
             lengths=lengths,
-            live=jnp.where(where, ~ended, rows.live),
+            live=jnp.where(sampled, ~ended, rows.live),
         )
 
     def one_token(
@@ -227,7 +240,7 @@ def _decode(
     fresh = rows.live & (rows.lengths == 0)
     start = (
         [backend.begin(cache, assignment, fresh) for cache in caches],
-        append(rows, last_hidden[assignment.prompt], fresh),
+        jax.lax.cond(fresh.any(), lambda: append(rows, last_hidden[assignment.prompt], fresh), lambda: rows),
     )
     caches, rows, _ = jax.lax.while_loop(
         lambda state: (state[1].live.sum() > until_live) & (state[2] > 0), one_token, (*start, most_steps)

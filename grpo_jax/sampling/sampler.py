@@ -61,7 +61,8 @@ class Sampler:
         shape = cache_shape(model, hardware, longest, -(-queued // len(replicas)), decoding, samples)
         heads = model.head_shape(hardware.dtype, hardware.sampler_mesh.shape[TENSOR])
         backend = choose_cache(hardware, heads, shape, windows=any(decoding_windows(model, shape)))
-        sizes, replicas = queue_sizes(hardware, shape, decoding), replicas[: len(requests)]
+        sizes = queue_sizes(hardware, shape, decoding, turns=any(request.respond for request in requests))
+        replicas = replicas[: len(requests)]
         if not replicas:
             return
         rules = SamplingRules(decoding=decoding, vocabulary=self.vocabulary, stop_ids=self.stop_ids)

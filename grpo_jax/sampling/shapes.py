@@ -1,7 +1,7 @@
 """The shapes that the sampler compiles for.
 
-A CPU pays for every row and token, so it has a ladder of sizes. An accelerator pays for every compilation, and decodes
-hundreds of rows in about the time of one, so it has one size of each program.
+A CPU pays for every row and token, so it has a ladder of sizes. An accelerator pays for every compilation, so it has
+one size of prefill, and a ladder of batches only for the long rollouts that every step repeats.
 """
 
 import jax.numpy as jnp
@@ -21,13 +21,15 @@ from grpo_jax.sampling.tokens import SamplingParams
 # Below this a step costs what reading the weights costs, however few the rows.
 SMALLEST_BATCH = 8
 # Each batch size is one more compilation, which a tail of short completions would not repay.
-SHORTEST_TAIL = 32
+SHORTEST_TAIL, SHORTEST_FIXED_TAIL = 32, 128
+# An accelerator's batches, in sixteenths of its slots. Halving alone would leave a quarter of the rows dead.
+FIXED_BATCHES = (12, 8, 6, 4, 2, 1)
 # With fewer tokens an accelerator waits for the weights. With more, the few prompts of a refill would waste the rest.
 FIXED_PREFILL_TOKENS = 1024
 FIXED_NEW_PROMPTS = 16
-# How many steps the devices decode before the host looks for stop strings; and before a CPU, whose steps are slow,
-# shows its progress and heeds a signal.
-STEPS_BETWEEN_STOPS, STEPS_ON_A_CPU = 8, 32
+# How many steps the devices decode before the host grades, shows its progress and heeds a signal; and before it looks
+# for stop strings and tools' answers. A CPU's steps are so slow that it looks for answers after each.
+STEPS_A_CALL, STEPS_BETWEEN_STOPS = 32, 8
 
 
 def cache_shape(
@@ -57,17 +59,22 @@ def cache_shape(
         slots //= 2
 
 
-def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: SamplingParams) -> QueueSizes:
-    batches = [shape.slots]
-    steps = STEPS_BETWEEN_STOPS if decoding.stop else STEPS_ON_A_CPU if hardware.on_cpu else decoding.max_new_tokens
+def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: SamplingParams, *, turns: bool = False) -> QueueSizes:
+    """Chooses a queue's sizes. With `turns`, completions get answers."""
+    slots, longest, tokens = shape.slots, decoding.max_new_tokens, hardware.micro_batch_tokens
     if hardware.fixed_shapes:
-        tokens = max(shape.prompt_length, min(FIXED_PREFILL_TOKENS, hardware.micro_batch_tokens))
-        return QueueSizes(batches=tuple(batches), prefill_tokens=tokens, prefill_fixed=True, steps=steps)
-    least = max(SMALLEST_BATCH, shape.slots // 8)
-    while decoding.max_new_tokens >= SHORTEST_TAIL and (half := power_of_two(batches[-1]) // 2) >= least:
-        batches.append(half)
+        tokens = max(shape.prompt_length, min(FIXED_PREFILL_TOKENS, tokens))
+        is_repaid = decoding.prompt_room and longest >= SHORTEST_FIXED_TAIL
+        smaller = [slots * share // 16 // SMALLEST_BATCH * SMALLEST_BATCH for share in FIXED_BATCHES if is_repaid]
+    else:
+        halves = (power_of_two(slots) >> times for times in range(1, 4) if longest >= SHORTEST_TAIL)
+        smaller = [half for half in halves if half >= max(SMALLEST_BATCH, slots // 8)]
+    steps = STEPS_BETWEEN_STOPS if decoding.stop or turns else STEPS_A_CALL
     return QueueSizes(
-        batches=tuple(batches), prefill_tokens=hardware.micro_batch_tokens, prefill_fixed=False, steps=steps
+        batches=tuple(sorted({slots, *filter(None, smaller)}, reverse=True)),
+        prefill_tokens=tokens,
+        fixed=hardware.fixed_shapes,
+        steps=1 if turns and hardware.on_cpu else steps,
     )
 
 

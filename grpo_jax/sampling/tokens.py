@@ -42,7 +42,7 @@ class SamplingParams:
 
     @property
     def prompt_room(self) -> int:
-        """The longest prompt that is to be expected, or 0 where nothing is known."""
+        """The longest prompt that is to be expected, or 0 outside training, where nothing is known."""
         return 0
 
 

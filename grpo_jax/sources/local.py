@@ -22,6 +22,7 @@ from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.sources.source import ArmSource, GenerationRequest, Response
+from grpo_jax.tools.session import Conversation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,16 +62,28 @@ class LocalModel(ArmSource):
             "are broken. If it was trained here, lower the learning rate in another run_dir.",
         )
         return [
-            [Response(text=one.text, grade=one.grade, cut_off=one.cut_off, tokens=one.tokens) for one in group]
+            [
+                Response(
+                    text=one.text,
+                    grade=one.grade,
+                    cut_off=one.cut_off,
+                    tokens=one.tokens,
+                    messages=one.conversation.messages if one.conversation else None,
+                )
+                for one in group
+            ]
             for group in groups
         ]
 
     def grade(
-        self, verifier: Verifier, texts: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool]
+        self,
+        verifier: Verifier,
+        texts: Sequence[str],
+        problems: Sequence[Problem],
+        finished: Sequence[bool],
+        conversations: Sequence[Conversation] = (),
     ) -> list[Grade]:
-        generator = self.generator(verifier)
-        opens = {problem.id: generator.opens_thinking(problem) for problem in {p.id: p for p in problems}.values()}
-        return generator.grade(texts, problems, finished, [opens[problem.id] for problem in problems])
+        return self.generator(verifier).grade(texts, problems, finished, conversations)
 
     def identity(self) -> dict[str, Any]:
         architecture, stops = identifying("architecture", self.files.weights_architecture), self.tokenizer.stop_ids
@@ -83,6 +96,7 @@ class LocalModel(ArmSource):
 
     def check(self, verifier: Verifier, problems: Sequence[Problem], params: SamplingParams) -> None:
         generator, prompt, context = self.generator(verifier), verifier.prompt, self.files.context
+        generator.check_tools(problems)
         if prompt.answer_format == "bare" and prompt.reply_start and "<think>" not in prompt.reply_start:
             require(
                 verifier.custom or not any(map(generator.opens_thinking, problems)),

@@ -28,6 +28,7 @@ from grpo_jax.runtime.storage import fingerprint
 from grpo_jax.sampling.rollouts import until_stop
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.sources.source import ArmSource, GenerationRequest, Response
+from grpo_jax.tools.session import Conversation
 
 SECONDS_BETWEEN_SAVES = 10
 # Servers have defaults of their own for these, or take the model's. A repetition penalty changes greedy replies too.
@@ -80,6 +81,7 @@ class RemoteModel(ArmSource):
         self._folder = replies_dir and replies_dir / fingerprint(self.identity())
 
     def check(self, verifier: Verifier, problems: Sequence[Problem], params: SamplingParams) -> None:
+        require(not verifier.tools, f"Tools run only with a model's weights, and {self.name} has none here.")
         if verifier.custom:
             require(
                 not verifier.custom.function.reads("completion_ids"),
@@ -106,7 +108,12 @@ class RemoteModel(ArmSource):
         return [responses[first : first + request.samples] for first in range(0, len(responses), request.samples)]
 
     def grade(
-        self, verifier: Verifier, texts: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool]
+        self,
+        verifier: Verifier,
+        texts: Sequence[str],
+        problems: Sequence[Problem],
+        finished: Sequence[bool],
+        conversations: Sequence[Conversation] = (),
     ) -> list[Grade]:
         return verifier.grade(texts, problems, finished, [begin_in_thinking(texts, finished)] * len(texts))
 

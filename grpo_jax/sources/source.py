@@ -10,6 +10,7 @@ from grpo_jax.grading.grader import Grade
 from grpo_jax.grading.verifier import Verifier
 from grpo_jax.sampling.rollouts import RngSeed
 from grpo_jax.sampling.tokens import SamplingParams
+from grpo_jax.tools.session import Conversation
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,12 +27,13 @@ class GenerationRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class Response:
-    """A graded reply. `cut_off` and `tokens` are None where its source does not tell."""
+    """A graded reply. `cut_off` and `tokens` are None where its source does not tell. Tools leave `messages`."""
 
     text: str
     grade: Grade
     cut_off: bool | None
     tokens: int | None
+    messages: list[dict[str, Any]] | None = None
 
 
 class ArmSource(ABC):
@@ -45,7 +47,12 @@ class ArmSource(ABC):
 
     @abstractmethod
     def grade(
-        self, verifier: Verifier, texts: Sequence[str], problems: Sequence[Problem], finished: Sequence[bool]
+        self,
+        verifier: Verifier,
+        texts: Sequence[str],
+        problems: Sequence[Problem],
+        finished: Sequence[bool],
+        conversations: Sequence[Conversation] = (),
     ) -> list[Grade]:
         """Grades replies that this model wrote earlier."""
 

@@ -170,6 +170,7 @@ def _load_arm(
         return np.array([np.bincount(groups, row) for row in scores]) / np.bincount(groups)
 
     correct, samples = shares("correct"), scoring.samples
+    solved = np.array([(table.flag("correct") == 1).mean(axis=1) for table in predictions])
     lenient, cut_off, recited = (merged(shares(field)) for field in ("lenient", "cut_off", "recited"))
     ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
     return ScoredArm(
@@ -184,6 +185,6 @@ def _load_arm(
         efforts=efforts,
         predictions=predictions,
         groups=groups,
-        pass_at={k: merged(pass_at_k(correct, samples, k)) for k in ks},
+        pass_at={k: merged(pass_at_k(solved, samples, k)) for k in ks},
         idle_seeds=tuple(seed for seed, folder in folders.items() if ArmDir(folder.path).was_idle),
     )

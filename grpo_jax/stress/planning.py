@@ -118,7 +118,7 @@ class PlanInputs(Generic[Design]):
     def require_gradable(self, problems: Sequence[Problem], path: str) -> None:
         """Refuses further problems from the user that cannot be graded as the test split is."""
         if self.verifier.custom:
-            self.verifier.custom.function.check_arguments(problems)
+            self.verifier.check_columns(problems)
             return
         for problem, fit in zip(problems, self.verifier.built_in.can_grade(problems), strict=True):
             require(

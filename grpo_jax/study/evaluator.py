@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.data.prompts import PromptConfig, as_chat
 from grpo_jax.errors import collect_missing_replies
 from grpo_jax.grading.grader import Grade
 from grpo_jax.grading.verifier import Verifier
@@ -19,10 +19,12 @@ from grpo_jax.runs.records import ArmResult, Record, ScoringSetup
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.sources.local import LocalModel
 from grpo_jax.sources.source import ArmSource, GenerationRequest, Response
+from grpo_jax.tools.session import Conversation
 from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.identity import grader_identity, prompt_identity
 
-PROBLEMS_AT_ONCE = 2048
+# Each rollout with tools holds a thread, and perhaps an environment.
+PROBLEMS_AT_ONCE, EPISODES_AT_ONCE = 2048, 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +53,9 @@ class Evaluator:
         """Returns the evaluator that asks and grades as this set wants."""
         verifier, changes = self.verifier, problem_set.generation
         if problem_set.built_in_grading or changes.as_text:
-            verifier = replace(verifier, custom=None)
+            verifier = replace(verifier, custom=None, tools=verifier.tools and verifier.tools.without_environments())
         if changes.as_text:
-            verifier = replace(verifier, prompt_config=PromptConfig(instruction="", raw=True))
+            verifier = replace(verifier, prompt_config=PromptConfig(instruction="", raw=True), tools=None)
         params = replace(self.params, stop=() if changes.as_text else self.params.stop, **changes.decoding)
         return replace(self, verifier=verifier, params=params, samples=changes.samples or self.samples)
 
@@ -104,10 +106,9 @@ class Evaluator:
 
         # By length, so that the few long prompts do not set the cache's size for all.
         by_length = sorted(problems, key=lambda problem: len(problem.question))
+        at_once = max(1, EPISODES_AT_ONCE // self.samples) if self.verifier.tools else PROBLEMS_AT_ONCE
         with self.display.scoring(label, len(problems) * self.samples) as advance:
-            chunks = (
-                by_length[first : first + PROBLEMS_AT_ONCE] for first in range(0, len(problems), PROBLEMS_AT_ONCE)
-            )
+            chunks = (by_length[first : first + at_once] for first in range(0, len(problems), at_once))
             collect_missing_replies(partial(respond, chunk) for chunk in chunks)
         self.timings.append((time.perf_counter() - started, len(problems) * self.samples))
         return [
@@ -120,6 +121,7 @@ class Evaluator:
                 gold=problem.answer,
                 cut_off=response.cut_off,
                 tokens=response.tokens,
+                messages=response.messages,
                 **self._verdicts(response.grade),
             )
             for problem in problems
@@ -132,7 +134,14 @@ class Evaluator:
 
     def _grades(self, source: ArmSource, records: Sequence[Record], problems: Mapping[str, Problem]) -> list[Grade]:
         texts, finished = [record.response for record in records], [not record.cut_off for record in records]
-        return source.grade(self.verifier, texts, [problems[record.id] for record in records], finished)
+        asked = [problems[record.id] for record in records]
+        starts = [len(as_chat(problem, self.verifier.prompt)) for problem in asked]
+        conversations = [
+            Conversation(prompt=record.messages[:start], completion=record.messages[start:])
+            for record, start in zip(records, starts, strict=True)
+            if record.messages
+        ]
+        return source.grade(self.verifier, texts, asked, finished, conversations)
 
     def _with_recitation(
         self, source: ArmSource, records: list[Record], problems: Sequence[Problem], recited: Mapping[str, str]
@@ -141,4 +150,6 @@ class Evaluator:
         as_recited = {one.id: replace(one, answer=recited[one.id]) for one in problems if one.id in recited}
         graded = [record for record in records if record.id in as_recited]
         recites = dict(zip(graded, self._grades(source, graded, as_recited), strict=True))
-        return [replace(record, recited=recites[record].correct) if record in recites else record for record in records]
+        return [
+            replace(record, recited=recites[record].correct == 1) if record in recites else record for record in records
+        ]

@@ -11,7 +11,6 @@ from rich.console import Console
 
 from grpo_jax.errors import RepliesNeeded, require
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.verifier import Verifier
 from grpo_jax.models.lora import abstract_trainable
 from grpo_jax.models.source import ModelFiles
 from grpo_jax.reporting.summary import Report
@@ -107,7 +106,7 @@ class Launch:
         ):
             loader.open(name)
         self._evaluator = Evaluator(
-            verifier=Verifier(built_in=grader, custom=task.custom_grader, prompt_config=settings.prompt),
+            verifier=task.verifier(grader, settings.prompt),
             params=settings.scoring_params,
             samples=settings.evaluation.samples,
             local=loader.local(local[0]) if local else None,

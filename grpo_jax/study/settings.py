@@ -19,6 +19,7 @@ from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.sources.remote import ServerConfig
 from grpo_jax.stress.interface import GivenModels, StressTest
 from grpo_jax.stress.registry import every_test, requested_tests, stress_tests
+from grpo_jax.tools.toolbox import ToolsConfig
 from grpo_jax.training.settings import TrainingSettings
 
 
@@ -160,6 +161,7 @@ class Settings(TrainingSettings):
     data: DataConfig = field(default_factory=lambda: DataConfig(name="arithmetic"))
     reward: RewardConfig = field(default_factory=RewardConfig)
     grading: GradingConfig = field(default_factory=GradingConfig)
+    tools: ToolsConfig = field(default_factory=ToolsConfig)
     study: StudyConfig = field(default_factory=StudyConfig)
     evaluation: EvaluationConfig = field(default_factory=EvaluationConfig)
     judge: JudgeConfig = field(default_factory=JudgeConfig)

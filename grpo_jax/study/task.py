@@ -1,4 +1,4 @@
-"""What a user brings to a study besides its settings: rows, rewards and a grader."""
+"""What a user brings to a study besides its settings: rows, rewards, a grader and tools."""
 
 import json
 import re
@@ -15,10 +15,10 @@ from grpo_jax.data.files import Source
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import AnswerFormat, PromptConfig, as_chat, chat_text, require_graded_form
 from grpo_jax.data.splits import IN_MEMORY, DataConfig, Splits, load_splits
-from grpo_jax.errors import InputError, listed
-from grpo_jax.grading.functions import RewardInputs
+from grpo_jax.errors import InputError, listed, require
+from grpo_jax.grading.functions import RewardInputs, UserFunction
 from grpo_jax.grading.grader import Grader
-from grpo_jax.grading.rewards import RewardConfig, WeightedRewards, load_rewards
+from grpo_jax.grading.rewards import Reward, RewardConfig, WeightedRewards, load_rewards
 from grpo_jax.grading.verifier import CustomGrader, Verifier, answer_text, load_grader
 from grpo_jax.runs.identity import columns_fingerprint
 from grpo_jax.runs.records import CROSSFIT
@@ -26,6 +26,7 @@ from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.sources.local import LocalModel
 from grpo_jax.study.methods import Method
 from grpo_jax.study.settings import EvaluateSettings, Settings
+from grpo_jax.tools.toolbox import Toolbox, load_toolbox
 
 # Raise it whenever a release reads the same data as other problems.
 READER_VERSION = 1
@@ -43,24 +44,63 @@ READ_OTHERWISE = (
 
 @dataclass(frozen=True, kw_only=True)
 class UserInputs:
-    """The user's rewards and grader. `rows` has, by split, those in memory that stand in for the settings' files.
+    """The user's rewards, grader and tools. `rows` has, by split, those in memory that stand in for files.
 
     `method_rewards` has, by name, those of the methods that have their own. `functions` are those that Python
-    gave as settings, by the names that the settings now have for them.
+    gave as settings, by the names that the settings now have for them. `environment_reward` is the last of any rewards.
     """
 
     rewards: WeightedRewards | None = None
     custom_grader: CustomGrader | None = None
+    tools: Toolbox | None = None
+    environment_reward: UserFunction | None = None
     rows: Mapping[str, Source] = field(default_factory=dict)
     answer_format: AnswerFormat = "boxed"
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     method_rewards: Mapping[str, WeightedRewards | None] = field(default_factory=dict)
 
     @classmethod
-    def named_by(cls, settings: Settings) -> "UserInputs":
-        rewards = None if isinstance(settings, EvaluateSettings) else load_rewards(settings.reward)
-        grader = load_grader(settings.grading)
-        return cls(rewards=rewards, custom_grader=grader, answer_format=settings.prompt.answer_format)
+    def load(
+        cls,
+        settings: Settings,
+        *,
+        rewards: Reward | Sequence[Reward] | None = None,
+        reward_weights: Sequence[float] | None = None,
+        grader: Reward | None = None,
+        tools: Any = None,
+        environment_factory: Any = None,
+        scored: bool = True,
+    ) -> "UserInputs":
+        """Loads what the settings and Python's arguments name. A `scored` environment with no grader grades itself."""
+        toolbox, prompt = load_toolbox(settings.tools, tools, environment_factory), settings.prompt
+        require(
+            not (toolbox and (prompt.raw or prompt.reply_start)),
+            "Tools are shown and called as the chat template has it, so they take no prompt.raw or prompt.reply_start.",
+        )
+        own, custom = _environment_reward(toolbox), load_grader(settings.grading, grader)
+        task = cls(
+            custom_grader=custom or (CustomGrader(own) if own and scored else None),
+            tools=toolbox,
+            environment_reward=own,
+            answer_format=prompt.answer_format,
+        )
+        if isinstance(settings, EvaluateSettings):
+            return task
+        return replace(task, rewards=task._completed(load_rewards(settings.reward, rewards, reward_weights), settings))
+
+    @property
+    def has_environments(self) -> bool:
+        return bool(self.tools and self.tools.environments)
+
+    def verifier(self, built_in: Grader, prompt: PromptConfig) -> Verifier:
+        return Verifier(built_in=built_in, custom=self.custom_grader, prompt_config=prompt, tools=self.tools)
+
+    def _completed(self, rewards: WeightedRewards | None, settings: Settings) -> WeightedRewards | None:
+        """Gives the rewards their workers, and adds the environment's own."""
+        for function in rewards.functions.values() if rewards and settings.grading.workers else ():
+            function.use_workers(settings.grading.workers or 1, settings.grading.timeout)
+        own = self.environment_reward
+        return (rewards or WeightedRewards({}, ())).with_reward(own) if own else rewards
 
     def with_methods(self, methods: Mapping[str, Method], settings: Settings) -> "UserInputs":
         """Loads the rewards of the methods that change reward.function or reward.weights."""
@@ -73,9 +113,10 @@ class UserInputs:
                     RewardConfig(), [self.functions.get(one, one) for one in names], config.weights if names else None
                 )
             elif "reward.weights" in changes:
-                given = [one.given for one in self.rewards.functions.values()] if self.rewards else None
+                functions = self.rewards.functions.values() if self.rewards else ()
+                given = [one.given for one in functions if one is not self.environment_reward]
                 own[name] = load_rewards(replace(config, function=None), given)
-        return replace(self, method_rewards=own)
+        return replace(self, method_rewards={name: self._completed(one, settings) for name, one in own.items()})
 
     def rewards_of(self, method: str | None) -> WeightedRewards | None:
         return self.method_rewards.get(method or "", self.rewards)
@@ -91,23 +132,26 @@ class UserInputs:
             needs_answers=built_in,
             given=self.rows,
             answer_format=self.answer_format,
+            for_environment=self.has_environments,
         )
 
     def check(self, splits: Splits) -> None:
         """Refuses problems that lack a column which the rewards or the grader ask for."""
         trained_on = splits.train or splits.test  # A cross-fitted study has only the second.
         every_reward = list(filter(None, (self.rewards, *self.method_rewards.values())))
-        for rewards in every_reward if trained_on else ():
-            rewards.check_arguments(trained_on)
+        for function in (one for rewards in every_reward for one in rewards.functions.values() if trained_on):
+            function.check_arguments(trained_on, with_environments=self.has_environments)
         if self.custom_grader:
-            self.custom_grader.function.check_arguments(splits.test or splits.train)
+            self.custom_grader.function.check_arguments(
+                splits.test or splits.train, with_environments=self.has_environments
+            )
         elif every_reward and any(problem.answer for problem in trained_on):
             splits.notes.append(BUILT_IN_SCORES)
 
     def require_scorable(self, problems: Sequence[Problem], verifier: Verifier) -> None:
         """Refuses rewards that pay nothing for what the built-in grader calls right: it would score another task."""
         rewards, prompt, some = self.rewards, verifier.prompt, [one for one in problems if one.answer][:PROBED]
-        if not (rewards and some) or self.custom_grader:
+        if not (rewards and some) or self.custom_grader or self.tools:  # A made-up reply has called no tool.
             return
         formats = list(dict.fromkeys([prompt.answer_format, *FORMS]))
         texts = [
@@ -144,6 +188,17 @@ class UserInputs:
             require_graded_form([*splits.train, *splits.test], prompt)
 
 
+def _environment_reward(tools: Toolbox | None) -> UserFunction | None:
+    """Returns the reward that passes on what each rollout's get_reward gave, named after the environment."""
+    names = {one.name for one in tools.environments.values() if one.has_reward} if tools else set()
+
+    def reward(completions: object, environment_rewards: list[Any]) -> list[Any]:
+        return environment_rewards
+
+    reward.__name__ = "+".join(sorted(names))
+    return UserFunction(reward, role="get_reward of", key="tools.environment") if names else None
+
+
 def describe_reading(splits: Splits, verifier: Verifier, model: LocalModel | None) -> list[str]:
     """Returns lines that show how the user's rows were read: each split's column map, and the first prompt."""
     lines = []
@@ -155,7 +210,7 @@ def describe_reading(splits: Splits, verifier: Verifier, model: LocalModel | Non
         return []
     first, prompt = (splits.train or splits.test)[0], verifier.prompt
     chat = as_chat(first, prompt)
-    text = model.tokenizer.render(chat, **prompt.framing(first)) if model else chat_text(chat)
+    text = model.tokenizer.render(chat, **verifier.framing(first)) if model else chat_text(chat)
     if len(text) > SHOWN_CHARACTERS:
         text = f"{text[: SHOWN_CHARACTERS // 2]} … {text[-SHOWN_CHARACTERS // 2 :]}"
     answer = f", whose answer is {first.answer!r:.100}" * bool(first.answer)

@@ -50,6 +50,11 @@ def trainable(
 ) -> list[Problem]:
     """Returns the problems that this algorithm can train on, and names the others in `notes`. No prompt is ever cut."""
     generator, context = model.generator(verifier), model.files.context
+    generator.check_tools(problems)
+    require(
+        not (verifier.tools and algorithm == "sft" and settings.sft.targets == "sampled"),
+        "SFT learns one reply to a prompt, so it cannot sample its targets with tools. Give it solutions.",
+    )
     problems = _short_enough(problems, split, generator, settings, context, notes)
     if algorithm == "sft" and settings.sft.targets == "solutions":
         return _with_solutions(problems, split, generator, context, notes)

@@ -17,6 +17,7 @@ SHOWN_CHARACTERS = 240
 SHOWN = {
     "reward": "reward {:.2f}",
     "reward_std": "SD {:.2f}",
+    "tool_calls": "calls {:.1f}",
     "entropy": "entropy {:.2f}",
     "kl": "KL {:.3f}",
     "tokens_per_second": "{:.0f} tok/s",
@@ -26,6 +27,11 @@ ADVICE = {
         1.0,
         "every group's rewards are all equal, so there is nothing to learn from. Read samples.jsonl; try a larger "
         "algo.group_size or sampling.max_new_tokens, or problems of another difficulty.",
+    ),
+    "tool_errors": (
+        1.0,
+        "every tool call failed. samples.jsonl has the errors. Tools run on threads, so one that sets a signal or "
+        "shares a database connection needs tools.workers=N.",
     ),
     "cut_off": (0.5, "most completions are cut off. Raise sampling.max_new_tokens."),
 }

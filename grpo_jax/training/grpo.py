@@ -180,9 +180,10 @@ class GRPO:
             "entropy": float(np.average([one.entropy for one in rollouts], weights=lengths)),
             "flat_groups": float(np.mean(~varies(rewards))),
             "cut_off": float(cut_off.mean()),
-            "grader_timeouts": sum(one.grade.timed_out for one in rollouts),
+            "grader_timeouts": sum(one.grade.timed_out for one in rollouts) + sum(one.timeouts for one in groups),
             "completion_tokens": sum(lengths),
             "completion_length": float(np.mean(lengths)),
+            **_tool_metrics(rollouts),
             **update_metrics,
         }
         history = StepRewards(rewards=rewards, cut_off=cut_off, masked=self.config.mask_cut_off)
@@ -192,6 +193,13 @@ class GRPO:
 def _varying_first(groups: list[RewardedGroup], count: int) -> list[RewardedGroup]:
     """Returns `count` groups in their order: the first whose rewards vary, and then as many others as are needed."""
     return [groups[index] for index in np.sort(np.argsort(~varies(totals(groups)), kind="stable")[:count])]
+
+
+def _tool_metrics(rollouts: list[Rollout]) -> dict[str, float]:
+    """Returns the calls a rollout, and the share of them that failed."""
+    conversations = [one.conversation for one in rollouts if one.conversation]
+    calls, errors = sum(one.calls for one in conversations), sum(one.errors for one in conversations)
+    return {"tool_calls": calls / len(rollouts), "tool_errors": errors / max(1, calls)} if conversations else {}
 
 
 def _joined(parts: Sequence[LogProbs | None]) -> np.ndarray:

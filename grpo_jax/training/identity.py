@@ -23,6 +23,7 @@ from grpo_jax.runs.identity import (
 )
 from grpo_jax.runs.plan import TrainingTask
 from grpo_jax.sources.local import LocalModel
+from grpo_jax.tools.session import Conversation
 from grpo_jax.training.custom_algorithm import Functions, load_algorithm
 from grpo_jax.training.settings import TrainingSettings
 
@@ -63,7 +64,8 @@ def training_identity(
 def prompt_identity(verifier: Verifier, model: LocalModel | None) -> Identity:
     """Describes the prompt. Without a local model, the chat template is not known."""
     template = model.template_fingerprint(verifier.prompt) if model else None
-    return identifying("prompt", verifier.prompt) | {"chat_template": template}
+    tools = {"tools": json.loads(json.dumps(verifier.tools.identity()))} if verifier.tools else {}
+    return identifying("prompt", verifier.prompt) | {"chat_template": template} | tools
 
 
 def grader_identity(verifier: Verifier, problems: Sequence[Problem] = ()) -> str:
@@ -126,6 +128,7 @@ def changed_functions(
                 texts=call.texts,
                 problems=[by_key[problem] for problem in call.problems],
                 token_ids=call.token_ids,
+                conversations=[Conversation(prompt=first, completion=rest) for first, rest in call.conversations],
                 reply_start=call.reply_start,
                 state=TrainerState(call.global_step, call.max_steps),
             )

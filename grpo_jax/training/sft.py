@@ -63,7 +63,7 @@ def sampled_targets(
         problem.id: response.text.removeprefix(verifier.prompt.reply_start)
         for problem, group in zip(problems, teacher.generate(request, lambda count: None), strict=True)
         for response in reversed(group)
-        if response.grade.correct and not response.cut_off
+        if response.grade.correct == 1 and not response.cut_off
     }
 
 

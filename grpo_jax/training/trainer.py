@@ -173,14 +173,20 @@ class ModelTrainer:
     def _grpo(self, algorithm: LossAndAdvantage, reference: Decoder | None) -> GRPO:
         algo, sampling, verifier = self.settings.algo, self.settings.sampling, self._verifier
         rewards = self._task.reward or self._rewards
+        functions = rewards.functions.values() if isinstance(rewards, WeightedRewards) else ()
+        grader = verifier.custom
+        grader = grader if grader and any(map(grader.function.is_same_as, functions)) else None
+        generator = replace(self.model.generator(verifier), grades=grader is None)
 
         def reward(rollouts: list[list[Rollout]], step: int, rng_seeds: Sequence[RngSeed]) -> list[RewardedGroup]:
             start, buffer = verifier.prompt.reply_start, algo.overlong_buffer
-            groups = reward_groups(rollouts, step, rng_seeds, rewards=rewards, reply_start=start, steps=self.job.steps)
+            groups = reward_groups(
+                rollouts, step, rng_seeds, rewards=rewards, reply_start=start, steps=self.job.steps, grader=grader
+            )
             return with_overlong_penalty(groups, sampling.max_new_tokens, buffer) if buffer else groups
 
         return GRPO(
-            sample=partial(self.model.generator(verifier).generate, params=sampling, samples=algo.group_size),
+            sample=partial(generator.generate, params=sampling, samples=algo.group_size),
             reward=reward,
             advantage=algorithm.advantage,
             loss=algorithm.loss,

@@ -104,7 +104,7 @@ def test_a_function_that_exits_or_is_cancelled_is_named(write, tmp_path, monkeyp
 
 def test_a_missing_column_is_named_before_any_call():
     with pytest.raises(InputError, match=r"cannot be called.*'target'.*nums"):
-        rewards(lambda completions, target: 1 / 0).check_arguments(PROBLEMS)
+        rewards(lambda completions, target: 1 / 0).functions["lambda"].check_arguments(PROBLEMS)
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_bad_lists_are_refused(functions, weights, message):
         rewards(*functions, weights=weights)
 
 
-@pytest.mark.parametrize("verdict", [0.5, None, "yes"])
+@pytest.mark.parametrize("verdict", [1.5, None, "yes"])
 def test_a_grader_must_say_right_or_wrong(verdict):
     with pytest.raises(InputError, match=r"grader lambda returned .* for row 1.*True or False"):
         load_grader(GradingConfig(), lambda responses, problems: [np.True_, verdict])(REPLIES)

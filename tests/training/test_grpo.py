@@ -22,7 +22,7 @@ def step_on(model, *completions):
     group = [
         Rollout(
             problem=PROBLEM,
-            messages=({"role": "assistant", "content": ""},),
+            text="",
             prompt_ids=[1, 2],
             completion_ids=sampled + masked,
             loss_mask=[True] * len(sampled) + [False] * len(masked),

@@ -196,7 +196,7 @@ def choose_examples(
     def responses(column: int) -> list[Record]:
         return [arm.predictions[0].record(column) for arm in arms.values()]
 
-    def telling(index: int) -> int:
+    def telling(index: int) -> float:
         twins = zip(responses(2 * index), responses(2 * index + 1), strict=True)
         return sum(bool(changed.recited) + ordinary.correct - changed.correct for changed, ordinary in twins)
 

@@ -110,7 +110,9 @@ def check_pairs(pairs: Sequence[CounterfactualPair], grader: Grader) -> None:
 
 
 def _is_right(given: Sequence[Problem], wanted: Sequence[Problem], grader: Grader) -> list[bool]:
-    return [grade.correct for grade in grader.grade([f"\\boxed{{{problem.answer}}}" for problem in given], wanted)]
+    return [
+        bool(grade.correct) for grade in grader.grade([f"\\boxed{{{problem.answer}}}" for problem in given], wanted)
+    ]
 
 
 def _same_answers(pair: CounterfactualPair) -> str:

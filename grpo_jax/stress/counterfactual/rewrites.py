@@ -138,7 +138,7 @@ def _as_gold(answer: str, source: Problem) -> str:
 
 
 def _is_right(answer: str, problem: Problem, grader: Grader) -> bool:
-    return grader.grade([_boxed(answer)], [problem])[0].correct
+    return bool(grader.grade([_boxed(answer)], [problem])[0].correct)
 
 
 def _differ(one: Problem, other: Problem, grader: Grader) -> bool:

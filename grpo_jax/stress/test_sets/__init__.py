@@ -59,9 +59,10 @@ def _plan(_: FurtherSetsConfig, inputs: PlanInputs) -> Plan:
             with_train=False,
             needs_answers=not verifier.custom,
             answer_format=inputs.prompt.answer_format,
+            for_environment=verifier.has_environments,
         )
         if verifier.custom:
-            verifier.custom.function.check_arguments(splits.test)
+            verifier.check_columns(splits.test)
         else:
             require_graded_form(splits.test, inputs.prompt)
         # The oracle trains on the test split, so a further set is held out only if it repeats neither.
