@@ -5,4 +5,4 @@ from grpo_jax.cli.command import run_command
 from grpo_jax.study.settings import Settings, with_stress_tests
 
 if __name__ == "__main__":
-    run_command("check", with_stress_tests(Settings), preview_data)
+    run_command("check", Settings, preview_data, extend=with_stress_tests)

@@ -5,4 +5,4 @@ from grpo_jax.cli.fit import FitSettings, report_fit
 from grpo_jax.study.settings import with_stress_tests
 
 if __name__ == "__main__":
-    run_command("fit", with_stress_tests(FitSettings), report_fit)
+    run_command("fit", FitSettings, report_fit, extend=with_stress_tests)

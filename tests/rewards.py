@@ -6,7 +6,7 @@ import zlib
 from itertools import count
 from pathlib import Path
 
-_calls = count(1)
+_calls, _gated_calls = count(1), count(1)
 
 
 def varying(responses, problems):
@@ -16,6 +16,16 @@ def varying(responses, problems):
         while not Path(os.environ["DIE_ONCE_SAVED"]).exists() and time.monotonic() < deadline:
             time.sleep(0.05)
         os._exit(9)
+    return [zlib.crc32(response.encode()) / 2**32 for response in responses]
+
+
+def gated(responses, problems):
+    """The same, but a job's third call notes its process in the folder GATE, and waits for as long as that exists."""
+    gate = Path(os.environ.get("GATE", "/nowhere"))
+    if next(_gated_calls) == 3 and gate.exists():
+        (gate / str(os.getpid())).touch()
+        while gate.exists():
+            time.sleep(0.05)
     return [zlib.crc32(response.encode()) / 2**32 for response in responses]
 
 

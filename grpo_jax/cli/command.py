@@ -6,8 +6,9 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,9 +22,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from rich.console import Console
 
-from grpo_jax.cli.process import prepare_process
 from grpo_jax.errors import InputError, Preempted
 from grpo_jax.runtime import hosts, preemption
+from grpo_jax.runtime.process import prepare_process
 from grpo_jax.runtime.storage import fingerprint
 from grpo_jax.runtime.terminal import visible
 from grpo_jax.stress.registry import stress_tests
@@ -39,19 +40,29 @@ PARTS_OF_A_STUDY = ("only.", "hardware.host", "hydra")
 LONGEST_VALUE = 40
 
 
-def run_command(name: str, kind: type[Config], action: Callable[[Config, list[str], Console], object]) -> None:
-    """Runs `action` with the config, the command line that would repeat it, and the console."""
-    defaults, command = register_defaults(kind), ["python", "-m", f"grpo_jax.{name}", *sys.argv[1:]]
+def run_command(
+    name: str,
+    kind: type[Config],
+    action: Callable[[Config, list[str], Console], object],
+    *,
+    extend: Callable[[Any], Any] = lambda kind: kind,
+    within: Callable[[], AbstractContextManager[None]] = nullcontext,
+) -> None:
+    """Runs `action` with the config, the command line that would repeat it, and the console.
+
+    `extend` returns the subclass of `kind` to read the config into. A launcher could not pickle that class itself.
+    """
+    defaults, command = register_defaults(extend(kind)), ["python", "-m", f"grpo_jax.{name}", *sys.argv[1:]]
 
     @hydra.main(config_path=str(CONF), config_name=name, version_base="1.3")
     def main(composed: DictConfig) -> None:
         prepare_process()  # In here, since a launcher may run this in another process.
         # Ahead of Hydra, which would add a line of its own.
-        with _errors_as_messages(defaults), preemption.owning_signals(_exit_immediately), _refuse_sys_exit():
+        with _errors_as_messages(defaults), within(), preemption.owning_signals(_exit_immediately), _refuse_sys_exit():
             _refuse_shadowed_files()
             own_command = sweep_job_command(composed, command) if name in RUNNING_STUDIES else command
             values: Any = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
-            action(parse_config(kind, values), own_command, Console())
+            action(parse_config(extend(kind), values), own_command, Console())
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises errors and leaves the printing to us.
     with _errors_as_messages(defaults):
@@ -69,6 +80,10 @@ def _errors_as_messages(defaults: dict[str, Any]) -> Iterator[None]:
         _fail(f"{cause}. The last whole step is saved, and the same command goes on from it.", 128 + stop.args[0])
     except (HydraException, OmegaConfBaseException) as error:
         unknown = re.match(r"Could not override '([^'@]+)'", str(error))
+        if "submitit" in str(error) and not find_spec("submitit"):
+            _fail(
+                "A submitit launcher needs the extra grpo-jax[slurm]. In the repository, run: pip install -e '.[slurm]'"
+            )
         if unknown and unknown[1] == "exp":
             _fail("Write +exp=NAME, with the plus sign.")
         _fail(unknown_key(unknown[1], list(dotted_keys(defaults))) if unknown else _first_paragraphs(str(error)))

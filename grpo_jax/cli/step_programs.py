@@ -18,7 +18,7 @@ from grpo_jax.models.rope import rotation_at
 from grpo_jax.models.stream import Stream
 from grpo_jax.runtime.hardware import Hardware
 from grpo_jax.runtime.sharding import spec, weight_shardings
-from grpo_jax.runtime.sizes import lane_length
+from grpo_jax.runtime.sizes import lane_within
 from grpo_jax.sampling import layout, programs
 from grpo_jax.sampling.queue import empty_rows
 from grpo_jax.sampling.shapes import cache_shape, queue_sizes, replica_setup
@@ -57,7 +57,7 @@ def step_programs(
     held = (state, frozen or reference)
     yield from _sampling(settings, assemble(weights, frozen), hardware, replica, held)
 
-    passes, lane = update.passes(hardware), lane_length(settings.longest)
+    passes, lane = update.passes(hardware), lane_within(hardware.micro_batch_tokens, settings.longest)
     backend = preferred_backend("attention", hardware)
     attention = stream_backend(backend, hardware, lane)
     setup = update.PassSetup.on(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
+from grpo_jax.cli.cluster import is_submitting, submit_study
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.start import start_runtime
 from grpo_jax.study.runner import run_study
@@ -12,6 +13,9 @@ from grpo_jax.study.task import UserInputs
 
 
 def launch_study(settings: Settings, command: Sequence[str], console: Console) -> None:
+    if is_submitting():
+        submit_study(settings, command, console)
+        return
     if not settings.dry_run:
         start_runtime(settings.hardware)
     console.quiet = console.quiet or not hosts.is_first()

@@ -91,7 +91,11 @@ def _choose(key: str, sizes: str, shapes: list[Any], hardware: Hardware, workloa
 
 def _software(hardware: Hardware) -> list[str]:
     sources = [path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    return [jax.__version__, hardware.mesh.local_devices[0].client.platform_version, *sources]
+    # The package's version would miss a cuDNN of the system's.
+    cudnn = (
+        getattr(jax._src.lib.cuda_versions, "cudnn_get_version", lambda: None)() if hardware.platform == "gpu" else None
+    )
+    return [jax.__version__, str(cudnn), hardware.mesh.local_devices[0].client.platform_version, *sources]
 
 
 def _cached_trial(path: Path, run_trial: Callable[[], TrialResult]) -> TrialResult:

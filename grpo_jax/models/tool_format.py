@@ -52,7 +52,7 @@ class ToolFormat:
             calls or tokenizer.response_template or not template_kwargs["tools"],
             "The model's way of calling tools is not known. Give its tokenizer a response_template.",
         )
-        fields = {"reasoning_content": _THINKING, "content": {"content": "text", "close": _MARK}}
+        fields: dict[str, Any] = {"reasoning_content": _THINKING, "content": {"content": "text", "close": _MARK}}
         fields |= {"tool_calls": {**calls, "repeats": True, "content": "json"}} if calls else {}
         rule = None if tokenizer.response_template else {"start_anchor": _MARK, "fields": fields}
         found = cls(tokenizer=tokenizer, template_kwargs=template_kwargs, rule=rule)

@@ -43,8 +43,8 @@ def compile_only_hardware(config: HardwareConfig, machine: Machine) -> Hardware:
 
     Sets JAX to the CPU for the whole process, or the compilers would look for their chips.
     """
-    extra = "cuda12" if machine.chip.gpu else "tpu"
-    require(has_compiler(machine), f"The compiler for {machine.name} is not installed. Run: pip install 'jax[{extra}]'")
+    extra = "cuda" if machine.chip.gpu else "tpu"
+    require(has_compiler(machine), f"The compiler for {machine.name} is not installed. Run: pip install '.[{extra}]'")
     jax.config.update("jax_platforms", "cpu")
     devices = _gpus(machine, machine.chip.gpu) if machine.chip.gpu else _tpus(machine)
     in_order = sorted(devices, key=lambda chip: (chip.process_index, chip.id))
@@ -69,13 +69,14 @@ def _gpus(machine: Machine, gpu: GpuSpec) -> Sequence[jax.Device]:
     from jax._src import xla_bridge
 
     (major, minor), (units, threads, shared) = gpu.capability, CORES[gpu.capability]
+    bandwidth = int(machine.chip.terabytes_a_second * 1e12)
     target = f"""
         platform_name: "CUDA" device_description_str: "{machine.device_kind}"
         runtime_version {{ major: 12 minor: 8 }} dnn_version_info {{ major: 9 minor: 10 }}
         gpu_device_info {{
             cuda_compute_capability {{ major: {major} minor: {minor} }}
             core_count: {gpu.cores} fpus_per_core: {units} clock_rate_ghz: {gpu.gigahertz}
-            device_memory_size: {int(machine.chip.gib * GIB)} memory_bandwidth: {int(gpu.terabytes_a_second * 1e12)}
+            device_memory_size: {int(machine.chip.gib * GIB)} memory_bandwidth: {bandwidth}
             l2_cache_size: {gpu.cache_mib << 20} shared_memory_per_core: {shared << 10}
             shared_memory_per_block: {48 << 10} shared_memory_per_block_optin: {(shared - 1) << 10}
             threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: {threads}

@@ -107,7 +107,7 @@ def find_hardware(config: HardwareConfig, run_dir: Path | None = None) -> Hardwa
     own = jax.local_devices()
     require((config.devices or 1) <= len(own), f"hardware.devices is {config.devices}, but JAX sees {own}.")
     by_host = [jax.local_devices(host) for host in range(config.hosts)] if config.hosts > 1 else [own]
-    memory = min(hosts.on_each(lambda: (own[0].memory_stats() or {}).get("bytes_limit") or _host_memory()))
+    memory = min(hosts.on_each(lambda: (own[0].memory_stats() or {}).get("bytes_limit") or host_memory()))
     devices = [device for devices in by_host for device in devices[: config.devices]]
     if config.machine:
         require(
@@ -177,7 +177,7 @@ def release_freed_memory(hardware: Hardware) -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def _host_memory() -> int:
+def host_memory() -> int:
     """Returns the host's memory in bytes, or a container's own limit."""
     cgroup = Path("/sys/fs/cgroup/memory.max")
     limit = cgroup.read_text().strip() if cgroup.exists() else ""

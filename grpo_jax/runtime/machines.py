@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 from grpo_jax.errors import require
@@ -19,7 +20,6 @@ class GpuSpec(NamedTuple):
     capability: tuple[int, int]
     cores: int
     gigahertz: float
-    terabytes_a_second: float
     cache_mib: int
 
 
@@ -29,17 +29,18 @@ class ChipSpec(NamedTuple):
     kind: str
     pattern: str
     gib: float
+    terabytes_a_second: float
     gpu: GpuSpec | None = None
 
 
 CHIPS = {
-    "a100": ChipSpec("NVIDIA A100-SXM4-80GB", r"\bA100\b.*80GB", 79.2, GpuSpec((8, 0), 108, 1.41, 2.039, 40)),
-    "a100-40gb": ChipSpec("NVIDIA A100-SXM4-40GB", r"\bA100\b.*40GB", 39.4, GpuSpec((8, 0), 108, 1.41, 1.555, 40)),
-    "h100": ChipSpec("NVIDIA H100 80GB HBM3", r"\bH100\b", 79.1, GpuSpec((9, 0), 132, 1.98, 3.35, 50)),
-    "h200": ChipSpec("NVIDIA H200", r"\bH200\b", 139.7, GpuSpec((9, 0), 132, 1.98, 4.8, 50)),
-    "l4": ChipSpec("NVIDIA L4", r"\bL4\b", 22.0, GpuSpec((8, 9), 58, 2.04, 0.3, 48)),
-    "v5e": ChipSpec("TPU v5 lite", r"v5 lite|v5e", 15.75),
-    "v6e": ChipSpec("TPU v6 lite", r"v6 lite|v6e", 31.25),
+    "a100": ChipSpec("NVIDIA A100-SXM4-80GB", r"\bA100\b.*80GB", 79.2, 2.039, GpuSpec((8, 0), 108, 1.41, 40)),
+    "a100-40gb": ChipSpec("NVIDIA A100-SXM4-40GB", r"\bA100\b.*40GB", 39.4, 1.555, GpuSpec((8, 0), 108, 1.41, 40)),
+    "h100": ChipSpec("NVIDIA H100 80GB HBM3", r"\bH100\b", 79.1, 3.35, GpuSpec((9, 0), 132, 1.98, 50)),
+    "h200": ChipSpec("NVIDIA H200", r"\bH200\b", 139.7, 4.8, GpuSpec((9, 0), 132, 1.98, 50)),
+    "l4": ChipSpec("NVIDIA L4", r"\bL4\b", 22.0, 0.3, GpuSpec((8, 9), 58, 2.04, 48)),
+    "v5e": ChipSpec("TPU v5 lite", r"v5 lite|v5e", 15.75, 0.819),
+    "v6e": ChipSpec("TPU v6 lite", r"v6 lite|v6e", 31.25, 1.64),
 }
 TOPOLOGIES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
 
@@ -72,6 +73,22 @@ class Machine:
 def expects_accelerator() -> bool:
     """Whether JAX will look for a GPU or TPU. It can be asked before JAX starts."""
     return os.environ.get("JAX_PLATFORMS") != "cpu" and any(map(find_spec, ("jax_plugins", "libtpu")))
+
+
+def visible_gpus() -> list[str]:
+    """Names the GPUs that JAX will find, as CUDA_VISIBLE_DEVICES does. It can be asked before JAX starts."""
+    if not (expects_accelerator() and find_spec("jax_plugins")):
+        return []
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        return [name for name in map(str.strip, visible.split(",")) if name not in ("", "-1")]
+    return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
+
+
+def memory_bandwidth(device_kind: str) -> float | None:
+    """Returns a chip's bytes a second, if its model is listed."""
+    return next(
+        (chip.terabytes_a_second * 1e12 for chip in CHIPS.values() if re.search(chip.pattern, device_kind)), None
+    )
 
 
 def parse_machine(text: str) -> Machine:

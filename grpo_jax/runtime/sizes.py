@@ -14,5 +14,12 @@ def lane_length(tokens: int) -> int:
     return stream_size(tokens) if tokens <= 512 else -(-stream_size(tokens) // 512) * 512
 
 
+def lane_within(budget: int, longest: int) -> int:
+    """Returns the length of the most lanes that `budget` tokens hold, stretched so that little of it goes unused."""
+    least = lane_length(longest)
+    step = SMALLEST_STREAM if least < 512 else 512
+    return max(least, budget // max(1, budget // least) // step * step)
+
+
 def power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()

@@ -11,26 +11,23 @@ from grpo_jax.errors import InputError
 from grpo_jax.runtime import hosts
 from grpo_jax.runtime.hardware import HardwareConfig
 from grpo_jax.runtime.sizes import power_of_two
+from grpo_jax.runtime.storage import in_bucket, locate
 
 HEARTBEAT_SECONDS = 60
 SMALLEST_MESSAGE = 1024
 
 
 def start_runtime(config: HardwareConfig) -> None:
-    if config.hosts == 1:
-        if config.compilation_cache and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-            jax.config.update("jax_compilation_cache_dir", str(Path(config.compilation_cache).expanduser()))
-    elif not jax.distributed.is_initialized():
+    cache = config.compilation_cache and locate(config.compilation_cache)
+    # Only the first host writes the cache, and a host that loads a program can deadlock with one that compiles it.
+    if cache and (config.hosts == 1 or in_bucket(cache)) and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+    if config.hosts > 1 and not jax.distributed.is_initialized():
         _join_hosts(config)
 
 
 def _join_hosts(config: HardwareConfig) -> None:
-    """Starts jax.distributed, with no compilation cache.
-
-    Only the first host writes JAX's cache, and a host that loads a program can deadlock with one that compiles it. The
-    exception is a cache that the user names and that serves every host. On CPUs none does, since each host looks for
-    its programs under keys of its own.
-    """
+    """Starts jax.distributed. On CPUs no cache serves every host, as each looks for programs under keys of its own."""
     # The training loop handles SIGTERM, on one host and on several alike.
     jax.config.update("jax_enable_preemption_service", False)
     try:

@@ -2,8 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import takewhile
-from statistics import fmean
 
 from rich import box
 from rich.table import Table
@@ -13,18 +11,19 @@ from grpo_jax.reporting.text import duration
 from grpo_jax.runs.plan import Job, Plan
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.storage import in_units
-from grpo_jax.sources.loader import ModelLoader, is_local
+from grpo_jax.sources.loader import ModelLoader
 from grpo_jax.stats.arms import load_run
 from grpo_jax.study import power_forecast
 from grpo_jax.study.evaluator import Evaluator
+from grpo_jax.study.schedule import Schedule, Scheduler, scored_responses
 from grpo_jax.study.settings import Settings
 from grpo_jax.study.task import UserInputs
-from grpo_jax.study.time_estimate import SecondsRange, TimeEstimate, estimate_from_flops, estimate_from_run
+from grpo_jax.study.time_estimate import TimeEstimate, assumed_reply_tokens
 from grpo_jax.training import capacity
+from grpo_jax.training.display import ProgressDisplay
 from grpo_jax.training.sft import written_targets
 
 CAPTION = "Problems and steps are for one seed. Tokens are the most that all seeds can complete, prompts left out."
-PROMPTS_MEASURED = 200
 # A record's fields, and a token of its response. A trained arm stores each record twice.
 RECORD_BYTES, TOKEN_BYTES = 200, 4
 
@@ -40,7 +39,7 @@ def print_jobs(
     for entry, job in {job.entry: job for job in jobs}.items():
         seeds, problems = len(entry.seeds), len(job.training.problems) if job.training else 0
         trained = seeds * _training_tokens(job, settings, evaluator)
-        scored = seeds * _scored_responses(job, plan, test, settings) * settings.sampling.max_new_tokens
+        scored = seeds * scored_responses(job, plan, test, settings) * settings.sampling.max_new_tokens
         table.add_row(entry.name, *_cells(seeds, problems, job.steps, trained, scored))
         steps, training, scoring = steps + seeds * job.steps, training + trained, scoring + scored
     table.add_section()
@@ -53,52 +52,60 @@ def print_jobs(
         display.say(line)
 
 
+def print_schedule(schedule: Schedule, display: ProgressDisplay) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in ("Job", "Arm", "Seed", "Devices", "Time"):
+        table.add_column(heading, justify="left" if heading == "Arm" else "right", no_wrap=heading != "Arm")
+    for job in schedule.jobs:
+        table.add_row(str(job.number), job.arm, str(job.seed), str(job.devices), duration(job.seconds))
+    display.console.print(table)
+
+
+def timed_run(settings: Settings) -> RunDir:
+    """Returns the folder whose timings, if it has any, take the place of the estimates."""
+    return RunDir.at(settings.plan.pilot or settings.run_dir)
+
+
+def print_time(
+    scheduler: Scheduler, schedule: Schedule, jobs: Sequence[Job], settings: Settings, evaluator: Evaluator
+) -> None:
+    """Prints each job's devices and time, and the whole study's time, device-hours and cost."""
+    assert evaluator.local
+    display, hardware, earlier = evaluator.display, evaluator.local.hardware, timed_run(settings)
+    schedule = scheduler.with_timings(schedule, earlier)
+    print_schedule(schedule, display)
+    source = f"an estimate for {hardware}, with replies of {assumed_reply_tokens(settings):,} tokens"
+    if any(scheduler.times(job, one.devices, earlier).timed_in for job, one in zip(jobs, schedule.jobs, strict=True)):
+        source = f"from the steps timed in {earlier}"
+    together = f", {schedule.at_once} jobs at once" * (schedule.at_once > 1)
+    display.say(f"Time: about {duration(schedule.seconds)}{together} ({source}).")
+    if not hardware.on_cpu:
+        display.say(f"{hardware.platform.upper()}-hours: {schedule.device_hours:,.1f} in the jobs.")
+    if price := settings.plan.price:
+        # On a cluster, where the jobs have devices of their own, only those are paid for.
+        is_rented = schedule.devices == hardware.mesh.size or hardware.on_cpu
+        hours = schedule.seconds / 3600 if is_rented else schedule.device_hours / hardware.mesh.size
+        display.say(f"Cost: about {price * hours:,.2f} (at {price:g} an hour).")
+
+
 def print_forecast(
     plan: Plan,
     jobs: Sequence[Job],
     test: Sequence[Problem],
     settings: Settings,
     task: UserInputs,
-    evaluator: Evaluator,
     loader: ModelLoader,
+    times: TimeEstimate,
+    at_once: int,
+    display: ProgressDisplay,
 ) -> None:
-    """Prints the time, cost and disk that the jobs will take on these devices, and their chance of a verdict."""
-    display, model = evaluator.display, evaluator.local
-    if model is None:
-        return
-    generator = model.generator(evaluator.verifier)
-    prompts = [generator.encode(problem) for problem in test[:: 1 + len(test) // PROMPTS_MEASURED]]
-    # What all prompts begin with is computed once.
-    shared = list(takewhile(lambda tokens: len(set(tokens)) == 1 < len(tokens), zip(*prompts, strict=False)))
-    prompt_tokens = fmean(map(len, prompts)) - len(shared)
-    earlier = RunDir.at(settings.plan.pilot or settings.run_dir)
-    pilot = load_run(earlier.path) if settings.plan.pilot else None
-
-    def times_of(job: Job) -> TimeEstimate:
-        own, parameters = settings.of_job(job), loader.files(job.model).architecture.matrix_parameters
-        times = estimate_from_flops(own, model.hardware, parameters, prompt_tokens)
-        return estimate_from_run(times, own, earlier) if earlier.exists else times
-
-    # A model that runs elsewhere is priced as a local one.
-    by_arm = {entry: times_of(job) for entry, job in {job.entry: job for job in jobs if is_local(job.model)}.items()}
-    times = next(iter(by_arm.values()))
-    seconds, responses = SecondsRange(), 0
-    for job in jobs:
-        scored, own = _scored_responses(job, plan, test, settings), by_arm.get(job.entry, times)
-        seconds += own.arm(job.training.algorithm, job.steps, scored) if job.training else own.response * scored
-        responses += scored
-    steps = [job.steps for job in jobs if job.training]
-    checkpoints = checkpoint_bytes(jobs, settings, loader)
+    """Prints the disk that the jobs will take, and their chance of a verdict."""
+    pilot = load_run(timed_run(settings).path) if settings.plan.pilot else None
+    responses = sum(scored_responses(job, plan, test, settings) for job in jobs)
+    checkpoints = checkpoint_bytes(jobs, settings, loader, at_once)
     records = 2 * responses * (RECORD_BYTES + TOKEN_BYTES * settings.sampling.max_new_tokens)
-
-    source = f"from the steps timed in {times.timed_in}" if times.timed_in else f"for {model.hardware}"
-    estimate = "" if seconds.low == seconds.high else "an estimate, "
-    display.say(f"Time: {_between(duration(seconds.low), duration(seconds.high))} ({estimate}{source}).")
-    if price := settings.plan.price:
-        low, high = (f"{price * time / 3600:,.2f}" for time in (seconds.low, seconds.high))
-        display.say(f"Cost: {_between(low, high)} ({estimate}at {price:g} an hour).")
     display.say(f"Disk: {in_units(checkpoints)} of checkpoints, and at most {in_units(records)} of records.")
-    if steps and settings.study.has_verdict:
+    if any(job.training for job in jobs) and settings.study.has_verdict:
         size = settings.data.test_size
         larger = (
             [times * size for times in (2, 4, 8) if task.has_test_problems(settings.data, times * size)] if size else []
@@ -109,17 +116,17 @@ def print_forecast(
             display.say(f"{settings.run_dir} holds a run. Any change but more seeds or steps needs a new run_dir.")
 
 
-def checkpoint_bytes(jobs: Sequence[Job], settings: Settings, loader: ModelLoader) -> int:
-    """Returns the most bytes of checkpoints that these jobs hold at once."""
+def checkpoint_bytes(jobs: Sequence[Job], settings: Settings, loader: ModelLoader, at_once: int) -> int:
+    """Returns the most bytes of checkpoints that these jobs hold, when `at_once` of them run together."""
     by_size = defaultdict[tuple[str, int | None], list[Job]](list)
     for job in jobs:
         if job.training:
             by_size[job.model, settings.of_job(job).lora.rank].append(job)
     sizes = [
-        capacity.checkpoint_bytes([job.steps for job in alike], loader.files(model), settings.of_job(alike[0]))
+        capacity.checkpoint_bytes([job.steps for job in alike], loader.files(model), settings.of_job(alike[0]), at_once)
         for (model, _), alike in by_size.items()
     ]
-    return sum(sizes) if settings.checkpoint.keep_finished else max(sizes, default=0)
+    return sum(sizes) if settings.checkpoint.keep_finished or at_once > 1 else max(sizes, default=0)
 
 
 def _training_tokens(job: Job, settings: Settings, evaluator: Evaluator) -> int:
@@ -138,16 +145,5 @@ def _training_tokens(job: Job, settings: Settings, evaluator: Evaluator) -> int:
     return epochs * sum(lengths) + sum(lengths[:rest])
 
 
-def _scored_responses(job: Job, plan: Plan, test: Sequence[Problem], settings: Settings) -> int:
-    config = settings.of_job(job).evaluation
-    sets = [each for each in plan.sets if each.takes(job.entry)]
-    on_sets = sum(len(each.problems) * (each.generation.samples or config.samples) for each in sets)
-    return min(config.curve_points, job.steps or 1) * len(test) * config.samples + on_sets
-
-
 def _cells(*counts: int) -> list[str]:
     return [f"{count:,}" if count else "" for count in counts]
-
-
-def _between(low: str, high: str) -> str:
-    return f"about {low}" if low == high else f"{low} to {high}"

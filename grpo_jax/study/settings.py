@@ -5,7 +5,7 @@ import math
 from dataclasses import asdict, dataclass, field, fields, make_dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_origin
 
 from grpo_jax.data.splits import DataConfig
 from grpo_jax.errors import require
@@ -120,7 +120,7 @@ class StudyConfig:
 class PlanConfig:
     """What a dry run assumes, as fractions. None takes the figure of the `pilot` run, or else a default.
 
-    `price` is that of an hour on the whole machine.
+    `price` is that of an hour on the whole machine. `reply_tokens` is a reply's mean length, or else half the most.
     """
 
     pilot: str | None = None
@@ -130,11 +130,13 @@ class PlanConfig:
     seed_sd: float | None = None
     disagreement: float | None = None
     price: float | None = None
+    reply_tokens: int | None = None
 
     def __post_init__(self) -> None:
         for key in ("base", "trained", "gap", "seed_sd", "disagreement"):
             value = getattr(self, key)
             require(value is None or 0 <= value <= 1, f"plan.{key} is a fraction from 0 to 1, not {value}.")
+        require(self.reply_tokens is None or self.reply_tokens > 0, "plan.reply_tokens must be above 0.")
         require(self.trained != 0, "plan.trained must be above 0.")
         require(self.price is None or 0 < self.price < math.inf, f"plan.price must be above 0, not {self.price}.")
 
@@ -150,11 +152,12 @@ class OnlyConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(TrainingSettings):
-    """Everything that decides a study."""
+    """Everything that decides a study. `parallel` is how many jobs run at once, and None leaves that to the machine."""
 
     dry_run: bool = False
     splits_only: bool = False
     seeds: tuple[int, ...] = (0,)
+    parallel: int | None = None
     only: OnlyConfig = field(default_factory=OnlyConfig)
     plan: PlanConfig = field(default_factory=PlanConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -170,6 +173,11 @@ class Settings(TrainingSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        require(self.parallel is None or self.parallel >= 1, f"parallel must be at least 1, not {self.parallel}.")
+        require(
+            (self.parallel or 1) == 1 or self.hardware.hosts == 1,
+            "parallel shares the devices of one host. With several, launch each only.job apart.",
+        )
         require(0 < len(self.seeds) == len(set(self.seeds)), "seeds must list one or more seeds, each once.")
         require(all(0 <= seed < 2**32 for seed in self.seeds), "seeds must lie between 0 and 2^32 - 1.")
 
@@ -181,7 +189,7 @@ class Settings(TrainingSettings):
         """Returns the settings as a run stores them, without those that only say which process does the work."""
         config = asdict(self)
         config["study"] = json.loads(json.dumps(config["study"], default=str))
-        del config["only"]
+        del config["only"], config["parallel"]
         for key in ("hosts", "host", "coordinator"):
             del config["hardware"][key]
         return config
@@ -248,19 +256,23 @@ def with_stress_tests(kind: type[AnySettings]) -> type[AnySettings]:
     """The dataclass to read a user's settings into: `kind` with each stress test's group and its keys of `models`."""
     groups = [(name, test.settings) for name, test in every_test().items() if fields(test.settings)]
     if issubclass(kind, EvaluateSettings):
-        given = tuple(wanted for test in every_test().values() for wanted in test.given_models)
-        groups.append(("models", _models_with(given)))
-    return _with_groups(kind, tuple(groups))  # type: ignore[arg-type]
+        by_seed, by_level = tuple[str, ...], tuple[tuple[str, ...] | str, ...]
+        wanted = (one for test in every_test().values() for one in test.given_models)
+        keys = tuple((one.key, by_level if one.by_level else by_seed) for one in wanted)
+        groups.append(("models", _extended(ExternalModels, keys)))
+    return _extended(kind, tuple(groups))  # type: ignore[arg-type]
 
 
 @cache
-def _with_groups(kind: type, groups: tuple[tuple[str, type], ...]) -> Any:
-    added = [(name, group, field(default_factory=group)) for name, group in groups]
-    return make_dataclass(kind.__name__, added, bases=(kind,), frozen=True, kw_only=True)
+def _extended(kind: type, added: tuple[tuple[str, Any], ...]) -> Any:
+    """Returns a subclass with more fields, each empty by default."""
+    more = [(name, type_, field(default_factory=get_origin(type_) or type_)) for name, type_ in added]
+    # A class that is made at run time has no name to be pickled by, so its instances are pickled as plain values.
+    namespace = {"__reduce__": lambda self: (_unpickled, (kind, vars(self)))}
+    return make_dataclass(kind.__name__, more, bases=(kind,), namespace=namespace, frozen=True, kw_only=True)
 
 
-@cache
-def _models_with(given: tuple[GivenModels, ...]) -> type:
-    by_seed, by_level = tuple[str, ...], tuple[tuple[str, ...] | str, ...]
-    added = [(wanted.key, by_level if wanted.by_level else by_seed, ()) for wanted in given]
-    return make_dataclass("ExternalModels", added, bases=(ExternalModels,), frozen=True, kw_only=True)
+def _unpickled(kind: Any, values: dict[str, Any]) -> Any:
+    if kind is ExternalModels:
+        return type(with_stress_tests(EvaluateSettings)().models)(**values)
+    return with_stress_tests(kind)(**values)

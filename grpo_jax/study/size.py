@@ -67,7 +67,7 @@ class StudySize:
 
     def seconds(self, timing: TimeEstimate, algorithm: str) -> float:
         responses = self.settings.evaluation.curve_points * self.test * self.settings.evaluation.samples
-        return len(self.settings.seeds) * sum(timing.arm(algorithm, steps, responses).middle for steps in self.steps)
+        return len(self.settings.seeds) * sum(timing.arm(algorithm, steps, responses) for steps in self.steps)
 
     def changed(self, key: str, value: object, **sizes: int) -> "StudySize":
         group, _, name = key.rpartition(".")

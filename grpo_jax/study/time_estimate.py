@@ -1,36 +1,42 @@
-"""Estimates how long a step and a scored response take: from an earlier run, or else as a range from FLOPs."""
+"""Estimates how long a step and a scoring take: from an earlier run, or else from the work and the chips' speed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean, median_low
 
+import jax.numpy as jnp
+
+from grpo_jax.models.architecture import Architecture
 from grpo_jax.runs.records import Manifest
 from grpo_jax.runs.run_dir import RunDir
 from grpo_jax.runtime.hardware import Hardware
+from grpo_jax.runtime.machines import memory_bandwidth
+from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.study.settings import Settings
 from grpo_jax.training.meter import hardware_flops
 
-# The least and the most of the devices' peak speed that a pass over known tokens reaches, and that decoding does.
-CPU_SHARES = {"pass": (0.3, 0.7), "decode": (0.15, 0.6)}
-ACCELERATOR_SHARES = {"pass": (0.2, 0.4), "decode": (0.02, 0.1)}
-SHORTEST_REPLY_SHARE = 0.25
+
+@dataclass(frozen=True, kw_only=True)
+class Efficiency:
+    """What a kind of device is taken to reach: shares of its peak FLOP/s and of its bandwidth, and two fixed times.
+
+    `layer_seconds` go on launching one layer's small kernels in a decoding step, and `start_seconds` on loading,
+    compiling and saving in a job that trains.
+    """
+
+    flops: float
+    bandwidth: float
+    layer_seconds: float
+    start_seconds: float
 
 
-@dataclass(frozen=True)
-class SecondsRange:
-    low: float = 0.0
-    high: float = 0.0
-
-    def __add__(self, other: "SecondsRange") -> "SecondsRange":
-        return SecondsRange(self.low + other.low, self.high + other.high)
-
-    def __mul__(self, times: float) -> "SecondsRange":
-        return SecondsRange(self.low * times, self.high * times)
-
-    @property
-    def middle(self) -> float:
-        return (self.low * self.high) ** 0.5
+CPU = Efficiency(flops=0.6, bandwidth=1.0, layer_seconds=2e-4, start_seconds=30)
+ACCELERATOR = Efficiency(flops=0.35, bandwidth=0.6, layer_seconds=7e-5, start_seconds=300)
+# For a device whose bandwidth is not listed: its FLOP/s for each byte a second.
+FLOPS_A_BYTE = {"cpu": 5, "other": 300}
+# A CPU's optimiser reads and writes this much for each trained parameter, in a time that short replies do not dwarf.
+UPDATE_BYTES = 48
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,34 +46,57 @@ class TimeEstimate:
     `overhead` is a trained arm's time for loading, compiling and saving.
     """
 
-    steps: Mapping[str, SecondsRange]
-    response: SecondsRange
-    overhead: SecondsRange = SecondsRange()
+    steps: Mapping[str, float]
+    response: float
+    overhead: float
     timed_in: Path | None = None
 
-    def arm(self, algorithm: str, steps: int, responses: int) -> SecondsRange:
+    def arm(self, algorithm: str, steps: int, responses: int) -> float:
         return self.steps[algorithm] * steps + self.overhead + self.response * responses
 
 
-def estimate_from_flops(settings: Settings, hardware: Hardware, parameters: int, prompt_tokens: float) -> TimeEstimate:
-    """Estimates from arithmetic: a token costs 2 FLOPs a parameter in a forward pass, and 6 with its gradient."""
-    shares, longest = CPU_SHARES if hardware.on_cpu else ACCELERATOR_SHARES, settings.sampling.max_new_tokens
-    token = 2 * parameters / hardware_flops(hardware)
+def assumed_reply_tokens(settings: Settings) -> int:
+    return min(
+        settings.plan.reply_tokens or -(-settings.sampling.max_new_tokens // 2), settings.sampling.max_new_tokens
+    )
 
-    def cost(kind: str, prompts: float, replies: float) -> SecondsRange:
-        least, most = shares[kind]
-        fewest, all_tokens = (
-            prompts * prompt_tokens + replies * longest * share for share in (SHORTEST_REPLY_SHARE, 1)
-        )
-        return SecondsRange(fewest * token / most, all_tokens * token / least)
+
+def estimate_from_work(
+    settings: Settings, hardware: Hardware, model: Architecture, prompt_tokens: float, test_problems: int
+) -> TimeEstimate:
+    """Estimates from arithmetic. docs/statistics.md has the formulas.
+
+    A token costs 2 FLOPs a parameter in a forward pass. A decoding step also reads all the weights, however few its
+    rows, and goes on until the longest reply ends: more devices do not shorten that.
+    """
+    rates, devices = (CPU, 1) if hardware.on_cpu else (ACCELERATOR, hardware.mesh.size)
+    peak, size = hardware_flops(hardware) / hardware.mesh.size, jnp.dtype(hardware.dtype).itemsize
+    listed = memory_bandwidth(hardware.device_kind) or peak / FLOPS_A_BYTE["cpu" if hardware.on_cpu else "other"]
+    bandwidth, tensor = rates.bandwidth * listed, min(devices, hardware.sampler_mesh.shape[TENSOR])
+    reply, longest = assumed_reply_tokens(settings), settings.sampling.max_new_tokens
+    token = 2 * model.matrix_parameters / (rates.flops * peak * devices)
+    cache_read = 2 * model.layers * model.kv_heads * model.head_dim * size * reply / 2 / (bandwidth * devices)
+    decoding_step = model.matrix_parameters * size / (bandwidth * tensor) + model.layers * rates.layer_seconds
+
+    def sampling(prompts: int, samples: int) -> float:
+        waves = max(1.0, prompts * samples / (hardware.slots * devices / tensor))
+        tokens = prompts * (prompt_tokens * token + samples * reply * (token + cache_read))
+        return tokens + (longest + (waves - 1) * reply) * decoding_step
+
+    def passes(prompts: int, samples: int) -> float:
+        return prompts * (prompt_tokens + samples * reply) * token
 
     algo, prompts, samples = settings.algo, settings.train.prompts_per_step, settings.evaluation.samples
     gradient = 2 if settings.lora.rank else 3
-    rollout = cost("pass", 1, 0) + cost("decode", 0, algo.group_size)
-    update = cost("pass", 1, algo.group_size) * (gradient * algo.passes + bool(algo.kl_coef))
+    optimiser = 0 if settings.lora.rank else UPDATE_BYTES * model.matrix_parameters / (bandwidth * devices)
+    update = passes(prompts, algo.group_size) * (gradient * algo.passes + bool(algo.kl_coef))
     return TimeEstimate(
-        steps={"grpo": (rollout + update) * prompts, "sft": cost("pass", 1, 1) * gradient * prompts},
-        response=cost("pass", 1 / samples, 0) + cost("decode", 0, 1),
+        steps={
+            "grpo": sampling(prompts, algo.group_size) + update + optimiser * algo.updates_per_step,
+            "sft": passes(prompts, 1) * gradient + optimiser,
+        },
+        response=sampling(test_problems, samples) / (test_problems * samples),
+        overhead=rates.start_seconds,
     )
 
 
@@ -97,9 +126,9 @@ def estimate_from_run(estimate: TimeEstimate, settings: Settings, run_dir: RunDi
         return estimate
     return replace(
         estimate,
-        steps={**estimate.steps, **{algorithm: _exactly(times) for algorithm, times in steps.items()}},
-        response=_exactly(responses or sampled) if responses or sampled else estimate.response,
-        overhead=_exactly(overheads or [0.0]),
+        steps={**estimate.steps, **{algorithm: median_low(times) for algorithm, times in steps.items()}},
+        response=median_low(responses or sampled) if responses or sampled else estimate.response,
+        overhead=median_low(overheads or [0.0]),
         timed_in=run_dir.path,
     )
 
@@ -111,7 +140,3 @@ def _step_scale(run: Manifest, settings: Settings, algorithm: str) -> float:
 
 def _sequences(config: Mapping[str, Mapping[str, int]], algorithm: str) -> int:
     return config["train"]["prompts_per_step"] * (config["algo"]["group_size"] if algorithm == "grpo" else 1)
-
-
-def _exactly(times: Sequence[float]) -> SecondsRange:
-    return SecondsRange(median_low(times), median_low(times))

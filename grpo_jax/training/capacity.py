@@ -1,5 +1,6 @@
 """Whether a run fits this machine's memory and disk, checked before any weights are fetched."""
 
+import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ from grpo_jax.training.settings import TrainingSettings
 PRESET_PARAMETERS = {"Qwen/Qwen2.5-3B-Instruct": 3_085_697_024, "Qwen/Qwen2.5-7B-Instruct": 7_615_283_200}
 MOST_CPU_PARAMETERS = 2e9
 CHECKPOINT_BYTES = 12
+# Python, the compiler, the driver and the grader's workers.
+ACCELERATOR_PROCESS_BYTES = 16e9
 SMALLER = "a smaller model (model=qwen2.5-0.5b or model=smollm2-135m), or +exp=quickstart, which runs on a CPU"
 
 
@@ -59,24 +62,43 @@ def peak_bytes(
     return footprint(architecture, hardware, settings.lora, reference=reference).peak(hardware, settings.longest)
 
 
-def checkpoint_bytes(steps_by_arm: Sequence[int], source: ModelFiles, settings: TrainingSettings) -> int:
-    """Returns the most bytes of checkpoints that are on the disk at once."""
+def host_bytes(
+    architecture: Architecture, hardware: Hardware, settings: TrainingSettings, algorithms: Sequence[str]
+) -> float:
+    """Estimates a job's peak on its host. Beside an accelerator, that holds a checkpoint or the weights as read."""
+    if hardware.on_cpu:
+        return peak_bytes(architecture, hardware, settings, algorithms)
+    trained = jax.tree.leaves(abstract_trainable(architecture, settings.lora)) if algorithms else []
+    checkpoint = CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
+    return ACCELERATOR_PROCESS_BYTES + max(checkpoint, 4 * architecture.matrix_parameters)
+
+
+def checkpoint_bytes(
+    steps_by_arm: Sequence[int], source: ModelFiles, settings: TrainingSettings, at_once: int = 1
+) -> int:
+    """Returns the most bytes of checkpoints that are on the disk, when `at_once` arms are trained together."""
     config = settings.checkpoint
     if not steps_by_arm:
         return 0
     kept = [config.kept_after(steps) for steps in steps_by_arm]
     # An old checkpoint is removed only once the new one is whole, and an unfinished arm keeps a spare.
     spare = config.keep == 1 and max(steps_by_arm) > 2 * config.every
-    count = (sum(kept) if config.keep_finished else max(kept)) + 1 + spare
+    running = sorted(kept)[-at_once:]
+    count = sum(kept if config.keep_finished else running) + len(running) * (1 + spare)
     trained = jax.tree.leaves(abstract_trainable(source.architecture, settings.lora))
     return count * CHECKPOINT_BYTES * sum(leaf.size for leaf in trained)
 
 
+def free_bytes(run_dir: Path) -> float:
+    if in_bucket(run_dir):
+        return math.inf
+    return shutil.disk_usage(next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())).free
+
+
 def check_disk(run_dir: Path, needed: int, settings: TrainingSettings) -> None:
-    if not needed or not settings.hardware.check_fit or in_bucket(run_dir):
+    if not needed or not settings.hardware.check_fit:
         return
-    existing = next(path for path in (run_dir, *run_dir.resolve().parents) if path.exists())
-    free = hosts.on_first(lambda: shutil.disk_usage(existing).free)
+    free = hosts.on_first(lambda: free_bytes(run_dir))
     hints = ["Free some space", "choose another run_dir"]
     if settings.checkpoint.keep_finished:
         hints.append("set checkpoint.keep_finished=false to delete each arm's once it is scored")

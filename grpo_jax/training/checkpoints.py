@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import jax
 import orbax.checkpoint as ocp
+from etils.epath.backend import fsspec_backend
 from jax.sharding import Mesh
 from orbax.checkpoint import checkpoint_managers as keeping
 
@@ -92,6 +93,7 @@ class Checkpoints:
         self._config, self._milestones = config, milestones
         self._arm_folder = arm_folder if in_bucket(arm_folder) else arm_folder.resolve()
         self._folder = self._arm_folder / CHECKPOINTS
+        _forget_listings(self._folder)
         options = ocp.CheckpointManagerOptions(create=False, lightweight_initialize=True)
         if config:
             policies = [keeping.LatestN(max(2, config.keep)), keeping.CustomSteps(milestones)]
@@ -236,6 +238,12 @@ class Checkpoints:
             reason = _system_reason(error) or "a file is cut short, missing or overwritten"
             message = f"The checkpoint {self._folder / str(step)} is damaged: its {item} cannot be read ({reason})."
             raise DamagedCheckpoint(message, known_to_all=item == "progress") from error
+
+
+def _forget_listings(folder: Path) -> None:
+    """Orbax reaches a bucket through a client of its own, which remembers folders that have since been moved."""
+    if in_bucket(folder):
+        fsspec_backend.fs(str(folder)).invalidate_cache()
 
 
 def _system_reason(error: BaseException | None) -> str | None:

@@ -1,12 +1,14 @@
 """The terminal while a run works: progress bars, or plain lines where output goes to a file."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
+from rich.text import Text
 
 from grpo_jax.runtime.terminal import visible
 from grpo_jax.training.step import StepLog
@@ -41,7 +43,9 @@ class ProgressDisplay:
     """Prints a launch's messages and its progress."""
 
     def __init__(self, console: Console) -> None:
-        self.console = console
+        self.console, self.has_bars = console, console.is_interactive
+        self._tasks: dict[str, TaskID] = {}
+        self._lock = threading.Lock()  # Jobs that run side by side are shown from a thread each.
         self._bars = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=None),
@@ -52,11 +56,30 @@ class ProgressDisplay:
             transient=True,
             refresh_per_second=2,
             speed_estimate_period=3600,
-            disable=not console.is_interactive,
         )
 
     def say(self, message: str, style: str = "") -> None:
         self.console.print(visible(message), style=style, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+    def show_rendered(self, text: str) -> None:
+        """Prints what another process's display has written."""
+        self.console.print(Text.from_ansi(text.removesuffix("\n")), soft_wrap=True)
+
+    def set_bar(self, label: str, done: int, total: int, status: str = "") -> None:
+        if not self.has_bars:
+            return
+        with self._lock:
+            if label not in self._tasks:
+                self._tasks[label] = self._bars.add_task(label, completed=done, total=total, status=status)
+                self._bars.start()
+            self._bars.update(self._tasks[label], completed=done, status=status)
+
+    def remove_bar(self, label: str) -> None:
+        with self._lock:
+            if label in self._tasks:
+                self._bars.remove_task(self._tasks.pop(label))
+                if not self._tasks:
+                    self._bars.stop()
 
     def warn(self, notes: Iterable[str]) -> None:
         for note in dict.fromkeys(notes):
@@ -65,7 +88,7 @@ class ProgressDisplay:
     @contextmanager
     def working(self, label: str, total: int) -> Iterator[Callable[..., None]]:
         """Shows slow planning. What it yields takes the count just done, or nothing for one."""
-        if self._bars.disable:
+        if not self.has_bars:
             self.say(f"{label} ({total:,})")
         with self._counting(label, total) as advance:
             yield advance
@@ -82,12 +105,12 @@ class ProgressDisplay:
         def advance(count: int = 1) -> None:
             nonlocal done, said
             done, now = done + count, time.monotonic()
-            self._bars.advance(task, count)
-            if self._bars.disable and now - said >= SECONDS_BETWEEN_LINES:
+            self.set_bar(label, done, total)
+            if not self.has_bars and now - said >= SECONDS_BETWEEN_LINES:
                 said = now
                 self.say(f"{label}: {done:,}/{total:,} after {(now - started) / 60:.0f} min")
 
-        with self._bar(label, 0, total) as task:
+        with self._bar(label, 0, total):
             yield advance
 
     @contextmanager
@@ -98,8 +121,8 @@ class ProgressDisplay:
             metrics = step.metrics
             shown = SHOWN if "reward" in metrics else {"loss": "loss {:.3f}", **SHOWN}
             status = [form.format(metrics[name]) for name, form in shown.items() if metrics.get(name) is not None]
-            self._bars.update(task, completed=step.number, status="  ".join(status))
-            if self._bars.disable or step.shown:
+            self.set_bar(label, step.number, total, "  ".join(status))
+            if not self.has_bars or step.shown:
                 parts = [f"{name} {_figure(value)}" for name, value in metrics.items() if name.startswith("reward/")]
                 seconds = f"{metrics['step_seconds']:.1f} s"
                 self.say("  ".join([label, f"step {step.number}/{total}", *status, *parts, seconds]))
@@ -112,19 +135,16 @@ class ProgressDisplay:
                     if all(row.get(name, 0) >= threshold for row in first_steps):
                         self.say(f"{label}: {advice}", "yellow")
 
-        with self._bar(label, done, total) as task:
+        with self._bar(label, done, total):
             yield show
 
     @contextmanager
-    def _bar(self, label: str, done: int, total: int) -> Iterator[Any]:
-        task = self._bars.add_task(label, completed=done, total=total, status="")
-        self._bars.start()
+    def _bar(self, label: str, done: int, total: int) -> Iterator[None]:
+        self.set_bar(label, done, total)
         try:
-            yield task
+            yield
         finally:
-            self._bars.remove_task(task)
-            if not self._bars.tasks and not self._bars.disable:
-                self._bars.stop()
+            self.remove_bar(label)
 
 
 def _best_and_worst(samples: Sequence[Mapping[str, Any]]) -> list[str]:

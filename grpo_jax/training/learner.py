@@ -15,7 +15,7 @@ from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import Trainable, assemble
 from grpo_jax.runtime.hardware import Hardware, release_freed_memory
 from grpo_jax.runtime.sharding import TENSOR
-from grpo_jax.runtime.sizes import lane_length
+from grpo_jax.runtime.sizes import lane_within
 from grpo_jax.training import update
 from grpo_jax.training.losses import LossConfig, LossInputs
 from grpo_jax.training.meter import PerformanceMeter
@@ -181,7 +181,7 @@ class Learner:
     ) -> tuple[PassSetup, list[MicroBatch]]:
         hardware, model = self._hardware, decoder.architecture
         longest = max(self._longest, *(len(prompt) + len(completion) for prompt, completion in examples))
-        lane = lane_length(longest) if hardware.fixed_shapes else None
+        lane = lane_within(hardware.micro_batch_tokens, longest) if hardware.fixed_shapes else None
         micros = pack(examples, hardware.micro_batch_tokens, hardware.rows, lane)
         tokens = sum(micro.tokens for micro in micros)
         self.meter.count(

@@ -15,8 +15,9 @@ from grpo_jax.sampling.layout import is_one_cpu
 from grpo_jax.sampling.shapes import FIXED_PREFILL_TOKENS
 
 FLOAT32 = 4
-# The arithmetic knows nothing of the compiler's temporaries, so activations get only this share of what is free.
-SHARE_OF_FREE = 0.6
+# The arithmetic knows nothing of the compiler's temporaries, so activations get only this share of what is free. For
+# a GPU it has been checked against the compiler's figures, which are lower, and the rest is left for fragmentation.
+SHARE_OF_FREE, GPU_SHARE_OF_FREE = 0.6, 0.8
 SMALLEST_USEFUL_STREAM = 1024
 # Python, JAX, its compiler and the tokenizer, which on a CPU share the memory with the arrays.
 PROCESS_BYTES = 1.5e9
@@ -80,7 +81,8 @@ def size_update(
 
     def room(remat: bool) -> float:
         needs = footprint(architecture, replace(hardware, remat=remat), lora)
-        return SHARE_OF_FREE * (hardware.memory_bytes - needs.held - needs.update_weights) / needs.update_a_token
+        share = GPU_SHARE_OF_FREE if hardware.platform == "gpu" else SHARE_OF_FREE
+        return share * (hardware.memory_bytes - needs.held - needs.update_weights) / needs.update_a_token
 
     needed = stream_size(max(longest, config.micro_batch_tokens or SMALLEST_USEFUL_STREAM))
     remat = room(remat=False) < needed if config.remat is None else config.remat

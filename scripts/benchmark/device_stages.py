@@ -20,7 +20,6 @@ from jax_meters import peak_device_bytes
 from limits import memory_rates, product_rates
 from workload import varying_reward
 
-from grpo_jax.cli.process import prepare_process
 from grpo_jax.data.problem import Problem
 from grpo_jax.data.prompts import PromptConfig
 from grpo_jax.grading.grader import Grader
@@ -33,6 +32,7 @@ from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.weights import load_decoder
 from grpo_jax.runtime.hardware import Hardware, HardwareConfig, find_hardware, make_hardware
+from grpo_jax.runtime.process import prepare_process
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.rollouts import RolloutGenerator
 from grpo_jax.sampling.sampler import Sampler

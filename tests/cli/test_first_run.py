@@ -7,8 +7,7 @@ import jax
 import pytest
 
 from grpo_jax import InputError
-from grpo_jax.cli import process
-from grpo_jax.runtime import hardware, machines, start
+from grpo_jax.runtime import hardware, machines, process, start
 from grpo_jax.runtime.hardware import HardwareConfig, find_hardware
 
 FRACTIONS = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")

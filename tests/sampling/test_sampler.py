@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from grpo_jax import InputError, load_policy
-from grpo_jax.sampling import programs
+from grpo_jax.sampling import programs, shapes
 from grpo_jax.sampling.queue import Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.training.packing import TokenizedExample
+from grpo_jax.training.settings import SamplingConfig
 from tests import tiny
 from tests.checkpoints import CONFIGS, random_ids, random_tensors, write_checkpoint
 
@@ -92,6 +93,16 @@ def test_ids_past_the_tokenizer_are_never_sampled_and_its_last_ids_are(tiny_mode
 )
 def test_slots_memory_and_devices_change_no_token(settings, tiny_model):
     assert ids_of(generate(tiny_model, **settings)) == ids_of(generate(tiny_model, slots=8))
+
+
+@pytest.mark.parametrize("settings", [{}, {"devices": 2, "tensor": 2}])
+def test_an_accelerators_shrinking_batch_changes_no_token(settings, tiny_model, monkeypatch):
+    monkeypatch.setattr(shapes, "SHORTEST_FIXED_TAIL", 12)
+    sampler = Sampler(hardware=tiny.hardware(emulate="gpu", slots=16, **settings), vocabulary=259, stop_ids=MANY_STOPS)
+    decoding, sizes, keep_rows = SamplingConfig(max_new_tokens=12, temperature=0.8), set(), programs.keep_rows
+    monkeypatch.setattr(programs, "keep_rows", lambda *given: sizes.add(len(given[1])) or keep_rows(*given))
+    groups = sampler.generate(tiny.decoder(tiny_model, **settings), REQUESTS, decoding, samples=4)
+    assert sizes == {8} and ids_of(groups) == ids_of(generate(tiny_model, slots=8))
 
 
 def test_batch_mates_change_nothing(tiny_model):

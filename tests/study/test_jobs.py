@@ -23,7 +23,7 @@ def bucket(monkeypatch, tmp_path):
     def on_disk(folder):
         return tmp_path / fingerprint(str(folder))
 
-    for module in ("grpo_jax.training.trainer", "grpo_jax.study.runner"):
+    for module in ("grpo_jax.training.trainer", "grpo_jax.study.launch"):
         monkeypatch.setattr(f"{module}.Checkpoints", lambda folder, *config: Checkpoints(on_disk(folder), *config))
     return UPath(f"memory://bucket/{tmp_path.name}")
 

@@ -1,0 +1,171 @@
+"""Submits a study's jobs through Hydra's submitit launcher, each with the resources that it needs."""
+
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NoReturn
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from rich.console import Console
+
+from grpo_jax.errors import InputError, Preempted, listed, require
+from grpo_jax.grading.grader import Grader, usable_cores
+from grpo_jax.runtime.machines import GIB, parse_machine
+from grpo_jax.runtime.storage import fingerprint, in_bucket, locate
+from grpo_jax.study.dry_run import print_schedule
+from grpo_jax.study.launch import Launch
+from grpo_jax.study.report import write_report
+from grpo_jax.study.schedule import ScheduledJob
+from grpo_jax.study.settings import Settings
+from grpo_jax.study.task import UserInputs
+from grpo_jax.training.display import ProgressDisplay
+
+CORES_A_DEVICE = 8
+# A job that runs out of time is requeued, so these need only make that rare.
+TIME_FACTOR, SPARE_MINUTES, MEMORY_FACTOR = 1.5, 15, 1.25
+POLL_SECONDS = 5
+# Slurm takes a moment to list a new job, and the launcher to notice that its last has ended.
+PATIENCE_SECONDS = 90
+
+
+def is_submitting() -> bool:
+    """Whether the command names a submitit launcher, and is not itself a sweep or one of its jobs."""
+    hydra = HydraConfig.get()
+    return hydra.mode != RunMode.MULTIRUN and "submitit" in hydra.launcher._target_
+
+
+def submit_study(settings: Settings, command: Sequence[str], console: Console) -> None:
+    """Starts one sweep for each set of resources, waits for all, and prints the report."""
+    launcher, display, run_dir = HydraConfig.get().launcher, ProgressDisplay(console), locate(settings.run_dir)
+    require(not settings.splits_only, "splits_only has no jobs to submit. Leave out hydra/launcher.")
+    with Grader() as grader:
+        launch = Launch(replace(settings, dry_run=True), UserInputs.load(settings), grader, display, command)
+        schedule = launch.scheduler.on_a_cluster()
+        require(
+            schedule.platform != "tpu" and settings.hardware.hosts == 1,
+            "A job is submitted to the GPUs or the cores of one node. Name a node's GPUs, as in hardware=h100-8.",
+        )
+        if settings.dry_run:
+            launch.dry_run(schedule)
+            return
+        launch.check_fit()
+        print_schedule(schedule, display)
+        # A job that has nothing left to do still writes the report.
+        jobs = [job for job in schedule.jobs if job.label in launch.unfinished(strictly=True)] or schedule.jobs[:1]
+
+        where = settings.run_dir if in_bucket(run_dir) else str(run_dir.resolve())
+        name = f"grpo-jax-{fingerprint(where)[:8]}" if "Slurm" in launcher._target_ else None
+        require(not _is_queued(name), f"{run_dir} has jobs in the queue. Wait for them, or run: scancel --name={name}")
+        logs = (Path("multirun") if in_bucket(run_dir) else run_dir / "jobs") / time.strftime("%Y-%m-%d_%H-%M-%S")
+        logs.mkdir(parents=True, exist_ok=True)
+        display.say(f"Submitting {len(jobs)} jobs, whose output goes to {logs}.")
+        if name:
+            display.say(f"They go on, and write the report, if this command ends. To stop them: scancel --name={name}")
+        _submit_and_wait(jobs, settings, command, logs, name)
+        if left := launch.unfinished(strictly=False):
+            raise InputError(
+                "\n".join([f"Not finished: {listed(left)}. The same command goes on with them.", *_last_words(logs)])
+            )
+        write_report(run_dir, settings.report, console)
+
+
+@contextmanager
+def requeued_when_told() -> Iterator[None]:
+    """In a job of submitit's, saves before the job is requeued.
+
+    submitit ignores SIGTERM, and requeues as soon as SIGUSR2 warns that time is running out or that the job is
+    preempted. Slurm would then kill the job amid its checkpoint.
+    """
+    requeue, warned = signal.getsignal(signal.SIGUSR2), []
+    if "SUBMITIT_EXECUTOR" not in os.environ or not callable(requeue):
+        yield
+        return
+
+    def warn(*_: object) -> None:
+        warned.append(True)
+        signal.raise_signal(signal.SIGTERM)
+
+    def stop(number: int, _frame: object) -> NoReturn:
+        raise Preempted(number)
+
+    signal.signal(signal.SIGUSR2, warn)
+    signal.signal(signal.SIGTERM, stop)  # Training puts its own handler over this.
+    try:
+        yield
+    except Preempted:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        if warned:
+            requeue(signal.SIGUSR2, None)
+        raise
+
+
+def _submit_and_wait(
+    jobs: Sequence[ScheduledJob], settings: Settings, command: Sequence[str], logs: Path, name: str | None
+) -> None:
+    given = {word.lstrip("+").partition("=")[0] for word in command}
+    kept = [
+        word for word in command[3:] if not word.startswith(("only.job=", "hardware.machine=", "hardware.devices="))
+    ]
+    by_request = defaultdict[tuple[str, ...], list[str]](list)
+    for job in sorted(jobs, key=lambda job: -job.seconds):
+        asked = {f"hydra.launcher.{key}": value for key, value in _resources(job, settings).items()}
+        words = [f"{key}={value}" for key, value in asked.items() if key not in given]
+        by_request[*words, *_hardware(job, settings)].append(str(job.number))
+    with ExitStack() as stack:
+        sweeps = []
+        for number, (request, numbers) in enumerate(by_request.items()):
+            folder = f"hydra.sweep.dir={str(logs)!r}", "hydra.launcher.submitit_folder=${hydra.sweep.dir}"
+            own = [*request, f"only.job={','.join(numbers)}", *folder, *[f"hydra.launcher.name={name}"] * bool(name)]
+            output = stack.enter_context((logs / f"submission-{number}.err").open("w"))
+            sweep = subprocess.Popen([sys.executable, *command[1:3], "-m", *kept, *own], stdout=output, stderr=output)
+            stack.callback(sweep.wait)
+            stack.callback(sweep.kill)
+            sweeps.append(sweep)
+        # Without Slurm's accounting, the launcher would wait for ever for a job that was cancelled.
+        last_seen = time.monotonic()
+        while (is_queued := _is_queued(name)) or any(sweep.poll() is None for sweep in sweeps):
+            last_seen = time.monotonic() if is_queued or not name else last_seen
+            if time.monotonic() - last_seen > PATIENCE_SECONDS:
+                break
+            time.sleep(POLL_SECONDS if name else POLL_SECONDS / 10)
+
+
+def _resources(job: ScheduledJob, settings: Settings) -> dict[str, int]:
+    has_gpus = bool(settings.hardware.machine)
+    return {
+        "timeout_min": math.ceil(TIME_FACTOR * job.seconds / 60) + SPARE_MINUTES,
+        "mem_gb": math.ceil(MEMORY_FACTOR * job.host_bytes / GIB),
+        "cpus_per_task": CORES_A_DEVICE * job.devices if has_gpus else min(CORES_A_DEVICE, usable_cores()),
+    } | ({"gpus_per_node": job.devices} if has_gpus else {})
+
+
+def _hardware(job: ScheduledJob, settings: Settings) -> list[str]:
+    machine = settings.hardware.machine and f"hardware.machine={parse_machine(settings.hardware.machine).name}"
+    return [f"hardware.devices={job.devices}", *([f"{machine}-{job.devices}"] if machine else [])]
+
+
+def _is_queued(name: str | None) -> bool:
+    """Whether Slurm has jobs of this name. If it does not answer, it may well have."""
+    if name is None:
+        return False
+    try:
+        found = subprocess.run(["squeue", "--me", "--noheader", f"--name={name}"], capture_output=True, text=True)
+    except FileNotFoundError:
+        raise InputError("Slurm's squeue is not here. Run this on a cluster's login node.") from None
+    return bool(found.returncode or found.stdout.strip())
+
+
+def _last_words(logs: Path) -> list[str]:
+    """Returns the last error in each log that has one."""
+    texts = {path: path.read_text(errors="replace").splitlines() for path in sorted(logs.glob("*.err"))}
+    errors = {path: [line for line in lines if "error" in line.lower()] for path, lines in texts.items()}
+    return [f"{path}: {lines[-1]}" for path, lines in errors.items() if lines]
