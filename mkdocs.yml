@@ -21,8 +21,10 @@ nav:
       - models.md
       - grading.md
       - training.md
+      - tools.md
       - runs.md
       - hardware.md
+      - jobs.md
   - Auditing:
       - statistics.md
       - stress_tests.md

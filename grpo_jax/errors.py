@@ -29,6 +29,16 @@ class Preempted(BaseException):
     """
 
 
+OUT_OF_MEMORY = (
+    "Out of memory. Halve hardware.micro_batch_tokens or hardware.slots, set hardware.remat=true, lower parallel, or "
+    "choose a smaller model. The last checkpoint is whole."
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" in str(error))
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise InputError(message)

@@ -22,7 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from rich.console import Console
 
-from grpo_jax.errors import InputError, Preempted
+from grpo_jax.errors import OUT_OF_MEMORY, InputError, Preempted, is_out_of_memory
 from grpo_jax.runtime import hosts, preemption
 from grpo_jax.runtime.process import prepare_process
 from grpo_jax.runtime.storage import fingerprint
@@ -31,10 +31,6 @@ from grpo_jax.stress.registry import stress_tests
 from grpo_jax.study.schema import CONF, Config, dotted_keys, parse_config, unknown_key
 
 RUNNING_STUDIES = ("train", "evaluate")
-OUT_OF_MEMORY = (
-    "Out of memory. Halve hardware.micro_batch_tokens or hardware.slots, set "
-    "hardware.remat=true, or choose a smaller model. The last checkpoint is whole."
-)
 # Jobs that differ only in these are parts of one study, and share its folder.
 PARTS_OF_A_STUDY = ("only.", "hardware.host", "hydra")
 LONGEST_VALUE = 40
@@ -90,7 +86,7 @@ def _errors_as_messages(defaults: dict[str, Any]) -> Iterator[None]:
     except (InputError, OSError) as error:
         _fail(str(error))
     except Exception as error:
-        if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" in str(error)):
+        if is_out_of_memory(error):
             _fail(OUT_OF_MEMORY)
         if type(error).__module__.startswith("gcsfs"):
             _fail(f"The bucket did not answer as it should: {error}. Check its name and your credentials.")

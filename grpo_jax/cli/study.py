@@ -9,7 +9,6 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.start import start_runtime
 from grpo_jax.study.runner import run_study
 from grpo_jax.study.settings import Settings
-from grpo_jax.study.task import UserInputs
 
 
 def launch_study(settings: Settings, command: Sequence[str], console: Console) -> None:
@@ -19,4 +18,4 @@ def launch_study(settings: Settings, command: Sequence[str], console: Console) -
     if not settings.dry_run:
         start_runtime(settings.hardware)
     console.quiet = console.quiet or not hosts.is_first()
-    run_study(settings, UserInputs.load(settings), console=console, command=command)
+    run_study(settings, None, console=console, command=command)

@@ -23,11 +23,11 @@ from grpo_jax.data.column_map import (
     is_column_name,
     problem_columns,
 )
-from grpo_jax.data.columns import as_json, dataset_columns, other_columns
+from grpo_jax.data.columns import as_json, other_columns
 from grpo_jax.data.gold_answers import doubtful_commas, with_decimal_point
 from grpo_jax.data.options import FirstIndex, keys_are_texts, possible_index
 from grpo_jax.data.problem import Numbered, Problem
-from grpo_jax.data.prompts import chat_text, checked_chat
+from grpo_jax.data.prompts import as_messages, chat_text, checked_chat
 from grpo_jax.data.rows import ParsedRow, RowReader
 from grpo_jax.data.tables import BadRow, Row, read_table
 from grpo_jax.errors import InputError, require
@@ -188,8 +188,9 @@ class _FileReader:
                 self._faults[number] = str(error)
         require(self._cells or self._parsed or self._faults, f"{name} holds no problems.")
         self._finder = ColumnFinder(list(self._cells.values()))
-        if layout.for_environment and not (self._named.get("question") or any(map(self._finder.spelt, QUESTION_NAMES))):
-            self._cells = {number: row | {"prompt": _NO_PROMPT} for number, row in self._cells.items()}
+        if layout.for_environment and not self._named.get("question"):
+            column = next((found[0] for found in map(self._finder.spelt, QUESTION_NAMES) if found), "prompt")
+            self._cells = {number: _with_prompt(row, column) for number, row in self._cells.items()}
             self._finder = ColumnFinder(list(self._cells.values()))
 
     def read(self, needs_answers: bool | None, ungradable: Callable[[Numbered], list[int]] | None) -> LoadedProblems:
@@ -368,6 +369,16 @@ class _FileReader:
         ]
 
 
+def _with_prompt(row: Row, column: str) -> Row:
+    """Fills in the user's message where a row leaves that to its environment."""
+    chat = as_messages(row.get(column))
+    if chat and chat[-1].get("role") == "system":
+        chat = [*chat, {"role": "user", "content": ""}]
+    if chat and chat[-1].get("content") == "":
+        return row | {column: [*chat[:-1], chat[-1] | {"content": _NO_PROMPT}]}
+    return row if row.get(column) else row | {column: _NO_PROMPT}
+
+
 def _for_environment(rows: Numbered) -> Numbered:
     """Makes each prompt a chat. Where most rows share their prompts, a question also gets its row's columns.
 
@@ -377,11 +388,12 @@ def _for_environment(rows: Numbered) -> Numbered:
     are_shared = 2 * len(prompts) <= len(rows) + 1
 
     def posed(problem: Problem) -> Problem:
-        chat = problem.messages or ({"role": "user", "content": problem.question.removeprefix(_NO_PROMPT)},)
+        *earlier, last = problem.messages or ({"role": "user", "content": problem.question},)
+        chat = (*earlier, last | {"content": last["content"].removeprefix(_NO_PROMPT)})
         if not are_shared:
             return replace(problem, messages=chat)
-        row = {name: values[0] for name, values in dataset_columns([problem]).items() if name not in ("id", "question")}
-        told_apart = json.dumps(as_json(row), ensure_ascii=False, sort_keys=True)
+        row = ({"answer": problem.answer} if problem.answer else {}) | problem.columns
+        told_apart = json.dumps(as_json(row or {"id": problem.id}), ensure_ascii=False, sort_keys=True)
         return replace(problem, messages=chat, question=f"{chat_text(chat)}\n\n{told_apart}".strip())
 
     return [(number, posed(problem)) for number, problem in rows]

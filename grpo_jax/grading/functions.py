@@ -8,6 +8,7 @@ from concurrent.futures import CancelledError, Future
 from copy import copy, deepcopy
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Real
 from typing import Any
 
 from grpo_jax.data.columns import dataset_columns, whole_row
@@ -97,10 +98,9 @@ class UserFunction:
         return self._function == other._function
 
     def use_workers(self, count: int, timeout: float) -> None:
-        """Has it called in other processes, once for each reply. One that reads `environments` has to stay here."""
-        if not self.reads("environments", "environment_rewards"):
-            alone = copy(self)
-            self._pool = WorkerPool(lambda: alone._call_in_worker, count, timeout)
+        """Has it called in other processes, once for each reply."""
+        alone = copy(self)
+        self._pool = WorkerPool(lambda: alone._call_in_worker, count, timeout)
 
     def reads(self, *names: str) -> bool:
         """Whether it has a parameter of any of these names."""
@@ -165,7 +165,7 @@ class UserFunction:
         )
 
     def _call_workers(self, pool: WorkerPool, replies: RewardInputs) -> list[Any]:
-        """Returns each reply's value, which is 0 where it ran out of time or crashed its worker."""
+        """Returns each reply's value. One that ran out of time or crashed its worker gains nothing by that."""
         values = []
         for row, found in enumerate(interruptible(lambda: pool.map(map(replies.only, range(len(replies.texts)))))):
             value, logged, extras = found or (0, {}, {})
@@ -176,7 +176,8 @@ class UserFunction:
                 replies.logged[name] += own
             for name, own in extras.items():
                 replies.extras.setdefault(name, [""] * len(replies.texts))[row] = "".join(own[:1])
-        return values
+        least = min([0, *(float(value) for value in values if isinstance(value, Real))])
+        return [least if row in replies.timed_out else value for row, value in enumerate(values)]
 
     def _call_in_worker(self, reply: RewardInputs) -> tuple[Any, Mapping[str, list[float]], Mapping[str, list[str]]]:
         if (error := _error_of(call := self._call(reply))) is not None:

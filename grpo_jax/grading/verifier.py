@@ -11,7 +11,7 @@ import numpy as np
 
 from grpo_jax.data.answer_forms import FORMS
 from grpo_jax.data.problem import Problem
-from grpo_jax.data.prompts import PromptConfig
+from grpo_jax.data.prompts import PromptConfig, as_chat
 from grpo_jax.errors import InputError, require
 from grpo_jax.grading.functions import RewardInputs, UserFunction
 from grpo_jax.grading.grader import Grade, Grader
@@ -47,6 +47,7 @@ class CustomGrader:
     """The user's own grader, which takes the place of the built-in one. It gives each reply a score from 0 to 1."""
 
     function: UserFunction
+    hint: str = "A grader returns True or False, or a score from 0 to 1."
 
     def __call__(self, inputs: RewardInputs) -> list[float]:
         return self.scores(self.function.start(inputs)() if inputs.texts else [], inputs)
@@ -56,8 +57,7 @@ class CustomGrader:
         for row, value in enumerate(values):
             if not (isinstance(value, Real | np.bool_) and 0 <= round(float(value), 9) <= 1):
                 raise InputError(
-                    f"{self.function.title} returned {value!r:.80} for {inputs.describe(row)}. A grader returns True "
-                    "or False, or a score from 0 to 1."
+                    f"{self.function.title} returned {value!r:.80} for {inputs.describe(row)}. {self.hint}"
                 )
         self.function.remember(inputs, list(map(float, values)))
         # Parts that should add up to 1 may miss it by a rounding error.
@@ -68,14 +68,6 @@ class CustomGrader:
             Grade(correct=score, lenient=score == 1, timed_out=row in inputs.timed_out, answer=None)
             for row, score in enumerate(scores)
         ]
-
-    def fails_on(self, problems: Sequence[Problem]) -> bool:
-        """Whether it raises or returns no verdict, when it is given each problem's answer as the response."""
-        try:
-            self(RewardInputs(texts=[one.answer for one in problems], problems=problems))
-        except InputError:
-            return True
-        return False
 
 
 def load_grader(config: GradingConfig, given: str | Callable[..., Any] | None = None) -> CustomGrader | None:
@@ -112,6 +104,22 @@ class Verifier:
         """Refuses problems that lack a column which the user's grader asks for."""
         if self.custom:
             self.custom.function.check_arguments(problems, with_environments=self.has_environments)
+
+    def grader_fails_on(self, problems: Sequence[Problem]) -> bool:
+        """Whether the grader raises or returns no score, when it is given each problem's answer as the response."""
+        answers = [one.answer for one in problems]
+        conversations = [
+            Conversation(
+                prompt=list(as_chat(one, self.prompt)), completion=[{"role": "assistant", "content": one.answer}]
+            )
+            for one in problems
+            if self.tools
+        ]
+        try:
+            self.grade(answers, problems, [True] * len(answers), conversations=conversations)
+        except InputError:
+            return True
+        return False
 
     def framing(self, problem: Problem) -> dict[str, Any]:
         """Returns what the tokenizer needs beside the problem's chat."""

@@ -92,6 +92,16 @@ def owning_signals(leave: Leave) -> Iterator[None]:
             deadline.start()
 
 
+def stop_on_sigterm() -> None:
+    """Has SIGTERM unwind a job that is not training, so that it frees its locks and does not look like a crash."""
+
+    def stop(number: int, _frame: object) -> NoReturn:
+        signal.signal(number, signal.SIG_IGN)
+        raise Preempted(number)
+
+    signal.signal(signal.SIGTERM, stop)
+
+
 @contextmanager
 def deferred(rescue: Callable[[], None]) -> Iterator[None]:
     """Puts signals off until `check`. `rescue` saves from another thread, if a user's function never gives way."""

@@ -7,7 +7,7 @@ import threading
 import traceback
 import weakref
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -40,12 +40,15 @@ class CallThread:
 
 
 def _serve(calls: _Calls) -> None:
-    while call := calls.get():
-        try:
-            call[1].set_result(call[0]())
-        except BaseException as error:
-            call[1].set_exception(error)
-        del call  # It may hold the last reference to this thread's owner.
+    while True:
+        with suppress(SystemExit, InvalidStateError):  # An abort may come just as its call ends.
+            if (call := calls.get()) is None:
+                return
+            try:
+                call[1].set_result(call[0]())
+            except BaseException as error:
+                call[1].set_exception(error)
+        call = None  # It may hold the last reference to this thread's owner.
 
 
 def on_event_loop(awaitable: Awaitable[Result]) -> Future[Result]:

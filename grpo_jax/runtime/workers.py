@@ -21,6 +21,7 @@ import cloudpickle
 
 from grpo_jax.errors import InputError, Preempted
 
+EXIT_SECONDS = 30
 _RESULT, _ERROR, _MESSAGE = "result", "error", "message"
 # Is called once in a worker, with no deadline, and returns the function that the worker serves.
 Setup = Callable[[], Callable[..., Any]]
@@ -58,6 +59,13 @@ class Worker:
 
     def send_signal(self, number: int) -> None:
         self._process.send_signal(number)
+
+    def finish(self) -> None:
+        """Lets the process exit by itself, which runs the user's exit handlers, and then ends what is left of it."""
+        self._connection.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_SECONDS)
+        self.stop()
 
     def stop(self) -> None:
         if self._process.stdin and not self._process.stdin.closed:

@@ -22,7 +22,6 @@ from grpo_jax.sampling.queue import Completion, Request
 from grpo_jax.sampling.sampler import Sampler
 from grpo_jax.sampling.tokens import SamplingParams
 from grpo_jax.tools.session import Conversation, ToolSession
-from grpo_jax.tools.toolbox import Toolbox
 
 RngSeed = tuple[int, ...]
 UNGRADED = Grade(correct=False, lenient=False, timed_out=False, answer=None)
@@ -131,10 +130,11 @@ class RolloutGenerator:
         problems: Sequence[Problem],
         finished: Sequence[bool],
         conversations: Sequence[Conversation] = (),
+        token_ids: Sequence[Ids] = (),
     ) -> list[Grade]:
         custom, start = self.verifier.custom, self.verifier.prompt.reply_start
         reads_ids = custom and custom.function.is_trl
-        token_ids = [self.tokenizer.encode_text(text.removeprefix(start)) for text in texts if reads_ids]
+        token_ids = token_ids or [self.tokenizer.encode_text(text.removeprefix(start)) for text in texts if reads_ids]
         opens = {problem: not custom and self.opens_thinking(problem) for problem in set(problems)}
         in_thinking = [opens[problem] for problem in problems]
         return self.verifier.grade(texts, problems, finished, in_thinking, token_ids, conversations)
@@ -143,26 +143,28 @@ class RolloutGenerator:
         self, problems: Sequence[Problem], params: SamplingParams, samples: int
     ) -> tuple[list[Ids], list[Episode]]:
         """Returns the prompt of each rollout and, with tools, its episode. Each problem is listed `samples` times."""
-        prompts, episodes, tools = list[Ids](), list[Episode](), self.verifier.tools
-        for problem in problems[::samples]:
-            if tools is None:
-                prompts += [self.encode(problem)] * samples
-                continue
-            tool_format = self.tool_format(problem)
-            episodes += [self._episode(problem, tools, tool_format, params) for _ in range(samples)]
-        return prompts or [episode.prompt_ids for episode in episodes], episodes
+        tools = self.verifier.tools
+        if tools is None:
+            return [ids for ids in map(self.encode, problems[::samples]) for _ in range(samples)], []
+        sessions = [ToolSession(tools, problem) for problem in problems]
+        formats, resets = list(map(self.tool_format, problems[::samples])), [one.start_reset() for one in sessions]
+        episodes = [
+            self._episode(session, reset(), formats[place // samples], params.max_new_tokens, tools.config.max_turns)
+            for place, (session, reset) in enumerate(zip(sessions, resets, strict=True))
+        ]
+        return [episode.prompt_ids for episode in episodes], episodes
 
-    def _episode(self, problem: Problem, tools: Toolbox, tool_format: ToolFormat, params: SamplingParams) -> Episode:
-        session = ToolSession(tools, problem)
-        asked = session.reset()
+    def _episode(
+        self, session: ToolSession, asked: Problem, tool_format: ToolFormat, max_new_tokens: int, max_turns: int
+    ) -> Episode:
         return Episode(
             session,
             tool_format,
             as_chat(asked, self.verifier.prompt),
             self.encode(asked),
             in_thinking=self.opens_thinking(asked),
-            max_new_tokens=params.max_new_tokens,
-            max_turns=tools.config.max_turns,
+            max_new_tokens=max_new_tokens,
+            max_turns=max_turns,
         )
 
     def _graded(
@@ -181,7 +183,8 @@ class RolloutGenerator:
             one.finish_reason == "stop" and not (episodes and episodes[row].cut_off)
             for row, one in enumerate(completions)
         ]
-        grades = self.grade(texts, problems, finished, conversations) if self.grades else [UNGRADED] * len(texts)
+        ids = [one.token_ids for one in completions if episodes]
+        grades = self.grade(texts, problems, finished, conversations, ids) if self.grades else [UNGRADED] * len(texts)
         return [
             Rollout(
                 problem=problems[row],

@@ -24,6 +24,7 @@ from grpo_jax.stats.intervals import Scores
 class ScoredArm:
     """The finished seeds of one arm. Scores are each problem's share of samples, in the order of the test set.
 
+    `correct` counts partial credit, and `solved` only full credit.
     `recited` is NaN for a problem that has no recited answer. `idle_seeds` never had anything to learn from.
     `groups` gives each problem of the `predictions` its column of the scores, which all its copies share.
     """
@@ -32,6 +33,7 @@ class ScoredArm:
     seeds: tuple[int, ...]
     scoring: ScoringSetup
     correct: Scores
+    solved: Scores
     lenient: Scores | None
     cut_off: Scores | None
     recited: Scores | None
@@ -178,6 +180,7 @@ def _load_arm(
         seeds=tuple(folders),
         scoring=scoring,
         correct=merged(correct),
+        solved=merged(solved),
         lenient=None if np.isnan(lenient).any() else lenient,
         cut_off=None if np.isnan(cut_off).any() else cut_off,
         recited=None if np.isnan(recited).all() else recited,

@@ -129,7 +129,7 @@ class PlanInputs(Generic[Design]):
 
     def custom_grader_fails_on(self, problems: Sequence[Problem], title: str) -> bool:
         """Whether the built-in grader has to score these problems instead. If so, a note says it."""
-        if fails := bool(self.verifier.custom and self.verifier.custom.fails_on(problems)):
+        if fails := bool(self.verifier.custom and self.verifier.grader_fails_on(problems)):
             self.notes.append(f"The built-in grader scores the {title}: your grader fails on them.")
         return fails
 

@@ -73,9 +73,9 @@ class Launch:
         )
         for own, _ in trained:
             load_algorithm(own.algo, task.functions)  # It refuses a faulty one.
-        self._local = local
-        if settings.runs_arms:
-            self.check_fit()
+        if settings.runs_arms and settings.only == OnlyConfig():  # Before even a tokenizer is fetched.
+            self._require_fit([(str(own.model.path), own, [algorithm]) for own, algorithm in trained])
+            self._require_fit([(name, settings, []) for name in local])
         # A wrong name fails now, and not after hours of other arms.
         for name in filter(
             None, [*(name for name in names if name not in local), *(o.sft.teacher for o, _ in trained)]
@@ -100,12 +100,14 @@ class Launch:
         self._draft = self._planner.plan(draft=True)
         self._draft_jobs = self._planner.jobs(self._draft)
         self._check_sets(self._draft, self._draft_jobs[:1])
-        choose_jobs(self._draft_jobs, settings.only)
+        self._chosen = choose_jobs(self._draft_jobs, settings.only)
+        if settings.runs_arms and settings.only != OnlyConfig():
+            self.check_fit()
         if settings.dry_run or settings.study.name == "audit":
             print_jobs(self._draft, self._draft_jobs, self._splits.test, settings, self._evaluator)
 
-    @cached_property
-    def scheduler(self) -> Scheduler:
+    def scheduler(self, works: Sequence[RemainingWork] | None = None) -> Scheduler:
+        """Returns the scheduler of these jobs of the finished plan, or else of all the draft's that only.job counts."""
         settings, dtype = self._settings, getattr(self._loader.hardware, "dtype", None)
         config = replace(settings.hardware, dtype=dtype)
 
@@ -114,50 +116,39 @@ class Launch:
                 return abstract_hardware(config, replace(parse_machine(config.machine), chips=devices))
             return find_hardware(replace(config, devices=devices, machine=None))
 
-        jobs = choose_jobs(self._draft_jobs, replace(settings.only, job=None))
-        return Scheduler(self._draft, jobs, self._splits.test, settings, self._evaluator, self._loader, hardware_of)
+        plan, jobs = (self._final[0], [work.job for work in works]) if works else (self._draft, self._numbered)
+        return Scheduler(plan, jobs, self._splits.test, settings, self._evaluator, self._loader, hardware_of)
 
-    def schedule(self) -> Schedule:
-        """Returns the schedule for this machine. A dry run does not know the disk and the host of the one it names."""
+    def schedule(self, works: Sequence[RemainingWork] | None = None) -> Schedule:
+        """Returns the schedule for this machine. A dry run does not know the disk and the host of one that it names."""
+        settings, path = self._settings, self._run.path
 
         def has_room(schedule: Schedule) -> bool:
-            needed = checkpoint_bytes(self._draft_jobs, self._settings, self._loader, schedule.at_once)
-            held = size_of(self._run.path) if not in_bucket(self._run.path) else 0
-            return schedule.host_bytes <= host_memory() and needed <= capacity.free_bytes(self._run.path) + held
+            if settings.dry_run and settings.hardware.machine:
+                return True
+            needed = checkpoint_bytes(self._draft_jobs, settings, self._loader, schedule.at_once)
+            held = 0 if in_bucket(path) else size_of(path)
+            return schedule.host_bytes <= host_memory() and needed <= capacity.free_bytes(path) + held
 
-        return self.scheduler.on_this_machine(
-            self._settings.parallel, lambda one: self._settings.dry_run or has_room(one)
-        )
+        return self.scheduler(works).on_this_machine(settings.parallel, has_room)
 
     def check_fit(self) -> None:
-        """Refuses a model that is too large for all the devices together."""
-        loader, hardware = self._loader, self._loader.hardware
-        if hardware is None:
-            return
-        for method in self._methods.values():
-            own = method.settings(self._settings)
-            capacity.check_fit(loader.files(str(own.model.path)), hardware, own, [method.algorithm])
-        for name in self._local:
-            capacity.check_fit(loader.files(name), hardware, self._settings)
+        """Refuses a job of this launch that is too large for its devices."""
+        jobs = {job.entry: job for job in self._chosen if is_local(job.model)}.values()
+        self._require_fit(
+            [(job.model, self._settings.of_job(job), [job.training.algorithm] if job.training else []) for job in jobs]
+        )
 
     def dry_run(self, schedule: Schedule | None = None) -> None:
-        settings, jobs = self._settings, choose_jobs(self._draft_jobs, replace(self._settings.only, job=None))
+        settings, jobs, test = self._settings, self._draft_jobs, self._splits.test
         if self._evaluator.local:
-            schedule = schedule or self.schedule()
-            print_time(self.scheduler, schedule, jobs, settings, self._evaluator)
-            times = self.scheduler.times(self._draft_jobs[0], schedule.jobs[-1].devices, timed_run(settings))
+            scheduler, schedule = self.scheduler(), schedule or self.schedule()
+            print_time(scheduler, schedule, self._numbered, settings, self._evaluator)
+            times = scheduler.times(jobs[0], schedule.jobs[-1].devices, timed_run(settings))
             print_forecast(
-                self._draft,
-                self._draft_jobs,
-                self._splits.test,
-                settings,
-                self._task,
-                self._loader,
-                times,
-                schedule.at_once,
-                self.display,
+                self._draft, jobs, test, settings, self._task, self._loader, times, schedule.at_once, self.display
             )
-        self.display.say(f"As separate jobs: only.job=0 to {len(jobs) - 1}")
+        self.display.say(f"As separate jobs: only.job=0 to {len(self._numbered) - 1}")
         self.display.warn(self._notes)
 
     def save_splits(self) -> None:
@@ -194,11 +185,10 @@ class Launch:
             self._check_functions(in_every_arm=False)
             return self._take_jobs(locks)
 
-    def unfinished(self, *, strictly: bool) -> list[str]:
-        """Names the jobs that lack a result. `strictly` adds all that have further sets, which a draft cannot check."""
-        jobs = choose_jobs(self._draft_jobs, self._settings.only)
-        doubtful = [job for job in jobs if strictly and any(each.takes(job.entry) for each in self._draft.sets)]
-        return [job.label for job in jobs if job in doubtful or self._run.of(job).result_steps != job.steps]
+    @property
+    def unfinished(self) -> list[str]:
+        """Names this launch's jobs that lack a result on the test split."""
+        return [job.label for job in self._chosen if self._run.of(job).result_steps != job.steps]
 
     def report(self, *, shares_folder: bool) -> Report | None:
         """Writes the report, if every job is done. Other launches on the folder may have had other settings."""
@@ -222,6 +212,16 @@ class Launch:
         jobs = self._planner.jobs(plan)
         return plan, jobs, self._check(plan, jobs)
 
+    @property
+    def _numbered(self) -> list[Job]:
+        return choose_jobs(self._draft_jobs, replace(self._settings.only, job=None))
+
+    def _require_fit(self, uses: Sequence[tuple[str, Settings, list[str]]]) -> None:
+        """Each use is a model, its settings, and the algorithms that train it."""
+        if hardware := self._loader.hardware:
+            for name, settings, algorithms in uses:
+                capacity.check_fit(self._loader.files(name), hardware, settings, algorithms)
+
     def _check_ahead(self, at_once: int) -> None:
         """Refuses what would stop the run in any case, before finishing the plan, which can take hours."""
         run, jobs, test, hardware = self._run, self._draft_jobs, self._splits.test, self._loader.hardware
@@ -232,7 +232,7 @@ class Launch:
         if own := [job for job in jobs if job.entry.role in OWN_ROLES]:
             resuming.require_same_settings(run, self._draft, own, self._identify(own))
         self._check_functions(in_every_arm=False)
-        chosen = choose_jobs(jobs, self._settings.only)
+        chosen = self._chosen
         new = hosts.on_first(lambda: [job.label for job in chosen if not run.of(job).has_work])
         needed = checkpoint_bytes([job for job in chosen if job.label in new], self._settings, self._loader, at_once)
         capacity.check_disk(run.path, needed, self._settings)

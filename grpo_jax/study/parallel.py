@@ -1,7 +1,7 @@
 """Runs a study's jobs side by side, each in a process of its own that sees only its devices.
 
-A process keeps a GPU's memory until it ends, so this one touches none before the last job is over. Even the planning,
-which may sample from the base model, is done in another.
+A process keeps a GPU's memory until it ends, so this one touches none. Even the planning, which may sample from the
+base model, and the report are done in others.
 """
 
 import io
@@ -13,11 +13,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from rich.console import Console
 
-from grpo_jax.errors import InputError, Preempted, listed, require
+from grpo_jax.errors import OUT_OF_MEMORY, InputError, Preempted, is_out_of_memory, listed, require
 from grpo_jax.grading.grader import Grader
 from grpo_jax.reporting.summary import Report
 from grpo_jax.runtime import preemption
@@ -34,6 +34,7 @@ from grpo_jax.study.task import UserInputs
 from grpo_jax.training.display import ProgressDisplay
 
 POLL_SECONDS = 0.2
+Result = TypeVar("Result")
 
 
 def runs_side_by_side(settings: Settings, *, is_command: bool) -> bool:
@@ -46,35 +47,36 @@ def runs_side_by_side(settings: Settings, *, is_command: bool) -> bool:
     return is_command and has_gpus and all(map(is_local, settings.model_names))
 
 
-def run_side_by_side(settings: Settings, task: UserInputs, console: Console, command: Sequence[str]) -> Report | None:
+def run_side_by_side(
+    settings: Settings, task: UserInputs | None, console: Console, command: Sequence[str]
+) -> Report | None:
     display = ProgressDisplay(console)
     study = _Study(settings, task, command, display.has_bars, console.is_terminal, console.width)
-    with ExitStack() as workers, preemption.deferred(rescue=lambda: None):
-        planner = _Process(display, study.plan, {}, workers)
-        _wait_for_one([planner])
+
+    def elsewhere(function: Callable[[], Result]) -> Result:
         try:
-            schedule, waiting = planner.outcome.result()
+            return _wait_for_one([_Process(display, function, {}, workers)]).outcome.result()
         except WorkerLost as lost:
-            raise InputError(f"The process that planned the study {lost}.") from None
-        failed, is_waiting = _run_jobs(study, schedule, waiting, display, workers) if schedule else ([], True)
-    require(
-        not failed,
-        f"{listed(failed)} failed, as said above, and all other jobs have ended. The same command goes on with "
-        f"{'it' if len(failed) == 1 else 'them'} from the last checkpoint.",
-    )
-    if is_waiting:
-        return None
-    with Grader() as grader:
-        launch = Launch(settings, task, grader, ProgressDisplay(Console(quiet=True)), command)
-        launch.display.console = console
-        return launch.report(shares_folder=True)
+            raise InputError(f"The process that plans and reports {lost}. The same command goes on.") from None
+
+    with ExitStack() as workers, preemption.deferred(rescue=lambda: None):
+        if (schedule := elsewhere(study.plan)) is None:
+            return None
+        failed, is_waiting = _run_jobs(study, schedule, display, workers)
+        require(
+            not failed,
+            f"{listed(failed)} failed, as said above, and all other jobs have ended. The same command goes on with "
+            f"{'it' if len(failed) == 1 else 'them'} from the last checkpoint.",
+        )
+        return None if is_waiting else elsewhere(study.report)
 
 
 def _run_jobs(
-    study: "_Study", schedule: Schedule, waiting: list[ScheduledJob], display: ProgressDisplay, workers: ExitStack
+    study: "_Study", schedule: Schedule, display: ProgressDisplay, workers: ExitStack
 ) -> tuple[list[str], bool]:
     """Returns the labels of the jobs that failed, and whether any job waits for the user's replies."""
-    free, failed, is_waiting = list(range(schedule.devices)), [], False
+    waiting, free, failed, is_waiting = list(schedule.jobs), list(range(schedule.devices)), [], False
+    gpus = visible_gpus() or list(map(str, free))
     running: dict[_Process, tuple[ScheduledJob, list[int]]] = {}
     while waiting or running:
         if job := schedule.next_job(waiting, [job for job, _ in running.values()]):
@@ -82,7 +84,7 @@ def _run_jobs(
             own, free = free[: job.devices], free[job.devices :]
             environment, cores = {}, None
             if schedule.platform == "gpu":
-                environment = {"CUDA_VISIBLE_DEVICES": ",".join(visible_gpus()[index] for index in own)}
+                environment = {"CUDA_VISIBLE_DEVICES": ",".join(gpus[index] for index in own)}
                 display.say(f"{job.label}: on GPU {environment['CUDA_VISIBLE_DEVICES']}")
             else:
                 cores = _cores_of(own, schedule.devices)
@@ -117,6 +119,8 @@ def _wait_for_one(running: Sequence["_Process"]) -> "_Process":
 def _reason(error: BaseException) -> str:
     if isinstance(error, WorkerLost):
         return f"its process {error}. If the system ran out of memory, lower parallel."
+    if is_out_of_memory(error):
+        return OUT_OF_MEMORY
     if isinstance(error, Preempted):
         return "its process was told to stop."
     return "\n".join([str(error) or type(error).__name__, *getattr(error, "__notes__", ())])
@@ -146,7 +150,7 @@ class _Process:
             self.worker.load(lambda: function)
             return self.worker.call(hear=self._show)
         finally:
-            self.worker.stop()
+            self.worker.finish()
             for label in self._bars:
                 self._display.remove_bar(label)
 
@@ -162,43 +166,48 @@ class _Study:
     """What the other processes are sent, and what they do. The last three fields describe the user's terminal."""
 
     settings: Settings
-    task: UserInputs
+    task: UserInputs | None
     command: Sequence[str]
     has_bars: bool
     is_terminal: bool
     width: int
 
-    def plan(self) -> tuple[Schedule | None, list[ScheduledJob]]:
-        """Checks and plans the study. Returns its schedule, unless planning needs replies, and the jobs to do."""
-        with self._as_a_command() as stack:
-            launch = Launch(self.settings, self.task, stack.enter_context(Grader()), _RemoteDisplay(self), self.command)
-            schedule = launch.schedule()
-            if (works := launch.begin(stack, schedule.at_once)) is None:
-                return None, []
-            left = {work.job.label for work in works if work.unfinished or work.sets}
-            for job in (job for job in schedule.jobs if job.label not in left):
-                launch.display.say(f"{job.label}: already finished")
-            return schedule, [job for job in schedule.jobs if job.label in left]
+    def plan(self) -> Schedule | None:
+        """Checks and plans the study. Returns the schedule of what is left, unless planning needs replies."""
+        with ExitStack() as stack:
+            launch = self._launch(self.settings, stack, quietly=False)
+            whole = launch.schedule()
+            if (works := launch.begin(stack, whole.at_once)) is None:
+                return None
+            left = [work for work in works if work.unfinished or work.sets]
+            for work in (work for work in works if work not in left):
+                launch.display.say(f"{work.job.label}: already finished")
+            return launch.schedule(left) if left else replace(whole, jobs=[])
 
     def do(self, job: ScheduledJob, cores: set[int] | None) -> bool:
         if cores:
             os.sched_setaffinity(0, cores)
         hardware = replace(self.settings.hardware, devices=job.devices, machine=None)
         settings = replace(self.settings, hardware=hardware, only=OnlyConfig(arms=(job.arm,), seeds=(job.seed,)))
-        with self._as_a_command() as stack:
-            display = _RemoteDisplay(self)
-            display.console.quiet = True  # The planner has said all this.
-            launch = Launch(settings, self.task, stack.enter_context(Grader()), display, self.command)
-            (work,) = launch.join(stack)
-            display.console.quiet = False
-            return launch.do(work)
+        with ExitStack() as stack:
+            launch = self._launch(settings, stack, quietly=True)
+            return launch.do(*launch.join(stack))
 
-    def _as_a_command(self) -> ExitStack:
+    def report(self) -> Report | None:
+        with ExitStack() as stack:
+            return self._launch(self.settings, stack, quietly=True).report(shares_folder=True)
+
+    def _launch(self, settings: Settings, stack: ExitStack, *, quietly: bool) -> Launch:
+        """Sets this process up as a command's. All but the planner's launch would only repeat what that one said."""
         prepare_process()
-        start_runtime(self.settings.hardware)
-        stack = ExitStack()
+        start_runtime(settings.hardware)
+        preemption.stop_on_sigterm()
         stack.enter_context(preemption.owning_signals(_leave))
-        return stack
+        display, task = _RemoteDisplay(self), self.task or UserInputs.load(settings)
+        display.console.quiet = quietly
+        launch = Launch(settings, task, stack.enter_context(Grader()), display, self.command)
+        display.console.quiet = False
+        return launch
 
 
 def _leave(error: BaseException) -> NoReturn:

@@ -223,7 +223,7 @@ class _BaseSampler:
             samples=samples,
             verifier=self.evaluator.verifier,
         )
-        return [sum(one.grade.correct == 1 for one in group) for group in self._source.generate(request, advance)]
+        return [round(sum(one.grade.correct for one in group)) for group in self._source.generate(request, advance)]
 
     @cached_property
     def _source(self) -> ArmSource:

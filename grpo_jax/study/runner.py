@@ -14,15 +14,18 @@ from grpo_jax.study.task import UserInputs
 from grpo_jax.training.display import ProgressDisplay
 
 
-def run_study(settings: Settings, task: UserInputs, *, console: Console, command: Sequence[str] = ()) -> Report | None:
+def run_study(
+    settings: Settings, task: UserInputs | None, *, console: Console, command: Sequence[str] = ()
+) -> Report | None:
     """Runs a study, or with `EvaluateSettings` only scores one.
 
+    A `task` of None is what the settings name, which each process then loads for itself.
     Returns what report.json holds, or None if this launch was not the one to finish the study.
     """
-    if runs_side_by_side(settings, is_command=bool(command)):
+    if runs_side_by_side(settings, is_command=task is None):
         return run_side_by_side(settings, task, console, command)
     with Grader() as grader:
-        launch = Launch(settings, task, grader, ProgressDisplay(console), command)
+        launch = Launch(settings, task or UserInputs.load(settings), grader, ProgressDisplay(console), command)
         if settings.dry_run:
             launch.dry_run()
             return None

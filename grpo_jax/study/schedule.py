@@ -106,7 +106,6 @@ class Scheduler:
             choices = [one for one in choices if one.at_once == 1 or has_room(one)]
             soonest = min(one.seconds for one in choices)
             return next(one for one in choices if WORTHWHILE * one.seconds <= soonest)
-        parallel = min(parallel, len(self._jobs))
         if not hardware.on_cpu:
             require(parallel <= total, f"parallel={parallel} needs a GPU for each job, and there are {total}.")
             return self._with_least(total // parallel, total, parallel)
@@ -114,11 +113,11 @@ class Scheduler:
         needed = schedule.host_bytes
         require(
             needed <= hardware.memory_bytes or not self._settings.hardware.check_fit,
-            f"{parallel} jobs at once need about {in_units(needed)}, and this machine has "
+            f"{schedule.at_once} jobs at once need about {in_units(needed)}, and this machine has "
             f"{in_units(hardware.memory_bytes)}. Lower parallel. hardware.check_fit=false goes on all the same.",
         )
         # They share the cores.
-        return replace(schedule, jobs=[replace(job, seconds=job.seconds * parallel) for job in schedule.jobs])
+        return replace(schedule, jobs=[replace(job, seconds=job.seconds * schedule.at_once) for job in schedule.jobs])
 
     def on_a_cluster(self) -> Schedule:
         """Returns the schedule in which all jobs start at once, each on the fewest devices that it fits well."""

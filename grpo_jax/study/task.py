@@ -36,6 +36,9 @@ BUILT_IN_SCORES = (
     "Your reward trains the model, but accuracy is still the built-in grader's, which compares the final answer with "
     "the answer column. To score by your own rule, give a grader: grader= in Python, or grading.function=module:name."
 )
+SCORE_OF_ENVIRONMENT = (
+    "With no grader it is also the score, which lies from 0 to 1. Give a grader, such as one that reads `environments`."
+)
 READ_OTHERWISE = (
     "This run goes on with the problems that it stored, which an earlier release read. A new run_dir would read the "
     "same data otherwise."
@@ -77,9 +80,14 @@ class UserInputs:
             not (toolbox and (prompt.raw or prompt.reply_start)),
             "Tools are shown and called as the chat template has it, so they take no prompt.raw or prompt.reply_start.",
         )
+        require(
+            not (toolbox and toolbox.environments and settings.grading.workers),
+            "An environment stays in this process, and a worker could not read it. Remove grading.workers, and do slow "
+            "work in its get_reward, which runs for all rollouts at once.",
+        )
         own, custom = _environment_reward(toolbox), load_grader(settings.grading, grader)
         task = cls(
-            custom_grader=custom or (CustomGrader(own) if own and scored else None),
+            custom_grader=custom or (CustomGrader(own, SCORE_OF_ENVIRONMENT) if own and scored else None),
             tools=toolbox,
             environment_reward=own,
             answer_format=prompt.answer_format,
@@ -97,8 +105,9 @@ class UserInputs:
 
     def _completed(self, rewards: WeightedRewards | None, settings: Settings) -> WeightedRewards | None:
         """Gives the rewards their workers, and adds the environment's own."""
-        for function in rewards.functions.values() if rewards and settings.grading.workers else ():
-            function.use_workers(settings.grading.workers or 1, settings.grading.timeout)
+        if rewards and settings.grading.workers:
+            for function in rewards.functions.values():
+                function.use_workers(settings.grading.workers, settings.grading.timeout)
         own = self.environment_reward
         return (rewards or WeightedRewards({}, ())).with_reward(own) if own else rewards
 

@@ -18,6 +18,8 @@ from grpo_jax.runtime.workers import WorkerLost
 from grpo_jax.tools.toolbox import ENVIRONMENT, Toolbox, result_text
 
 Message = dict[str, Any]
+# How long a call that is past its deadline has to give its thread back.
+GRACE_SECONDS = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,14 +51,19 @@ class ToolSession:
         self._toolbox, self._problem, self._kind = toolbox, problem, toolbox.environment_of(problem)
         self.environment: Any = None
         self.calls = self.errors = 0
+        self._lost_thread = False
+        self._made = self._thread.submit(self._kind.factory) if self._kind else None
 
-    def reset(self) -> Problem:
-        """Makes and resets the environment, and returns the problem with what that observed after its prompt."""
+    def start_reset(self) -> Callable[[], Problem]:
+        """Resets the environment, and returns what waits for the problem with the observation after its prompt.
+
+        Only an async reset is left running, since others may seed a generator that they all share.
+        """
         problem = self._problem
-        if self._kind is None:
-            return problem
+        if self._made is None:
+            return lambda: problem
         chat = problem.messages or ({"role": "user", "content": problem.question},)
-        self.environment = self._finish(self._thread.submit(self._kind.factory), "factory")
+        self.environment = self._finish(self._made, "factory")
         parameters = inspect.signature(self.environment.reset).parameters
         takes_all = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
         row = {name: values[0] for name, values in dataset_columns([deepcopy(problem)]).items()}
@@ -64,11 +71,17 @@ class ToolSession:
         if None not in self._toolbox.environments:
             del row[ENVIRONMENT]
         columns = {name: value for name, value in row.items() if takes_all or name in parameters}
-        observed = self._finish(self._thread.submit(partial(self.environment.reset, **columns)), "reset")
-        *earlier, last = chat
-        content = last["content"] + ("" if observed is None else result_text(observed))
-        require(content.strip(), f"Problem {problem.id} has no prompt, and {self._kind.name}.reset returned none.")
-        return replace(problem, messages=(*earlier, {**last, "content": content}))
+        returned = self._finish(self._thread.submit(partial(self.environment.reset, **columns)), "reset")
+        pending = on_event_loop(returned) if inspect.isawaitable(returned) else None
+
+        def asked() -> Problem:
+            *earlier, last = chat
+            observed = self._finish(pending, "reset") if pending else returned
+            content = last["content"] + ("" if observed is None else result_text(observed))
+            require(content.strip(), f"Problem {problem.id} has no prompt, and its environment's reset returned none.")
+            return replace(problem, messages=(*earlier, {**last, "content": content}))
+
+        return asked
 
     def answer(self, calls: Sequence[Any]) -> list[Message]:
         """Returns a message for each call. Synchronous tools run in order, and async ones at once."""
@@ -84,7 +97,11 @@ class ToolSession:
         if not (self._kind and self._kind.has_reward):
             return lambda: None
         pending = self._thread.submit(lambda: _settled(self.environment.get_reward()))
-        return partial(self._finish, pending, "get_reward")
+        if not self._lost_thread:
+            return partial(self._finish, pending, "get_reward")
+        # The call that still hangs may hold what get_reward needs, and the model must not be able to end the run.
+        timeout = self._toolbox.config.timeout
+        return lambda: pending.result() if wait([pending], timeout).done and not pending.exception() else 0.0
 
     @cached_property
     def _thread(self) -> CallThread:
@@ -106,7 +123,9 @@ class ToolSession:
         tool = toolbox.functions.get(name) or getattr(self.environment, name)
         pending = self._thread.submit(partial(tool, **arguments))
         if not wait([pending], toolbox.config.timeout).done:
-            self.__dict__.pop("_thread").abort()
+            self._thread.abort()
+            if not wait([pending], GRACE_SECONDS).done:
+                self._thread, self._lost_thread = CallThread(), True
             return partial(self._result, name, Future(), deadline)
         if pending.exception() is None and inspect.isawaitable(pending.result()):
             pending = on_event_loop(pending.result())
@@ -136,8 +155,7 @@ class ToolSession:
         if (error := interruptible(pending.exception)) is not None:
             what = f"The {part} of the environment {self._kind.name} {describe_error(error)}"
             raise InputError(f"{what} for problem {self._problem.id}.") from error
-        is_pending = inspect.isawaitable(pending.result())
-        return self._finish(on_event_loop(pending.result()), part) if is_pending else pending.result()
+        return pending.result()
 
 
 def _settled(result: Any) -> Any:

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -81,7 +81,7 @@ class Toolbox:
 
     def identity(self) -> dict[str, Any]:
         """Returns what the model can see of the tools, and the limits that shape a conversation."""
-        limits = {name: asdict(self.config)[name] for name in ("max_turns", "max_output_characters")}
+        limits = {name: getattr(self.config, name) for name in ("max_turns", "max_output_characters")}
         environments = {key or one.name: list(one.schemas.values()) for key, one in self.environments.items()}
         return {"functions": self.function_schemas, "environments": environments, **limits}
 

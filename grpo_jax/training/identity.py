@@ -156,6 +156,8 @@ def _calls_in_logs(
     verifier: Verifier,
 ) -> dict[str, RecordedCall]:
     """Makes calls of the samples and records of an arm that an earlier release wrote, which stored none."""
+    if verifier.tools:  # Those releases had no tools, and a call with an environment is never stored.
+        return {}
     samples, calls = folder.read_log(SAMPLES), {}
 
     def call(rows: Sequence[Mapping], value: str, step: int = 0, steps: int = 0) -> RecordedCall:

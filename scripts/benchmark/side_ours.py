@@ -56,5 +56,5 @@ if __name__ == "__main__":
         **work.options,
     }
     with patch.object(sys, "argv", ["train", *(f"{key}={value}" for key, value in overrides.items())]):
-        run_command("train", with_stress_tests(Settings), train)
+        run_command("train", Settings, train, extend=with_stress_tests)
     write_result(steps, work.options, peak_device_bytes())

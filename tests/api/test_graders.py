@@ -23,9 +23,11 @@ SETTINGS = {
 
 
 def test_partial_credit_reaches_the_records_and_the_statistics_unrounded(tiny_model, tmp_path, undrawn):
+    settings = SETTINGS | {"study.probes": ["pass_at_k"], "pass_at_k.samples": 4}
     report = audit(
-        tiny_model, ROWS[:4], ROWS[4:], grader=lambda completions, score: score, settings=SETTINGS, run_dir=tmp_path
+        tiny_model, ROWS[:4], ROWS[4:], grader=lambda completions, score: score, settings=settings, run_dir=tmp_path
     )
+    assert [one["value"] for one in report["probes"]["pass_at_k"]["curves"]["base"]] == [0, 0, 0]
     assert report["accuracy"]["base"]["value"] == pytest.approx(0.55, abs=1e-12) and report["opg"]["grpo"]["value"] == 0
     lines = next(tmp_path.rglob("base/*/predictions.jsonl")).read_text().splitlines()
     assert sorted(json.loads(line)["correct"] for line in lines) == [0.4, 0.5, 0.6, 0.7]
@@ -61,9 +63,9 @@ def test_in_workers_a_stuck_or_crashing_reply_is_wrong_and_leaves_no_process(tmp
 def test_rewards_in_workers_log_and_count_their_timeouts(tiny_model):
     def reward(completions, score, log_metric):
         log_metric("elsewhere", os.getpid() != parent)
-        return [os._exit(1) if one == 0.3 else one for one in score]
+        return [os._exit(1) if one == 0.3 else one - 1 for one in score]
 
     parent, changes = os.getpid(), {"grading.workers": 2, "algo.group_size": 2}
     (metrics,) = Trainer(tiny_model, ROWS[:4], rewards=reward, settings=SETTINGS | changes).steps()
     assert (metrics["logged/elsewhere"], metrics["grader_timeouts"]) == (1, 2)
-    assert metrics["reward"] == pytest.approx(0.3 / 4)
+    assert metrics["reward"] == pytest.approx((-1 - 0.9 - 0.8 - 1) / 4)

@@ -17,6 +17,7 @@ from grpo_jax.study import parallel
 from grpo_jax.study.presets import compose
 from grpo_jax.study.schedule import Schedule, ScheduledJob
 from grpo_jax.study.settings import EvaluateSettings, with_stress_tests
+from grpo_jax.training import capacity
 from tests import runs
 
 
@@ -41,7 +42,11 @@ def test_jobs_get_the_fewest_devices_that_they_fit_on_unless_more_would_lie_idle
     assert (apart, together) == ("1" * 7, "8" * 7) and hours <= 0.55 * hours_together
     assert planned("3B", "seeds=[0]")[0] == "444"
     assert planned("7B", "hydra/launcher=slurm")[0] == "1" + "4" * 6
-    assert planned("7B", "hydra/launcher=slurm", "lora.rank=16")[0] == "1" * 7
+
+
+def test_a_job_is_not_refused_because_another_would_not_fit_on_its_devices(audited, refused, monkeypatch):
+    monkeypatch.setattr(capacity, "peak_bytes", lambda model, hardware, settings, algorithms: 1e18 * len(algorithms))
+    assert "base: " in audited("only.arms=[base]") and "needs about" in refused("only.arms=[grpo-standard]")
 
 
 def test_the_longest_job_that_fits_starts_first():
@@ -122,7 +127,16 @@ def test_after_a_kill_of_a_job_and_of_the_parent_the_records_are_those_of_one_pr
 
 
 @pytest.mark.slow
-def test_one_command_submits_the_jobs_through_submitit_and_reports(command, small_run, tmp_path, undrawn):
+def test_one_command_submits_the_jobs_through_submitit_and_reports(command, refusal, small_run, tmp_path, undrawn):
     printed = command("train", *small_run, "hydra/launcher=submitit_local")
     assert "Submitting 2 jobs" in printed and "Report: " in printed
     assert set(runs.report(tmp_path / "run")["accuracy"]) == {"base", "grpo-standard"}
+    (tmp_path / "mine").mkdir()
+    other = [
+        *small_run,
+        "hydra/launcher=submitit_local",
+        "sampling.max_new_tokens=5",
+        "--config-dir",
+        tmp_path / "mine",
+    ]
+    assert "max_new_tokens was 4" in refusal("train", *other)

@@ -8,9 +8,12 @@ import threading
 import pytest
 
 from grpo_jax import InputError, Problem
+from grpo_jax.data.files import FileLayout, read_problems
 from grpo_jax.models.source import ModelFiles
 from grpo_jax.models.tokenizer import Tokenizer
 from grpo_jax.models.tool_format import MalformedCall, ToolFormat
+from grpo_jax.stats.copies import distinct
+from grpo_jax.stats.leakage import find_repeats
 from grpo_jax.tools.session import ToolSession
 from grpo_jax.tools.toolbox import ToolsConfig, load_toolbox
 from tests.checkpoints import write_checkpoint
@@ -94,10 +97,45 @@ def test_an_environment_stays_on_one_thread_and_its_own_faults_end_the_run():
             return self.run("select nothing")
 
     session = ToolSession(load_toolbox(ToolsConfig(), None, Database), PROBLEM)
-    session.reset()
+    session.start_reset()()
     assert answers(session, "select 1 + 1") == ["2"]
     with pytest.raises(InputError, match=r"get_reward of the environment Database raised OperationalError.*problem 1"):
         session.start_reward()()
+
+
+@pytest.mark.parametrize(("code", "reward"), [("[0 for _ in iter(int, 1) if _]", 1), ("threading.Event().wait()", 0)])
+def test_a_call_that_hangs_does_not_let_get_reward_end_the_run(code, reward):
+    class Bound:
+        def reset(self):
+            self.connection = sqlite3.connect(":memory:")
+
+        def get_reward(self):
+            return self.connection.execute("select 1").fetchone()[0]
+
+    session = ToolSession(load_toolbox(ToolsConfig(timeout=0.2), [run], Bound), PROBLEM)
+    session.start_reset()()
+    assert "longer than" in answers(session, code)[0] and session.start_reward()() == reward
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda n: {"id": f"game-{n}"},
+        lambda n: {"prompt": [{"role": "user", "content": ""}], "seed": n},
+        lambda n: {"prompt": [{"role": "system", "content": "Play."}], "answer": n},
+        lambda n: {"prompt": [{"role": "user", "content": "Go."}], "question": f"What is thing {n}?"},
+    ],
+)
+def test_an_environments_problems_are_told_apart_by_their_rows(row):
+    def read(numbers):
+        rows = read_problems(
+            list(map(row, numbers)), name="rows", needs_answers=False, layout=FileLayout(for_environment=True)
+        )
+        return [problem for _, problem in rows.rows]
+
+    train, test = read(range(4)), read(range(3, 7))
+    assert [repeat.test for repeat in find_repeats(train, test)] == test[:1] and distinct(test) == test
+    assert test[0].messages[-1]["content"] in ("", "Go.")
 
 
 def format_of(folder):

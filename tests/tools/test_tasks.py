@@ -7,6 +7,7 @@ import pytest
 
 from grpo_jax import InputError, Trainer, audit
 from grpo_jax.sampling import programs
+from grpo_jax.study.presets import flattened
 
 ROWS = [{"prompt": [{"role": "user", "content": f"Find {n}."}], "secret": n} for n in range(8)]
 SETTINGS = {
@@ -130,6 +131,7 @@ def test_an_environment_is_audited_by_its_own_reward(caller, tmp_path, undrawn):
         assert record["messages"][0] == {"role": "user", "content": "Find it."}
         assert record["messages"][-1]["role"] == "assistant"
     assert any(one["role"] == "tool" for record in records for one in record["messages"])
+    assert audit(caller, rows[:4], rows[4:], settings=settings, **arguments)["accuracy"] == report["accuracy"]
     with pytest.raises(InputError, match="max_turns was 32"):
         audit(caller, rows[:4], rows[4:], settings=settings | {"tools.max_turns": 3}, **arguments)
 
@@ -149,6 +151,16 @@ def test_a_changed_grader_is_found_and_applied_on_stored_conversations(caller, t
     with pytest.raises(InputError, match="has changed"):
         run(other)
     assert run(other, **{"reward.accept_edits": True}) == pytest.approx(1 - before)
+
+
+def test_methods_are_compared_on_a_task_with_tools_from_the_command_line(caller, command, write, tmp_path, undrawn):
+    files = [write(f"{n}.jsonl", "".join(json.dumps(row) + "\n" for row in ROWS[n::2])) for n in range(2)]
+    arguments = [f"model.path={caller}", "data=files", f"data.train={files[0]}", f"data.test={files[1]}"]
+    arguments += [f"tools.functions=[{__name__}:look]", f"grading.function={__name__}:turns"]
+    assert "look <tool_call>" in command("check", *arguments)
+    arguments += [f"{key}={value}" for key, value in flattened(SETTINGS).items()]
+    command("train", *arguments, "study=compare", "study.algorithms=[grpo,rloo]", f"run_dir={tmp_path / 'run'}")
+    assert json.loads((tmp_path / "run" / "report.json").read_text())["comparison"]
 
 
 def test_what_cannot_work_is_refused_before_training(caller, tiny_model):

@@ -78,7 +78,7 @@ def _needs_built_in_grader(pairs: Sequence[CounterfactualPair], inputs: PlanInpu
     twins = [pairs[0].changed, pairs[0].ordinary]
     if not any(problem.answer for problem in inputs.test):
         cause = "your problems have none"
-    elif inputs.verifier.custom.fails_on(twins):
+    elif inputs.verifier.grader_fails_on(twins):
         cause = "your grader fails on them"
     else:
         return False

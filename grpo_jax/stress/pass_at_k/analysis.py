@@ -1,7 +1,7 @@
 """pass@k of the base model and of each standard arm, paired by problem. See docs/controls_and_probes.md."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from grpo_jax.stats.arms import StoredRun, load_set, pass_at_k
@@ -49,6 +49,7 @@ class PassAtKResult:
 
 def analyse_pass_at_k(stored: StoredRun, design: PassAtKDesign) -> PassAtKResult:
     sampled, missing = load_set(stored, design.sampled)
+    sampled = {name: replace(arm, correct=arm.solved) for name, arm in sampled.items()}
     samples, ids = design.samples, [problem.id for problem in design.problems]
     ks = sorted({samples, *(2**power for power in range(samples.bit_length()))})
 
