@@ -35,7 +35,7 @@ from grpo_jax.study.planning import Planner
 from grpo_jax.study.report import write_report
 from grpo_jax.study.resuming import Identities, RemainingWork
 from grpo_jax.study.schedule import Schedule, Scheduler
-from grpo_jax.study.settings import EvaluateSettings, Settings
+from grpo_jax.study.settings import EvaluateSettings, OnlyConfig, Settings
 from grpo_jax.study.task import BUILT_IN_SCORES, UserInputs, describe_reading
 from grpo_jax.study.worker import JobRunner
 from grpo_jax.training import capacity
