@@ -1,7 +1,9 @@
 """The devices that a run uses, and the sizes that suit them."""
 
 import ctypes
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from platform import libc_ver
@@ -16,6 +18,9 @@ from grpo_jax.runtime import hosts
 from grpo_jax.runtime.machines import GIB, Machine, parse_machine
 from grpo_jax.runtime.sharding import FSDP, TENSOR, make_mesh
 from grpo_jax.runtime.sizes import stream_size
+
+# A program that has been started has its buffers after this long.
+ALLOCATION_SECONDS, LARGE_BYTES = 0.1, 2**28
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,15 +171,26 @@ def make_hardware(
     )
 
 
-def release_freed_memory(hardware: Hardware) -> None:
-    """Returns freed host memory to the system, ahead of a large allocation.
+@contextmanager
+def large_allocation(hardware: Hardware) -> Iterator[None]:
+    """Keeps freed host memory from adding up, around the start of a program that needs a large buffer.
 
-    glibc keeps what is freed, so buffers of different sizes would add up. Getting the pages again takes time, so a
-    process that is far from the machine's limit keeps them.
+    glibc keeps what is freed, which saves the time of getting the pages again. But one small allocation may split the
+    last pass's buffer, and the heap then grows by a whole new one. So if it has grown, what lies free is given back
+    before the new buffer fills. A process that is near the machine's limit does not wait to see.
     """
-    is_large = hardware.on_cpu and psutil.Process().memory_info().rss > hardware.memory_bytes / 3
-    if is_large and libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if not hardware.on_cpu or libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.sbrk.restype, libc.sbrk.argtypes = ctypes.c_size_t, [ctypes.c_ssize_t]
+    if psutil.Process().memory_info().rss > hardware.memory_bytes / 3:
+        libc.malloc_trim(0)
+    end = libc.sbrk(0)
+    yield
+    look = threading.Timer(ALLOCATION_SECONDS, lambda: libc.sbrk(0) > end + LARGE_BYTES and libc.malloc_trim(0))
+    look.daemon = True
+    look.start()
 
 
 def host_memory() -> int:

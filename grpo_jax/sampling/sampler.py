@@ -11,7 +11,7 @@ from grpo_jax.kernels.choice import choose_cache
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.stream import Ids
 from grpo_jax.runtime import hosts
-from grpo_jax.runtime.hardware import Hardware, release_freed_memory
+from grpo_jax.runtime.hardware import Hardware, large_allocation
 from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.sampling.layout import local_replicas, on_replica, weights_for_sampler
 from grpo_jax.sampling.programs import SamplingRules, decoding_windows
@@ -48,9 +48,9 @@ class Sampler:
         self, decoder: Decoder, requests: Sequence[Request], decoding: SamplingParams, samples: int
     ) -> Iterator[list[Finished]]:
         """Yields completions as they finish. The devices go on decoding while the caller works on them."""
-        release_freed_memory(self.hardware)
         # Even with no requests: other hosts may have some, and need this one's shards.
-        weights = weights_for_sampler(decoder, self.hardware.dtype, self.hardware.sampler_mesh)
+        with large_allocation(self.hardware):
+            weights = weights_for_sampler(decoder, self.hardware.dtype, self.hardware.sampler_mesh)
         replicas = local_replicas(self.hardware.sampler_mesh)
         longest = max((len(request.prompt) for request in requests), default=0)
         # The same shapes on every host, so that all have the same kernels.

@@ -13,7 +13,7 @@ from grpo_jax.errors import InputError, require
 from grpo_jax.kernels.choice import choose_stream_attention
 from grpo_jax.models.decoder import Decoder
 from grpo_jax.models.lora import Trainable, assemble
-from grpo_jax.runtime.hardware import Hardware, release_freed_memory
+from grpo_jax.runtime.hardware import Hardware, large_allocation
 from grpo_jax.runtime.sharding import TENSOR
 from grpo_jax.runtime.sizes import lane_within
 from grpo_jax.training import update
@@ -137,8 +137,8 @@ class Learner:
     def log_probs(self, decoder: Decoder, examples: Sequence[TokenizedExample], temperature: float) -> LogProbs:
         with self.meter.phase("reference"):
             setup, micros = self._pack(decoder, examples, temperature, products=1)
-            release_freed_memory(self._hardware)
-            scores = [self._passes.score(decoder, micro.inputs, setup) for micro in micros]
+            with large_allocation(self._hardware):
+                scores = [self._passes.score(decoder, micro.inputs, setup) for micro in micros]
             return _by_example(micros, scores)
 
     def gradient(self, batch: Batch, objective: LossConfig, temperature: float) -> Gradient:
@@ -151,10 +151,10 @@ class Learner:
             for micro in micros:
                 targets = _targets(micro, batch)
                 jax.block_until_ready(outputs[-1:])  # Or several micro-batches' activations could be held at once.
-                release_freed_memory(self._hardware)
-                total, output = self._passes.add_gradient(
-                    total, weights, self._frozen, micro.inputs, targets, on_policy, setup, objective
-                )
+                with large_allocation(self._hardware):
+                    total, output = self._passes.add_gradient(
+                        total, weights, self._frozen, micro.inputs, targets, on_policy, setup, objective
+                    )
                 outputs.append(output)
             return Gradient(
                 value=total,

@@ -61,7 +61,7 @@ def test_a_users_experiment_is_used_unless_a_bundled_one_would_hide_it(command, 
 
 
 def test_a_machine_far_too_small_is_told_before_any_weights_are_fetched(refusal, small_run, monkeypatch):
-    monkeypatch.setattr("grpo_jax.runtime.hardware._host_memory", lambda: 2**16)
+    monkeypatch.setattr("grpo_jax.runtime.hardware.host_memory", lambda: 2**16)
     monkeypatch.delattr(ModelFiles, "weight_files")
     message = refusal("train", *small_run)
     assert "needs about" in message and "lora.rank=16" in message and "+exp=quickstart" in message
@@ -102,7 +102,7 @@ def test_the_table_presets_cover_the_papers_grid(benchmark):
 
 
 def test_a_large_model_is_not_started_on_a_cpu(refusal, monkeypatch):
-    monkeypatch.setattr("grpo_jax.runtime.hardware._host_memory", lambda: 2**40)
+    monkeypatch.setattr("grpo_jax.runtime.hardware.host_memory", lambda: 2**40)
     monkeypatch.delattr(ModelFiles, "_fetch")
     assert "JAX sees no accelerator" in refusal("train", "+exp=oracle_math")
 

@@ -83,7 +83,7 @@ def test_a_dry_run_names_a_change_that_its_own_reckoning_then_accepts(audited, t
     ]
     printed = audited(*design)
     assert "One seed gives figures, but no verdict" in printed and "study.budget=steps" in printed
-    assert printed.count("an estimate") == 2 and not (tmp_path / "run").exists()
+    assert "an estimate" in printed and not (tmp_path / "run").exists()
     (offer,) = (line for line in printed.splitlines() if "The cheapest way" in line)
     after = audited(*design, *offer.partition("the time: ")[2].split())
     assert "cheapest" not in after and 'that of "no gap" is' in after

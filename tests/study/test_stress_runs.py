@@ -52,7 +52,7 @@ def names(run_dir):
 def test_an_opg_run_grows_into_an_audit_with_no_arm_trained_twice(audited, pairs, encoded, tmp_path):
     run, settings = tmp_path / "run", [*LEVELS, *pairs()]
     audited(*settings, "study=opg")
-    table = audited(*settings, "study=audit", "dry_run=true").partition("Time: ")[0]
+    table = audited(*settings, "study=audit", "dry_run=true").partition("Scoring is on")[0]
     output = audited(*settings, "study=audit")
     assert output.startswith(table) and output.count("already finished") == 3 and "grpo-standard  step" not in output
     assert names(run) == AUDIT and read_designs(RunDir(run)).not_run == {}

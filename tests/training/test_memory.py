@@ -69,7 +69,7 @@ def test_the_gradient_of_adapters_takes_what_is_estimated_and_no_copy_of_the_bas
 
 def test_the_fit_check_counts_the_cache_and_the_activations(refusal, tmp_path, monkeypatch):
     """The weights, 7.3 GB, would fit by themselves."""
-    monkeypatch.setattr("grpo_jax.runtime.hardware._host_memory", lambda: 16 * 2**30)
+    monkeypatch.setattr("grpo_jax.runtime.hardware.host_memory", lambda: 16 * 2**30)
     (tmp_path / "config.json").write_text(json.dumps(LARGE))
     run = ["train", f"model.path={tmp_path}", "lora.rank=16", "hardware.devices=1", "hardware.dtype=float32"]
     assert "has no tokenizer files" in refusal(*run)

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "dispatch.h"
+#include "few_rows.h"
 #include "panels.h"
 
 // A band of the left operand stays in the cache while the right one streams past.
@@ -70,6 +71,10 @@ void product(ffi::ThreadPool pool, ffi::AnyBuffer left, ffi::AnyBuffer right, ff
           "A product's shapes do not match.");
   if (!left.element_count() || !right.element_count())
     return void(std::fill_n(output->typed_data(), output->element_count(), 0.f));
+  if (!bfloat16 && left.element_type() == ffi::F32 && right.element_type() == ffi::F32 && right_axis == 1 &&
+      first[1 - left_axis] <= FEW_ROWS)
+    return multiply_few(pool, lines_of(left.typed_data<float>(), left, left_axis),
+                        lines_of(right.typed_data<float>(), right, right_axis), output->typed_data());
   multiplying_in(bfloat16, [&](auto in) {
     with_elements(left, [&](auto* a) {
       with_elements(right, [&](auto* b) {
