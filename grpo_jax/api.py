@@ -264,7 +264,8 @@ def audit(
     )
     require(train is None or parsed.data.test, "audit needs test= as well as train=.")
     require(test is None or parsed.data.train or parsed.study.name == CROSSFIT, "audit needs train= as well as test=.")
-    return run_study(parsed, task, console=_console())
+    # A script may hold the GPUs itself, so its jobs go to other processes only when it asks.
+    return run_study(replace(parsed, parallel=parsed.parallel or 1), task, console=_console())
 
 
 def _training_problems(settings: Settings, task: UserInputs, run: RunDir | None) -> tuple[Splits, Verifier, int]:

@@ -22,8 +22,8 @@ from grpo_jax.sampling.tokens import SamplingParams
 SMALLEST_BATCH = 8
 # Each batch size is one more compilation, which a tail of short completions would not repay.
 SHORTEST_TAIL, SHORTEST_FIXED_TAIL = 32, 128
-# An accelerator's batches, in sixteenths of its slots. Halving alone would leave a quarter of the rows dead.
-FIXED_BATCHES = (12, 8, 6, 4, 2, 1)
+# An accelerator's batches, in 32nds of its slots. Halving alone would leave a quarter of the rows dead.
+FIXED_BATCHES = (24, 16, 12, 8, 4, 2, 1)
 # With fewer tokens an accelerator waits for the weights. With more, the few prompts of a refill would waste the rest.
 FIXED_PREFILL_TOKENS = 1024
 FIXED_NEW_PROMPTS = 16
@@ -65,7 +65,7 @@ def queue_sizes(hardware: Hardware, shape: CacheShape, decoding: SamplingParams,
     if hardware.fixed_shapes:
         tokens = max(shape.prompt_length, min(FIXED_PREFILL_TOKENS, tokens))
         is_repaid = decoding.prompt_room and longest >= SHORTEST_FIXED_TAIL
-        smaller = [slots * share // 16 // SMALLEST_BATCH * SMALLEST_BATCH for share in FIXED_BATCHES if is_repaid]
+        smaller = [slots * share // 32 // SMALLEST_BATCH * SMALLEST_BATCH for share in FIXED_BATCHES if is_repaid]
     else:
         halves = (power_of_two(slots) >> times for times in range(1, 4) if longest >= SHORTEST_TAIL)
         smaller = [half for half in halves if half >= max(SMALLEST_BATCH, slots // 8)]

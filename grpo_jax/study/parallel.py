@@ -37,14 +37,14 @@ POLL_SECONDS = 0.2
 Result = TypeVar("Result")
 
 
-def runs_side_by_side(settings: Settings, *, is_command: bool) -> bool:
-    """Whether to run the jobs in other processes. Only a command does so unasked, as a script may hold the GPUs."""
+def runs_side_by_side(settings: Settings) -> bool:
+    """Whether to run the jobs in other processes. It is decided before JAX starts."""
     if not settings.runs_arms or settings.only.job is not None:
         return False
     if settings.parallel is not None:
         return settings.parallel > 1
     has_gpus = len(visible_gpus()[: settings.hardware.devices]) > 1 and settings.hardware.hosts == 1
-    return is_command and has_gpus and all(map(is_local, settings.model_names))
+    return has_gpus and all(map(is_local, settings.model_names))
 
 
 def run_side_by_side(

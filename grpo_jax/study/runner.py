@@ -22,7 +22,7 @@ def run_study(
     A `task` of None is what the settings name, which each process then loads for itself.
     Returns what report.json holds, or None if this launch was not the one to finish the study.
     """
-    if runs_side_by_side(settings, is_command=task is None):
+    if runs_side_by_side(settings):
         return run_side_by_side(settings, task, console, command)
     with Grader() as grader:
         launch = Launch(settings, task or UserInputs.load(settings), grader, ProgressDisplay(console), command)

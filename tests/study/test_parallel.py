@@ -60,16 +60,16 @@ def test_the_longest_job_that_fits_starts_first():
     assert schedule.seconds == 9
 
 
-def test_only_a_command_with_several_gpus_goes_side_by_side_unasked(monkeypatch):
+def test_only_a_machine_with_several_gpus_goes_side_by_side_unasked(monkeypatch):
     monkeypatch.setattr(machines, "find_spec", lambda _: True)
     monkeypatch.setenv("JAX_PLATFORMS", "")
 
-    def goes(visible, is_command=True, **settings):
+    def goes(visible, **settings):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-        return parallel.runs_side_by_side(compose(settings), is_command=is_command)
+        return parallel.runs_side_by_side(compose(settings))
 
-    assert goes("2,5") and goes("", False, parallel=2)
-    assert not (goes("2") or goes("2,5", False) or goes("2,5", parallel=1) or goes("2,5", **{"hardware.devices": 1}))
+    assert goes("2,5") and goes("", parallel=2)
+    assert not (goes("2") or goes("2,5", parallel=1) or goes("2,5", **{"hardware.devices": 1}))
 
 
 def test_settings_can_be_sent_to_another_process():

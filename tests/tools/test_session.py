@@ -17,7 +17,7 @@ from grpo_jax.stats.leakage import find_repeats
 from grpo_jax.tools.session import ToolSession
 from grpo_jax.tools.toolbox import ToolsConfig, load_toolbox
 from tests.checkpoints import write_checkpoint
-from tests.tools.conftest import TEMPLATE, WORDS
+from tests.tool_tasks import TEMPLATE, WORDS
 
 PROBLEM = Problem(id="1", question="Go.")
 
