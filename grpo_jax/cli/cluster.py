@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -179,7 +180,9 @@ def _queued(name: str | None) -> bool:
 
 
 def _last_words(logs: Path) -> list[str]:
-    """Returns the last error in each log that has one."""
-    texts = {path: path.read_text(errors="replace").splitlines() for path in sorted(logs.glob("*.err"))}
-    errors = {path: [line for line in lines if "error" in line.lower()] for path, lines in texts.items()}
+    """Returns the message that each failed job or submission ended with."""
+    logged = {path: path.read_text(errors="replace") for path in sorted(logs.glob("*.err"))}
+    errors = {
+        path: re.findall(r"^(?:\S*Error: |Stopped by |sbatch: error).*", text, re.M) for path, text in logged.items()
+    }
     return [f"{path}: {lines[-1]}" for path, lines in errors.items() if lines]

@@ -181,7 +181,7 @@ class Launch:
 
     def join(self, locks: ExitStack) -> list[RemainingWork]:
         """Locks this launch's jobs in a study that another has begun. The user's files may have changed since."""
-        with self._whole_folder():
+        with holding(self._run.run_lock):  # Its sibling jobs take turns here, which is not worth a message.
             self._check_functions(in_every_arm=False)
             return self._take_jobs(locks)
 
