@@ -87,5 +87,6 @@ def size_update(
     needed = stream_size(max(longest, config.micro_batch_tokens or SMALLEST_USEFUL_STREAM))
     remat = room(remat=False) < needed if config.remat is None else config.remat
     rungs = {stream_size(tokens) for tokens in range(1, hardware.micro_batch_tokens + 1, SMALLEST_STREAM)}
-    fitting = max((rung for rung in rungs if rung <= room(remat)), default=SMALLEST_STREAM)
+    most = room(remat)
+    fitting = max((rung for rung in rungs if rung <= most), default=SMALLEST_STREAM)
     return replace(hardware, remat=remat, micro_batch_tokens=max(rungs) if config.micro_batch_tokens else fitting)

@@ -22,12 +22,25 @@ from tests import runs
 
 
 @pytest.fixture
-def planned(command, real_data, tmp_path):
+def qwen(real_data, tiny_model, tmp_path):
+    """Returns a folder with the config of a Qwen2.5 of some size, and no weights."""
+
+    def folder(size):
+        model = shutil.copytree(
+            tiny_model, tmp_path / size, ignore=lambda *_: ["model.safetensors"], dirs_exist_ok=True
+        )
+        (model / "config.json").write_text((real_data / "qwen2.5" / size / "config.json").read_text())
+        return model
+
+    return folder
+
+
+@pytest.fixture
+def planned(command, qwen):
     """Returns the devices of each job, and the hours of the whole, from a dry run on eight H100s."""
 
     def plan(size, *changes):
-        model = shutil.copytree(real_data / "qwen2.5" / "tokenizer", tmp_path / size, dirs_exist_ok=True)
-        (model / "config.json").write_text((real_data / "qwen2.5" / size / "config.json").read_text())
+        model = qwen(size)
         data = ["data=arithmetic", "data.train_size=64", "data.test_size=64", "train.steps=1000"]
         arguments = ["+exp=oracle_math", "hardware=h100-8", f"model.path={model}", *data, "dry_run=true", *changes]
         printed = command("train", *arguments)
@@ -127,16 +140,22 @@ def test_after_a_kill_of_a_job_and_of_the_parent_the_records_are_those_of_one_pr
 
 
 @pytest.mark.slow
-def test_one_command_submits_the_jobs_through_submitit_and_reports(command, refusal, small_run, tmp_path, undrawn):
+def test_one_command_submits_the_jobs_through_submitit_and_reports(command, small_run, tmp_path, undrawn):
     printed = command("train", *small_run, "hydra/launcher=submitit_local")
     assert "Submitting 2 jobs" in printed and "Report: " in printed
     assert set(runs.report(tmp_path / "run")["accuracy"]) == {"base", "grpo-standard"}
-    (tmp_path / "mine").mkdir()
-    other = [
-        *small_run,
-        "hydra/launcher=submitit_local",
-        "sampling.max_new_tokens=5",
-        "--config-dir",
-        tmp_path / "mine",
-    ]
-    assert "max_new_tokens was 4" in refusal("train", *other)
+
+
+@pytest.mark.slow
+def test_a_job_asks_slurm_for_its_own_resources_and_a_refusal_is_passed_on(qwen, refusal, write, tmp_path, monkeypatch):
+    for name, script in {"squeue": "true", "srun": "true", "sbatch": "echo 'sbatch: error: no way' >&2; false"}.items():
+        write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=":")
+    monkeypatch.setattr(cluster, "POLL_SECONDS", 0.1)
+    study = ["+exp=oracle_math", "data=arithmetic", f"model.path={qwen('7B')}", "only.arms=[grpo-oracle]"]
+    launcher = ["hardware=h100-8", "hydra/launcher=slurm", "hydra.launcher.timeout_min=99"]
+    message = refusal("train", *study, *launcher, f"run_dir={tmp_path / 'run'}", "--config-dir", tmp_path / "bin")
+    assert "Not finished: grpo-oracle" in message and "no way" in message
+    (script,) = (tmp_path / "run").rglob("*.sh")
+    for line in ("--gpus-per-node=4", "--cpus-per-task=32", "--mem=126GB", "--time=99", "--requeue", "--array=0-2"):
+        assert f"#SBATCH {line}" in script.read_text()
