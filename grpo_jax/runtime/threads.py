@@ -2,6 +2,7 @@
 
 import asyncio
 import ctypes
+import inspect
 import os
 import threading
 import traceback
@@ -56,6 +57,11 @@ def on_event_loop(awaitable: Awaitable[Result]) -> Future[Result]:
         return await awaitable
 
     return asyncio.run_coroutine_threadsafe(awaited(), _event_loop(os.getpid()))
+
+
+def settled(result: Any) -> Any:
+    """Returns what a function returned, after waiting for it if the function was async."""
+    return on_event_loop(result).result() if inspect.isawaitable(result) else result
 
 
 @cache

@@ -1,6 +1,7 @@
 """Shares a machine's devices among a study's jobs: how many each one gets, and in what order they start."""
 
 import heapq
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -92,7 +93,8 @@ class Scheduler:
         assert evaluator.local
         self._plan, self._jobs, self._test, self._settings, self._loader = plan, jobs, test, settings, loader
         self._model, self._verifier, self._hardware = evaluator.local, evaluator.verifier, evaluator.local.hardware
-        self._hardware_of = cache(hardware_of)
+        self._hardware_of, total = cache(hardware_of), self._hardware.mesh.size
+        self._divisors = [size for size in range(1, total + 1) if total % size == 0]
 
     def on_this_machine(self, parallel: int | None, has_room: Callable[[Schedule], bool]) -> Schedule:
         """Returns the schedule for `parallel` jobs at once or, with None, the soonest that there is room for."""
@@ -102,7 +104,7 @@ class Scheduler:
             return self._schedule([total] * len(self._jobs), total, 1)
         require(can_share, "parallel needs the GPUs or the CPU of one host. Elsewhere, launch each only.job apart.")
         if parallel is None:
-            choices = [self._with_least(least, total, total) for least in range(1, total + 1) if total % least == 0]
+            choices = [self._with_least(least, total, total) for least in self._divisors]
             choices = [one for one in choices if one.at_once == 1 or has_room(one)]
             soonest = min(one.seconds for one in choices)
             return next(one for one in choices if WORTHWHILE * one.seconds <= soonest)
@@ -160,9 +162,8 @@ class Scheduler:
     def _devices_for(self, job: Job, least: int) -> int:
         """Returns the fewest devices, from about `least` up, that the job fits on with no need to recompute layers."""
         total, model, (settings, algorithms) = self._hardware.mesh.size, self._architecture(job), self._work(job)
-        sizes = [size for size in range(1, total + 1) if total % size == 0]
         fitting = []
-        for size in sizes[max(place for place, size in enumerate(sizes) if size <= least) :]:
+        for size in self._divisors[bisect_right(self._divisors, least) - 1 :]:
             with suppress(InputError):  # The mesh's axes may not divide so few devices.
                 check_mesh(hardware := self._share(size), model)
                 if (

@@ -35,7 +35,7 @@ CPU = Efficiency(flops=0.6, bandwidth=1.0, layer_seconds=2e-4, start_seconds=30)
 ACCELERATOR = Efficiency(flops=0.35, bandwidth=0.6, layer_seconds=7e-5, start_seconds=300)
 # For a device whose bandwidth is not listed: its FLOP/s for each byte a second.
 FLOPS_A_BYTE = {"cpu": 5, "other": 300}
-# A CPU's optimiser reads and writes this much for each trained parameter, in a time that short replies do not dwarf.
+# The optimiser reads and writes this much for each trained parameter.
 UPDATE_BYTES = 48
 
 

@@ -13,7 +13,7 @@ from grpo_jax.data.columns import dataset_columns
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, require
 from grpo_jax.runtime.preemption import interruptible
-from grpo_jax.runtime.threads import CallThread, describe_error, on_event_loop
+from grpo_jax.runtime.threads import CallThread, describe_error, on_event_loop, settled
 from grpo_jax.runtime.workers import WorkerLost
 from grpo_jax.tools.toolbox import ENVIRONMENT, Toolbox, result_text
 
@@ -96,7 +96,7 @@ class ToolSession:
         """Calls get_reward, if there is one, and returns what waits for its value."""
         if not (self._kind and self._kind.has_reward):
             return lambda: None
-        pending = self._thread.submit(lambda: _settled(self.environment.get_reward()))
+        pending = self._thread.submit(lambda: settled(self.environment.get_reward()))
         if not self._lost_thread:
             return partial(self._finish, pending, "get_reward")
         # The call that still hangs may hold what get_reward needs, and the model must not be able to end the run.
@@ -156,7 +156,3 @@ class ToolSession:
             what = f"The {part} of the environment {self._kind.name} {describe_error(error)}"
             raise InputError(f"{what} for problem {self._problem.id}.") from error
         return pending.result()
-
-
-def _settled(result: Any) -> Any:
-    return on_event_loop(result).result() if inspect.isawaitable(result) else result

@@ -10,7 +10,7 @@ from typing import Any
 from grpo_jax.data.problem import Problem
 from grpo_jax.errors import InputError, listed, require
 from grpo_jax.runtime.importing import import_function
-from grpo_jax.runtime.threads import describe_error, on_event_loop
+from grpo_jax.runtime.threads import describe_error, settled
 from grpo_jax.runtime.workers import WorkerPool
 
 Tool = Callable[..., Any]
@@ -126,8 +126,7 @@ def result_text(result: object) -> str:
 def _caller(functions: Mapping[str, Tool]) -> Callable[[str, Mapping[str, Any]], str]:
     def call(name: str, arguments: Mapping[str, Any]) -> str:
         try:
-            result = functions[name](**arguments)
-            return result_text(on_event_loop(result).result() if inspect.isawaitable(result) else result)
+            return result_text(settled(functions[name](**arguments)))
         except BaseException as error:
             raise InputError(str(error) or type(error).__name__) from None
 
